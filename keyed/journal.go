@@ -1,0 +1,160 @@
+package keyed
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/state"
+)
+
+// maxBatch seals a batch early, to bound memory and the size of a write.
+const maxBatch = 256 << 10
+
+// A batch is the input codec's version and then steps, each starting with one of these.
+const (
+	stepAdvance   = iota // the milliseconds since the batch's previous advance, or since 1970
+	stepRecord           // the framed record
+	stepWatermark        // the watermark
+)
+
+// batch is one group commit.
+type batch struct {
+	data   []byte
+	acks   []func()
+	opened time.Time
+	time   int64
+	// synced, if set, receives the journal's end after this batch.
+	synced chan uint64
+}
+
+// journal gathers what the mailbox did into batches, which its own goroutine syncs and acknowledges.
+type journal[In any] struct {
+	codec state.Codec[In]
+	open  batch
+	// sealed waits for the writer. The mailbox takes no input while it is not empty.
+	sealed []batch
+	writer chan batch
+	done   chan struct{}
+	err    error // set before done is closed
+	// grown counts the bytes since the last barrier.
+	grown int
+}
+
+func startJournal[In any](store Store, codec state.Codec[In]) *journal[In] {
+	j := &journal[In]{codec: codec, writer: make(chan batch, 1), done: make(chan struct{})}
+	go func() {
+		defer close(j.done)
+		for b := range j.writer {
+			position, err := store.Append(b.data)
+			if err != nil {
+				j.err = fmt.Errorf("write journal: %w", err)
+				return
+			}
+			for _, ack := range b.acks {
+				ack()
+			}
+			if b.synced != nil {
+				b.synced <- position
+			}
+		}
+	}()
+	return j
+}
+
+// advance records that timers fired up to now. It also opens the batch.
+func (j *journal[In]) advance(now int64) {
+	b := &j.open
+	if b.data == nil {
+		b.data, b.opened = wire.Len(make([]byte, 0, 4<<10), j.codec.Version), time.Now()
+	}
+	b.data, b.time = wire.Ints(append(b.data, stepAdvance), now-b.time), now
+}
+
+// records records an advance to now and then all of the records, or nothing.
+func (j *journal[In]) records(now int64, records []In, ack func()) error {
+	j.advance(now)
+	data := j.open.data
+	for _, record := range records {
+		var start int
+		var err error
+		data, start = wire.Begin(append(data, stepRecord))
+		if data, err = j.codec.Append(data, record); err != nil {
+			return fmt.Errorf("encode input: %w", err)
+		}
+		data = wire.End(data, start)
+	}
+	if j.open.data = data; ack != nil {
+		j.open.acks = append(j.open.acks, ack)
+	}
+	return nil
+}
+
+func (j *journal[In]) watermark(now, at int64) {
+	j.advance(now)
+	j.open.data = wire.Ints(append(j.open.data, stepWatermark), at)
+}
+
+func (j *journal[In]) seal() {
+	j.grown += len(j.open.data)
+	j.sealed, j.open = append(j.sealed, j.open), batch{}
+}
+
+// cut seals the journal at a barrier. The channel gets the position when that much is synced.
+func (j *journal[In]) cut() <-chan uint64 {
+	synced := make(chan uint64, 1)
+	j.open.synced = synced
+	j.seal()
+	j.grown = 0
+	return synced
+}
+
+// flush hands everything to the writer, unless that fails or the deadline passes.
+func (j *journal[In]) flush(deadline <-chan struct{}) {
+	if j.open.data != nil {
+		j.seal()
+	}
+	for ; len(j.sealed) > 0; j.sealed = j.sealed[1:] {
+		select {
+		case j.writer <- j.sealed[0]:
+		case <-j.done:
+			return
+		case <-deadline:
+			return
+		}
+	}
+}
+
+// replay does again what one batch recorded.
+func replay[In any](p *Pipeline[In], codec state.Codec[In], data []byte) error {
+	r := wire.Read(data)
+	version := int(r.Uint())
+	err := checkVersion(codec, version)
+	for now := int64(0); err == nil && r.More(); {
+		switch r.Uint() {
+		case stepAdvance:
+			now += r.Int()
+			_, err = p.advance(now)
+		case stepRecord:
+			var record In
+			if record, err = codec.Decode(version, r.Bytes()); err == nil {
+				err = p.Process(record)
+			}
+		case stepWatermark:
+			err = p.raiseWatermark(r.Int())
+		default:
+			r.Fail()
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return r.Close()
+}
+
+func checkVersion[T any](codec state.Codec[T], stored int) error {
+	if stored > codec.Version {
+		return fmt.Errorf("%s is stored at version %d, and this build reads up to %d", codec.Type, stored, codec.Version)
+	}
+	return nil
+}

@@ -1,0 +1,145 @@
+package keyed
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// attempt takes the task from recovery to its end. A curable failure is one that a restart may fix.
+func (t *Task[In]) attempt(ctx context.Context) (curable bool, err error) {
+	t.become(Initializing)
+	m, err := t.recover()
+	if err != nil {
+		return false, err
+	}
+	t.become(Running)
+	select {
+	case <-t.started:
+	default:
+		close(t.started)
+	}
+
+	end := Canceled
+	err = guard(func() error { return m.loop(ctx) })
+	switch {
+	case errors.Is(err, errFinished):
+		end, err = Finished, guard(m.finish)
+	case err == nil:
+		t.become(Canceling)
+		err = guard(m.cancel)
+	}
+	settled, closeErr := m.close(err)
+	if err = cmp.Or(err, closeErr); err == nil {
+		t.become(end)
+	}
+	return settled && end != Finished, err
+}
+
+// recover restores the last checkpoint and replays the journal. Overdue timers fire after that, in the loop.
+func (t *Task[In]) recover() (*mailbox[In], error) {
+	latest, err := t.config.Store.Latest()
+	if err != nil {
+		return nil, fmt.Errorf("read checkpoint: %w", err)
+	}
+	pipeline, err := Start(t.chain, t.config.Options, latest)
+	if err != nil {
+		return nil, err
+	}
+	replayed := 0
+	err = guard(func() error {
+		for data, err := range t.config.Store.Journal() {
+			if err == nil {
+				err = replay(pipeline, t.config.Codec, data)
+			}
+			if replayed += len(data); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, cmp.Or(fmt.Errorf("replay journal: %w", err), pipeline.Close())
+	}
+	m := &mailbox[In]{Task: t, pipeline: pipeline, journal: startJournal(t.config.Store, t.config.Codec)}
+	m.watermarks = newWatermarks(t.config.Sources, t.config.IdleAfter)
+	m.journal.grown, m.schedule.lastStart = replayed, time.Now()
+	return m, nil
+}
+
+func (m *mailbox[In]) finish() error {
+	if err := m.pipeline.Finish(); err != nil {
+		return err
+	}
+	return m.lastCheckpoint(context.Background())
+}
+
+// cancel takes what is already queued, and checkpoints. Running out of time for that is no
+// failure: whatever was acknowledged is in the journal.
+func (m *mailbox[In]) cancel() error {
+	ctx, stop := context.WithTimeout(context.Background(), m.config.StopTimeout)
+	defer stop()
+	for range len(m.input) {
+		if err := m.handle(<-m.input); err != nil && !errors.Is(err, errFinished) {
+			return err
+		}
+	}
+	err := m.lastCheckpoint(ctx)
+	if errors.Is(err, context.DeadlineExceeded) {
+		m.logger.Warn("stopping without a last checkpoint; the next start replays the journal")
+		return nil
+	}
+	return err
+}
+
+func (m *mailbox[In]) lastCheckpoint(ctx context.Context) error {
+	if err := m.awaitCheckpoint(ctx); err != nil {
+		return err
+	}
+	m.schedule.failures = m.config.Checkpoints.Tolerance // No later one will make up for a failure.
+	if err := m.beginCheckpoint("stop"); err != nil {
+		return err
+	}
+	return m.awaitCheckpoint(ctx)
+}
+
+func (m *mailbox[In]) awaitCheckpoint(ctx context.Context) error {
+	if m.schedule.running == nil {
+		return nil
+	}
+	m.journal.flush(ctx.Done())
+	select {
+	case result := <-m.schedule.running:
+		return m.endCheckpoint(result)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// close syncs what was processed, and closes the operators. It is settled if the store is then
+// left alone and whole, so that a restart may use it.
+func (m *mailbox[In]) close(cause error) (settled bool, err error) {
+	ctx, stop := context.WithTimeout(context.Background(), m.config.StopTimeout)
+	defer stop()
+	answer(m.schedule.requests, cmp.Or(cause, ErrStopped))
+	closed := make(chan error, 1)
+	go func() {
+		if m.schedule.running != nil {
+			m.schedule.abort()
+			answer((<-m.schedule.running).requests, cmp.Or(cause, ErrStopped))
+		}
+		m.journal.flush(ctx.Done())
+		close(m.journal.writer)
+		err := m.pipeline.Close()
+		<-m.journal.done
+		closed <- cmp.Or(m.journal.err, err)
+	}()
+	select {
+	case err := <-closed:
+		return m.journal.err == nil && len(m.journal.sealed) == 0, err
+	case <-ctx.Done():
+		return false, fmt.Errorf("closing took over %v", m.config.StopTimeout)
+	}
+}

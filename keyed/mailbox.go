@@ -1,0 +1,195 @@
+package keyed
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+const (
+	// housekeepingEvery also bounds how long a clock step goes unnoticed.
+	housekeepingEvery = time.Second
+	// maxBurst is how many queued messages are taken before anything else gets a turn.
+	maxBurst = 256
+)
+
+// errFinished ends the loop at the end of the input.
+var errFinished = errors.New("input finished")
+
+// mailbox is one attempt at running a task. Only the task's goroutine touches it.
+type mailbox[In any] struct {
+	*Task[In]
+	pipeline   *Pipeline[In]
+	journal    *journal[In]
+	watermarks watermarks
+	schedule   schedule
+
+	alarm        *time.Timer
+	alarmAt      time.Time
+	housekeeping time.Time
+}
+
+// loop serves the task until ctx ends, the input finishes, or something fails.
+func (m *mailbox[In]) loop(ctx context.Context) error {
+	m.alarm = time.NewTimer(0)
+	defer m.alarm.Stop()
+	if interrupted := m.unfinished; interrupted != nil {
+		m.unfinished = nil
+		if err := m.handle(*interrupted); err != nil {
+			return err
+		}
+	}
+	for {
+		input, writer, nextBatch := m.input, chan batch(nil), batch{}
+		if m.congested() {
+			input = nil
+		}
+		if len(m.journal.sealed) > 0 {
+			writer, nextBatch = m.journal.writer, m.journal.sealed[0]
+		}
+		var err error
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-m.journal.done:
+			return m.journal.err
+		case next := <-input:
+			err = m.handleBurst(next)
+		case writer <- nextBatch:
+			m.journal.sealed[0] = batch{}
+			m.journal.sealed = m.journal.sealed[1:]
+		case peek := <-m.peeks:
+			peek(m.pipeline)
+		case outcome := <-m.schedule.running:
+			err = m.endCheckpoint(outcome)
+		case <-m.alarm.C:
+			m.alarmAt = time.Time{}
+			err = m.advance()
+		}
+		if err == nil {
+			err = m.attend()
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// congested reports that the disk is behind, so that input must wait.
+func (m *mailbox[In]) congested() bool {
+	return len(m.journal.sealed) > 0 || m.journal.grown > 2*checkpointAfterBytes
+}
+
+func (m *mailbox[In]) handleBurst(next message[In]) error {
+	for count := 1; ; count++ {
+		if err := m.handle(next); err != nil || count == maxBurst || m.congested() {
+			return err
+		}
+		select {
+		case next = <-m.input:
+		default:
+			return nil
+		}
+	}
+}
+
+func (m *mailbox[In]) handle(next message[In]) error {
+	err := m.advance()
+	switch {
+	case err != nil:
+	case next.finish:
+		return errFinished
+	case next.checkpoint != nil:
+		m.schedule.requests = append(m.schedule.requests, next.checkpoint)
+	case next.watermark != nil:
+		m.watermarks.observe(*next.watermark)
+		err = m.raiseWatermark()
+	default:
+		err = m.process(next.records, next.ack)
+	}
+	if err != nil {
+		interrupted := next // A copy, so that next stays on the stack.
+		m.unfinished = &interrupted
+	}
+	return err
+}
+
+// process journals records only after they went through, so that replay never meets one that fails.
+func (m *mailbox[In]) process(records []In, ack func()) error {
+	for _, record := range records {
+		if err := m.pipeline.Process(record); err != nil {
+			return err
+		}
+	}
+	if err := m.journal.records(m.pipeline.now, records, ack); err != nil {
+		return err
+	}
+	if open := &m.journal.open; len(open.acks) >= m.config.CommitAfter || len(open.data) >= maxBatch {
+		m.journal.seal()
+	}
+	return nil
+}
+
+// advance reads the clock and fires the timers that are due.
+func (m *mailbox[In]) advance() error {
+	now, notices := m.config.Clock(m.pipeline.Now())
+	fired, err := m.pipeline.advance(now.UnixMilli())
+	switch {
+	case err != nil:
+		return err
+	case len(notices) > 0:
+		return m.process(notices, nil)
+	case fired:
+		m.journal.advance(m.pipeline.now)
+	}
+	return nil
+}
+
+func (m *mailbox[In]) raiseWatermark() error {
+	at := m.watermarks.combined()
+	if at <= m.pipeline.watermark {
+		return nil
+	}
+	if err := m.pipeline.raiseWatermark(at); err != nil {
+		return err
+	}
+	m.journal.watermark(m.pipeline.now, at)
+	return nil
+}
+
+// attend does whatever has come due, and sets the alarm for the next thing.
+func (m *mailbox[In]) attend() error {
+	now := time.Now()
+	if !now.Before(m.housekeeping) {
+		m.housekeeping = now.Add(housekeepingEvery)
+		m.update(func(s *Status) { s.Progress, s.Keys = now, m.pipeline.store.Live() })
+		if err := errors.Join(m.raiseWatermark(), m.pipeline.Sweep()); err != nil {
+			return err
+		}
+	}
+	if open := &m.journal.open; open.data != nil && now.Sub(open.opened) >= m.config.Linger {
+		m.journal.seal()
+	}
+	if trigger := m.checkpointDue(now); trigger != "" {
+		if err := m.beginCheckpoint(trigger); err != nil {
+			return err
+		}
+	}
+	m.setAlarm(now)
+	return nil
+}
+
+func (m *mailbox[In]) setAlarm(now time.Time) {
+	untilTimer := min(m.pipeline.nextTimer()-m.pipeline.now, housekeepingEvery.Milliseconds())
+	wait := min(m.housekeeping.Sub(now), time.Duration(max(untilTimer, 0))*time.Millisecond)
+	if open := &m.journal.open; open.data != nil {
+		wait = min(wait, open.opened.Add(m.config.Linger).Sub(now))
+	}
+	if m.schedule.running == nil && m.changed() {
+		wait = min(wait, m.schedule.periodicAt(m.config.Checkpoints).Sub(now))
+	}
+	if at := now.Add(wait); m.alarmAt.IsZero() || at.Before(m.alarmAt) {
+		m.alarmAt = at
+		m.alarm.Reset(wait)
+	}
+}
