@@ -1,0 +1,71 @@
+package checkpoint
+
+import (
+	"slices"
+
+	"github.com/meterd/meterd/internal/rows"
+	"github.com/meterd/meterd/state"
+)
+
+const (
+	maxSegments = 16
+	// maxStaleFactor bounds the stored records, as a multiple of the live ones.
+	maxStaleFactor = 3
+)
+
+type manifest struct {
+	Format int    `json:"format"`
+	Number uint64 `json:"number"`
+	// Journal is the last batch that the checkpoint holds.
+	Journal  uint64    `json:"journal"`
+	Meta     rows.Meta `json:"meta"`
+	Segments []segment `json:"segments"` // oldest first
+}
+
+func (m *manifest) chunks() (ids []ChunkID) {
+	for _, s := range m.Segments {
+		ids = append(ids, s.Chunks...)
+	}
+	return ids
+}
+
+func (m *manifest) snapshot(get chunkSource) *state.Snapshot {
+	return &state.Snapshot{Meta: m.Meta, Full: true, Records: merged(m.Segments, get, false)}
+}
+
+func merged(segments []segment, get chunkSource, keepDeletions bool) rows.Records {
+	streams := make([]rows.Records, len(segments))
+	for i, s := range segments {
+		streams[i] = s.records(get)
+	}
+	return rows.Merge(streams, keepDeletions)
+}
+
+// add writes records as the newest segment.
+func (m *manifest) add(records rows.Records, put chunkSink) error {
+	s, err := writeSegment(records, put)
+	if s.Records > 0 {
+		m.Segments = append(slices.Clip(m.Segments), s)
+	}
+	return err
+}
+
+// compact merges segments when they are many or mostly stale. It spares the oldest while it can:
+// that one is the largest, and central already has its chunks.
+func (m *manifest) compact(live int, get chunkSource, put chunkSink) error {
+	stored := 0
+	for _, s := range m.Segments {
+		stored += s.Records
+	}
+	var from int
+	switch {
+	case len(m.Segments) > 1 && stored > maxStaleFactor*live:
+	case len(m.Segments) > maxSegments:
+		from = 1
+	default:
+		return nil
+	}
+	tail := m.Segments[from:]
+	m.Segments = m.Segments[:from]
+	return m.add(merged(tail, get, from > 0), put)
+}

@@ -1,0 +1,107 @@
+package checkpoint
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+
+	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/rows"
+	"github.com/meterd/meterd/internal/wire"
+)
+
+// chunkSize is a chunk's size before compression, and keeps it within a NATS message.
+const chunkSize = 256 << 10
+
+// ChunkID is the SHA-256 of a chunk, in hexadecimal.
+type ChunkID string
+
+func identify(chunk []byte) ChunkID {
+	sum := sha256.Sum256(chunk)
+	return ChunkID(hex.EncodeToString(sum[:]))
+}
+
+type (
+	chunkSource = func(ChunkID) ([]byte, error)
+	chunkSink   = func(ChunkID, []byte) error
+)
+
+// segment is a stream of framed keys and values in key order, cut into chunks wherever the size falls.
+type segment struct {
+	Records int       `json:"records"`
+	Chunks  []ChunkID `json:"chunks"`
+}
+
+func writeSegment(records rows.Records, put chunkSink) (s segment, err error) {
+	var pending []byte
+	drain := func(atLeast int) error {
+		rest := pending
+		for len(rest) >= atLeast {
+			size := min(len(rest), chunkSize)
+			chunk := wire.Compress(rest[:size])
+			id := identify(chunk)
+			s.Chunks, rest = append(s.Chunks, id), rest[size:]
+			if err := put(id, chunk); err != nil {
+				return err
+			}
+		}
+		pending = append(pending[:0], rest...)
+		return nil
+	}
+	for record, err := range records {
+		if err != nil {
+			return s, err
+		}
+		s.Records++
+		if pending = wire.Text(wire.Text(pending, record.Key), record.Value); len(pending) >= chunkSize {
+			if err := drain(chunkSize); err != nil {
+				return s, err
+			}
+		}
+	}
+	err = drain(1)
+	return s, err
+}
+
+func (s segment) records(get chunkSource) rows.Records {
+	return func(yield func(rows.Record, error) bool) {
+		var pending []byte
+		count := 0
+		for _, id := range s.Chunks {
+			data, err := expandChunk(id, get)
+			if err != nil {
+				yield(rows.Record{}, err)
+				return
+			}
+			for pending = append(pending, data...); ; count++ {
+				r := wire.Read(pending)
+				record := rows.Record{Key: r.Bytes(), Value: r.Bytes()}
+				if r.Failed() {
+					break // The rest of it is in the next chunk.
+				}
+				if pending = r.Rest(); !yield(record, nil) {
+					return
+				}
+			}
+		}
+		if len(pending) > 0 || count != s.Records {
+			yield(rows.Record{}, kv.Damaged(fmt.Sprintf("a segment holds %d of its %d records", count, s.Records)))
+		}
+	}
+}
+
+func checkedChunk(id ChunkID, get chunkSource) ([]byte, error) {
+	chunk, err := get(id)
+	if err == nil && identify(chunk) != id {
+		return nil, kv.Damaged(fmt.Sprintf("chunk %s does not match its hash", id))
+	}
+	return chunk, err
+}
+
+func expandChunk(id ChunkID, get chunkSource) ([]byte, error) {
+	chunk, err := checkedChunk(id, get)
+	if err != nil {
+		return nil, err
+	}
+	return wire.Expand(chunk)
+}
