@@ -43,6 +43,7 @@ type Backend struct {
 	// Dir, if set, is where the Badger backend keeps its scratch files.
 	Dir string
 	// CachedKeys is how many keys of each operator the Badger backend holds in memory.
+	// The default is 20,000.
 	CachedKeys int
 }
 
@@ -50,7 +51,7 @@ type Backend struct {
 func Memory() Backend { return Backend{} }
 
 // Badger keeps state that is larger than memory in scratch files under dir. Timers stay in memory.
-func Badger(dir string) Backend { return Backend{Dir: dir, CachedKeys: 20_000} }
+func Badger(dir string) Backend { return Backend{Dir: dir, CachedKeys: rows.DefaultCapacity} }
 
 // Option changes a declaration.
 type Option func(*handle)

@@ -43,7 +43,11 @@ func (t *Table) fetch(key string) (*Row, error) {
 	}
 	row := t.add(key)
 	row.live = true
-	return row, row.decode(data)
+	if err := row.decode(data); err != nil {
+		t.release(row) // A failed Peek must not leave half a row for the next callback.
+		return nil, err
+	}
+	return row, nil
 }
 
 // Leave ends the callback.
@@ -85,6 +89,7 @@ func (s *Scope) Read(st *State) Cell {
 
 // Write returns the cell of st, to be changed.
 func (s *Scope) Write(st *State) Cell {
+	s.mustNotPeek(st)
 	row := s.rowFor(st, true)
 	row.touch()
 	if row.cells[st.index] == nil {
@@ -95,8 +100,16 @@ func (s *Scope) Write(st *State) Cell {
 
 // Clear drops the cell of st.
 func (s *Scope) Clear(st *State) {
+	s.mustNotPeek(st)
 	if row := s.rowFor(st, false); row != nil && row.cells[st.index] != nil {
 		row.cells[st.index] = nil
 		row.touch()
+	}
+}
+
+// mustNotPeek refuses a change that no journal would hold.
+func (s *Scope) mustNotPeek(st *State) {
+	if s.peeking {
+		panic("state " + st.ID() + " is written during a Peek")
 	}
 }

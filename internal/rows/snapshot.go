@@ -37,7 +37,8 @@ type Snapshot struct {
 	Live int
 }
 
-// Snapshot cuts a snapshot, without expired state. [Store.Finish] must follow before the next one.
+// Snapshot cuts a snapshot. [Store.Finish] must follow before the next one.
+// It drops expired state from the rows that it encodes, and leaves the others to [Unexpired].
 func (s *Store) Snapshot(now int64) (*Snapshot, error) {
 	snap, err := s.backend.snapshot(now)
 	if err != nil {

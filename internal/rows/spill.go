@@ -1,6 +1,7 @@
 package rows
 
 import (
+	"cmp"
 	"errors"
 	"os"
 
@@ -22,6 +23,9 @@ type spill struct {
 	deletions [][]byte // in the snapshot in progress
 }
 
+// DefaultCapacity is what a capacity of 0 stands for.
+const DefaultCapacity = 20_000
+
 // NewSpilling returns a store that keeps about capacity rows in memory and the rest in dir.
 // Checkpoints do not depend on dir, which is emptied now and at Close.
 func NewSpilling(dir string, capacity int) (*Store, error) {
@@ -37,7 +41,7 @@ func NewSpilling(dir string, capacity int) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{}
-	s.backend = &spill{store: s, db: db, dir: dir, capacity: max(capacity, 1)}
+	s.backend = &spill{store: s, db: db, dir: dir, capacity: max(cmp.Or(capacity, DefaultCapacity), 1), now: BeginningOfTime}
 	return s, nil
 }
 
@@ -62,12 +66,15 @@ func (b *spill) flush() error {
 	if err != nil {
 		return err
 	}
-	b.store.takeDirty()
 	batch := b.db.Batch()
 	for _, record := range records {
 		batch.Put(record.Key, record.Value)
 	}
-	return batch.Flush()
+	if err := batch.Flush(); err != nil {
+		return err // The rows stay dirty, so that no later snapshot leaves them out.
+	}
+	b.store.takeDirty()
+	return nil
 }
 
 // settle evicts half of a full table, sparing once each row that was used since the last pass.

@@ -8,7 +8,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 )
+
+// BeginningOfTime is far before any real time, yet safe to subtract.
+const BeginningOfTime int64 = -1 << 61
 
 // Declaration describes one state, as a checkpoint records it.
 type Declaration struct {
@@ -123,7 +127,7 @@ func (s *Store) Live() int { return s.live }
 
 // NewTable adds the table of one operator.
 func (s *Store) NewTable(uid string) *Table {
-	if uid == "" || strings.ContainsAny(uid, keyedMark+keylessMark+"/") {
+	if uid == "" || !utf8.ValidString(uid) || strings.ContainsAny(uid, keyedMark+keylessMark+"/") {
 		s.problems = append(s.problems, fmt.Errorf("operator UID %q must be text without a slash", uid))
 	}
 	if s.table(uid) != nil {
@@ -153,10 +157,12 @@ func (s *Store) Seal() error {
 
 // Declare adds a state to the table. A problem, if given, is reported by [Store.Seal].
 func (t *Table) Declare(st *State, problem error) {
-	st.Operator, st.table, st.index = t.uid, t, len(t.states)
+	st.Operator, st.table, st.index, st.ttlSince = t.uid, t, len(t.states), BeginningOfTime
 	switch earlier := t.state(st.Name); {
 	case t.store.sealed:
 		panic("state " + st.ID() + " is declared after its operator was built")
+	case st.Name == "" || !utf8.ValidString(st.Name):
+		problem = errors.New("its name must be text")
 	case earlier != nil && (earlier.Kind != st.Kind || earlier.Type != st.Type):
 		problem = fmt.Errorf("declared as %s of %s and again as %s of %s", earlier.Kind, earlier.Type, st.Kind, st.Type)
 	case earlier != nil:

@@ -92,7 +92,7 @@ func (h *Harness[In, Out]) Snapshot() *state.Snapshot {
 			layers = slices.Insert(layers, 0, h.latest.Records)
 		}
 		var records []rows.Record
-		for record, err := range rows.Merge(layers, false) {
+		for record, err := range rows.Unexpired(rows.Merge(layers, false), changes.Meta) {
 			if err != nil {
 				return err
 			}
