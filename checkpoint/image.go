@@ -3,7 +3,6 @@ package checkpoint
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 
 	"github.com/meterd/meterd/internal/kv"
 	"github.com/meterd/meterd/state"
@@ -39,8 +38,8 @@ func NewImage(encodedManifest []byte, chunk func(ChunkID) ([]byte, error)) (*Ima
 	if err := json.Unmarshal(encodedManifest, &image.manifest); err != nil {
 		return nil, kv.Damaged("manifest: " + err.Error())
 	}
-	if stored := image.manifest.Format; stored > format {
-		return nil, fmt.Errorf("%w: format %d, and this build reads up to %d", ErrNewer, stored, format)
+	if err := image.manifest.checkFormat(); err != nil {
+		return nil, err
 	}
 	return image, nil
 }

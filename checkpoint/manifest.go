@@ -1,8 +1,10 @@
 package checkpoint
 
 import (
+	"fmt"
 	"slices"
 
+	"github.com/meterd/meterd/internal/kv"
 	"github.com/meterd/meterd/internal/rows"
 	"github.com/meterd/meterd/state"
 )
@@ -22,6 +24,16 @@ type manifest struct {
 	Segments []segment `json:"segments"` // oldest first
 }
 
+func (m *manifest) checkFormat() error {
+	switch {
+	case m.Format > format:
+		return fmt.Errorf("%w: format %d, and this build reads up to %d", ErrNewer, m.Format, format)
+	case m.Format < 1:
+		return kv.Damaged("the manifest names no format")
+	}
+	return nil
+}
+
 func (m *manifest) chunks() (ids []ChunkID) {
 	for _, s := range m.Segments {
 		ids = append(ids, s.Chunks...)
@@ -30,7 +42,7 @@ func (m *manifest) chunks() (ids []ChunkID) {
 }
 
 func (m *manifest) snapshot(get chunkSource) *state.Snapshot {
-	return &state.Snapshot{Meta: m.Meta, Full: true, Records: merged(m.Segments, get, false)}
+	return &state.Snapshot{Meta: m.Meta, Full: true, Records: rows.Unexpired(merged(m.Segments, get, false), m.Meta)}
 }
 
 func merged(segments []segment, get chunkSource, keepDeletions bool) rows.Records {
@@ -57,15 +69,15 @@ func (m *manifest) compact(live int, get chunkSource, put chunkSink) error {
 	for _, s := range m.Segments {
 		stored += s.Records
 	}
-	var from int
+	var records rows.Records
 	switch {
 	case len(m.Segments) > 1 && stored > maxStaleFactor*live:
+		records = m.snapshot(get).Records
+		m.Segments = nil
 	case len(m.Segments) > maxSegments:
-		from = 1
+		m.Segments, records = m.Segments[:1], merged(m.Segments[1:], get, true)
 	default:
 		return nil
 	}
-	tail := m.Segments[from:]
-	m.Segments = m.Segments[:from]
-	return m.add(merged(tail, get, from > 0), put)
+	return m.add(records, put)
 }

@@ -36,8 +36,6 @@ const (
 	chunkPrefix   = "c"
 )
 
-var manifestKey = []byte("manifest")
-
 // Store is a keyed.Store on Badger.
 type Store struct {
 	db  *kv.DB
@@ -63,7 +61,7 @@ func Open(dir string) (*Store, error) {
 }
 
 func (s *Store) load() (err error) {
-	if s.manifest, err = kv.GetJSON[manifest](s.db, manifestKey); err != nil {
+	if s.manifest, err = s.readHead(); err != nil {
 		return err
 	}
 	end := s.manifest.Journal
@@ -72,11 +70,15 @@ func (s *Store) load() (err error) {
 			return err
 		}
 		if end++; kv.Number(pair.Key) != end {
-			return kv.Damaged(fmt.Sprintf("journal batch %d is missing", end))
+			return missingBatch(end)
 		}
 	}
 	s.end.Store(end)
 	return nil
+}
+
+func missingBatch(number uint64) error {
+	return kv.Damaged(fmt.Sprintf("journal batch %d is missing", number))
 }
 
 // Close closes the store. Everything in it is already synced.
@@ -107,6 +109,9 @@ func (s *Store) Journal() iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
 		for number := s.current().Journal + 1; number <= s.end.Load(); number++ {
 			batch, err := s.db.Get(kv.Key(journalPrefix, number))
+			if errors.Is(err, kv.ErrNotFound) {
+				err = missingBatch(number)
+			}
 			if !yield(batch, err) || err != nil {
 				return
 			}
@@ -127,6 +132,12 @@ func (s *Store) Latest() (*state.Snapshot, error) {
 func (s *Store) Commit(ctx context.Context, snapshot *state.Snapshot, position uint64) (int64, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	switch end := s.end.Load(); {
+	case position < s.manifest.Journal || position > end:
+		return 0, fmt.Errorf("write checkpoint: position %d is outside the journal, %d to %d", position, s.manifest.Journal, end)
+	case !snapshot.Full && s.manifest.Number == 0:
+		return 0, errors.New("write checkpoint: it holds only changes, and the store has no earlier one")
+	}
 	var size int64
 	batch := s.db.Batch()
 	put := func(id ChunkID, data []byte) error {
@@ -153,24 +164,26 @@ func (s *Store) Commit(ctx context.Context, snapshot *state.Snapshot, position u
 
 // switchTo is the commit point.
 func (s *Store) switchTo(next manifest) error {
-	if err := kv.PutJSON(s.db, manifestKey, next); err != nil {
+	tokens, err := s.writeHead(next)
+	if err != nil {
 		return fmt.Errorf("write manifest: %w", err)
 	}
 	s.manifest = next
-	return s.collect()
+	return s.collect(tokens)
 }
 
 // collect deletes the journal that the checkpoint holds, and the chunks that nothing refers to.
-func (s *Store) collect() error {
+func (s *Store) collect(tokens []ChunkID) error {
 	needed := map[string]bool{}
-	keep := func(m manifest) {
-		for _, id := range m.chunks() {
+	keep := func(ids []ChunkID) {
+		for _, id := range ids {
 			needed[string(chunkKey(id))] = true
 		}
 	}
-	keep(s.manifest)
+	keep(tokens)
+	keep(s.manifest.chunks())
 	for image := range s.pinned {
-		keep(image.manifest)
+		keep(image.Chunks())
 	}
 	batch := s.db.Batch()
 	for _, prefix := range []string{chunkPrefix, journalPrefix} {
