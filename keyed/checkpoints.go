@@ -1,6 +1,7 @@
 package keyed
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -93,7 +94,7 @@ func (m *mailbox[In]) writeCheckpoint(ctx context.Context, b barrier, synced <-c
 	case position := <-synced:
 		return m.config.Store.Commit(ctx, b.snapshot, position)
 	case <-m.journal.done:
-		return 0, m.journal.err
+		return 0, cmp.Or(m.journal.err, ErrStopped)
 	case <-ctx.Done():
 		return 0, fmt.Errorf("wait for the journal: %w", ctx.Err())
 	}

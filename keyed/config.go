@@ -3,6 +3,7 @@ package keyed
 import (
 	"cmp"
 	"context"
+	"errors"
 	"iter"
 	"log/slog"
 	"time"
@@ -30,8 +31,9 @@ type Config[In any] struct {
 	// Codec writes input records to the journal.
 	Codec state.Codec[In]
 	// Clock gives the processing time, and runs on the mailbox. It is told the time it gave last,
-	// also across a restart. Records that it returns are processed and journaled at the new time,
-	// so that a job can be told of a clock step. The default is the system clock.
+	// or after a restart the last that was stored; a new job's is long before any real time.
+	// Records that it returns are processed and journaled at the new time, so that a job can be
+	// told of a clock step. The default is the system clock.
 	Clock  func(last time.Time) (now time.Time, notices []In)
 	Logger *slog.Logger
 
@@ -68,6 +70,13 @@ type CheckpointPolicy struct {
 	Timeout time.Duration
 	// Tolerance is how many may fail in a row before the task does.
 	Tolerance int
+}
+
+func (c *Config[In]) check() error {
+	if c.Store == nil || c.Codec.Append == nil || c.Codec.Decode == nil {
+		return errors.New("a task needs a Store and a Codec")
+	}
+	return nil
 }
 
 func (c *Config[In]) fillDefaults() {

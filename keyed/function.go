@@ -30,6 +30,7 @@ type Function[In, Out any] interface {
 }
 
 // Opener is a function that prepares after its state is restored. Operators open from tail to head.
+// Its context has the checkpoint's time or, without a checkpoint, one long before any real time.
 type Opener[Out any] interface {
 	Open(c *Context[Out]) error
 }
@@ -94,6 +95,7 @@ func (c *Context[Out]) DeleteTimer(at time.Time) {
 }
 
 // SetEventTimer asks for OnTimer when the watermark reaches at.
+// If it already has, the timer fires when the watermark next moves.
 func (c *Context[Out]) SetEventTimer(at time.Time) { c.rows().SetTimer(rows.Event, at.UnixMilli()) }
 
 // DeleteEventTimer undoes SetEventTimer.

@@ -45,21 +45,25 @@ func startJournal[In any](store Store, codec state.Codec[In]) *journal[In] {
 	j := &journal[In]{codec: codec, writer: make(chan batch, 1), done: make(chan struct{})}
 	go func() {
 		defer close(j.done)
-		for b := range j.writer {
-			position, err := store.Append(b.data)
-			if err != nil {
-				j.err = fmt.Errorf("write journal: %w", err)
-				return
-			}
-			for _, ack := range b.acks {
-				ack()
-			}
-			if b.synced != nil {
-				b.synced <- position
-			}
-		}
+		j.err = guard(func() error { return writeBatches(store, j.writer) })
 	}()
 	return j
+}
+
+func writeBatches(store Store, batches <-chan batch) error {
+	for b := range batches {
+		position, err := store.Append(b.data)
+		if err != nil {
+			return fmt.Errorf("write journal: %w", err)
+		}
+		for _, ack := range b.acks {
+			ack()
+		}
+		if b.synced != nil {
+			b.synced <- position
+		}
+	}
+	return nil
 }
 
 // advance records that timers fired up to now. It also opens the batch.

@@ -26,7 +26,7 @@ func (t *Task[In]) attempt(ctx context.Context) (curable bool, err error) {
 	err = guard(func() error { return m.loop(ctx) })
 	switch {
 	case errors.Is(err, errFinished):
-		end, err = Finished, guard(m.finish)
+		end, err = Finished, guard(func() error { return m.finish(ctx) })
 	case err == nil:
 		t.become(Canceling)
 		err = guard(m.cancel)
@@ -40,6 +40,9 @@ func (t *Task[In]) attempt(ctx context.Context) (curable bool, err error) {
 
 // recover restores the last checkpoint and replays the journal. Overdue timers fire after that, in the loop.
 func (t *Task[In]) recover() (*mailbox[In], error) {
+	if err := t.config.check(); err != nil {
+		return nil, err
+	}
 	latest, err := t.config.Store.Latest()
 	if err != nil {
 		return nil, fmt.Errorf("read checkpoint: %w", err)
@@ -64,16 +67,19 @@ func (t *Task[In]) recover() (*mailbox[In], error) {
 		return nil, cmp.Or(fmt.Errorf("replay journal: %w", err), pipeline.Close())
 	}
 	m := &mailbox[In]{Task: t, pipeline: pipeline, journal: startJournal(t.config.Store, t.config.Codec)}
-	m.watermarks = newWatermarks(t.config.Sources, t.config.IdleAfter)
 	m.journal.grown, m.schedule.lastStart = replayed, time.Now()
 	return m, nil
 }
 
-func (m *mailbox[In]) finish() error {
+// finish gives the last checkpoint as long as it needs, but after a cancel only StopTimeout.
+func (m *mailbox[In]) finish(ctx context.Context) error {
 	if err := m.pipeline.Finish(); err != nil {
 		return err
 	}
-	return m.lastCheckpoint(context.Background())
+	grace, expire := context.WithCancel(context.Background())
+	defer expire()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(m.config.StopTimeout, expire) })()
+	return m.lastCheckpoint(grace)
 }
 
 // cancel takes what is already queued, and checkpoints. Running out of time for that is no
@@ -81,7 +87,7 @@ func (m *mailbox[In]) finish() error {
 func (m *mailbox[In]) cancel() error {
 	ctx, stop := context.WithTimeout(context.Background(), m.config.StopTimeout)
 	defer stop()
-	for range len(m.input) {
+	for queued := len(m.input); queued > 0 && ctx.Err() == nil; queued-- {
 		if err := m.handle(<-m.input); err != nil && !errors.Is(err, errFinished) {
 			return err
 		}
@@ -124,22 +130,25 @@ func (m *mailbox[In]) close(cause error) (settled bool, err error) {
 	ctx, stop := context.WithTimeout(context.Background(), m.config.StopTimeout)
 	defer stop()
 	answer(m.schedule.requests, cmp.Or(cause, ErrStopped))
+	// Operators and journal close side by side, so that one that is stuck does not hold up the other.
 	closed := make(chan error, 1)
 	go func() {
 		if m.schedule.running != nil {
 			m.schedule.abort()
 			answer((<-m.schedule.running).requests, cmp.Or(cause, ErrStopped))
 		}
-		m.journal.flush(ctx.Done())
-		close(m.journal.writer)
-		err := m.pipeline.Close()
-		<-m.journal.done
-		closed <- cmp.Or(m.journal.err, err)
+		closed <- m.pipeline.Close()
 	}()
+	m.journal.flush(ctx.Done())
+	close(m.journal.writer)
 	select {
-	case err := <-closed:
-		return m.journal.err == nil && len(m.journal.sealed) == 0, err
+	case <-m.journal.done:
+		select {
+		case err := <-closed:
+			return m.journal.err == nil && len(m.journal.sealed) == 0, cmp.Or(m.journal.err, err)
+		case <-ctx.Done():
+		}
 	case <-ctx.Done():
-		return false, fmt.Errorf("closing took over %v", m.config.StopTimeout)
 	}
+	return false, fmt.Errorf("closing took over %v", m.config.StopTimeout)
 }

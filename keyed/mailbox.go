@@ -19,10 +19,9 @@ var errFinished = errors.New("input finished")
 // mailbox is one attempt at running a task. Only the task's goroutine touches it.
 type mailbox[In any] struct {
 	*Task[In]
-	pipeline   *Pipeline[In]
-	journal    *journal[In]
-	watermarks watermarks
-	schedule   schedule
+	pipeline *Pipeline[In]
+	journal  *journal[In]
+	schedule schedule
 
 	alarm        *time.Timer
 	alarmAt      time.Time
@@ -33,9 +32,8 @@ type mailbox[In any] struct {
 func (m *mailbox[In]) loop(ctx context.Context) error {
 	m.alarm = time.NewTimer(0)
 	defer m.alarm.Stop()
-	if interrupted := m.unfinished; interrupted != nil {
-		m.unfinished = nil
-		if err := m.handle(*interrupted); err != nil {
+	if m.handling {
+		if err := m.handle(m.current); err != nil {
 			return err
 		}
 	}
@@ -59,7 +57,9 @@ func (m *mailbox[In]) loop(ctx context.Context) error {
 			m.journal.sealed[0] = batch{}
 			m.journal.sealed = m.journal.sealed[1:]
 		case peek := <-m.peeks:
-			peek(m.pipeline)
+			// At a stale time, it would see expired state.
+			err = guard(m.advance)
+			peek(m.pipeline, err)
 		case outcome := <-m.schedule.running:
 			err = m.endCheckpoint(outcome)
 		case <-m.alarm.C:
@@ -94,6 +94,7 @@ func (m *mailbox[In]) handleBurst(next message[In]) error {
 }
 
 func (m *mailbox[In]) handle(next message[In]) error {
+	m.current, m.handling = next, true // Set first, because a panic skips the rest.
 	err := m.advance()
 	switch {
 	case err != nil:
@@ -103,19 +104,19 @@ func (m *mailbox[In]) handle(next message[In]) error {
 		m.schedule.requests = append(m.schedule.requests, next.checkpoint)
 	case next.watermark != nil:
 		m.watermarks.observe(*next.watermark)
-		err = m.raiseWatermark()
+		err = m.raiseWatermark(next.watermark.sent)
 	default:
 		err = m.process(next.records, next.ack)
 	}
-	if err != nil {
-		interrupted := next // A copy, so that next stays on the stack.
-		m.unfinished = &interrupted
-	}
+	m.handling = err != nil
 	return err
 }
 
 // process journals records only after they went through, so that replay never meets one that fails.
 func (m *mailbox[In]) process(records []In, ack func()) error {
+	if err := m.fireDue(); err != nil {
+		return err
+	}
 	for _, record := range records {
 		if err := m.pipeline.Process(record); err != nil {
 			return err
@@ -145,10 +146,21 @@ func (m *mailbox[In]) advance() error {
 	return nil
 }
 
-func (m *mailbox[In]) raiseWatermark() error {
-	at := m.watermarks.combined()
+// fireDue goes before each step that is journaled. Replay fires what is due there, so the first
+// run must too, or a timer that the step before set in the past would fire in another order.
+func (m *mailbox[In]) fireDue() error {
+	_, err := m.pipeline.advance(m.pipeline.now)
+	return err
+}
+
+// raiseWatermark judges idleness as of a time up to which all input has been handled.
+func (m *mailbox[In]) raiseWatermark(asOf time.Time) error {
+	at := m.watermarks.combined(asOf)
 	if at <= m.pipeline.watermark {
 		return nil
+	}
+	if err := m.fireDue(); err != nil {
+		return err
 	}
 	if err := m.pipeline.raiseWatermark(at); err != nil {
 		return err
@@ -162,8 +174,7 @@ func (m *mailbox[In]) attend() error {
 	now := time.Now()
 	if !now.Before(m.housekeeping) {
 		m.housekeeping = now.Add(housekeepingEvery)
-		m.update(func(s *Status) { s.Progress, s.Keys = now, m.pipeline.store.Live() })
-		if err := errors.Join(m.raiseWatermark(), m.pipeline.Sweep()); err != nil {
+		if err := m.keepHouse(now); err != nil {
 			return err
 		}
 	}
@@ -177,6 +188,16 @@ func (m *mailbox[In]) attend() error {
 	}
 	m.setAlarm(now)
 	return nil
+}
+
+func (m *mailbox[In]) keepHouse(now time.Time) error {
+	m.update(func(s *Status) { s.Progress, s.Keys = now, m.pipeline.store.Live() })
+	if len(m.input) == 0 { // A source whose input is still queued is not idle.
+		if err := m.raiseWatermark(now); err != nil {
+			return err
+		}
+	}
+	return m.pipeline.Sweep()
 }
 
 func (m *mailbox[In]) setAlarm(now time.Time) {

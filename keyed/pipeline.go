@@ -13,8 +13,8 @@ import (
 
 // Far outside any real time, yet safe to subtract.
 const (
-	beginningOfTime int64 = -1 << 61
-	endOfTime       int64 = 1 << 61
+	beginningOfTime = rows.BeginningOfTime
+	endOfTime       = -beginningOfTime
 )
 
 // Expired state is swept this many rows at a time: after every sweepRows records, and when idle.
@@ -185,7 +185,7 @@ func (j *job) raiseWatermark(to int64) error {
 	return nil
 }
 
-// Peek lets look read one key's state in one operator. It must not write.
+// Peek lets look read one key's state in one operator. A write fails it.
 func (p *Pipeline[In]) Peek(uid, key string, look func(state.Context)) error {
 	for _, op := range p.operators {
 		if op.name() == uid {

@@ -89,9 +89,11 @@ func (b *buffer[T]) Commit(token []byte) error {
 			return err
 		}
 	}
-	b.first, b.pending = first+uint64(len(records)), slices.Delete(b.pending, 0, min(len(records), len(b.pending)))
-	if len(records) == 0 {
-		return nil
+	if len(records) > 0 {
+		if err := b.commit(first, records); err != nil {
+			return err // They stay pending, or the next token would leave them out.
+		}
 	}
-	return b.commit(first, records)
+	b.first, b.pending = first+uint64(len(records)), slices.Delete(b.pending, 0, min(len(records), len(b.pending)))
+	return nil
 }

@@ -23,12 +23,17 @@ type Task[In any] struct {
 	config Config[In]
 
 	input chan message[In]
-	peeks chan func(*Pipeline[In])
-	// unfinished is the message that a failure interrupted. The restart takes it first.
-	unfinished *message[In]
-	started    chan struct{}
-	stopped    chan struct{}
+	// A peek is given the pipeline, or the failure that has just ended it.
+	peeks   chan func(*Pipeline[In], error)
+	started chan struct{}
+	stopped chan struct{}
 	monitor
+
+	// These outlast a restart, because no source sends anything again. If a failure
+	// interrupted the handling of the current message, the restart takes that first.
+	current    message[In]
+	handling   bool
+	watermarks watermarks
 }
 
 // message is one thing for the mailbox to do, in the order of the input.
@@ -45,7 +50,7 @@ func NewTask[In any](chain Chain[In], config Config[In]) *Task[In] {
 	config.fillDefaults()
 	return &Task[In]{
 		chain: chain, config: config,
-		input: make(chan message[In], config.Queue), peeks: make(chan func(*Pipeline[In])),
+		input: make(chan message[In], config.Queue), peeks: make(chan func(*Pipeline[In], error)),
 		started: make(chan struct{}), stopped: make(chan struct{}),
 		monitor: monitor{logger: config.Logger, status: Status{State: Created, Since: time.Now()}},
 	}
@@ -56,6 +61,7 @@ func NewTask[In any](chain Chain[In], config Config[In]) *Task[In] {
 // recovery or the journal failed. Run may be called once.
 func (t *Task[In]) Run(ctx context.Context) error {
 	defer close(t.stopped)
+	t.watermarks = newWatermarks(t.config.Sources, t.config.IdleAfter)
 	delays := backoff.NewExponentialBackOff()
 	delays.InitialInterval, delays.MaxInterval = t.config.RestartDelay, 30*t.config.RestartDelay
 	for failures := 0; ; failures++ {
@@ -86,7 +92,8 @@ func (t *Task[In]) Started() <-chan struct{} { return t.started }
 
 // Submit queues records, which are processed at one time and journaled atomically. It waits while
 // the queue is full. If ack is not nil, it is called once they are synced, in the order of
-// submission, on the journal's goroutine.
+// submission, on the journal's goroutine. Only ack says that they are safe: a task that stops
+// may leave queued records behind.
 func (t *Task[In]) Submit(ctx context.Context, ack func(), records ...In) error {
 	return t.send(ctx, message[In]{records: records, ack: ack})
 }
@@ -96,7 +103,7 @@ func (t *Task[In]) Watermark(ctx context.Context, source int, at time.Time) erro
 	if source < 0 || source >= t.config.Sources {
 		return fmt.Errorf("source %d is not among the task's %d", source, t.config.Sources)
 	}
-	return t.send(ctx, message[In]{watermark: &sourceWatermark{source, at.UnixMilli()}})
+	return t.send(ctx, message[In]{watermark: &sourceWatermark{source, at.UnixMilli(), time.Now()}})
 }
 
 // Finish ends the input, after what is already queued.
@@ -112,6 +119,9 @@ func (t *Task[In]) Checkpoint(ctx context.Context) error {
 	case err := <-result:
 		return err
 	case <-t.stopped:
+		if len(result) > 0 { // The last checkpoint answered it.
+			return <-result
+		}
 		return ErrStopped
 	case <-ctx.Done():
 		return ctx.Err()
@@ -121,8 +131,14 @@ func (t *Task[In]) Checkpoint(ctx context.Context) error {
 // Peek is [Pipeline.Peek] on the mailbox. It does not wait behind queued input.
 func (t *Task[In]) Peek(ctx context.Context, uid, key string, look func(state.Context)) error {
 	result := make(chan error, 1)
+	peek := func(p *Pipeline[In], err error) {
+		if err == nil {
+			err = p.Peek(uid, key, look)
+		}
+		result <- err
+	}
 	select {
-	case t.peeks <- func(p *Pipeline[In]) { result <- p.Peek(uid, key, look) }:
+	case t.peeks <- peek:
 		return <-result
 	case <-t.stopped:
 		return ErrStopped
