@@ -94,7 +94,7 @@ func openBadger(dir string, opts Options) (db *badger.DB, err error) {
 			err = Damaged(fmt.Sprint(cause))
 		}
 	}()
-	db, err = badger.Open(badger.DefaultOptions(dir).
+	settings := badger.DefaultOptions(dir).
 		WithLogger(nil).
 		WithMetricsEnabled(false).
 		WithSyncWrites(!opts.Scratch).
@@ -107,7 +107,10 @@ func openBadger(dir string, opts Options) (db *badger.DB, err error) {
 		WithNumCompactors(2).
 		WithNumLevelZeroTables(2).
 		WithValueThreshold(maxWriteSize). // Space in the value log is never reclaimed; in the tree it is.
-		WithValueLogFileSize(16 << 20))   // The default cannot be mapped on 32 bits.
+		WithValueLogFileSize(16 << 20)    // The default cannot be mapped on 32 bits.
+	// A compaction builds a dozen tables in memory at once, so they must not grow with the store.
+	settings.TableSizeMultiplier = 1
+	db, err = badger.Open(settings)
 	if err != nil && !errors.Is(err, fs.ErrPermission) && !isResourceError(err) {
 		return nil, Damaged(err.Error())
 	}
