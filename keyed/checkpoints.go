@@ -13,6 +13,8 @@ const checkpointAfterBytes = 16 << 20
 // retryAfter keeps output that a failed checkpoint held from waiting a whole interval.
 const retryAfter = time.Second
 
+const stopTrigger = "stop"
+
 // schedule is what the mailbox knows of checkpoints.
 type schedule struct {
 	// running delivers the outcome of the checkpoint in progress. It is nil when there is none.
@@ -112,6 +114,9 @@ func (m *mailbox[In]) endCheckpoint(result outcome) error {
 		return err
 	}
 	answer(result.requests, result.Failure)
+	if result.Trigger == stopTrigger { // No later one will make up for it.
+		return fmt.Errorf("last checkpoint: %w", result.Failure)
+	}
 	m.logger.Warn("checkpoint failed", "cause", result.Failure)
 	if m.schedule.failures++; m.schedule.failures > m.config.Checkpoints.Tolerance {
 		return fmt.Errorf("%d checkpoints failed in a row: %w", m.schedule.failures, result.Failure)

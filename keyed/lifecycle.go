@@ -104,8 +104,7 @@ func (m *mailbox[In]) lastCheckpoint(ctx context.Context) error {
 	if err := m.awaitCheckpoint(ctx); err != nil {
 		return err
 	}
-	m.schedule.failures = m.config.Checkpoints.Tolerance // No later one will make up for a failure.
-	if err := m.beginCheckpoint("stop"); err != nil {
+	if err := m.beginCheckpoint(stopTrigger); err != nil {
 		return err
 	}
 	return m.awaitCheckpoint(ctx)

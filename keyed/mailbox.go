@@ -9,8 +9,9 @@ import (
 const (
 	// housekeepingEvery also bounds how long a clock step goes unnoticed.
 	housekeepingEvery = time.Second
-	// maxBurst is how many queued messages are taken before anything else gets a turn.
-	maxBurst = 256
+	// Queued messages are taken up to this many, and for this long, before anything else gets a turn.
+	maxBurst       = 256
+	maxBurstMillis = 10
 )
 
 // errFinished ends the loop at the end of the input.
@@ -37,7 +38,7 @@ func (m *mailbox[In]) loop(ctx context.Context) error {
 			return err
 		}
 	}
-	for {
+	for ctx.Err() == nil {
 		input, writer, nextBatch := m.input, chan batch(nil), batch{}
 		if m.congested() {
 			input = nil
@@ -73,6 +74,7 @@ func (m *mailbox[In]) loop(ctx context.Context) error {
 			return err
 		}
 	}
+	return nil
 }
 
 // congested reports that the disk is behind, so that input must wait.
@@ -81,9 +83,15 @@ func (m *mailbox[In]) congested() bool {
 }
 
 func (m *mailbox[In]) handleBurst(next message[In]) error {
-	for count := 1; ; count++ {
-		if err := m.handle(next); err != nil || count == maxBurst || m.congested() {
+	for count, began := 1, int64(0); ; count++ {
+		if err := m.handle(next); err != nil {
 			return err
+		}
+		if count == 1 {
+			began = m.pipeline.now
+		}
+		if count == maxBurst || m.pipeline.now-began >= maxBurstMillis || m.congested() {
+			return nil
 		}
 		select {
 		case next = <-m.input:
