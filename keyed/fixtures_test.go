@@ -23,7 +23,10 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-var errInjected = errors.New("injected failure")
+var (
+	errInjected = errors.New("injected failure")
+	quiet       = slog.New(slog.DiscardHandler)
+)
 
 type callback = *keyed.Context[string]
 
@@ -262,7 +265,7 @@ func run(t *testing.T, chain keyed.Chain[string], c config) running {
 	if c.Store == nil {
 		c.Store = &memoryStore{}
 	}
-	c.Logger = slog.New(slog.DiscardHandler)
+	c.Logger = quiet
 	ctx, cancel := context.WithCancel(context.Background())
 	task, result := keyed.NewTask(chain, c), make(chan error, 1)
 	go func() { result <- task.Run(ctx) }()
