@@ -51,6 +51,7 @@ type Backend struct {
 func Memory() Backend { return Backend{} }
 
 // Badger keeps state that is larger than memory in scratch files under dir. Timers stay in memory.
+// A key, with its operator's UID, must stay under 65,000 bytes, and one key's state under 15 MiB.
 func Badger(dir string) Backend { return Backend{Dir: dir, CachedKeys: rows.DefaultCapacity} }
 
 // Option changes a declaration.
