@@ -1,0 +1,156 @@
+package billing
+
+import (
+	"slices"
+	"time"
+)
+
+// maxRuns bounds a device's state. Past it, heartbeats are found by their fingerprints.
+const maxRuns = 32
+
+// run is a stretch of a device's own timestamps that were billed. It says which windows to search
+// for a retry and, once their evidence is gone, that a heartbeat inside it may have been billed.
+type run struct {
+	Stamps
+	// A heartbeat of the run was billed at its timestamp plus a lag in this range.
+	minLag, maxLag int64
+}
+
+func (r run) covers(stamp int64, boot uint32) bool {
+	return r.First <= stamp && stamp <= r.Last && (r.Boot == 0 || r.Boot == boot)
+}
+
+func (r run) joined(other run) run {
+	return run{Stamps{min(r.First, other.First), max(r.Last, other.Last), r.Boot}, min(r.minLag, other.minLag), max(r.maxLag, other.maxLag)}
+}
+
+// distance is the stretch of timestamps between two runs. It is negative where they overlap.
+func (r run) distance(other run) int64 { return max(r.First-other.Last, other.First-r.Last) }
+
+// sameClock reports that no clock stepped between two runs, so that joining them keeps the search short.
+func (r run) sameClock(other run, window int64) bool {
+	joined := r.joined(other)
+	return r.Boot == other.Boot && joined.maxLag-joined.minLag <= max(2*window, 4*tolerance)
+}
+
+// addRun records billed timestamps. It reports false if the runs cannot lead back to them.
+func (v *visit) addRun(added run) bool {
+	window := v.settings.window()
+	hole := 3 * max(window, v.rhythm.interval, tolerance)
+	for i, r := range slices.Backward(v.runs) {
+		if r.sameClock(added, window) && r.distance(added) <= hole {
+			v.runs[i] = r.joined(added)
+			return true
+		}
+	}
+	// Timestamps that repeat get no run: each heartbeat would have to search them all.
+	if slices.ContainsFunc(v.runs, func(r run) bool { return r.covers(added.First, added.Boot) && r.covers(added.Last, added.Boot) }) {
+		return false
+	}
+	if len(v.runs) == maxRuns && !v.dropRun() {
+		return false
+	}
+	v.runs = append(v.runs, added)
+	return true
+}
+
+// dropRun makes room, by closing the oldest hole or else forgetting the oldest run without evidence.
+func (v *visit) dropRun() bool {
+	for i := range len(v.runs) - 1 {
+		if v.runs[i].sameClock(v.runs[i+1], v.settings.window()) {
+			v.runs = slices.Replace(v.runs, i, i+2, v.runs[i].joined(v.runs[i+1]))
+			return true
+		}
+	}
+	i := slices.IndexFunc(v.runs, func(r run) bool { return v.history.Pruned(r.Last + r.maxLag) })
+	if i >= 0 {
+		v.runs = slices.Delete(v.runs, i, i+1)
+	}
+	return i >= 0
+}
+
+type verdict int
+
+const (
+	fresh verdict = iota
+	retry
+	// maybeBilled is a heartbeat inside a run whose evidence is gone.
+	maybeBilled
+)
+
+// recognise looks for an earlier copy of the heartbeat.
+func (v *visit) recognise(id identity) (verdict, error) {
+	if id.stamp > v.newest {
+		return fresh, nil
+	}
+	if slices.ContainsFunc(v.held, func(b beat) bool { return b.identity == id }) {
+		return retry, nil
+	}
+	for i := range v.open {
+		if v.open[i].holds(id) {
+			return retry, nil
+		}
+	}
+	if v.indexed {
+		start, found, err := v.history.Locate(id.fingerprint(v.id))
+		if found && err == nil {
+			found, err = v.billedBetween(id, start, start)
+		}
+		if found || err != nil {
+			return retry, err
+		}
+	}
+	result := fresh
+	for _, r := range v.runs {
+		if !r.covers(id.stamp, id.boot()) {
+			continue
+		}
+		from, to := id.stamp+r.minLag-v.longestWindow+1, id.stamp+r.maxLag
+		if found, err := v.billedBetween(id, from, to); found || err != nil {
+			return retry, err
+		}
+		if v.history.Pruned(from) {
+			result = maybeBilled
+		}
+	}
+	return result, nil
+}
+
+func (v *visit) billedBetween(id identity, from, to int64) (bool, error) {
+	if from > v.closedTo {
+		return false, nil
+	}
+	entries, err := v.history.Closed(v.id, from, to, true)
+	return slices.ContainsFunc(entries, func(c Closed) bool { return c.Evidence.holds(id, c.Window) }), err
+}
+
+// clockRepeats reports that a heartbeat inside a run is new all the same, because the device's clock
+// stands still, or was set back and is going over old timestamps.
+func (v *visit) clockRepeats(b *beat) bool {
+	if v.last.still && b.stamp == v.last.stamp {
+		return true
+	}
+	// Once it is known to, a backlog need not keep the pace.
+	if v.repeating && b.stamp > v.last.stamp && b.delay() >= v.timing.usual-tolerance {
+		return true
+	}
+	moved, waited := b.stamp-v.heard.stamp, b.arrival-v.heard.arrival
+	return moved > 0 && abs(moved-waited) <= min(tolerance, moved/2)
+}
+
+// readTimestamp settles a guess of seconds: a clock that counts milliseconds from boot
+// stays so when it runs on past 10^9.
+func (v *visit) readTimestamp(h *Heartbeat) {
+	if !h.GuessedSeconds {
+		return
+	}
+	const slack = int64(time.Hour / time.Millisecond)
+	asMillis, expected := h.Timestamp.Unix(), v.heard.stamp
+	if !v.settings.Untimed {
+		expected += v.now - v.heard.arrival
+	}
+	runsOn := v.heard.stamp-slack <= asMillis && asMillis <= expected+slack
+	if runsOn || slices.ContainsFunc(v.runs, func(r run) bool { return r.covers(asMillis, r.Boot) }) {
+		h.Timestamp = time.UnixMilli(asMillis).Add(time.Duration(h.Timestamp.Nanosecond() / 1000))
+	}
+}

@@ -1,0 +1,52 @@
+package billing
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/shopspring/decimal"
+)
+
+// Money is an amount in billionths of its currency's unit.
+type Money int64
+
+const (
+	moneyPlaces       = 9
+	maxMoney    Money = math.MaxInt64
+)
+
+// ParseMoney reads a decimal that Money can hold exactly.
+func ParseMoney(text string) (Money, error) {
+	amount, err := decimal.NewFromString(text)
+	if err != nil || abs(int64(amount.Exponent())) > 2*moneyPlaces || !moneyFrom(amount).Decimal().Equal(amount) {
+		return 0, fmt.Errorf("%q is not an amount with at most %d decimal places", text, moneyPlaces)
+	}
+	return moneyFrom(amount), nil
+}
+
+// moneyFrom rounds towards zero, and stops at the largest amount.
+func moneyFrom(amount decimal.Decimal) Money {
+	if units := amount.Shift(moneyPlaces).BigInt(); units.IsInt64() {
+		return Money(units.Int64())
+	}
+	return maxMoney
+}
+
+// Decimal returns the amount for sums that may outgrow Money.
+func (m Money) Decimal() decimal.Decimal { return decimal.New(int64(m), -moneyPlaces) }
+
+// String gives the exact amount with at least two decimal places, such as "0.50" or "0.004".
+func (m Money) String() string {
+	if m == 0 {
+		return "0.00"
+	}
+	return FormatAmount(m.Decimal())
+}
+
+// FormatAmount writes a sum of any size as [Money.String] does.
+func FormatAmount(amount decimal.Decimal) string {
+	if amount.Equal(amount.Truncate(2)) {
+		return amount.StringFixed(2)
+	}
+	return amount.String()
+}

@@ -1,0 +1,239 @@
+package billing
+
+import (
+	"cmp"
+	"slices"
+)
+
+// spot is where a heartbeat is billed.
+type spot struct {
+	// at is a steady time or, if labelled is set, already a time on the gateway's clock in the given lap.
+	at       int64
+	labelled bool
+	lap      int64
+	reason   Reason
+}
+
+// anchor is the live heartbeat after some held ones.
+type anchor struct {
+	arrival, delay int64
+	// running is false on a clock that stands still, where the delay means nothing.
+	running bool
+}
+
+// detour is a device's latest row of windows with allowances of their own.
+type detour struct {
+	// lap is negative while the row may go on, and 0 after a live heartbeat.
+	lap       int64
+	laps      int64
+	at, stamp int64 // of the last heartbeat in it
+}
+
+// placer holds the rules for held-up heartbeats. Each takes them in order, and returns a spot for each.
+type placer struct {
+	*timing
+	interval   int64 // between the device's heartbeats, or 0
+	last       int64 // the timestamp of the last heartbeat placed
+	maxBacklog int64
+	shift      int64
+	ledger     interface {
+		// overfull reports which spots would put a backlog on top of a window's own heartbeats.
+		overfull(spots []spot) []bool
+		cost(b *beat, at spot) Money
+	}
+}
+
+// before places heartbeats that a live one follows.
+func (p placer) before(held []beat, after anchor) []spot {
+	switch {
+	case !p.wasLive && !after.running:
+		return p.untrusted(held, reasonFirst)
+	case after.running && !anyStill(held) && (!p.wasLive || p.known && near(p.usual, after.delay)):
+		spots := p.atDelay(held, after.delay, reasonUsualDelay)
+		if !p.wasLive || p.standsInForOne(&held[0], after) {
+			return p.cheaperIfLone(held, spots)
+		}
+		return spots
+	}
+	return p.cheaperIfLone(held, p.within(held, after.arrival, len(held)+1))
+}
+
+// unfollowed places heartbeats that have waited in vain for a live one.
+func (p placer) unfollowed(held []beat) []spot {
+	newest := slices.MinFunc(held, func(a, b beat) int { return cmp.Compare(a.delay(), b.delay()) })
+	var spots []spot
+	switch {
+	case anyStill(held):
+		spots = p.within(held, held[len(held)-1].arrival, len(held))
+	case p.detour.lap != 0:
+		spots = p.ownWindows(held)
+	case p.known && newest.delay() >= p.usual-tolerance:
+		spots = p.atDelay(held, p.usual, reasonUsualDelay)
+	default:
+		spots = p.atDelay(held, newest.delay(), reasonNewestDelay)
+	}
+	return p.cheaperIfLone(held, spots)
+}
+
+// early places the start of a backlog that is too long to keep whole.
+func (p placer) early(held []beat) []spot {
+	switch {
+	case anyStill(held):
+		return p.ownWindows(held)
+	case p.known:
+		return p.atDelay(held, p.usual, reasonUsualDelay)
+	}
+	return p.atDelay(held, p.shift, reasonEarly)
+}
+
+// atDelay places each heartbeat at its timestamp plus the delay, unless that cannot be right:
+// in the future, beyond the longest backlog, or on top of a window's own heartbeats.
+func (p placer) atDelay(held []beat, delay int64, reason Reason) []spot {
+	spots := make([]spot, len(held))
+	for i := range held {
+		spots[i] = spot{at: held[i].stamp + delay, reason: reason}
+	}
+	var doubtful []beat
+	var indexes []int
+	overfull := p.ledger.overfull(spots)
+	for i, b := range held {
+		if late := b.arrival - spots[i].at; late < -tolerance || late > p.maxBacklog || overfull[i] {
+			doubtful, indexes = append(doubtful, b), append(indexes, i)
+		}
+		spots[i].at = min(spots[i].at, b.arrival)
+	}
+	for i, s := range p.untrusted(doubtful, reasonWrongClock) {
+		spots[indexes[i]] = s
+	}
+	return spots
+}
+
+// untrusted places heartbeats whose timestamps give no place: on arrival, unless they came as a backlog.
+func (p placer) untrusted(held []beat, reason Reason) []spot {
+	if len(held) > 0 && (p.detour.lap != 0 || p.isBacklog(held)) {
+		return p.ownWindows(held)
+	}
+	return allOnArrival(held, reason)
+}
+
+// within spaces heartbeats evenly over the given number of steps from the settled time to end,
+// unless they span more than that.
+func (p placer) within(held []beat, end int64, steps int) []spot {
+	gap := min(end-p.settled, p.maxBacklog)
+	// The median step measures the span, so that a clock step among them does not count as time.
+	strides := p.strides(held)
+	slices.Sort(strides)
+	if p.detour.lap != 0 || len(strides) > 0 && strides[(len(strides)-1)/2]*int64(len(strides)) > gap+tolerance {
+		return p.ownWindows(held)
+	}
+	spots := make([]spot, len(held))
+	for i := range spots {
+		spots[i] = spot{at: end - gap + gap*int64(i+1)/int64(steps), reason: reasonEvenly}
+	}
+	return spots
+}
+
+// ownWindows lays heartbeats out at their own pace, in windows that nothing else is billed in.
+func (p placer) ownWindows(held []beat) []spot {
+	strides, first, d := p.strides(held), &held[0], &p.detour
+	switch moved := first.stamp - d.stamp; {
+	case d.lap != 0 && first.still:
+		d.at += p.interval
+	case d.lap != 0 && moved >= 0 && moved <= p.maxBacklog:
+		d.at += moved
+	case p.known && !first.still && abs(first.delay()-p.usual) <= p.maxBacklog:
+		// The old clock's windows group the heartbeats as if nothing had happened.
+		d.open(first.stamp + p.usual - p.shift)
+	default:
+		d.open(first.arrival - p.shift - min(sum(strides), p.maxBacklog))
+	}
+	spots := make([]spot, len(held))
+	for i := range spots {
+		if i > 0 {
+			d.at += strides[i-1]
+		}
+		spots[i] = spot{d.at, true, d.lap, reasonOwnWindows}
+	}
+	d.stamp = held[len(held)-1].stamp
+	return spots
+}
+
+func (d *detour) open(at int64) {
+	d.laps++
+	d.lap, d.at = -d.laps, at
+}
+
+// cheaperIfLone bills a lone heartbeat on arrival, as a clock step, if that costs less than as a straggler.
+func (p placer) cheaperIfLone(held []beat, spots []spot) []spot {
+	if len(held) == 1 {
+		if stepped := onArrival(&held[0], reasonCheaper); p.ledger.cost(&held[0], stepped) < p.ledger.cost(&held[0], spots[0]) {
+			spots[0] = stepped
+		}
+	}
+	return spots
+}
+
+// standsInForOne reports that the live heartbeats around b lack one between them, and that b's
+// timestamp is not that one's. The device's clock may then have stepped away and back.
+func (p placer) standsInForOne(b *beat, after anchor) bool {
+	next := after.arrival - after.delay
+	return p.interval > 0 && 2*(next-p.last) > 3*p.interval && (b.stamp < p.last || b.stamp > next)
+}
+
+// isBacklog reports that the heartbeats span more time than their arrivals do.
+func (p placer) isBacklog(held []beat) bool {
+	first, last := held[0].arrival, held[0].arrival
+	for i := range held {
+		first, last = min(first, held[i].arrival), max(last, held[i].arrival)
+	}
+	return sum(p.strides(held)) > last-first+tolerance
+}
+
+// strides estimates the time from each heartbeat to the next: by their timestamps where those
+// can be right, and otherwise by the device's rhythm.
+func (p placer) strides(held []beat) []int64 {
+	strides := make([]int64, len(held)-1)
+	for i := range strides {
+		a, b := &held[i], &held[i+1]
+		if strides[i] = b.stamp - a.stamp; b.still || strides[i] < 0 || strides[i] > p.maxBacklog {
+			strides[i] = max(b.arrival-a.arrival, p.interval)
+		}
+	}
+	return strides
+}
+
+// inOrder sorts a backlog that drained out of order. A timestamp that falls once or twice
+// among many is a clock step, and then the order of arrival is the true one.
+func inOrder(held []beat) []beat {
+	falls := 0
+	for i := 1; i < len(held); i++ {
+		if held[i].stamp < held[i-1].stamp {
+			falls++
+		}
+	}
+	if falls > 2 || falls > 0 && falls == len(held)-1 && held[falls].arrival-held[0].arrival <= tolerance {
+		slices.SortStableFunc(held, func(a, b beat) int { return cmp.Compare(a.stamp, b.stamp) })
+	}
+	return held
+}
+
+func onArrival(b *beat, reason Reason) spot { return spot{at: b.arrival, reason: reason} }
+
+func allOnArrival(held []beat, reason Reason) []spot {
+	spots := make([]spot, len(held))
+	for i := range held {
+		spots[i] = onArrival(&held[i], reason)
+	}
+	return spots
+}
+
+func anyStill(held []beat) bool {
+	return slices.ContainsFunc(held, func(b beat) bool { return b.still })
+}
+
+func sum(values []int64) (total int64) {
+	for _, v := range values {
+		total += v
+	}
+	return total
+}
