@@ -1,0 +1,190 @@
+package ingest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	mqtt "github.com/eclipse/paho.mqtt.golang"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/mqttconn"
+)
+
+// ErrRefused reports a broker that will not give the subscription at QoS 1.
+var ErrRefused = errors.New("subscription refused")
+
+// minPacketLimit is well above the packet limit of the shipped broker settings. A message past
+// the client's limit cannot be acknowledged, so it would come again at every reconnect.
+const minPacketLimit = 4 << 20
+
+// SourceConfig describes a subscription.
+type SourceConfig struct {
+	URL                string
+	Username, Password string
+	// ClientID names the broker's session, and so the queue that fills while the source is away.
+	ClientID string
+	Topic    string
+	// HadSession says that an earlier run subscribed, so that a missing session means loss.
+	HadSession bool
+	Decoder    *Decoder
+	// Submit takes a message's inputs, waiting while there is no room. It calls ack once they are safe.
+	Submit func(ctx context.Context, ack func(), inputs ...billing.Input) error
+	Logger *slog.Logger
+}
+
+// SourceStatus is what a source knows of its broker.
+type SourceStatus struct {
+	Subscribed bool
+	// Problem says why it is not, with the remedy.
+	Problem error
+	// LostSessions counts the times that the broker had forgotten the session, and its queue.
+	LostSessions int
+}
+
+// Source keeps a persistent QoS 1 subscription, and acknowledges a message only when told to.
+type Source struct {
+	config     SourceConfig
+	subscribed chan struct{}
+	warnedQoS0 atomic.Bool
+
+	mu     sync.Mutex
+	status SourceStatus
+	client mqtt.Client
+}
+
+// NewSource makes a source, which connects when Run is called.
+func NewSource(config SourceConfig) *Source {
+	return &Source{config: config, subscribed: make(chan struct{}), status: SourceStatus{Problem: errors.New("connecting")}}
+}
+
+// Subscribed is closed when the subscription first stands.
+func (s *Source) Subscribed() <-chan struct{} { return s.subscribed }
+
+// Status reports on the connection.
+func (s *Source) Status() SourceStatus {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.status
+}
+
+// Run connects, and reconnects for ever, until ctx ends.
+// It reconnects by itself because paho's own reconnect hides whether the session survived.
+func (s *Source) Run(ctx context.Context) {
+	delays := backoff.NewExponentialBackOff()
+	delays.InitialInterval, delays.MaxInterval = 100*time.Millisecond, 3*time.Second
+	var logged string
+	for {
+		began := time.Now()
+		err := s.session(ctx)
+		s.mu.Lock()
+		s.status.Subscribed, s.status.Problem, s.client = false, err, nil
+		s.mu.Unlock()
+		if ctx.Err() != nil {
+			return
+		}
+		if time.Since(began) > 10*time.Second {
+			delays.Reset()
+			logged = ""
+		}
+		if err.Error() != logged {
+			logged = err.Error()
+			s.config.Logger.Warn("not receiving heartbeats; retrying", "cause", err)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(delays.NextBackOff()):
+		}
+	}
+}
+
+// session runs one connection to its end.
+func (s *Source) session(ctx context.Context) error {
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	options := mqttconn.Options(ctx, s.config.URL, s.config.ClientID).
+		SetCleanSession(false).
+		SetAutoAckDisabled(true).
+		SetMaxIncomingPacketSize(uint32(max(minPacketLimit, 2*s.config.Decoder.mapping.MaxPayload))).
+		// A resumed session delivers before Subscribe returns, so the handler must be the default one.
+		SetDefaultPublishHandler(func(_ mqtt.Client, m mqtt.Message) { s.receive(ctx, m) }).
+		SetConnectionLostHandler(func(_ mqtt.Client, err error) { end(s.explainLoss(err)) })
+	if s.config.Username != "" {
+		options.SetUsername(s.config.Username).SetPassword(s.config.Password)
+	}
+	client := mqtt.NewClient(options)
+	resumed, err := mqttconn.Connect(ctx, client)
+	if err != nil {
+		return err
+	}
+	defer client.Disconnect(250)
+	if s.config.HadSession && !resumed {
+		s.config.Logger.Error("the broker lost the session: heartbeats queued there, or sent since, are gone; turn its persistence on")
+		s.mu.Lock()
+		s.status.LostSessions++
+		s.mu.Unlock()
+		s.config.HadSession = false
+	}
+	if err := s.subscribe(ctx, client); err != nil {
+		return err
+	}
+	<-ctx.Done()
+	return context.Cause(ctx)
+}
+
+func (s *Source) subscribe(ctx context.Context, client mqtt.Client) error {
+	token := client.Subscribe(s.config.Topic, 1, nil)
+	if err := mqttconn.Wait(ctx, token); err != nil {
+		return fmt.Errorf("subscribe to %q: %w", s.config.Topic, err)
+	}
+	// A refusal or a downgrade is no error to paho.
+	if result, ok := token.(*mqtt.SubscribeToken); !ok || result.Result()[s.config.Topic] != 1 {
+		return fmt.Errorf("%w: let this client read %q at QoS 1 in the broker's access rules, or change mqtt.topic", ErrRefused, s.config.Topic)
+	}
+	s.config.HadSession = true
+	s.config.Logger.Info("subscribed", "topic", s.config.Topic)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.status.Subscribed, s.status.Problem, s.client = true, nil, client
+	select {
+	case <-s.subscribed:
+	default:
+		close(s.subscribed)
+	}
+	return nil
+}
+
+// Unsubscribe drops a topic that an earlier run left in the session.
+func (s *Source) Unsubscribe(ctx context.Context, topic string) error {
+	s.mu.Lock()
+	client := s.client
+	s.mu.Unlock()
+	if client == nil {
+		return errors.New("not connected")
+	}
+	return mqttconn.Wait(ctx, client.Unsubscribe(topic))
+}
+
+func (s *Source) receive(ctx context.Context, m mqtt.Message) {
+	ack := m.Ack
+	if m.Qos() == 0 {
+		if ack = nil; !s.warnedQoS0.Swap(true) {
+			s.config.Logger.Warn("a heartbeat came at QoS 0: it is billed, but such heartbeats can be lost; publish at QoS 1", "topic", m.Topic())
+		}
+	}
+	// Submit fails only when the connection or the task is ending. The message then stays unacknowledged.
+	_ = s.config.Submit(ctx, ack, s.config.Decoder.Decode(nil, m.Topic(), string(m.Payload()))...)
+}
+
+func (s *Source) explainLoss(err error) error {
+	if mqttconn.IsOversized(err) {
+		return fmt.Errorf("a queued message is too large to receive, and blocks the rest; set the broker's max_packet_size and clear it: %w", err)
+	}
+	return fmt.Errorf("the broker closed the connection; if this repeats, another client may be using the id %q: %w", s.config.ClientID, err)
+}

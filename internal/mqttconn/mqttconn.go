@@ -1,0 +1,109 @@
+// Package mqttconn sets paho up to be cheap and predictable, for the gateway's source and the simulator alike.
+package mqttconn
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/url"
+	"strings"
+	"time"
+
+	mqtt "github.com/eclipse/paho.mqtt.golang"
+	"github.com/eclipse/paho.mqtt.golang/packets"
+)
+
+const connectTimeout = 10 * time.Second
+
+// defaultPorts holds the schemes that a broker's URL may have.
+var defaultPorts = map[string]string{"tcp": "1883", "mqtt": "1883", "ssl": "8883", "tls": "8883", "mqtts": "8883"}
+
+// ParseURL reads a broker's address, with or without a scheme and port.
+func ParseURL(text string) (*url.URL, error) {
+	if !strings.Contains(text, "://") {
+		text = "tcp://" + text
+	}
+	u, err := url.Parse(text)
+	if err != nil || defaultPorts[u.Scheme] == "" || u.Hostname() == "" {
+		return nil, errors.New("not a broker's address, such as tcp://127.0.0.1:1883 or mqtts://host:8883")
+	}
+	if u.Port() == "" {
+		u.Host = net.JoinHostPort(u.Hostname(), defaultPorts[u.Scheme])
+	}
+	return u, nil
+}
+
+// Options returns settings for one MQTT 3.1.1 connection that does not reconnect by itself.
+func Options(ctx context.Context, brokerURL, clientID string) *mqtt.ClientOptions {
+	options := mqtt.NewClientOptions().
+		SetClientID(clientID).
+		SetProtocolVersion(4).
+		SetAutoReconnect(false).
+		SetConnectTimeout(connectTimeout).
+		SetLogger(slog.New(slog.DiscardHandler)). // The default formats every debug line, and throws it away.
+		SetStore(noStore{}).
+		SetCustomOpenConnectionFn(func(u *url.URL, _ mqtt.ClientOptions) (net.Conn, error) { return dial(ctx, u) })
+	if u, err := ParseURL(brokerURL); err == nil {
+		options.Servers = []*url.URL{u}
+	}
+	return options
+}
+
+func dial(ctx context.Context, u *url.URL) (conn net.Conn, err error) {
+	dialer := &net.Dialer{Timeout: connectTimeout}
+	if defaultPorts[u.Scheme] == "8883" {
+		conn, err = (&tls.Dialer{NetDialer: dialer}).DialContext(ctx, "tcp", u.Host)
+	} else {
+		conn, err = dialer.DialContext(ctx, "tcp", u.Host)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return buffer(conn), nil
+}
+
+// Connect connects the client, and reports whether the broker still had its session.
+func Connect(ctx context.Context, client mqtt.Client) (resumed bool, err error) {
+	token := client.Connect()
+	if err = Wait(ctx, token); err == nil {
+		result, ok := token.(*mqtt.ConnectToken)
+		return ok && result.SessionPresent(), nil
+	}
+	client.Disconnect(0)
+	options := client.OptionsReader()
+	if len(options.Servers()) == 0 {
+		return false, err
+	}
+	remedy := "check that it is running, and that --mqtt-url is right"
+	if errors.Is(err, packets.ErrorRefusedNotAuthorised) || errors.Is(err, packets.ErrorRefusedBadUsernameOrPassword) {
+		remedy = "check the user name and password"
+	}
+	return false, fmt.Errorf("cannot reach the broker at %s: %w; %s", options.Servers()[0].Host, err, remedy)
+}
+
+// Wait returns the token's result, or why ctx ended first.
+func Wait(ctx context.Context, token mqtt.Token) error {
+	select {
+	case <-token.Done():
+		return token.Error()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// IsOversized reports a connection that ended on a packet past the client's limit.
+func IsOversized(err error) bool { return errors.Is(err, packets.ErrPacketTooLarge) }
+
+// noStore keeps nothing: the broker holds what is unacknowledged, and a client lasts one connection.
+type noStore struct{}
+
+func (noStore) Open()                             {}
+func (noStore) Put(string, packets.ControlPacket) {}
+func (noStore) Get(string) packets.ControlPacket  { return nil }
+func (noStore) All() []string                     { return nil }
+func (noStore) Del(string)                        {}
+func (noStore) Close()                            {}
+func (noStore) Reset()                            {}
