@@ -1,0 +1,138 @@
+package ledger
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/entrypack"
+	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/wire"
+)
+
+// A block ends at either limit.
+const (
+	blockEntries  = 256
+	blockEvidence = 256 << 10
+)
+
+// group is the entries of one commit whose windows start at the same time.
+type group struct {
+	start   int64
+	first   uint64
+	running time.Duration
+	written int64 // on the gateway's clock
+	blocks  []block
+}
+
+type block struct {
+	last                    uint64
+	firstDevice, lastDevice string
+}
+
+func (g *group) last() uint64 { return g.blocks[len(g.blocks)-1].last }
+
+func (g *group) windowKey() []byte { return kv.Key(windowPrefix, kv.Ordered(g.start), g.last()) }
+
+func (b block) mayHold(device string) bool {
+	return device == "" || b.firstDevice <= device && device <= b.lastDevice
+}
+
+func (g *group) encode() []byte {
+	data := wire.Len(wire.Uints(wire.Ints(nil, g.start, int64(g.running), g.written), g.first), len(g.blocks))
+	for _, b := range g.blocks {
+		data = wire.Text(wire.Text(wire.Uints(data, b.last-g.first), b.firstDevice), b.lastDevice)
+	}
+	return data
+}
+
+func decodeGroup(data []byte) (*group, error) {
+	r := wire.Read(data)
+	g := &group{start: r.Int(), running: time.Duration(r.Int()), written: r.Int(), first: r.Uint()}
+	if g.blocks = wire.List(&r, func() block { return block{g.first + r.Uint(), r.Text(), r.Text()} }); g.blocks == nil {
+		r.Fail()
+	}
+	return g, r.Close()
+}
+
+// write stores a group's entries, which are sorted by device, after the position in t.
+// The group's record goes first and its index last, so a write that was cut short can be found and undone.
+func (l *Ledger) write(batch *kv.Batch, t *token, closed []*billing.Closed) {
+	g := &group{start: closed[0].Window.Start, first: t.End + 1, running: t.Running, written: time.Now().UnixMilli()}
+	var pairs []kv.Pair
+	var entries []billing.Entry
+	var evidence []byte
+	for i, c := range closed {
+		t.End++
+		entries, evidence = append(entries, c.Entry), wire.Text(evidence, c.Evidence)
+		if c.ID.Gateway == "" {
+			entries[len(entries)-1].ID = billing.EntryID{Gateway: l.options.Gateway, Epoch: l.options.Epoch, Seq: t.End}
+		}
+		for _, fingerprint := range c.Evidence.Fingerprints(&c.Entry) {
+			pairs = append(pairs, kv.Pair{Key: kv.Key(fingerprintPrefix, fingerprint), Value: wire.Ints(nil, g.start)})
+		}
+		if len(entries) == blockEntries || len(evidence) >= blockEvidence || i == len(closed)-1 {
+			packed, packedEvidence := entrypack.Encode(entries), wire.Compress(evidence)
+			pairs = append(pairs, kv.Pair{Key: kv.Key(blockPrefix, t.End), Value: packed}, kv.Pair{Key: kv.Key(evidencePrefix, t.End), Value: packedEvidence})
+			g.blocks = append(g.blocks, block{t.End, entries[0].Device, c.Device})
+			t.Bytes += int64(len(packed) + len(packedEvidence))
+			entries, evidence = entries[:0], evidence[:0]
+		}
+	}
+	batch.Put(kv.Key(groupPrefix, g.last()), g.encode())
+	for _, pair := range pairs {
+		batch.Put(pair.Key, pair.Value)
+	}
+	batch.Put(g.windowKey(), []byte{})
+}
+
+// cached reads and decodes a record that must exist.
+func cached[T any](view kv.View, cache *lru.Cache[uint64, T], prefix string, last uint64, decode func([]byte) (T, error)) (T, error) {
+	value, ok := cache.Get(last)
+	if ok {
+		return value, nil
+	}
+	data, err := view.Get(kv.Key(prefix, last))
+	if err == nil {
+		value, err = decode(data)
+	}
+	if errors.Is(err, kv.ErrNotFound) || errors.Is(err, wire.ErrMalformed) {
+		return value, kv.Damaged(fmt.Sprintf("ledger record %s%d: %v", prefix, last, err))
+	}
+	if err == nil {
+		cache.Add(last, value)
+	}
+	return value, err
+}
+
+func (l *Ledger) group(view kv.View, last uint64) (*group, error) {
+	return cached(view, l.groupCache, groupPrefix, last, decodeGroup)
+}
+
+func (l *Ledger) entries(view kv.View, b block) ([]billing.Entry, error) {
+	return cached(view, l.entryCache, blockPrefix, b.last, entrypack.Decode)
+}
+
+// evidence returns one element for each of the block's entries, nil where it is pruned.
+func (l *Ledger) evidence(view kv.View, b block) ([]billing.Evidence, error) {
+	return cached(view, l.evidenceCache, evidencePrefix, b.last, decodeEvidence)
+}
+
+func decodeEvidence(packed []byte) (all []billing.Evidence, _ error) {
+	data, err := wire.Expand(packed)
+	if err != nil {
+		return nil, err
+	}
+	r := wire.Read(data)
+	for r.More() {
+		evidence := r.Bytes()
+		if len(evidence) == 0 {
+			evidence = nil
+		}
+		all = append(all, evidence)
+	}
+	return all, r.Close()
+}

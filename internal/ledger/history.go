@@ -1,0 +1,84 @@
+package ledger
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/wire"
+)
+
+// pending is the output that no completed checkpoint holds yet. It belongs to the mailbox.
+type pending struct {
+	closed     []*billing.Closed
+	rejections []*billing.Rejection
+	replayed   []uint64
+	cut        counts // at the last barrier
+
+	// The indexes cover closed[:indexed]. They grow only when asked, which live traffic never does.
+	indexed       int
+	byDevice      map[string][]*billing.Closed
+	byFingerprint map[uint64]int64
+}
+
+type counts struct{ closed, rejections, replayed int }
+
+func (p *pending) dropCut() {
+	*p = pending{
+		closed:     slices.Clone(p.closed[p.cut.closed:]),
+		rejections: slices.Clone(p.rejections[p.cut.rejections:]),
+		replayed:   slices.Clone(p.replayed[p.cut.replayed:]),
+	}
+}
+
+func (p *pending) index() {
+	if p.byDevice == nil {
+		p.byDevice, p.byFingerprint = map[string][]*billing.Closed{}, map[uint64]int64{}
+	}
+	for _, c := range p.closed[p.indexed:] {
+		p.byDevice[c.Device] = append(p.byDevice[c.Device], c)
+		for _, fingerprint := range c.Evidence.Fingerprints(&c.Entry) {
+			p.byFingerprint[fingerprint] = c.Window.Start
+		}
+	}
+	p.indexed = len(p.closed)
+}
+
+// Closed is part of [billing.History].
+func (l *Ledger) Closed(device string, from, to int64, evidence bool) (found []billing.Closed, _ error) {
+	for stored, err := range l.Scan(Query{Device: device, From: from, To: to + 1, Timed: true, Evidence: evidence}) {
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, stored.Closed)
+	}
+	l.pending.index()
+	for _, c := range l.pending.byDevice[device] {
+		if from <= c.Window.Start && c.Window.Start <= to {
+			found = append(found, *c)
+		}
+	}
+	return found, nil
+}
+
+// Locate is part of [billing.History].
+func (l *Ledger) Locate(fingerprint uint64) (start int64, found bool, _ error) {
+	l.pending.index()
+	if start, found = l.pending.byFingerprint[fingerprint]; found {
+		return start, true, nil
+	}
+	data, err := l.db.Get(kv.Key(fingerprintPrefix, fingerprint))
+	if errors.Is(err, kv.ErrNotFound) {
+		return 0, false, nil
+	}
+	r := wire.Read(data)
+	return r.Int(), err == nil, err
+}
+
+// Pruned is part of [billing.History].
+func (l *Ledger) Pruned(start int64) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.retained.Horizon != 0 && start <= l.retained.Horizon
+}

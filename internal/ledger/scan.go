@@ -1,0 +1,136 @@
+package ledger
+
+import (
+	"fmt"
+	"iter"
+	"slices"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/kv"
+)
+
+// Query selects committed entries.
+type Query struct {
+	// After is the position to start past.
+	After uint64
+	// Device, if set, selects one device.
+	Device string
+	// Timed selects the windows that start from From, and before To.
+	Timed    bool
+	From, To int64
+	Evidence bool
+}
+
+// Stored is an entry at its position.
+type Stored struct {
+	billing.Closed
+	Position uint64
+	// Written is when it was committed, in Unix milliseconds.
+	Written int64
+}
+
+// Scan yields the selected entries in ledger order. It ends after an error.
+func (l *Ledger) Scan(q Query) iter.Seq2[*Stored, error] {
+	return func(yield func(*Stored, error) bool) {
+		// The end is read first and the pruned part last, so the view holds everything between them.
+		end := l.Extent().End
+		view := l.db.View()
+		defer view.Close()
+		q.After = max(q.After, l.Extent().Pruned)
+		groups := l.groupsAfter(view, q.After, end)
+		if q.Timed {
+			groups = l.groupsBetween(view, q, end)
+		}
+		for g, err := range groups {
+			more := err == nil
+			if more {
+				more, err = l.scanGroup(view, g, q, yield)
+			}
+			if err != nil {
+				yield(nil, err)
+			}
+			if !more {
+				return
+			}
+		}
+	}
+}
+
+func (l *Ledger) scanGroup(view kv.View, g *group, q Query, yield func(*Stored, error) bool) (more bool, _ error) {
+	for _, b := range g.blocks {
+		if b.last <= q.After || !b.mayHold(q.Device) {
+			continue
+		}
+		entries, err := l.entries(view, b)
+		if err != nil {
+			return false, err
+		}
+		var evidence []billing.Evidence
+		for i := range entries {
+			position := b.last - uint64(len(entries)-1-i)
+			if position <= q.After || q.Device != "" && entries[i].Device != q.Device {
+				continue
+			}
+			stored := &Stored{billing.Closed{Entry: entries[i]}, position, g.written}
+			if q.Evidence && evidence == nil {
+				if evidence, err = l.evidence(view, b); err != nil {
+					return false, err
+				}
+			}
+			if q.Evidence {
+				stored.Evidence = evidence[i]
+			}
+			if !yield(stored, nil) {
+				return false, nil
+			}
+		}
+	}
+	return true, nil
+}
+
+// groupsAfter yields the groups that hold the positions past after and up to end, and checks that none is missing.
+func (l *Ledger) groupsAfter(view kv.View, after, end uint64) iter.Seq2[*group, error] {
+	return func(yield func(*group, error) bool) {
+		if after >= end {
+			return
+		}
+		for pair, err := range view.Scan(kv.Range{Prefix: groupPrefix, From: kv.Key(groupPrefix, after+1), KeysOnly: true}) {
+			var g *group
+			if err == nil {
+				g, err = l.group(view, kv.Number(pair.Key))
+			}
+			if err == nil && g.first > after+1 {
+				break
+			}
+			if !yield(g, err) || err != nil || g.last() >= end {
+				return
+			}
+			after = g.last()
+		}
+		yield(nil, kv.Damaged(fmt.Sprintf("the ledger lacks entry %d", after+1)))
+	}
+}
+
+func (l *Ledger) groupsBetween(view kv.View, q Query, end uint64) iter.Seq2[*group, error] {
+	return func(yield func(*group, error) bool) {
+		var lasts []uint64
+		for pair, err := range view.Scan(kv.Range{Prefix: windowPrefix, From: kv.Key(windowPrefix, kv.Ordered(q.From)), KeysOnly: true}) {
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			if kv.Number(pair.Key[:len(pair.Key)-8]) >= kv.Ordered(q.To) {
+				break
+			}
+			if last := kv.Number(pair.Key); q.After < last && last <= end {
+				lasts = append(lasts, last)
+			}
+		}
+		slices.Sort(lasts)
+		for _, last := range lasts {
+			if g, err := l.group(view, last); !yield(g, err) || err != nil {
+				return
+			}
+		}
+	}
+}

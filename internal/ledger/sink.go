@@ -1,0 +1,179 @@
+package ledger
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/kv"
+)
+
+// Restore shows the token's output, and discards what a crash left after it.
+func (l *Ledger) Restore(encoded []byte) error {
+	t, err := parseToken(encoded)
+	if err != nil {
+		return err
+	}
+	if err := l.discardAfter(t); err != nil {
+		return err
+	}
+	l.entryCache.Purge()
+	l.evidenceCache.Purge()
+	l.groupCache.Purge()
+	l.pending, l.prepared, l.broken = pending{}, t, nil
+	l.mu.Lock()
+	l.ranBefore, l.opened = t.Running, time.Now()
+	l.mu.Unlock()
+	if err := l.show(t); err != nil {
+		return err
+	}
+	return l.measureRejects()
+}
+
+func (l *Ledger) discardAfter(t token) error {
+	if shown := l.Extent(); t.End > shown.Pruned {
+		if _, err := l.db.Get(kv.Key(groupPrefix, t.End)); err != nil {
+			return kv.Damaged(fmt.Sprintf("the checkpoint counts %d entries, but the ledger lacks the last: %v", t.End, err))
+		}
+	}
+	batch := l.db.Batch()
+	for pair, err := range l.db.Scan(kv.Range{Prefix: groupPrefix, From: kv.Key(groupPrefix, t.End+1)}) {
+		if err != nil {
+			return err
+		}
+		g, err := decodeGroup(pair.Value)
+		if err != nil {
+			return err
+		}
+		// Its fingerprints may stay: they are hints, and the replay writes them again.
+		deleteGroup(batch, g)
+	}
+	for pair, err := range l.db.Scan(kv.Range{Prefix: rejectPrefix, From: kv.Key(rejectPrefix, t.LastReject+1), KeysOnly: true}) {
+		if err != nil {
+			return err
+		}
+		batch.Delete(pair.Key)
+	}
+	return batch.Flush()
+}
+
+// deleteGroup undoes write, in the opposite order.
+func deleteGroup(batch *kv.Batch, g *group) {
+	batch.Delete(g.windowKey())
+	for _, b := range g.blocks {
+		batch.Delete(kv.Key(blockPrefix, b.last))
+		batch.Delete(kv.Key(evidencePrefix, b.last))
+	}
+	batch.Delete(kv.Key(groupPrefix, g.last()))
+}
+
+// Write takes one output of the meter.
+func (l *Ledger) Write(out billing.Output) error {
+	switch p := &l.pending; {
+	case out.Closed != nil:
+		p.closed = append(p.closed, out.Closed)
+	case out.Rejection != nil:
+		p.rejections = append(p.rejections, out.Rejection)
+	case out.Replayed != 0:
+		p.replayed = append(p.replayed, out.Replayed)
+	}
+	if l.options.Observe != nil {
+		l.options.Observe(out)
+	}
+	return nil
+}
+
+// Barrier cuts the output. What an earlier barrier wrote stays as it is, even if its checkpoint
+// failed: that checkpoint may have reached the disk all the same.
+func (l *Ledger) Barrier() func() ([]byte, error) {
+	p := &l.pending
+	closed, rejections, replayed := slices.Clone(p.closed[p.cut.closed:]), p.rejections[p.cut.rejections:], slices.Clone(p.replayed)
+	p.cut = counts{len(p.closed), len(p.rejections), len(p.replayed)}
+	return func() ([]byte, error) {
+		if l.broken == nil {
+			l.broken = l.prepare(closed, rejections, replayed)
+		}
+		if l.broken != nil {
+			return nil, l.broken
+		}
+		return json.Marshal(l.prepared)
+	}
+}
+
+func (l *Ledger) prepare(closed []*billing.Closed, rejections []*billing.Rejection, replayed []uint64) error {
+	t := &l.prepared
+	t.Running, t.Replayed = l.running(), replayed
+	// A stable sort keeps a window's bill before its adjustments.
+	slices.SortStableFunc(closed, func(a, b *billing.Closed) int {
+		if a.Window.Start != b.Window.Start {
+			return cmp.Compare(a.Window.Start, b.Window.Start)
+		}
+		return strings.Compare(a.Device, b.Device)
+	})
+	batch := l.db.Batch()
+	for len(closed) > 0 {
+		size := 1
+		for size < len(closed) && closed[size].Window.Start == closed[0].Window.Start {
+			size++
+		}
+		l.write(batch, t, closed[:size])
+		closed = closed[size:]
+	}
+	if err := l.writeRejections(batch, t, rejections); err != nil {
+		return err
+	}
+	if err := batch.Flush(); err != nil {
+		return err
+	}
+	return l.trimRejections()
+}
+
+// Commit shows the output up to the last barrier.
+func (l *Ledger) Commit([]byte) error {
+	l.pending.dropCut()
+	return l.show(l.prepared)
+}
+
+func (l *Ledger) show(t token) error {
+	l.mu.Lock()
+	if t.End != l.committed.End {
+		close(l.grown)
+		l.grown = make(chan struct{})
+	}
+	l.committed = t
+	l.mu.Unlock()
+	return l.deleteRejections(t.Replayed)
+}
+
+// Uncommitted counts the entries that wait for a checkpoint. Call it on the mailbox.
+func (l *Ledger) Uncommitted() int { return len(l.pending.closed) }
+
+// Inherit starts an empty ledger where a lost one stood at a snapshot's token, as if everything
+// up to there, and all evidence up to now, had been pruned.
+func (l *Ledger) Inherit(encoded []byte, now time.Time) error {
+	t, err := parseToken(encoded)
+	if err != nil {
+		return err
+	}
+	return l.retain(retained{Entries: t.End, Evidence: t.End, Horizon: now.UnixMilli(), Freed: t.Bytes})
+}
+
+// EndOf returns the last position that a token covers.
+func EndOf(encoded []byte) (uint64, error) {
+	t, err := parseToken(encoded)
+	return t.End, err
+}
+
+func parseToken(encoded []byte) (t token, _ error) {
+	if encoded == nil {
+		return t, nil
+	}
+	if err := json.Unmarshal(encoded, &t); err != nil {
+		return t, fmt.Errorf("read ledger token: %w", err)
+	}
+	return t, nil
+}
