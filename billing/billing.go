@@ -73,6 +73,8 @@ type Counts struct {
 	Rejected  int64 `json:"rejected"`
 	// Held is how many of the accepted ones still wait for their window to be chosen.
 	Held int64 `json:"held"`
+	// Replayed is how many of the accepted ones were rejected at first.
+	Replayed int64 `json:"replayed"`
 	// Missing is how many never came, going by sequence numbers and rhythm.
 	Missing int64 `json:"missing"`
 	Devices int64 `json:"devices"`

@@ -17,12 +17,14 @@ type device struct {
 	idleDays int64
 
 	// heard is the last heartbeat that was no retry, and last is the last one accepted.
-	heard struct{ stamp, arrival int64 }
+	heard sighting
 	last  struct {
 		stamp int64
 		since int64 // when that timestamp first came
 		still bool
 	}
+	// refused is the one that began the present series of heartbeats inside a run without evidence.
+	refused sighting
 	// clear says that the last one came over the tolerance after the one before.
 	clear bool
 	// repeating says that the last one was accepted inside a run without evidence.
@@ -39,18 +41,20 @@ type device struct {
 	counters []counter
 }
 
+type sighting struct{ stamp, arrival int64 }
+
 func newDevice(now int64) *device {
 	d := &device{wake: never, newest: never, closedTo: never}
-	d.heard.stamp, d.heard.arrival, d.last.stamp, d.timing.settled = never, now, never, now
+	d.heard, d.last.stamp, d.timing.settled = sighting{never, now}, never, now
 	return d
 }
 
 // instants, numbers and switches list the fields in their stored order, for both directions of the codec.
-func (d *device) instants() [13]*int64 {
+func (d *device) instants() [15]*int64 {
 	t := &d.timing
 	return [...]*int64{
-		&d.heard.stamp, &d.last.stamp, &d.newest, &d.rhythm.stamp, &t.detour.stamp,
-		&d.wake, &d.heard.arrival, &d.last.since, &d.closedTo, &t.settled, &t.streak.since, &d.rhythm.at, &t.detour.at,
+		&d.heard.stamp, &d.last.stamp, &d.newest, &d.rhythm.stamp, &t.detour.stamp, &t.detour.at, &d.refused.stamp, &d.refused.arrival,
+		&d.wake, &d.heard.arrival, &d.last.since, &d.closedTo, &t.settled, &t.streak.since, &d.rhythm.at,
 	}
 }
 

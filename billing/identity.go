@@ -134,8 +134,13 @@ func (v *visit) clockRepeats(b *beat) bool {
 	if v.repeating && b.stamp > v.last.stamp && b.delay() >= v.timing.usual-tolerance {
 		return true
 	}
-	moved, waited := b.stamp-v.heard.stamp, b.arrival-v.heard.arrival
-	return moved > 0 && abs(moved-waited) <= min(tolerance, moved/2)
+	moved, waited := b.stamp-v.refused.stamp, b.arrival-v.refused.arrival
+	if moved <= 0 || abs(moved-waited) > min(tolerance, moved/2) {
+		v.refused = sighting{b.stamp, b.arrival}
+		return false
+	}
+	// Over less than the tolerance, a burst of retries could pass for the clock's pace.
+	return moved > tolerance
 }
 
 // readTimestamp settles a guess of seconds: a clock that counts milliseconds from boot

@@ -65,6 +65,11 @@ type Credit struct {
 	Reason string `json:"reason"`
 }
 
+// Entry returns the adjustment that undoes a charge.
+func (c *Credit) Entry(charged Money, tariff *Tariff) Entry {
+	return Entry{Device: c.Device, Window: c.Window, Kind: Adjustment, Amount: -charged, Tariff: tariff, Flags: FlagCredit, Reason: c.Reason}
+}
+
 // Input is one record for a meter: a heartbeat, unless Control is set.
 type Input struct {
 	Heartbeat Heartbeat
@@ -78,6 +83,7 @@ type Control struct {
 	ClockStep *ClockStep `json:"clock_step,omitempty"`
 	Credit    *Credit    `json:"credit,omitempty"`
 	// Recovered is an entry that this gateway's predecessor billed after the restored snapshot.
+	// The meter emits it as it is.
 	Recovered *Entry `json:"recovered,omitempty"`
 	// Replayed withdraws the kept rejection with this ID. What it now decodes to follows.
 	Replayed uint64 `json:"replayed,omitempty"`

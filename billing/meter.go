@@ -106,6 +106,7 @@ func (m *Meter) control(c *keyed.Context[Output], in *Control) error {
 	case in.Recovered != nil:
 		v := m.visit(c, c.Now().UnixMilli())
 		v.recover(in.Recovered)
+		c.Emit(Output{Closed: &Closed{Entry: *in.Recovered}})
 		return v.leave()
 	}
 	return nil
@@ -150,10 +151,7 @@ func (m *Meter) reject(c *keyed.Context[Output], r Rejection) {
 func (m *Meter) credit(c *keyed.Context[Output], credit *Credit) error {
 	entries, err := m.history.Closed(credit.Device, credit.Window.Start, credit.Window.Start, false)
 	if total := Sum(entries, credit.Window); err == nil && total.Amount > 0 {
-		c.Emit(Output{Closed: &Closed{Entry: Entry{
-			Device: credit.Device, Window: credit.Window, Kind: Adjustment,
-			Amount: -total.Amount, Tariff: total.Tariff, Flags: FlagCredit, Reason: credit.Reason,
-		}}})
+		c.Emit(Output{Closed: &Closed{Entry: credit.Entry(total.Amount, total.Tariff)}})
 	}
 	return err
 }
@@ -182,15 +180,16 @@ func (v *visit) receive(h *Heartbeat) {
 	}
 	refused := found == maybeBilled && !v.clockRepeats(&b)
 	apart := b.arrival-v.heard.arrival > tolerance
-	v.heard.stamp, v.heard.arrival = b.stamp, b.arrival
+	v.heard = sighting{b.stamp, b.arrival}
 	if refused {
 		v.rejectHeartbeat(h, FormFinal, "it may have been billed already, and the evidence to tell is gone")
 		return
 	}
 	v.tally.Counts.Received++
 	v.tally.Counts.Accepted++
-	v.newest, v.idleDays, v.repeating = max(v.newest, b.stamp), 0, found == maybeBilled
+	v.newest, v.idleDays, v.repeating, v.refused = max(v.newest, b.stamp), 0, found == maybeBilled, sighting{}
 	if !h.Arrived.IsZero() {
+		v.tally.Counts.Replayed++
 		b.arrival, b.still = h.Arrived.UnixMilli()+v.book.shift(), false
 		v.closedTo = max(v.closedTo, v.book.windowAt(v.now).Start) // It may predate a device that was forgotten.
 		v.record(&b, onArrival(&b, reasonReplayed))

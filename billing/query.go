@@ -19,6 +19,16 @@ func (m *Meter) Settings() (Settings, bool) {
 	return m.book.Settings, true
 }
 
+// ClosedUntil returns the time on the gateway's clock up to which windows are billed, given the
+// time that the meter has been run to. Usage that comes late may still add entries before it.
+func (m *Meter) ClosedUntil(now time.Time) time.Time {
+	w := m.book.windowAt(now.UnixMilli())
+	if m.book.Settings.spreads() || m.tally.Counts.Held > 0 {
+		w.Start -= silentWindows * w.Length
+	}
+	return w.Begins()
+}
+
 // Usage is a device's open window so far.
 type Usage struct {
 	// Entry is what the window would be billed if it closed now.

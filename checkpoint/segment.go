@@ -21,6 +21,9 @@ func identify(chunk []byte) ChunkID {
 	return ChunkID(hex.EncodeToString(sum[:]))
 }
 
+// Names reports whether the id is that of the chunk.
+func (id ChunkID) Names(chunk []byte) bool { return identify(chunk) == id }
+
 type (
 	chunkSource = func(ChunkID) ([]byte, error)
 	chunkSink   = func(ChunkID, []byte) error
@@ -92,7 +95,7 @@ func (s segment) records(get chunkSource) rows.Records {
 
 func checkedChunk(id ChunkID, get chunkSource) ([]byte, error) {
 	chunk, err := get(id)
-	if err == nil && identify(chunk) != id {
+	if err == nil && !id.Names(chunk) {
 		return nil, kv.Damaged(fmt.Sprintf("chunk %s does not match its hash", id))
 	}
 	return chunk, err

@@ -12,7 +12,6 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	mqtt "github.com/eclipse/paho.mqtt.golang"
 
-	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/mqttconn"
 )
 
@@ -32,9 +31,10 @@ type SourceConfig struct {
 	Topic    string
 	// HadSession says that an earlier run subscribed, so that a missing session means loss.
 	HadSession bool
-	Decoder    *Decoder
-	// Submit takes a message's inputs, waiting while there is no room. It calls ack once they are safe.
-	Submit func(ctx context.Context, ack func(), inputs ...billing.Input) error
+	// MaxPayload is the largest payload that Deliver has a use for. Somewhat larger ones still reach it.
+	MaxPayload int
+	// Deliver takes a message, waiting while there is no room. It calls ack, unless that is nil, once the message is safe.
+	Deliver func(ctx context.Context, topic, payload string, ack func()) error
 	Logger *slog.Logger
 }
 
@@ -111,7 +111,7 @@ func (s *Source) session(ctx context.Context) error {
 	options := mqttconn.Options(ctx, s.config.URL, s.config.ClientID).
 		SetCleanSession(false).
 		SetAutoAckDisabled(true).
-		SetMaxIncomingPacketSize(uint32(max(minPacketLimit, 2*s.config.Decoder.mapping.MaxPayload))).
+		SetMaxIncomingPacketSize(uint32(max(minPacketLimit, 2*s.config.MaxPayload))).
 		// A resumed session delivers before Subscribe returns, so the handler must be the default one.
 		SetDefaultPublishHandler(func(_ mqtt.Client, m mqtt.Message) { s.receive(ctx, m) }).
 		SetConnectionLostHandler(func(_ mqtt.Client, err error) { end(s.explainLoss(err)) })
@@ -178,8 +178,8 @@ func (s *Source) receive(ctx context.Context, m mqtt.Message) {
 			s.config.Logger.Warn("a heartbeat came at QoS 0: it is billed, but such heartbeats can be lost; publish at QoS 1", "topic", m.Topic())
 		}
 	}
-	// Submit fails only when the connection or the task is ending. The message then stays unacknowledged.
-	_ = s.config.Submit(ctx, ack, s.config.Decoder.Decode(nil, m.Topic(), string(m.Payload()))...)
+	// Deliver fails only when the connection or the task is ending. The message then stays unacknowledged.
+	_ = s.config.Deliver(ctx, m.Topic(), string(m.Payload()), ack)
 }
 
 func (s *Source) explainLoss(err error) error {

@@ -51,9 +51,7 @@ func openMark(dir string, format uint32) (*mark, error) {
 }
 
 func (m *mark) load(fresh bool) error {
-	if err := syscall.Flock(int(m.file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
-		return ErrLocked
-	} else if err != nil {
+	if err := lockFile(m.file); err != nil {
 		return err
 	}
 	data, err := io.ReadAll(m.file)
@@ -76,6 +74,14 @@ func (m *mark) load(fresh bool) error {
 		return Damaged("its MANIFEST file is missing")
 	}
 	return nil
+}
+
+func lockFile(file *os.File) error {
+	err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		return ErrLocked
+	}
+	return err
 }
 
 func (m *mark) advance(writes uint64) error {

@@ -68,8 +68,8 @@ func (l *Ledger) write(batch *kv.Batch, t *token, closed []*billing.Closed) {
 	for i, c := range closed {
 		t.End++
 		entries, evidence = append(entries, c.Entry), wire.Text(evidence, c.Evidence)
-		if c.ID.Gateway == "" {
-			entries[len(entries)-1].ID = billing.EntryID{Gateway: l.options.Gateway, Epoch: l.options.Epoch, Seq: t.End}
+		if c.ID.Seq == 0 {
+			entries[len(entries)-1].ID = billing.EntryID{Gateway: l.issuer.Gateway, Epoch: l.issuer.Epoch, Seq: t.End}
 		}
 		for _, fingerprint := range c.Evidence.Fingerprints(&c.Entry) {
 			pairs = append(pairs, kv.Pair{Key: kv.Key(fingerprintPrefix, fingerprint), Value: wire.Ints(nil, g.start)})

@@ -42,9 +42,6 @@ const cachedBlocks = 64
 
 // Options describe a ledger.
 type Options struct {
-	// Gateway and Epoch go into the ids of new entries.
-	Gateway string
-	Epoch   uint64
 	// MaxRejectBytes bounds the kept rejections. The oldest go first.
 	MaxRejectBytes int64
 	// Scratch skips syncing, for a ledger that no one needs after a crash.
@@ -81,6 +78,7 @@ type Ledger struct {
 	db      *kv.DB
 	options Options
 	opened  time.Time
+	issuer  billing.EntryID
 
 	entryCache    *lru.Cache[uint64, []billing.Entry]
 	evidenceCache *lru.Cache[uint64, []billing.Evidence]
@@ -117,6 +115,15 @@ func Open(dir string, options Options) (*Ledger, error) {
 		return nil, errors.Join(fmt.Errorf("open %s: %w", dir, err), db.Close())
 	}
 	return l, nil
+}
+
+// Notes returns the store, for the few records that belong with a ledger. Their keys must not
+// start with the letters that the ledger's own do.
+func (l *Ledger) Notes() *kv.DB { return l.db }
+
+// Issue sets the gateway and epoch in the ids of new entries. Call it before the first Write.
+func (l *Ledger) Issue(gateway string, epoch uint64) {
+	l.issuer = billing.EntryID{Gateway: gateway, Epoch: epoch}
 }
 
 // Close closes the ledger.

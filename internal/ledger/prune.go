@@ -58,6 +58,13 @@ func (l *Ledger) Prune(ctx context.Context, policy Retention, confirmed uint64) 
 	return nil
 }
 
+// View returns the whole store at a moment when no prune is half done.
+func (l *Ledger) View() kv.View {
+	l.pruning.Lock()
+	defer l.pruning.Unlock()
+	return l.db.View()
+}
+
 func (l *Ledger) pruned() retained {
 	l.mu.Lock()
 	defer l.mu.Unlock()

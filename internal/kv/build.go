@@ -1,0 +1,40 @@
+package kv
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// Exists reports whether anything is at path.
+func Exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// Build creates dir all at once: fill works in a directory beside it, which is renamed when it is complete.
+func Build(dir string, fill func(draft string) error) error {
+	parent, draft := filepath.Dir(dir), dir+".draft"
+	if err := MakeDir(parent); err != nil {
+		return err
+	}
+	lock, err := os.Open(parent)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = lock.Close() }() // It was only read.
+	if err := lockFile(lock); err != nil {
+		return err
+	}
+	if err := os.RemoveAll(draft); err != nil {
+		return err
+	}
+	if err := fill(draft); err != nil {
+		return errors.Join(err, os.RemoveAll(draft))
+	}
+	if err := os.Rename(draft, dir); err != nil {
+		return err
+	}
+	return lock.Sync()
+}
