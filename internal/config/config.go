@@ -1,0 +1,117 @@
+// Package config reads meterd's settings. Each is a TOML key, a flag and a variable;
+// a flag beats a variable, which beats the file. docs/settings.md lists them.
+package config
+
+import (
+	"cmp"
+	"log/slog"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/shopspring/decimal"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/ingest"
+	"github.com/meterd/meterd/keyed"
+)
+
+// Config is every setting.
+type Config struct {
+	DataDir, GatewayID     string
+	GRPCListen, HTTPListen string
+	// Addr is the gRPC address that the query commands call.
+	Addr     string
+	LogLevel slog.Level
+
+	MQTT struct {
+		URL, Listen, Topic string
+		Inflight           int
+		QueueSize          uint64
+		SyncAlways         bool
+	}
+	Billing billing.Settings
+	Mapping ingest.Mapping
+
+	Linger        time.Duration
+	Checkpoints   keyed.CheckpointPolicy
+	Backend       string
+	DropUnmatched bool
+	Restore       string
+	Retention     struct {
+		Evidence, Entries time.Duration
+		Budget, Rejects   uint64
+	}
+
+	NATS struct {
+		URL, Listen string
+		Replicas    int
+	}
+	Snapshot struct {
+		Interval time.Duration
+		Keep     int
+	}
+	ClickHouseURL string
+	// Central names the central that a gateway reports to, where several share one NATS cluster.
+	Central string
+
+	// These turn into parts of Billing and Mapping.
+	allowance         uint64
+	price             decimal.Decimal
+	currency          string
+	mode, unit        string
+	maxPayload        uint64
+	tariffsFromTables bool
+}
+
+// Role is the kind of process that the settings are for. It chooses some defaults.
+type Role int
+
+// The roles. A setting belongs to those whose commands show its flag.
+const (
+	Gateway Role = 1 << iota
+	Central
+	// Rating is the rate command.
+	Rating
+	// Querying is the commands that call a gateway.
+	Querying
+	// QueryingCentral is the commands that call central.
+	QueryingCentral
+	// Sending is the send command.
+	Sending
+	// Recovering is the recover command.
+	Recovering
+)
+
+// Default returns the settings that apply when none is given.
+func Default(role Role) *Config {
+	const day = 24 * time.Hour
+	tariff := billing.DefaultTariff()
+	c := &Config{
+		DataDir: "meterd-data", GRPCListen: "127.0.0.1:7420", HTTPListen: "127.0.0.1:7421",
+		Billing: billing.DefaultSettings(), Mapping: ingest.DefaultMapping(),
+		Linger: 500 * time.Millisecond, Backend: "memory", Central: "main",
+		Checkpoints: keyed.CheckpointPolicy{Interval: time.Minute, MinPause: 10 * time.Second, Timeout: time.Minute, Tolerance: 2},
+		allowance:   tariff.Tiers[0].Above, price: tariff.Tiers[0].PricePerMB, currency: tariff.Currency,
+		mode: "delta", unit: "auto",
+	}
+	if role == Central || role == QueryingCentral {
+		c.DataDir, c.GRPCListen, c.HTTPListen = "meterd-central", "127.0.0.1:7430", "127.0.0.1:7431"
+	}
+	stateDirectory, _, _ := strings.Cut(os.Getenv("STATE_DIRECTORY"), ":")
+	c.DataDir = cmp.Or(stateDirectory, c.DataDir)
+	c.maxPayload = uint64(c.Mapping.MaxPayload)
+	c.MQTT.Listen, c.MQTT.Topic, c.MQTT.QueueSize = "127.0.0.1:1883", ingest.DefaultTopic, 1<<30
+	c.Retention.Evidence, c.Retention.Entries, c.Retention.Budget, c.Retention.Rejects = 7*day, 90*day, 4<<30, 64<<20
+	c.NATS.Listen, c.NATS.Replicas = "127.0.0.1:4222", 1
+	c.Snapshot.Interval, c.Snapshot.Keep = time.Hour, 3
+	return c
+}
+
+// Inflight is how many messages the broker sends before it waits for an acknowledgement.
+func (c *Config) Inflight() int {
+	if c.MQTT.URL == "" {
+		return cmp.Or(c.MQTT.Inflight, 1000)
+	}
+	return cmp.Or(c.MQTT.Inflight, 20)
+}

@@ -1,0 +1,190 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/pelletier/go-toml/v2"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/meterd/meterd/billing"
+)
+
+// table is TOML as its parser gives it, before anything is known of its keys.
+type table = map[string]any
+
+func (c *Config) readFile(path string) error {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	var root table
+	if err := toml.Unmarshal(data, &root); err != nil {
+		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
+			line, column := syntax.Position()
+			return fmt.Errorf("%s:%d:%d: %w", path, line, column, err)
+		}
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	if err := c.readTariffs(root); err != nil {
+		return fmt.Errorf("%s:%d: %w", path, tariffLine(string(data), err.Index), err)
+	}
+	if err := c.readTable("", root, map[string]bool{}); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
+func (c *Config) readTable(prefix string, t table, seen map[string]bool) error {
+	settings := c.Settings()
+	for _, name := range slices.Sorted(maps.Keys(t)) {
+		key := prefix + name
+		if inner, ok := t[name].(table); ok {
+			if err := c.readTable(key+".", inner, seen); err != nil {
+				return err
+			}
+			continue
+		}
+		i := slices.IndexFunc(settings, func(s Setting) bool { return s.Flag() == flagName(key) })
+		if i < 0 {
+			keys := []string{"tariff"}
+			for _, s := range settings {
+				keys = append(keys, s.Key)
+			}
+			return fmt.Errorf("unknown setting %q; did you mean %q?", key, Nearest(key, keys))
+		}
+		if seen[settings[i].Key] {
+			return fmt.Errorf("%s is set twice", settings[i].Key)
+		}
+		seen[settings[i].Key] = true
+		if _, err := field(t, name, func(text string) (bool, error) { return true, settings[i].Value.Set(text) }); err != nil {
+			return fmt.Errorf("%s%w", prefix, err)
+		}
+	}
+	return nil
+}
+
+// field parses the value of a key as it would be typed in a flag.
+func field[T any](t table, key string, parse func(string) (T, error)) (parsed T, err error) {
+	switch v := t[key].(type) {
+	case nil:
+		return parsed, fmt.Errorf("%s is missing", key)
+	case float64:
+		parsed, err = parse(strconv.FormatFloat(v, 'f', -1, 64)) // The shortest form is what was typed.
+	case time.Time:
+		parsed, err = parse(v.Format(time.RFC3339Nano))
+	case []any, table:
+		err = errors.New("it must be a single value")
+	default:
+		parsed, err = parse(fmt.Sprint(v))
+	}
+	if err != nil {
+		return parsed, fmt.Errorf("%s: %w", key, err)
+	}
+	return parsed, nil
+}
+
+// list returns the key's array, if every element is a T.
+func list[T any](t table, key string) (elements []T, ok bool) {
+	values, ok := t[key].([]any)
+	for _, v := range values {
+		element, isT := v.(T)
+		elements, ok = append(elements, element), ok && isT
+	}
+	return elements, ok
+}
+
+func onlyKeys(t table, known ...string) error {
+	for _, key := range slices.Sorted(maps.Keys(t)) {
+		if !slices.Contains(known, key) {
+			return fmt.Errorf("unknown key %q; did you mean %q?", key, Nearest(key, known))
+		}
+	}
+	return nil
+}
+
+// readTariffs takes the [[tariff]] tables out of root.
+func (c *Config) readTariffs(root table) *billing.TariffError {
+	if root["tariff"] == nil {
+		return nil
+	}
+	tables, ok := list[table](root, "tariff")
+	if !ok {
+		return &billing.TariffError{Problem: "write each tariff under [[tariff]], with double brackets"}
+	}
+	delete(root, "tariff")
+	c.Billing.Tariffs, c.tariffsFromTables = make(billing.Tariffs, len(tables)), true
+	for i, t := range tables {
+		if err := readTariff(t, &c.Billing.Tariffs[i]); err != nil {
+			return &billing.TariffError{Index: i, Problem: err.Error()}
+		}
+	}
+	fault, _ := errors.AsType[*billing.TariffError](c.Billing.Tariffs.Validate())
+	return fault
+}
+
+func readTariff(t table, tariff *billing.Tariff) (err error) {
+	asText := func(s string) (string, error) { return strings.TrimSpace(s), nil }
+	if err := onlyKeys(t, "name", "currency", "devices", "from", "tiers"); err != nil {
+		return err
+	}
+	if tariff.Name, err = field(t, "name", asText); err != nil {
+		return err
+	}
+	if tariff.Currency, err = field(t, "currency", asText); err != nil {
+		return err
+	}
+	tariff.Currency = strings.ToUpper(tariff.Currency)
+	if t["from"] != nil {
+		if tariff.From, err = field(t, "from", parseFrom); err != nil {
+			return err
+		}
+	}
+	var ok bool
+	if tariff.Devices, ok = list[string](t, "devices"); t["devices"] != nil && (!ok || len(tariff.Devices) == 0) {
+		return errors.New(`devices must be a list of patterns, such as ["cam-*"]`)
+	}
+	tiers, ok := list[table](t, "tiers")
+	if !ok {
+		return errors.New(`tiers must be a list, such as [{ above = "100MB", price_per_mb = "0.01" }]`)
+	}
+	for i, tier := range tiers {
+		above, aboveErr := field(tier, "above", ParseSize)
+		price, priceErr := field(tier, "price_per_mb", parsePrice)
+		if err := cmp.Or(onlyKeys(tier, "above", "price_per_mb"), aboveErr, priceErr); err != nil {
+			return fmt.Errorf("tier %d: %w", i+1, err)
+		}
+		tariff.Tiers = append(tariff.Tiers, billing.Tier{Above: above, PricePerMB: price})
+	}
+	return nil
+}
+
+func parseFrom(s string) (time.Time, error) {
+	from, err := time.Parse(time.RFC3339, s)
+	if err != nil {
+		return from, fmt.Errorf("%s needs a time and a zone, as 2026-03-01T00:00:00+08:00 has", s)
+	}
+	return from.UTC(), nil
+}
+
+var tariffHeader = regexp.MustCompile(`(?m)^[ \t]*\[\[?[ \t]*tariff[ \t]*\]`)
+
+// tariffLine finds the line that a tariff starts on, which the parser does not keep.
+func tariffLine(document string, index int) int {
+	if headers := tariffHeader.FindAllStringIndex(document, -1); index < len(headers) {
+		return 1 + strings.Count(document[:headers[index][0]], "\n")
+	}
+	return 1
+}

@@ -1,0 +1,172 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/agnivade/levenshtein"
+	"github.com/spf13/pflag"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/ingest"
+)
+
+// DefaultFile is read, if it can be, unless --config names another.
+const DefaultFile = "/etc/meterd/meterd.toml"
+
+const (
+	variablePrefix = "METERD_"
+	configVariable = variablePrefix + "CONFIG"
+)
+
+// ErrInvalid marks every fault in the settings.
+var ErrInvalid = errors.New("bad configuration")
+
+// Loader reads the settings of one command, as often as asked.
+type Loader struct {
+	role Role
+	file *string
+	// given holds the flags' text, which is applied last.
+	given map[string]string
+}
+
+// recorder checks a flag at once, and keeps its text for Load.
+type recorder struct {
+	pflag.Value
+	record func(string)
+}
+
+func (r recorder) Set(text string) error {
+	r.record(text)
+	return r.Value.Set(text)
+}
+
+// NewLoader adds --config and the role's settings to flags.
+func NewLoader(role Role, flags *pflag.FlagSet) *Loader {
+	l := &Loader{role: role, given: map[string]string{}}
+	l.file = flags.String("config", "", "settings file (default "+DefaultFile+")")
+	for _, s := range Default(role).Settings() {
+		if s.Roles&role == 0 {
+			continue
+		}
+		value := recorder{s.Value, func(text string) { l.given[s.Key] = text }}
+		if flag := flags.VarPF(value, s.Flag(), "", s.Help); s.Value.Type() == "bool" {
+			flag.NoOptDefVal = "true"
+		}
+		if s.Key == "billing.window" {
+			flags.Var(value, "window", "short for --billing-window")
+		}
+	}
+	return l
+}
+
+// Load reads the file, the variables and the flags, and checks the result.
+func (l *Loader) Load() (*Config, error) {
+	c := Default(l.role)
+	err := l.apply(c)
+	if err == nil {
+		err = c.finish()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	return c, nil
+}
+
+func (l *Loader) apply(c *Config) error {
+	named := cmp.Or(*l.file, os.Getenv(configVariable))
+	err := c.readFile(cmp.Or(named, DefaultFile))
+	if err != nil && (named != "" || !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission)) {
+		return err
+	}
+	if err := c.readVariables(); err != nil {
+		return err
+	}
+	for _, s := range c.Settings() {
+		if text, ok := l.given[s.Key]; ok {
+			if err := s.Value.Set(text); err != nil {
+				return fmt.Errorf("--%s: %w", s.Flag(), err)
+			}
+		}
+	}
+	return nil
+}
+
+func (c *Config) readVariables() error {
+	byName, names := map[string]Setting{}, []string{configVariable}
+	for _, s := range c.Settings() {
+		if byName[s.Variable()], names = s, append(names, s.Variable()); s.Key == "billing.window" {
+			byName[variablePrefix+"WINDOW"] = s
+		}
+	}
+	for _, pair := range os.Environ() {
+		name, text, _ := strings.Cut(pair, "=")
+		if !strings.HasPrefix(name, variablePrefix) || name == configVariable {
+			continue
+		}
+		if s, known := byName[name]; known {
+			if err := s.Value.Set(text); err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+		} else if nearest := Nearest(name, names); levenshtein.ComputeDistance(name, nearest) <= 3 {
+			// A name unlike any is left alone: container platforms and scripts make up their own.
+			return fmt.Errorf("unknown variable %s; did you mean %s?", name, nearest)
+		}
+	}
+	return nil
+}
+
+// Nearest returns the candidate most like name. A name that lacks only its section counts as a match.
+func Nearest(name string, candidates []string) (nearest string) {
+	best := 0
+	for _, candidate := range candidates {
+		distance := 2 * levenshtein.ComputeDistance(name, candidate)
+		if _, key, ok := strings.Cut(candidate, "."); ok {
+			distance = min(distance, 2*levenshtein.ComputeDistance(name[strings.LastIndex(name, ".")+1:], key)+1)
+		}
+		if nearest == "" || distance < best {
+			nearest, best = candidate, distance
+		}
+	}
+	return nearest
+}
+
+var timestampUnits = map[string]time.Duration{"s": time.Second, "ms": time.Millisecond, "us": time.Microsecond, "ns": time.Nanosecond}
+
+// finish derives the composite settings, and checks those that depend on each other.
+func (c *Config) finish() error {
+	b := &c.Billing
+	b.Cumulative, c.Mapping.TimestampUnit, c.Mapping.MaxPayload = c.mode == "cumulative", timestampUnits[c.unit], int(c.maxPayload)
+	c.Addr = cmp.Or(c.Addr, c.GRPCListen)
+	simple := billing.DefaultTariff()
+	changed := c.allowance != simple.Tiers[0].Above || !c.price.Equal(simple.Tiers[0].PricePerMB) || c.currency != simple.Currency
+	switch {
+	case c.tariffsFromTables && changed:
+		return errors.New("billing.allowance, price_per_mb and currency have no effect beside [[tariff]]; use one or the other")
+	case b.Window%time.Millisecond != 0:
+		return errors.New("billing.window must be a whole number of milliseconds")
+	case b.ForgetAfter < b.MaxBacklog || b.ForgetAfter < c.Retention.Evidence:
+		return errors.New("billing.forget_after must be at least billing.max_backlog and retention.evidence")
+	case c.Retention.Entries < c.Retention.Evidence:
+		return errors.New("retention.entries must be at least retention.evidence")
+	case b.CounterBits != 0 && (b.CounterBits < 8 || !b.Cumulative):
+		return errors.New(`payload.counter_bits must be from 8 to 64, and needs payload.mode = "cumulative"`)
+	}
+	if _, err := ingest.NewDecoder(c.Mapping); err != nil {
+		return fmt.Errorf("payload.device_id: %w", err)
+	}
+	if c.tariffsFromTables {
+		return nil
+	}
+	simple.Currency, simple.Tiers = strings.ToUpper(c.currency), []billing.Tier{{Above: c.allowance, PricePerMB: c.price}}
+	b.Tariffs = billing.Tariffs{simple}
+	if fault, ok := errors.AsType[*billing.TariffError](b.Tariffs.Validate()); ok {
+		return fmt.Errorf("billing.price_per_mb or billing.currency: %s", fault.Problem)
+	}
+	return nil
+}

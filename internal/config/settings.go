@@ -1,0 +1,104 @@
+package config
+
+import (
+	"math"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/ingest"
+)
+
+// Setting is one key, bound to its place in a Config.
+type Setting struct {
+	Key   string
+	Roles Role
+	Value pflag.Value
+	Help  string
+}
+
+// Flag is the setting's name on the command line.
+func (s Setting) Flag() string { return flagName(s.Key) }
+
+// Variable is the setting's name in the environment.
+func (s Setting) Variable() string {
+	return variablePrefix + strings.ToUpper(strings.ReplaceAll(s.Flag(), "-", "_"))
+}
+
+func flagName(key string) string { return strings.NewReplacer(".", "-", "_", "-").Replace(key) }
+
+// Settings lists every setting.
+func (c *Config) Settings() []Setting {
+	const (
+		servers = Gateway | Central
+		rules   = Gateway | Rating
+		year    = 366 * 24 * time.Hour
+	)
+	b, m := &c.Billing, &c.Mapping
+	return []Setting{
+		{"data_dir", servers | Recovering, text(&c.DataDir, notEmpty), "where the data goes; $STATE_DIRECTORY if that is set"},
+		{"gateway_id", Gateway | Recovering, text(&c.GatewayID, optional(CheckName)), "the gateway's name; generated once if not given"},
+		{"grpc.listen", servers, text(&c.GRPCListen, address), "address of the gRPC API"},
+		{"http.listen", servers, text(&c.HTTPListen, address), "address of /readyz and /healthz"},
+		{"addr", Querying | QueryingCentral, text(&c.Addr, optional(address)), "gRPC address to call; grpc.listen if not given"},
+		{"log.level", servers, level(&c.LogLevel), "debug, info, warn or error"},
+
+		{"mqtt.url", Gateway | Sending, text(&c.MQTT.URL, optional(brokerURL)), "an outside broker; without one the gateway runs its own"},
+		{"mqtt.listen", Gateway | Sending, text(&c.MQTT.Listen, address), "address of the embedded broker"},
+		{"mqtt.topic", rules | Sending, text(&c.MQTT.Topic, ingest.CheckTopic), "the topic filter that heartbeats come on"},
+		{"mqtt.inflight", Gateway, whole(&c.MQTT.Inflight, 0, 65535), "the broker's in-flight window; 0 means 20 for an outside broker and 1000 for the embedded one"},
+		{"mqtt.queue_size", Gateway, size(&c.MQTT.QueueSize, 1<<10, math.MaxInt64), "the embedded broker refuses publishes once it holds this much"},
+		{"mqtt.sync_always", Gateway, boolean(&c.MQTT.SyncAlways), "the embedded broker syncs each message before it acknowledges it"},
+
+		{"billing.window", rules, duration(&b.Window, 100*time.Millisecond, 24*time.Hour), "length of a billing window"},
+		{"billing.allowance", rules, size(&c.allowance, 0, math.MaxInt64), "free bytes in each window, without [[tariff]]"},
+		{"billing.price_per_mb", rules, price(&c.price), "price of each MB above the allowance, without [[tariff]]"},
+		{"billing.currency", rules, text(&c.currency, notEmpty), "currency of that price"},
+		{"billing.time", rules, choice(&b.Time, billing.ByProcessing, billing.ByArrival, billing.ByDevice), "which window a heartbeat is billed in"},
+		{"billing.max_backlog", rules, duration(&b.MaxBacklog, time.Second, year), "nothing is moved back further than this"},
+		{"billing.spread", rules, boolean(&b.Spread), "spread each delta over the time since the one before"},
+		{"billing.forget_after", Gateway, duration(&b.ForgetAfter, 24*time.Hour, 20*year), "running time after which a silent device is forgotten"},
+
+		{"payload.mode", rules, choice(&c.mode, "delta", "cumulative"), "whether byte counts are deltas or counters"},
+		{"payload.counter_bits", rules, whole(&b.CounterBits, 0, 64), "width at which counters wrap; 0 if they do not"},
+		{"payload.records", rules, text(&m.Records, nil), "path of a nested array of heartbeats"},
+		{"payload.device_id", rules, text(&m.DeviceID, notEmpty), "path of the device id, or topic:N for the topic's Nth level"},
+		{"payload.timestamp", rules, text(&m.Timestamp, notEmpty), "path of the timestamp"},
+		{"payload.timestamp_unit", rules, choice(&c.unit, "auto", "s", "ms", "us", "ns"), "unit of a numeric timestamp"},
+		{"payload.up_bytes", rules, text(&m.Up, notEmpty), "path of the bytes sent"},
+		{"payload.down_bytes", rules, text(&m.Down, notEmpty), "path of the bytes received"},
+		{"payload.seq", rules, text(&m.Seq, nil), "path of the optional sequence number"},
+		{"payload.boot_id", rules, text(&m.BootID, nil), "path of the optional boot id"},
+		{"payload.counter", rules, text(&m.Counter, nil), "path of the counter's name, for devices with several"},
+
+		{"limits.payload", rules, size(&c.maxPayload, 64, 512<<10), "largest payload"},
+		{"limits.nesting", rules, whole(&m.MaxNesting, 1, 1000), "deepest nesting in a payload"},
+		{"limits.id_length", rules, whole(&m.MaxIDLength, 1, 1024), "longest id, in bytes"},
+		{"limits.usage", rules, size(&b.MaxUsage, 1, 1e14), "most bytes in one heartbeat"},
+		{"limits.devices", rules, whole(&b.MaxDevices, 1, math.MaxInt32), "most devices known at once"},
+
+		{"journal.linger", Gateway, duration(&c.Linger, time.Millisecond, 2*time.Second), "longest wait before the journal is synced"},
+		{"checkpoint.interval", Gateway, duration(&c.Checkpoints.Interval, 10*time.Millisecond, year), "time between checkpoints; a closing window also causes one"},
+		{"checkpoint.min_pause", Gateway, duration(&c.Checkpoints.MinPause, 0, year), "least time from one checkpoint's end to the next periodic one"},
+		{"checkpoint.timeout", Gateway, duration(&c.Checkpoints.Timeout, time.Millisecond, year), "a checkpoint that takes longer fails"},
+		{"checkpoint.tolerance", Gateway, whole(&c.Checkpoints.Tolerance, 0, 1000), "checkpoints that may fail in a row before the task does"},
+		{"state.backend", Gateway, choice(&c.Backend, "memory", "badger"), "where state lives; badger is for more than memory holds"},
+		{"state.drop_unmatched", Gateway, boolean(&c.DropUnmatched), "drop stored state that this build does not declare"},
+		{"restore", Gateway, text(&c.Restore, nil), "a savepoint to fill an empty data directory from"},
+
+		{"retention.evidence", Gateway, duration(&c.Retention.Evidence, time.Second, 20*year), "running time that a free, unflagged window's heartbeats are kept"},
+		{"retention.entries", Gateway, duration(&c.Retention.Entries, time.Second, 20*year), "running time that entries are kept"},
+		{"retention.budget", Gateway, size(&c.Retention.Budget, 1<<10, math.MaxInt64), "past this size the oldest evidence goes early, then the oldest entries"},
+		{"retention.rejects", Gateway, size(&c.Retention.Rejects, 1<<10, math.MaxInt64), "room for rejected input; the oldest goes first"},
+
+		{"nats.url", servers | Recovering, text(&c.NATS.URL, nil), "the NATS servers, separated by commas; without any, a gateway has no uplink and central runs its own"},
+		{"nats.listen", Central, text(&c.NATS.Listen, address), "address of central's embedded NATS server"},
+		{"nats.replicas", Central, whole(&c.NATS.Replicas, 1, 5), "copies of the stream in a NATS cluster"},
+		{"snapshot.interval", Gateway, duration(&c.Snapshot.Interval, 100*time.Millisecond, year), "time between snapshots to central"},
+		{"snapshot.keep", Central, whole(&c.Snapshot.Keep, 1, 100), "snapshots kept for each gateway"},
+		{"clickhouse.url", Central, text(&c.ClickHouseURL, nil), "a ClickHouse DSN; without one central stores in its own Badger ledger"},
+		{"central.name", servers | Recovering, text(&c.Central, CheckName), "which central, where several share the gateways on one NATS cluster"},
+	}
+}

@@ -1,0 +1,211 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/shopspring/decimal"
+	"github.com/spf13/pflag"
+
+	"github.com/meterd/meterd/internal/mqttconn"
+)
+
+// value is a setting of any type, as a flag.
+type value[T any] struct {
+	target *T
+	kind   string
+	parse  func(string) (T, error)
+	format func(T) string
+}
+
+func (v value[T]) Type() string   { return v.kind }
+func (v value[T]) String() string { return v.format(*v.target) }
+
+func (v value[T]) Set(text string) error {
+	parsed, err := v.parse(strings.TrimSpace(text))
+	if err == nil {
+		*v.target = parsed
+	}
+	return err
+}
+
+func text(target *string, check func(string) error) pflag.Value {
+	return value[string]{target, "string", func(s string) (string, error) {
+		if check == nil {
+			return s, nil
+		}
+		return s, check(s)
+	}, func(s string) string { return s }}
+}
+
+func choice[T ~string](target *T, choices ...T) pflag.Value {
+	names := make([]string, len(choices))
+	for i, c := range choices {
+		names[i] = string(c)
+	}
+	return value[T]{target, strings.Join(names, "|"), func(s string) (T, error) {
+		if s = strings.ToLower(s); !slices.Contains(names, s) {
+			return "", fmt.Errorf("it must be one of %s", strings.Join(names, ", "))
+		}
+		return T(s), nil
+	}, func(c T) string { return string(c) }}
+}
+
+func boolean(target *bool) pflag.Value {
+	return value[bool]{target, "bool", func(s string) (bool, error) {
+		b, err := strconv.ParseBool(s)
+		if err != nil {
+			return false, errors.New("it must be true or false")
+		}
+		return b, nil
+	}, strconv.FormatBool}
+}
+
+func level(target *slog.Level) pflag.Value {
+	return value[slog.Level]{target, "level", func(s string) (l slog.Level, err error) {
+		err = l.UnmarshalText([]byte(s))
+		return l, err
+	}, func(l slog.Level) string { return strings.ToLower(l.String()) }}
+}
+
+func bounded[T int | int64 | uint64 | time.Duration](target *T, kind string, low, high T, parse func(string) (T, error), format func(T) string) pflag.Value {
+	return value[T]{target, kind, func(s string) (T, error) {
+		n, err := parse(s)
+		switch {
+		case err == nil && n < low:
+			err = fmt.Errorf("it must be at least %s", format(low))
+		case err == nil && n > high:
+			err = fmt.Errorf("it must be at most %s", format(high))
+		}
+		return n, err
+	}, format}
+}
+
+func whole[T int | int64](target *T, low, high T) pflag.Value {
+	return bounded(target, "int", low, high, func(s string) (T, error) {
+		n, err := strconv.ParseInt(s, 10, 32)
+		if err != nil {
+			return 0, errors.New("it must be a whole number below 2^31, in plain digits")
+		}
+		return T(n), nil
+	}, func(n T) string { return strconv.FormatInt(int64(n), 10) })
+}
+
+func duration(target *time.Duration, low, high time.Duration) pflag.Value {
+	return bounded(target, "duration", low, high, ParseDuration, formatDuration)
+}
+
+func size(target *uint64, low, high uint64) pflag.Value {
+	return bounded(target, "size", low, high, ParseSize, formatSize)
+}
+
+func price(target *decimal.Decimal) pflag.Value {
+	return value[decimal.Decimal]{target, "decimal", parsePrice, decimal.Decimal.String}
+}
+
+func parsePrice(s string) (decimal.Decimal, error) {
+	d, err := decimal.NewFromString(s)
+	if err != nil {
+		return d, errors.New(`it must be a decimal with a point and no currency, such as "0.01"`)
+	}
+	return d, nil
+}
+
+var withDays = regexp.MustCompile(`^(\d{1,4})d(.*)$`)
+
+// ParseDuration is time.ParseDuration, with days too.
+func ParseDuration(s string) (d time.Duration, _ error) {
+	if s = strings.ReplaceAll(s, " ", ""); withDays.MatchString(s) {
+		parts := withDays.FindStringSubmatch(s)
+		days, _ := strconv.Atoi(parts[1])
+		d, s = time.Duration(days)*24*time.Hour, "0s"+parts[2]
+	}
+	rest, err := time.ParseDuration(s)
+	if err != nil {
+		return 0, errors.New("it must be a duration with a unit, such as 500ms, 10s, 1m, 2h or 7d")
+	}
+	return d + rest, nil
+}
+
+func formatDuration(d time.Duration) string {
+	for _, unit := range []struct {
+		length time.Duration
+		name   string
+	}{{24 * time.Hour, "d"}, {time.Hour, "h"}, {time.Minute, "m"}} {
+		if d > 0 && d%unit.length == 0 {
+			return fmt.Sprint(int64(d/unit.length), unit.name)
+		}
+	}
+	return d.String()
+}
+
+var sized = regexp.MustCompile(`^(\d{1,20}(?:\.\d{1,12})?)\s*([A-Za-z]*)$`)
+
+// ParseSize reads bytes exactly, such as 150MB (10^6 each), 64KiB or 1024.
+func ParseSize(s string) (uint64, error) {
+	if parts := sized.FindStringSubmatch(s); parts != nil {
+		// humanize would take the number through a float, and drop a decimal comma.
+		unit, err := humanize.ParseBytes("1" + parts[2])
+		bytes := decimal.RequireFromString(parts[1]).Mul(decimal.NewFromUint64(unit))
+		if err == nil && bytes.IsInteger() && bytes.BigInt().IsUint64() {
+			return bytes.BigInt().Uint64(), nil
+		}
+	}
+	return 0, errors.New("it must be a whole number of bytes, such as 1024, 150MB, 1.5GB or 64KiB")
+}
+
+func formatSize(n uint64) string {
+	for _, short := range []string{humanize.Bytes(n), humanize.IBytes(n)} {
+		if parsed, err := ParseSize(short); err == nil && parsed == n {
+			return strings.NewReplacer(".0 ", "", " ", "").Replace(short)
+		}
+	}
+	return strconv.FormatUint(n, 10)
+}
+
+func notEmpty(s string) error {
+	if s == "" {
+		return errors.New("it must not be empty")
+	}
+	return nil
+}
+
+func optional(check func(string) error) func(string) error {
+	return func(s string) error {
+		if s == "" {
+			return nil
+		}
+		return check(s)
+	}
+}
+
+func address(s string) error {
+	_, port, err := net.SplitHostPort(s)
+	if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil {
+		return errors.New("it must be a host and a port, such as 127.0.0.1:7420")
+	}
+	return nil
+}
+
+func brokerURL(s string) error {
+	_, err := mqttconn.ParseURL(s)
+	return err
+}
+
+var safeName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
+
+// CheckName refuses a name that would be unsafe in a NATS subject, an MQTT client id or a file name.
+func CheckName(name string) error {
+	if !safeName.MatchString(name) {
+		return errors.New("it must be up to 64 letters, digits, - and _, and start with a letter or digit")
+	}
+	return nil
+}
