@@ -1,0 +1,29 @@
+package uplink
+
+import (
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/entrypack"
+)
+
+// ExportKind is the kind of archive that carries a gateway's unsent messages by hand.
+const ExportKind = "export"
+
+// Pack encodes as many of the entries, from the first, as fit in one message.
+func Pack(entries []billing.Entry) (body []byte, packed []billing.Entry) {
+	if len(entries) == 0 {
+		return nil, nil
+	}
+	const headerRoom = 4 << 10
+	for body = entrypack.Encode(entries); len(body) > MaxMessage-headerRoom && len(entries) > 1; body = entrypack.Encode(entries) {
+		entries = entries[:len(entries)/2]
+	}
+	return body, entries
+}
+
+// Unpack undoes [Pack].
+func Unpack(body []byte) ([]billing.Entry, error) {
+	if len(body) == 0 {
+		return nil, nil
+	}
+	return entrypack.Decode(body)
+}

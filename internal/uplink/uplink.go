@@ -1,0 +1,205 @@
+// Package uplink is the protocol between a gateway and central: subjects, messages and the hash chain.
+// docs/central.md describes the exchange.
+package uplink
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/checkpoint"
+	"github.com/meterd/meterd/internal/wire"
+)
+
+const (
+	version = 1
+	// MaxMessage stays under NATS's default limit of 1 MiB.
+	MaxMessage = 900 << 10
+	// BatchEntries is the most that a gateway puts in one message.
+	BatchEntries = 4096
+)
+
+// Subjects are the names under one central.
+type Subjects struct{ Central string }
+
+// Stream names the JetStream stream that holds every gateway's log.
+func (s Subjects) Stream() string { return "METERD_" + s.Central }
+
+// Log is where a gateway appends [Message]s.
+func (s Subjects) Log(gateway string) string { return "meterd." + s.Central + ".log." + gateway }
+
+// Receipts is where central sends a gateway [Receipt]s.
+func (s Subjects) Receipts(gateway string) string {
+	return "meterd." + s.Central + ".receipt." + gateway
+}
+
+// Fetch is where a replacement sends [Fetch] requests.
+func (s Subjects) Fetch(gateway string) string { return "meterd." + s.Central + ".fetch." + gateway }
+
+// Connect returns a connection that never gives up, and that buffers nothing while it is down.
+func Connect(url, name string, options ...nats.Option) (*nats.Conn, error) {
+	return nats.Connect(url, append([]nats.Option{
+		nats.Name(name), nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(),
+		nats.ReconnectBufSize(-1), nats.PingInterval(20 * time.Second), nats.MaxPingsOutstanding(3),
+		nats.CustomReconnectDelay(func(attempts int) time.Duration { return min(100*time.Millisecond<<min(attempts, 6), 5*time.Second) }),
+	}, options...)...)
+}
+
+// Position is a place in one epoch's log. The hash chains every entry up to it, however they were
+// batched, so two histories that differ anywhere differ here.
+type Position struct {
+	Seq  uint64 `json:"seq"`
+	Hash string `json:"hash,omitempty"`
+}
+
+// After returns the position past the entries.
+func (p Position) After(entries []billing.Entry) Position {
+	if len(entries) == 0 {
+		return p
+	}
+	var sum [sha256.Size]byte
+	_, _ = hex.Decode(sum[:16], []byte(p.Hash[:min(len(p.Hash), 32)])) // A malformed hash matches nothing either way.
+	var data []byte
+	for i := range entries {
+		e := &entries[i]
+		data = wire.Text(wire.Text(wire.Text(append(data[:0], sum[:16]...), e.Device), e.Tariff.Name), e.Tariff.Currency)
+		data = wire.Ints(data, e.Window.Start, e.Window.Length, e.Window.Lap, int64(e.Amount), e.Stamps.First, e.Stamps.Last)
+		sum = sha256.Sum256(wire.Uints(data, e.ID.Seq, uint64(e.Kind), e.Up, e.Down, e.Billable, e.Heartbeats, uint64(e.Flags)))
+	}
+	return Position{entries[len(entries)-1].ID.Seq, hex.EncodeToString(sum[:16])}
+}
+
+// Sender says who sends a message.
+type Sender struct {
+	Gateway string `json:"gateway"`
+	Epoch   uint64 `json:"epoch"`
+	// Instance is made up with the epoch, and tells apart two data directories that claim one id.
+	Instance string `json:"instance"`
+	Host     string `json:"host,omitempty"`
+	// Base is the sequence number before the epoch's first entry.
+	Base uint64 `json:"base,omitempty"`
+}
+
+// Message is one item in a gateway's log. Its body is a chunk, a manifest or packed entries, if anything.
+type Message struct {
+	Sender
+	// Attempt changes when the gateway goes back to resend, so that it can ignore receipts from before.
+	Attempt uint32 `json:"attempt"`
+	// Previous is where the log stood before this message.
+	Previous Position `json:"previous"`
+	// Mark says that, with this message, every window that ended by then is sent.
+	Mark   time.Time     `json:"mark,omitzero"`
+	Window time.Duration `json:"window,omitempty"`
+
+	Chunk    checkpoint.ChunkID `json:"chunk,omitempty"`
+	Snapshot *Snapshot          `json:"snapshot,omitempty"`
+	// Takeover asks for the next epoch. Being in the log, it comes after all that the old one sent.
+	Takeover bool `json:"takeover,omitempty"`
+	// Problem says why the gateway has stopped sending entries.
+	Problem string `json:"problem,omitempty"`
+}
+
+// Snapshot describes a checkpoint at central.
+type Snapshot struct {
+	ID    string    `json:"id"`
+	Epoch uint64    `json:"epoch"`
+	Taken time.Time `json:"taken"`
+	// End is the last entry that it holds.
+	End uint64 `json:"end"`
+}
+
+// SnapshotID names a snapshot by its manifest.
+func SnapshotID(manifest []byte) string {
+	sum := sha256.Sum256(manifest)
+	return hex.EncodeToString(sum[:8])
+}
+
+// Verdict is central's answer to a message.
+type Verdict string
+
+// The verdicts.
+const (
+	Accepted Verdict = "accepted"
+	// Gap asks for everything past the receipt's position again.
+	Gap Verdict = "gap"
+	// Fenced says that a later epoch has taken over.
+	Fenced Verdict = "fenced"
+	// Conflict says that another instance holds the epoch, or that the histories differ.
+	Conflict Verdict = "conflict"
+)
+
+// Receipt tells one instance where central stands.
+type Receipt struct {
+	Instance string  `json:"instance"`
+	Attempt  uint32  `json:"attempt"`
+	Verdict  Verdict `json:"verdict"`
+	Reason   string  `json:"reason,omitempty"`
+	Epoch    uint64  `json:"epoch"`
+	// Stored is the end of the unbroken prefix that is safe in central's store.
+	Stored Position `json:"stored"`
+	Newest Snapshot `json:"newest,omitzero"`
+	// Offered names the snapshot of which central lacks the chunks in Missing.
+	Offered string               `json:"offered,omitempty"`
+	Missing []checkpoint.ChunkID `json:"missing,omitempty"`
+}
+
+// Fetch asks for a manifest, a chunk or some entries. With none of them it asks for the holdings.
+type Fetch struct {
+	Manifest string             `json:"manifest,omitempty"`
+	Chunk    checkpoint.ChunkID `json:"chunk,omitempty"`
+	Entries  *Span              `json:"entries,omitempty"`
+}
+
+// Span is the entries of one epoch past After, and up to Last.
+type Span struct {
+	Epoch uint64 `json:"epoch"`
+	After uint64 `json:"after"`
+	Last  uint64 `json:"last"`
+}
+
+// Holdings answers a Fetch. The body is what was asked for.
+type Holdings struct {
+	Error string `json:"error,omitempty"`
+	// Damaged says that the error is lasting.
+	Damaged   bool       `json:"damaged,omitempty"`
+	Snapshots []Snapshot `json:"snapshots,omitempty"` // oldest first
+	Logs      []Span     `json:"logs,omitempty"`
+	Mark      time.Time  `json:"mark,omitzero"`
+}
+
+// Header is what a message can start with.
+type Header interface {
+	Message | Receipt | Fetch | Holdings
+}
+
+// Encode writes the version, the header as JSON, the body, and a checksum.
+func Encode[H Header](header H, body []byte) []byte {
+	encoded, _ := json.Marshal(header) // Headers hold nothing that JSON refuses.
+	data := append(wire.Text([]byte{version}, encoded), body...)
+	return binary.BigEndian.AppendUint32(data, crc32.ChecksumIEEE(data))
+}
+
+// Decode undoes [Encode].
+func Decode[H Header](data []byte) (header H, body []byte, _ error) {
+	switch end := len(data) - 4; {
+	case len(data) > MaxMessage:
+		return header, nil, fmt.Errorf("oversized: %d bytes, and the limit is %d", len(data), MaxMessage)
+	case end > 0 && data[0] != version:
+		return header, nil, fmt.Errorf("unknown version %d; this build reads %d", data[0], version)
+	case end <= 0 || crc32.ChecksumIEEE(data[:end]) != binary.BigEndian.Uint32(data[end:]):
+		return header, nil, errors.New("damaged: it fails its checksum")
+	}
+	r := wire.Read(data[1 : len(data)-4])
+	if err := json.Unmarshal(r.Bytes(), &header); err != nil {
+		return header, nil, fmt.Errorf("damaged: %w", err)
+	}
+	return header, r.Rest(), nil
+}

@@ -1,0 +1,242 @@
+package upload
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/meterd/meterd/internal/uplink"
+)
+
+const (
+	// pollEvery is how often the mark and the snapshot's age are looked at.
+	pollEvery = 500 * time.Millisecond
+	// askAfter is how long unconfirmed messages wait before central is asked where it stands.
+	askAfter = 3 * time.Second
+	// maxDelay bounds every wait before a retry.
+	maxDelay = 10 * time.Second
+	// silentAfter is how long central may leave messages unanswered before that is a problem.
+	silentAfter = 30 * time.Second
+)
+
+// session is the state of Run. Only its goroutine touches it.
+type session struct {
+	*Uploader
+	*link
+	progress Progress
+	sent     uplink.Position
+	attempt  uint32
+	mark     time.Time
+	// conflict, if set, is why no entry may be sent.
+	conflict string
+
+	// asked is when a message last went out, and unanswered when the oldest without a receipt did.
+	asked, unanswered time.Time
+	heard             bool
+	pause             time.Time
+	delays            *backoff.ExponentialBackOff
+	finishing         bool
+	snapshots
+}
+
+// Run uploads until ctx ends, Finish has done its work, or the gateway is fenced. It retries
+// everything else for ever, and fails only if the URL is malformed or progress cannot be saved.
+func (u *Uploader) Run(ctx context.Context) error {
+	defer u.greet.Do(func() { close(u.greeted) })
+	if u.config.Progress.Fenced != "" {
+		return nil
+	}
+	l, err := dial(u.config.Route)
+	if err != nil {
+		return err
+	}
+	defer l.conn.Close()
+	s := &session{Uploader: u, link: l, progress: u.config.Progress, attempt: rand.Uint32(), delays: backoff.NewExponentialBackOff()}
+	s.delays.InitialInterval, s.delays.MaxInterval, s.delays.RandomizationFactor = 200*time.Millisecond, maxDelay*3/4, 0.3
+	s.sent = s.confirmed()
+	defer s.dropSnapshot()
+	return s.run(ctx)
+}
+
+func (s *session) confirmed() uplink.Position {
+	return uplink.Position{Seq: s.progress.Confirmed, Hash: s.progress.Hash}
+}
+
+func (s *session) run(ctx context.Context) error {
+	poll, finish := time.NewTicker(pollEvery), s.finish
+	defer poll.Stop()
+	ready := make(chan struct{})
+	close(ready)
+	for s.progress.Fenced == "" {
+		end, grown := s.outbox.End()
+		busy, err := s.step(ctx, end)
+		s.update(func(status *Status) {
+			status.Connected, status.BytesSent = s.conn.IsConnected(), s.conn.Stats().OutBytes
+		})
+		if err != nil && ctx.Err() == nil {
+			s.greet.Do(func() { close(s.greeted) })
+			s.report(err.Error())
+			s.pause = time.Now().Add(s.delays.NextBackOff())
+		}
+		if s.finishing && (err != nil || s.conflict != "" || s.progress.Confirmed >= end && s.snapshotDone()) {
+			return nil
+		}
+		if busy && err == nil {
+			grown = ready
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-finish:
+			finish, s.finishing, s.pause = nil, true, time.Time{}
+			s.dropSnapshot()
+			s.snapshotAt = time.Time{}
+		case m := <-s.receipts:
+			if receipt, _, err := uplink.Decode[uplink.Receipt](m.Data); err == nil && receipt.Instance == s.progress.Instance {
+				if err := s.take(receipt); err != nil {
+					return fmt.Errorf("record central's receipt: %w", err)
+				}
+				s.greet.Do(func() { close(s.greeted) })
+			}
+		case <-s.reconnected:
+			// Receipts sent while the link was down are gone.
+			s.pause, s.asked, s.heard = time.Time{}, time.Time{}, false
+		case <-grown:
+		case <-poll.C:
+		}
+	}
+	return nil
+}
+
+// step sends the one message that is most urgent, and reports whether it sent any.
+func (s *session) step(ctx context.Context, end uint64) (bool, error) {
+	switch {
+	case time.Now().Before(s.pause):
+		return false, nil
+	case s.conflict != "":
+		if time.Since(s.asked) < time.Minute {
+			return false, nil
+		}
+		return true, s.send(ctx, uplink.Message{Problem: s.conflict}, nil)
+	case !s.heard && s.asked.IsZero():
+		// Ask first: central may have more than was confirmed, or may have fenced this gateway.
+		return true, s.send(ctx, uplink.Message{}, nil)
+	case !s.heard && time.Since(s.asked) < pollEvery && s.sent == s.confirmed():
+		return false, nil
+	}
+	mark, markEnd := s.outbox.Mark(ctx)
+	if s.sent.Seq < end || !mark.Equal(s.mark) && s.sent.Seq >= markEnd {
+		return true, s.sendEntries(ctx, mark, markEnd)
+	}
+	if sent, err := s.stepSnapshot(ctx); sent || err != nil {
+		return sent, err
+	}
+	waiting := !s.unanswered.IsZero() || s.progress.Confirmed < s.sent.Seq
+	if waiting && time.Since(s.asked) > min(askAfter+time.Since(s.unanswered)/4, maxDelay-pollEvery) {
+		return true, s.send(ctx, uplink.Message{Mark: s.mark}, nil)
+	}
+	return false, nil
+}
+
+func (s *session) sendEntries(ctx context.Context, mark time.Time, markEnd uint64) error {
+	entries, err := s.outbox.Entries(s.sent.Seq, uplink.BatchEntries)
+	if err != nil {
+		return fmt.Errorf("read entries to send: %w", err)
+	}
+	body, entries := uplink.Pack(entries)
+	next, m := s.sent.After(entries), uplink.Message{}
+	if next.Seq >= markEnd {
+		m.Mark = mark
+	}
+	if err := s.send(ctx, m, body); err != nil {
+		return err
+	}
+	s.sent, s.mark = next, m.Mark
+	return nil
+}
+
+func (s *session) send(ctx context.Context, m uplink.Message, body []byte) error {
+	m.Sender = uplink.Sender{Epoch: s.progress.Epoch, Instance: s.progress.Instance, Base: s.progress.Base}
+	m.Attempt, m.Previous, m.Window = s.attempt, s.sent, s.config.Window
+	if err := s.append(ctx, m, body); err != nil {
+		return err
+	}
+	if s.asked = time.Now(); s.unanswered.IsZero() {
+		s.unanswered = s.asked
+	}
+	if time.Since(s.unanswered) > silentAfter && s.conflict == "" {
+		s.report("NATS takes the entries, but central does not confirm them; check central and its store")
+	}
+	return nil
+}
+
+// take acts on a receipt.
+func (s *session) take(r uplink.Receipt) error {
+	s.heard, s.unanswered = true, time.Time{}
+	switch {
+	case r.Verdict == uplink.Fenced && r.Epoch > s.progress.Epoch:
+		s.progress.Fenced = r.Reason
+		return s.outbox.Save(s.progress)
+	case s.conflict != "" || r.Attempt != s.attempt:
+		return nil
+	case r.Verdict == uplink.Conflict:
+		s.stopOver(r.Reason)
+		return nil
+	case r.Verdict == uplink.Gap:
+		// Central is the judge of what it has, also when that is less than it once confirmed.
+		s.attempt++
+		s.sent, s.mark, s.pause = r.Stored, time.Time{}, time.Now().Add(s.delays.NextBackOff())
+		s.offered = time.Time{}
+		if r.Stored.Seq < s.progress.Confirmed {
+			return s.save(r.Stored)
+		}
+	}
+	if r.Stored.Seq > s.progress.Confirmed {
+		if err := s.confirm(r.Stored); err != nil || s.conflict != "" {
+			return err
+		}
+	}
+	if r.Verdict == uplink.Accepted && r.Stored.Seq >= s.sent.Seq {
+		s.delays.Reset()
+	}
+	s.report(r.Reason)
+	s.noteSnapshot(r)
+	return nil
+}
+
+// confirm believes central only if it holds the very entries that this outbox does.
+func (s *session) confirm(stored uplink.Position) error {
+	own := s.confirmed()
+	for own.Seq < stored.Seq {
+		entries, err := s.outbox.Entries(own.Seq, int(min(stored.Seq-own.Seq, uplink.BatchEntries)))
+		if err != nil {
+			return err
+		}
+		if len(entries) == 0 {
+			break
+		}
+		own = own.After(entries)
+	}
+	if own != stored {
+		s.stopOver(fmt.Sprintf("central holds other entries for gateway %s up to number %d", s.gateway, stored.Seq))
+		return nil
+	}
+	if s.sent.Seq < stored.Seq {
+		s.sent = stored
+	}
+	return s.save(stored)
+}
+
+func (s *session) save(stored uplink.Position) error {
+	s.progress.Confirmed, s.progress.Hash = stored.Seq, stored.Hash
+	return s.outbox.Save(s.progress)
+}
+
+func (s *session) stopOver(reason string) {
+	s.conflict, s.asked = reason, time.Time{}
+	s.report(reason + ": two gateways share this id, or this one was cloned or rolled back. " +
+		"Give a second gateway an id of its own; otherwise stop this one, and run meterd recover on its data directory")
+}

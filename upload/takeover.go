@@ -1,0 +1,181 @@
+package upload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/checkpoint"
+	"github.com/meterd/meterd/internal/uplink"
+)
+
+// patience is how long a takeover retries one request.
+const patience = 20 * time.Second
+
+// Takeover is a new epoch of a gateway, and access to what central holds of the earlier ones.
+type Takeover struct {
+	// Progress starts the new epoch. See [Progress.From].
+	Progress Progress
+	// Snapshots are those at central, oldest first.
+	Snapshots []Snapshot
+	// Mark is how far the old gateway's windows reached central.
+	Mark time.Time
+
+	link *link
+	logs []uplink.Span
+}
+
+// Snapshot describes a checkpoint at central.
+type Snapshot struct {
+	ID    string
+	Epoch uint64
+	Taken time.Time
+	// End is the last entry that it holds.
+	End uint64
+}
+
+// TakeOver fences the gateway that holds the id, and returns once central has stored all that it had sent.
+func TakeOver(ctx context.Context, route Route) (*Takeover, error) {
+	l, err := dial(route)
+	if err != nil {
+		return nil, err
+	}
+	t := &Takeover{link: l, Progress: NewProgress(0)}
+	if err := t.take(ctx); err != nil {
+		t.Close()
+		return nil, err
+	}
+	return t, nil
+}
+
+// Close ends the connection.
+func (t *Takeover) Close() { t.link.conn.Close() }
+
+func (t *Takeover) take(ctx context.Context) error {
+	// Asking first fails early, and with nothing changed, if central is away.
+	if _, _, err := t.fetch(ctx, uplink.Fetch{}); err != nil {
+		return err
+	}
+	for t.Progress.Epoch == 0 {
+		err := retry(ctx, func() error {
+			return t.link.append(ctx, uplink.Message{Sender: uplink.Sender{Instance: t.Progress.Instance}, Takeover: true}, nil)
+		})
+		if err == nil {
+			err = t.awaitEpoch(ctx)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	holdings, _, err := t.fetch(ctx, uplink.Fetch{})
+	for _, s := range holdings.Snapshots {
+		t.Snapshots = append(t.Snapshots, Snapshot(s))
+	}
+	t.Mark, t.logs = holdings.Mark, holdings.Logs
+	return err
+}
+
+// awaitEpoch waits a while for central's answer. Asking again is safe: an instance gets one epoch.
+func (t *Takeover) awaitEpoch(ctx context.Context) error {
+	for timeout := time.After(maxDelay); ; {
+		select {
+		case m := <-t.link.receipts:
+			r, _, err := uplink.Decode[uplink.Receipt](m.Data)
+			if err != nil || r.Instance != t.Progress.Instance {
+				continue
+			}
+			if r.Verdict != uplink.Accepted {
+				return errors.New(r.Reason)
+			}
+			t.Progress.Epoch = r.Epoch
+			return nil
+		case <-timeout:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func retry(ctx context.Context, try func() error) error {
+	delays := backoff.NewExponentialBackOff()
+	delays.InitialInterval, delays.MaxInterval = 100*time.Millisecond, 2*time.Second
+	_, err := backoff.Retry(ctx, func() (struct{}, error) { return struct{}{}, try() }, backoff.WithBackOff(delays), backoff.WithMaxElapsedTime(patience))
+	return err
+}
+
+func (t *Takeover) fetch(ctx context.Context, request uplink.Fetch) (holdings uplink.Holdings, body []byte, err error) {
+	size := uplink.MaxMessage
+	if request == (uplink.Fetch{}) {
+		size = 0
+	}
+	err = retry(ctx, func() error {
+		return t.link.exchange(ctx, size, func(ctx context.Context) error {
+			reply, err := t.link.conn.RequestWithContext(ctx, t.link.subjects.Fetch(t.link.gateway), uplink.Encode(request, nil))
+			if err != nil {
+				return err
+			}
+			switch holdings, body, err = uplink.Decode[uplink.Holdings](reply.Data); {
+			case holdings.Damaged:
+				return backoff.Permanent(fmt.Errorf("%w at central: %s", checkpoint.ErrDamaged, holdings.Error))
+			case holdings.Error != "":
+				return errors.New("central: " + holdings.Error)
+			}
+			return err
+		})
+	})
+	return holdings, body, err
+}
+
+// Image opens a snapshot. Its chunks are fetched as they are read, and fetched is called after each.
+func (t *Takeover) Image(ctx context.Context, s Snapshot, fetched func()) (*checkpoint.Image, error) {
+	_, manifest, err := t.fetch(ctx, uplink.Fetch{Manifest: s.ID})
+	if err != nil {
+		return nil, err
+	}
+	if uplink.SnapshotID(manifest) != s.ID {
+		return nil, fmt.Errorf("%w: the manifest does not match its hash", checkpoint.ErrDamaged)
+	}
+	return checkpoint.NewImage(manifest, func(id checkpoint.ChunkID) ([]byte, error) {
+		defer fetched()
+		_, chunk, err := t.fetch(ctx, uplink.Fetch{Chunk: id})
+		return chunk, err
+	})
+}
+
+// EntriesAfter yields, in batches, what central stored that a snapshot does not hold, and says how
+// many entries that is at most. The zero Snapshot holds nothing.
+func (t *Takeover) EntriesAfter(ctx context.Context, s Snapshot) (batches iter.Seq2[[]billing.Entry, error], count uint64) {
+	// Epoch 0 holds imported entries, which no snapshot has.
+	spans := slices.DeleteFunc(slices.Clone(t.logs), func(log uplink.Span) bool { return log.Epoch != 0 && log.Epoch < s.Epoch })
+	for i := range spans {
+		if span := &spans[i]; span.Epoch == s.Epoch {
+			span.After = min(max(span.After, s.End), span.Last)
+		}
+		count += spans[i].Last - spans[i].After
+	}
+	return func(yield func([]billing.Entry, error) bool) {
+		for _, span := range spans {
+			for span.After < span.Last {
+				_, body, err := t.fetch(ctx, uplink.Fetch{Entries: &span})
+				var entries []billing.Entry
+				if err == nil {
+					entries, err = uplink.Unpack(body)
+				}
+				if err == nil && len(entries) == 0 {
+					break // An import left the rest out.
+				}
+				if !yield(entries, err) || err != nil {
+					return
+				}
+				span.After = entries[len(entries)-1].ID.Seq
+			}
+		}
+	}, count
+}
