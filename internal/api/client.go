@@ -1,0 +1,74 @@
+package api
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+)
+
+// maxAnswer lets a statement of a million devices through.
+const maxAnswer = 256 << 20
+
+// Client calls a gateway or central.
+type Client struct {
+	pb.LedgerServiceClient
+	pb.GatewayServiceClient
+	pb.CentralServiceClient
+	*grpc.ClientConn
+}
+
+// Dial prepares a client, which connects at its first call.
+func Dial(addr string) (*Client, error) {
+	retry := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second}
+	conn, err := grpc.NewClient("passthrough:///"+addr,
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithNoProxy(),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: 5 * time.Second}),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxAnswer)))
+	if err != nil {
+		return nil, err
+	}
+	return &Client{pb.NewLedgerServiceClient(conn), pb.NewGatewayServiceClient(conn), pb.NewCentralServiceClient(conn), conn}, nil
+}
+
+// EachPage lists the entries that match, a page at a time.
+func (c *Client) EachPage(ctx context.Context, filter *pb.EntryFilter, take func(*pb.ListEntriesResponse) error) error {
+	req := &pb.ListEntriesRequest{Filter: filter, PageSize: maxPageSize}
+	for {
+		page, err := c.ListEntries(ctx, req)
+		if err != nil {
+			return err
+		}
+		if err := take(page); err != nil || page.GetNextPageToken() == "" {
+			return err
+		}
+		req.PageToken = page.GetNextPageToken()
+	}
+}
+
+// Follow watches until ctx ends. Once the server has answered, it resumes across restarts, and misses nothing.
+func (c *Client) Follow(ctx context.Context, req *pb.WatchEntriesRequest, take func([]*pb.Entry) error) error {
+	for answered := false; ; {
+		stream, err := c.WatchEntries(ctx, req, grpc.WaitForReady(answered))
+		for err == nil {
+			var next *pb.WatchEntriesResponse
+			if next, err = stream.Recv(); err == nil {
+				answered, req.Cursor = true, next.GetCursor()
+				err = take(next.GetEntries())
+			}
+		}
+		if ctx.Err() != nil {
+			return nil
+		}
+		if !answered || status.Code(err) != codes.Unavailable {
+			return err
+		}
+	}
+}

@@ -1,0 +1,74 @@
+package api
+
+import (
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+)
+
+// Map converts each element of a list.
+func Map[From, To any](list []From, convert func(*From) To) []To {
+	converted := make([]To, len(list))
+	for i := range list {
+		converted[i] = convert(&list[i])
+	}
+	return converted
+}
+
+// Entry converts an entry. One that is not in a ledger gets no id.
+func Entry(e *billing.Entry) *pb.Entry {
+	entry := &pb.Entry{
+		GatewayId: e.ID.Gateway, DeviceId: e.Device, Kind: pb.EntryKind_ENTRY_KIND_BILL,
+		WindowStart: timestamppb.New(e.Window.Begins()), WindowEnd: timestamppb.New(e.Window.Ends()), Lap: e.Window.Lap,
+		UpBytes: e.Up, DownBytes: e.Down, BillableBytes: e.Billable, Heartbeats: e.Heartbeats,
+		Amount: e.Amount.String(), Currency: e.Tariff.Currency, Tariff: e.Tariff.Name, Tiers: Map(e.Tariff.Tiers, Tier),
+		Flags: e.Flags.Names(), Reason: e.Reason,
+	}
+	if e.ID.Seq != 0 {
+		entry.Id = e.ID.String()
+	}
+	if e.Kind == billing.Adjustment {
+		entry.Kind = pb.EntryKind_ENTRY_KIND_ADJUSTMENT
+	}
+	return entry
+}
+
+// Tier converts a tier.
+func Tier(t *billing.Tier) *pb.Tier {
+	return &pb.Tier{AboveBytes: t.Above, PricePerMb: t.PricePerMB.String()}
+}
+
+// Timestamp converts a time, and leaves the zero time unset.
+func Timestamp(t time.Time) *timestamppb.Timestamp {
+	if t.IsZero() {
+		return nil
+	}
+	return timestamppb.New(t)
+}
+
+// Filter checks and converts a filter.
+func Filter(f *pb.EntryFilter) (books.Filter, error) {
+	filter := books.Filter{Device: f.GetDeviceId(), Gateway: f.GetGatewayId(), Charged: f.GetCharged()}
+	for target, given := range map[*time.Time]*timestamppb.Timestamp{&filter.From: f.GetFrom(), &filter.To: f.GetTo()} {
+		if given == nil {
+			continue
+		}
+		if err := given.CheckValid(); err != nil {
+			return filter, fmt.Errorf("%w: %w", books.ErrInvalid, err)
+		}
+		*target = given.AsTime()
+	}
+	if !filter.To.IsZero() && filter.To.Before(filter.From) {
+		return filter, fmt.Errorf("%w: from is after to", books.ErrInvalid)
+	}
+	return filter, nil
+}
+
+func completeness(c books.Completeness) *pb.Completeness {
+	return &pb.Completeness{CompleteUntil: Timestamp(c.Until), GatewaysBehind: c.Behind, Pruned: c.Pruned}
+}

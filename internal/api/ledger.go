@@ -1,0 +1,134 @@
+// Package api serves the ledger service, which gateways and central share, and converts between
+// the domain's types and the proto's.
+package api
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+)
+
+// A page of the longest ids still fits the 4 MiB that a gRPC client takes by default.
+const (
+	defaultPageSize = 1000
+	maxPageSize     = 2000
+)
+
+// Ledger is the ledger service over any books. It reads from disk, so a slow client holds up only itself.
+type Ledger struct {
+	pb.UnimplementedLedgerServiceServer
+	Books      books.Books
+	Statements *books.Statements
+	Status     func(context.Context) (*pb.GetStatusResponse, error)
+}
+
+// GetStatus implements the service.
+func (l *Ledger) GetStatus(ctx context.Context, _ *pb.GetStatusRequest) (*pb.GetStatusResponse, error) {
+	return l.Status(ctx)
+}
+
+// ListEntries implements the service.
+func (l *Ledger) ListEntries(ctx context.Context, req *pb.ListEntriesRequest) (*pb.ListEntriesResponse, error) {
+	filter, err := Filter(req.GetFilter())
+	if err != nil {
+		return nil, err
+	}
+	if req.GetPageSize() < 0 {
+		return nil, fmt.Errorf("%w: page_size is negative", books.ErrInvalid)
+	}
+	// Judged first, so that it claims no more than the page can hold.
+	complete := l.Books.Completeness(filter.Gateway, filter.To)
+	page, err := l.Books.List(ctx, filter, req.GetPageToken(), min(cmp.Or(int(req.GetPageSize()), defaultPageSize), maxPageSize))
+	return &pb.ListEntriesResponse{Entries: Map(page.Entries, Entry), NextPageToken: page.Cursor, Completeness: completeness(complete)}, err
+}
+
+// WatchEntries implements the service.
+func (l *Ledger) WatchEntries(req *pb.WatchEntriesRequest, stream grpc.ServerStreamingServer[pb.WatchEntriesResponse]) error {
+	filter, err := Filter(req.GetFilter())
+	if err != nil {
+		return err
+	}
+	ctx, cursor := stream.Context(), req.GetCursor()
+	if cursor == "" && req.GetOnlyNew() {
+		cursor = l.Books.End()
+	}
+	for first := true; ; first = false {
+		page, grown, err := l.Books.Since(ctx, filter, cursor, defaultPageSize)
+		if err != nil {
+			return err
+		}
+		if cursor = page.Cursor; first || len(page.Entries) > 0 {
+			if err := stream.Send(&pb.WatchEntriesResponse{Entries: Map(page.Entries, Entry), Cursor: cursor}); err != nil {
+				return err
+			}
+		}
+		if grown != nil {
+			select {
+			case <-grown:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+	}
+}
+
+// GetTotals implements the service.
+func (l *Ledger) GetTotals(ctx context.Context, req *pb.GetTotalsRequest) (*pb.GetTotalsResponse, error) {
+	filter, filterErr := Filter(req.GetFilter())
+	zone, zoneErr := books.ParseZone(req.GetTimeZone())
+	if err := cmp.Or(filterErr, zoneErr); err != nil {
+		return nil, err
+	}
+	by := books.Grouping{Device: req.GetByDevice(), Gateway: req.GetByGateway(), Period: books.Period(req.GetPeriod()), Zone: zone}
+	if by.Period < 0 || by.Period > books.Month {
+		return nil, fmt.Errorf("%w: unknown period", books.ErrInvalid)
+	}
+	complete := l.Books.Completeness(filter.Gateway, filter.To)
+	totals, err := l.Books.Totals(ctx, filter, by)
+	return &pb.GetTotalsResponse{Completeness: completeness(complete), Totals: Map(totals, func(t *books.Total) *pb.Total {
+		total := &pb.Total{
+			DeviceId: t.Device, GatewayId: t.Gateway, Currency: t.Currency, Entries: t.Entries,
+			UpBytes: t.Up, DownBytes: t.Down, BillableBytes: t.Billable, Amount: billing.FormatAmount(t.Amount),
+		}
+		if by.Period != 0 {
+			total.PeriodStart = Timestamp(time.UnixMilli(t.PeriodStart))
+		}
+		return total
+	})}, err
+}
+
+// GetStatement implements the service.
+func (l *Ledger) GetStatement(ctx context.Context, req *pb.GetStatementRequest) (*pb.GetStatementResponse, error) {
+	month, err := books.ParseMonth(req.GetMonth(), req.GetTimeZone())
+	if err != nil {
+		return nil, err
+	}
+	complete := l.Books.Completeness("", month.To)
+	statement, err := l.Statements.Statement(ctx, month, req.GetIncludeSimulated())
+	return &pb.GetStatementResponse{
+		PeriodStart: Timestamp(month.From), PeriodEnd: Timestamp(month.To), ClosedAt: Timestamp(statement.ClosedAt),
+		Completeness: completeness(complete),
+		Lines: Map(statement.Lines, func(l *books.Line) *pb.StatementLine {
+			return &pb.StatementLine{
+				DeviceId: l.Device, Currency: l.Currency, UpBytes: l.Up, DownBytes: l.Down, BillableBytes: l.Billable,
+				Charges: billing.FormatAmount(l.Amount), CarriedOver: billing.FormatAmount(l.CarriedOver), Amount: l.Rounded(),
+			}
+		}),
+	}, err
+}
+
+// ClosePeriod implements the service.
+func (l *Ledger) ClosePeriod(_ context.Context, req *pb.ClosePeriodRequest) (*pb.ClosePeriodResponse, error) {
+	month, err := books.ParseMonth(req.GetMonth(), req.GetTimeZone())
+	if err != nil {
+		return nil, err
+	}
+	return &pb.ClosePeriodResponse{}, l.Statements.Close(month, req.GetForce())
+}

@@ -1,0 +1,98 @@
+// Package books is what a gateway's ledger and central's store have in common for a reader:
+// filters, totals and monthly statements.
+package books
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"time"
+
+	"github.com/meterd/meterd/billing"
+)
+
+// Errors that the API passes on as the caller's.
+var (
+	ErrInvalid  = errors.New("invalid request")
+	ErrRefused  = errors.New("refused")
+	ErrNotFound = errors.New("not found")
+)
+
+// Books is a ledger to read.
+type Books interface {
+	// List returns up to limit entries after a page's cursor, which is empty on the last page.
+	List(ctx context.Context, f Filter, cursor string, limit int) (Page, error)
+	// Since returns up to limit entries that were stored after a cursor, and a cursor to go on from.
+	// If that was all, grown is closed once there may be more; otherwise it is nil.
+	Since(ctx context.Context, f Filter, cursor string, limit int) (page Page, grown <-chan struct{}, err error)
+	// End returns the cursor for Since that follows every entry so far.
+	End() string
+	Totals(ctx context.Context, f Filter, by Grouping) ([]Total, error)
+	// Frontier returns the bound of the entries so far.
+	Frontier() Frontier
+	// Completeness judges the windows that end by to or, if that is zero, by about now.
+	Completeness(gateway string, to time.Time) Completeness
+}
+
+// Page is some entries, and where to go on.
+type Page struct {
+	Entries []billing.Entry
+	Cursor  string
+}
+
+// Completeness says how far an answer can be relied on.
+type Completeness struct {
+	Until  time.Time
+	Behind []string
+	Pruned bool
+}
+
+// Frontier bounds a set of entries: for each log, named by [Log], the last sequence number in the set.
+type Frontier map[string]uint64
+
+// Log names the entries of one gateway in one epoch.
+func Log(gateway string, epoch uint64) string { return gateway + "." + strconv.FormatUint(epoch, 10) }
+
+func (f Frontier) holds(id billing.EntryID) bool { return id.Seq <= f[Log(id.Gateway, id.Epoch)] }
+
+// Filter selects the entries that match every field that is set.
+type Filter struct {
+	Device, Gateway string
+	// From and To bound the start of the window, To exclusive.
+	From, To time.Time
+	Charged  bool
+	// Past leaves out the entries within a frontier, and Within those outside one.
+	Past, Within Frontier
+}
+
+// Bounds returns From and To in Unix milliseconds, far apart where they are not set.
+func (f Filter) Bounds() (from, to int64) {
+	// A window starts on a whole millisecond, so a bound between two rounds up.
+	ceil := func(t time.Time, unset int64) int64 {
+		if t.IsZero() {
+			return unset
+		}
+		return t.Add(time.Millisecond - 1).UnixMilli()
+	}
+	return ceil(f.From, -1<<60), ceil(f.To, 1<<60)
+}
+
+// Matcher returns the filter as a test.
+func (f Filter) Matcher() func(*billing.Entry) bool {
+	from, to := f.Bounds()
+	return func(e *billing.Entry) bool {
+		return (f.Device == "" || e.Device == f.Device) && (f.Gateway == "" || e.ID.Gateway == f.Gateway) &&
+			from <= e.Window.Start && e.Window.Start < to && (!f.Charged || e.Amount != 0) &&
+			(f.Past == nil || !f.Past.holds(e.ID)) && (f.Within == nil || f.Within.holds(e.ID))
+	}
+}
+
+// IsBehind judges a gateway's progress mark against the end of a period. For a period that has not
+// ended, a gateway is behind only if it lags by more than held heartbeats and the uplink explain.
+func IsBehind(mark, periodEnd time.Time, window time.Duration) bool {
+	now := time.Now()
+	if periodEnd.IsZero() || periodEnd.After(now) {
+		periodEnd = now.Add(-5*window - 10*time.Second)
+	}
+	return mark.Before(periodEnd)
+}

@@ -1,0 +1,123 @@
+package central
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log/slog"
+	"strings"
+
+	"google.golang.org/grpc"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/api"
+	"github.com/meterd/meterd/internal/archive"
+	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/entrypack"
+	"github.com/meterd/meterd/internal/kv"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+)
+
+// A backup holds each record of central's own store, and the entries that those vouch for.
+const (
+	backupKind  = "backup"
+	recordPart  = "record/"
+	entriesPart = "entries"
+	packSize    = 20_000
+)
+
+func (s *service) Backup(_ *pb.BackupRequest, stream grpc.ServerStreamingServer[pb.BackupResponse]) error {
+	return api.SendFile(
+		func(data []byte) error { return stream.Send(&pb.BackupResponse{Data: data}) },
+		func(out io.Writer) error { return s.backUp(stream.Context(), archive.NewWriter(out, backupKind)) })
+}
+
+func (s *central) backUp(ctx context.Context, w *archive.Writer) error {
+	s.writing.Lock()
+	view := s.db.View()
+	s.writing.Unlock()
+	defer view.Close()
+	for pair, err := range view.Scan(kv.Range{}) {
+		if err == nil {
+			err = w.Add(recordPart+string(pair.Key), pair.Value)
+		}
+		if err == nil && strings.HasPrefix(string(pair.Key), memberPrefix) {
+			err = s.backUpEntries(ctx, w, pair.Value)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return w.Close()
+}
+
+func (s *central) backUpEntries(ctx context.Context, w *archive.Writer, encodedMember []byte) error {
+	var m member
+	if err := json.Unmarshal(encodedMember, &m); err != nil {
+		return err
+	}
+	for _, log := range m.Logs {
+		for after := (billing.EntryID{Gateway: m.ID, Epoch: log.Epoch, Seq: log.Base}); after.Seq < log.Stored.Seq; {
+			entries, err := s.entries.Log(ctx, after, log.Stored.Seq, packSize)
+			if err == nil && len(entries) == 0 {
+				break // An import left the rest out.
+			}
+			if err == nil {
+				after, err = entries[len(entries)-1].ID, w.Add(entriesPart, entrypack.Encode(entries))
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Restore fills an empty data directory, and the entry store that the settings name, from a backup.
+// It returns the number of entries. Gateways send again whatever came after it.
+func Restore(ctx context.Context, c *config.Config, backup io.ReadSeeker, logger *slog.Logger) (count int, _ error) {
+	if kv.Exists(storeDir(c)) {
+		return 0, fmt.Errorf("%w: %s holds data; move it away, or restore into another --data-dir", config.ErrInvalid, c.DataDir)
+	}
+	// Reading it once first keeps a damaged file out of ClickHouse.
+	for _, err := range archive.Read(backup, backupKind) {
+		if err != nil {
+			return 0, err
+		}
+	}
+	if _, err := backup.Seek(0, io.SeekStart); err != nil {
+		return 0, err
+	}
+	err := kv.Build(storeDir(c), func(draft string) error {
+		s, err := open(c, draft, logger)
+		if err != nil {
+			return err
+		}
+		count, err = s.fill(ctx, backup)
+		return cmp.Or(err, s.close())
+	})
+	return count, err
+}
+
+func (s *central) fill(ctx context.Context, backup io.Reader) (count int, _ error) {
+	if err := s.entries.Prepare(ctx); err != nil {
+		return 0, err
+	}
+	batch := s.db.Batch()
+	for part, err := range archive.Read(backup, backupKind) {
+		var entries []billing.Entry
+		if key, ok := strings.CutPrefix(part.Name, recordPart); ok {
+			batch.Put([]byte(key), part.Data)
+		} else if err == nil {
+			if entries, err = entrypack.Decode(part.Data); err == nil {
+				err = s.entries.Insert(ctx, entries)
+			}
+		}
+		if count += len(entries); err != nil {
+			return 0, err
+		}
+	}
+	return count, batch.Flush()
+}

@@ -1,0 +1,112 @@
+package central
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/entrystore"
+)
+
+// centralBooks reads the entry store. A listing's cursor is its last key, and a watch's is a frontier.
+type centralBooks struct{ s *central }
+
+func encodeCursor[T entrystore.Key | books.Frontier](at T) string {
+	data, _ := json.Marshal(at) // Neither holds anything that JSON refuses.
+	return base64.RawURLEncoding.EncodeToString(data)
+}
+
+func decodeCursor[T entrystore.Key | books.Frontier](cursor string, at *T) error {
+	data, err := base64.RawURLEncoding.DecodeString(cursor)
+	if err != nil || json.Unmarshal(data, at) != nil || string(data) == "null" {
+		return fmt.Errorf("%w: the cursor is not from central", books.ErrInvalid)
+	}
+	return nil
+}
+
+func (b centralBooks) List(ctx context.Context, f books.Filter, cursor string, limit int) (page books.Page, err error) {
+	var after *entrystore.Key
+	if cursor != "" {
+		after = &entrystore.Key{}
+		if err := decodeCursor(cursor, after); err != nil {
+			return page, err
+		}
+	}
+	if page.Entries, err = b.s.entries.List(ctx, f, after, limit); len(page.Entries) == limit {
+		page.Cursor = encodeCursor(entrystore.KeyOf(&page.Entries[limit-1]))
+	}
+	return page, err
+}
+
+func (b centralBooks) Since(ctx context.Context, f books.Filter, cursor string, limit int) (page books.Page, grown <-chan struct{}, _ error) {
+	seen := books.Frontier{}
+	if cursor != "" {
+		if err := decodeCursor(cursor, &seen); err != nil {
+			return page, nil, err
+		}
+	}
+	members, grown := b.s.all()
+	matches := f.Matcher()
+	for _, m := range members {
+		for _, log := range m.Logs {
+			name := books.Log(m.ID, log.Epoch)
+			after := billing.EntryID{Gateway: m.ID, Epoch: log.Epoch, Seq: max(seen[name], log.Base)}
+			if after.Seq >= log.Stored.Seq || f.Gateway != "" && f.Gateway != m.ID {
+				continue
+			}
+			if grown = nil; limit == 0 {
+				break
+			}
+			entries, err := b.s.entries.Log(ctx, after, log.Stored.Seq, limit)
+			if err != nil {
+				return page, nil, err
+			}
+			seen[name], limit = log.Stored.Seq, limit-len(entries)
+			for i := range entries {
+				if seen[name] = entries[i].ID.Seq; matches(&entries[i]) {
+					page.Entries = append(page.Entries, entries[i])
+				}
+			}
+		}
+	}
+	page.Cursor = encodeCursor(seen)
+	return page, grown, nil
+}
+
+func (b centralBooks) End() string { return encodeCursor(b.Frontier()) }
+
+func (b centralBooks) Totals(ctx context.Context, f books.Filter, by books.Grouping) ([]books.Total, error) {
+	return b.s.entries.Totals(ctx, f, by)
+}
+
+func (b centralBooks) Frontier() books.Frontier {
+	members, _ := b.s.all()
+	frontier := books.Frontier{}
+	for _, m := range members {
+		for _, log := range m.Logs {
+			frontier[books.Log(m.ID, log.Epoch)] = log.Stored.Seq
+		}
+	}
+	return frontier
+}
+
+func (b centralBooks) Completeness(gateway string, to time.Time) (c books.Completeness) {
+	members, _ := b.s.all()
+	first := true
+	for _, m := range members {
+		if !m.awaited() || gateway != "" && m.ID != gateway {
+			continue
+		}
+		if first || m.Mark.Before(c.Until) {
+			c.Until, first = m.Mark, false
+		}
+		if m.behind(to) {
+			c.Behind = append(c.Behind, m.ID)
+		}
+	}
+	return c
+}

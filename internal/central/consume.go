@@ -1,0 +1,171 @@
+package central
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/uplink"
+)
+
+const (
+	consumerName = "central"
+	// A round gathers messages for this long, or up to this size. ClickHouse wants few, large inserts.
+	roundTime  = 500 * time.Millisecond
+	roundBytes = 2 << 20
+	// checkEvery is how often an idle central makes sure that its stream and consumer still exist.
+	checkEvery   = 2 * time.Second
+	storeTimeout = time.Minute
+)
+
+// consume takes messages until ctx ends, and starts over after any failure but one of its own store.
+func (s *central) consume(ctx context.Context, conn *nats.Conn) error {
+	js, err := jetstream.New(conn)
+	if err != nil {
+		return err
+	}
+	delays := backoff.NewExponentialBackOff()
+	delays.InitialInterval, delays.MaxInterval = 100*time.Millisecond, 3*time.Second
+	for {
+		consumer, err := s.attach(ctx, js)
+		for checked := time.Now(); err == nil; {
+			s.report(nil)
+			var taken int
+			if taken, err = s.takeRound(ctx, conn, consumer); taken > 0 && err == nil {
+				delays.Reset()
+			} else if err == nil && time.Since(checked) > checkEvery {
+				checked, err = time.Now(), briefly(ctx, func(ctx context.Context) error { _, err := consumer.Info(ctx); return err })
+			}
+		}
+		if ctx.Err() != nil {
+			return nil
+		}
+		if errors.Is(err, errOwnStore) || errors.Is(err, kv.ErrNewer) || errors.Is(err, config.ErrInvalid) {
+			return err
+		}
+		s.report(err)
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(delays.NextBackOff()):
+		}
+	}
+}
+
+func briefly(ctx context.Context, call func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	return call(ctx)
+}
+
+// attach makes sure of the stream and the entry store, and starts a consumer. The stream comes first,
+// so that gateways can send while the store is down.
+func (s *central) attach(ctx context.Context, js jetstream.JetStream) (consumer jetstream.Consumer, _ error) {
+	if !js.Conn().IsConnected() {
+		return nil, errors.New("NATS is out of reach; check nats.url")
+	}
+	name := s.subjects.Stream()
+	err := briefly(ctx, func(ctx context.Context) error {
+		_, err := js.CreateOrUpdateStream(ctx, jetstream.StreamConfig{
+			Name: name, Subjects: []string{s.subjects.Log("*")}, Replicas: s.config.NATS.Replicas,
+			Retention: jetstream.WorkQueuePolicy, Discard: jetstream.DiscardNew,
+		})
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("set up the stream %s; NATS needs JetStream, and nats.replicas servers: %w", name, err)
+	}
+	if err := s.checkStore(ctx); err != nil {
+		return nil, err
+	}
+	err = briefly(ctx, func(ctx context.Context) error {
+		// A new consumer gets all that is unacknowledged in order. The old one would send newer messages first.
+		err := js.DeleteConsumer(ctx, name, consumerName)
+		if err == nil || errors.Is(err, jetstream.ErrConsumerNotFound) {
+			consumer, err = js.CreateConsumer(ctx, name, jetstream.ConsumerConfig{
+				Durable: consumerName, AckPolicy: jetstream.AckExplicitPolicy, AckWait: 2 * storeTimeout, MaxAckPending: -1,
+			})
+		}
+		return err
+	})
+	return consumer, err
+}
+
+// checkStore refuses a store that lacks what was confirmed from it, as another database would.
+func (s *central) checkStore(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	if err := s.entries.Prepare(ctx); err != nil {
+		return err
+	}
+	members, _ := s.all()
+	for _, m := range members {
+		for _, log := range m.Logs[max(0, len(m.Logs)-1):] {
+			last := billing.EntryID{Gateway: m.ID, Epoch: log.Epoch, Seq: log.Stored.Seq}
+			if last.Seq == log.Base {
+				continue
+			}
+			found, err := s.entries.Log(ctx, billing.EntryID{Gateway: m.ID, Epoch: log.Epoch, Seq: last.Seq - 1}, last.Seq, 1)
+			if err != nil {
+				return err
+			}
+			if len(found) == 0 {
+				return fmt.Errorf("%w: the %s store lacks entry %s, which central has confirmed; check clickhouse.url, "+
+					"or fill the store with meterd central restore", config.ErrInvalid, s.storeName(), last)
+			}
+		}
+	}
+	return nil
+}
+
+// takeRound stores one round of messages, and only then acknowledges and confirms them.
+func (s *central) takeRound(ctx context.Context, conn *nats.Conn, consumer jetstream.Consumer) (int, error) {
+	batch, err := consumer.FetchBytes(max(roundBytes, 2*int(conn.MaxPayload())), jetstream.FetchMaxWait(roundTime))
+	if err != nil {
+		return 0, err
+	}
+	var messages []jetstream.Msg
+	for m := range batch.Messages() {
+		messages = append(messages, m)
+	}
+	if err := cmp.Or(batch.Error(), ctx.Err()); err != nil || len(messages) == 0 {
+		return 0, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	receipts, err := s.inRound(ctx, func(r *round) error {
+		for _, m := range messages {
+			gateway := lastToken(m.Subject())
+			if config.CheckName(gateway) != nil {
+				gateway = unnamed
+			}
+			if err := r.take(ctx, gateway, m.Data()); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return 0, err
+	}
+	// Neither needs to arrive: a message that comes again is known, and a gateway without a receipt asks.
+	for to, receipt := range receipts {
+		_ = conn.Publish(s.subjects.Receipts(to.gateway), uplink.Encode(receipt, nil))
+	}
+	for _, m := range messages {
+		_ = m.Ack()
+	}
+	return len(messages), nil
+}
+
+// unnamed stands for every subject that is no gateway's id. No gateway can have it.
+const unnamed = "_unnamed"

@@ -1,0 +1,158 @@
+package central
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/api"
+	"github.com/meterd/meterd/internal/archive"
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/entrystore"
+	"github.com/meterd/meterd/internal/uplink"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+)
+
+// maxImport bounds an export, which is held in memory so that a damaged one changes nothing.
+const maxImport = 1 << 30
+
+func (s *service) ImportEntries(stream grpc.ClientStreamingServer[pb.ImportEntriesRequest, pb.ImportEntriesResponse]) error {
+	var file bytes.Buffer
+	err := api.ReceiveFile(&file, func() (*pb.ImportEntriesRequest, error) {
+		if file.Len() > maxImport {
+			return nil, fmt.Errorf("%w: an export may take up to 1 GiB", books.ErrRefused)
+		}
+		return stream.Recv()
+	})
+	if err != nil {
+		return err
+	}
+	if err := eachParcel(file.Bytes(), func(*parcel) error { return nil }); err != nil {
+		return fmt.Errorf("nothing was imported: %w", err)
+	}
+	im := &importer{own: map[billing.EntryID]bool{}, result: &pb.ImportEntriesResponse{}}
+	err = eachParcel(file.Bytes(), func(p *parcel) error {
+		_, err := s.inRound(stream.Context(), func(r *round) error { return im.take(stream.Context(), r, p) })
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return stream.SendAndClose(im.result)
+}
+
+func eachParcel(file []byte, take func(*parcel) error) error {
+	for part, err := range archive.Read(bytes.NewReader(file), uplink.ExportKind) {
+		if err != nil {
+			return err
+		}
+		header, _, err := uplink.Decode[uplink.Message](part.Data)
+		if err != nil {
+			return err
+		}
+		if err := config.CheckName(header.Gateway); err != nil {
+			return fmt.Errorf("the gateway's id: %w", err)
+		}
+		p, err := unwrap(header.Gateway, part.Data)
+		if err == nil && len(p.entries) > 0 {
+			err = take(&p)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+type importer struct {
+	// own holds the new ids of this file's renumbered entries, which do not conflict with each other.
+	own    map[billing.EntryID]bool
+	result *pb.ImportEntriesResponse
+}
+
+// take stores one message's entries. Those that continue the current epoch's log are taken as if the
+// uplink had brought them. The others are checked against what another instance may have billed.
+func (im *importer) take(ctx context.Context, r *round, p *parcel) error {
+	m := r.edit(p.Gateway)
+	log := m.log(p.Sender)
+	fresh, verdict := log.extend(p)
+	if verdict == uplink.Gap && p.Epoch == m.epoch() {
+		return fmt.Errorf("%w: the file starts after entry %d of gateway %s, but central has only up to %d; let the gateway resend, and export again",
+			books.ErrRefused, p.Previous.Seq, m.ID, log.Stored.Seq)
+	}
+	continuesCurrent := p.Epoch == m.epoch()
+	stored := map[string][]billing.Entry{}
+	for i, e := range p.entries {
+		chained := i >= len(p.entries)-len(fresh)
+		if !chained || !continuesCurrent {
+			if _, listed := stored[e.Device]; !listed {
+				var err error
+				if stored[e.Device], err = r.rivals(ctx, p, e.Device); err != nil {
+					return err
+				}
+			}
+			if !im.admit(&e, stored[e.Device], chained) {
+				continue
+			}
+		}
+		if !chained {
+			// Its id belongs to another entry, or to a stretch of the log that is closed.
+			spare := m.log(uplink.Sender{Epoch: importEpoch})
+			spare.Stored.Seq++
+			e.ID.Epoch, e.ID.Seq = importEpoch, spare.Stored.Seq
+			im.own[e.ID] = true
+		}
+		r.pending, m.Entries = append(r.pending, e), m.Entries+1
+		im.result.Imported++
+	}
+	return nil
+}
+
+// rivals returns the device's stored entries that a parcel's could repeat. A retry is billed no earlier
+// than about when the original was, but may be much later.
+func (r *round) rivals(ctx context.Context, p *parcel, device string) (rivals []billing.Entry, _ error) {
+	from := slices.MinFunc(p.entries, func(a, b billing.Entry) int { return cmp.Compare(a.Window.Start, b.Window.Start) }).Window.Begins()
+	filter := books.Filter{Device: device, Gateway: p.Gateway, From: from.Add(-24 * time.Hour)}
+	for after := (*entrystore.Key)(nil); ; {
+		page, err := r.entries.List(ctx, filter, after, 10_000)
+		if rivals = append(rivals, page...); err != nil || len(page) < 10_000 {
+			return rivals, err
+		}
+		after = new(entrystore.KeyOf(&page[len(page)-1]))
+	}
+}
+
+// admit reports whether an entry is to be stored, and otherwise counts it as stored already or as skipped.
+func (im *importer) admit(e *billing.Entry, stored []billing.Entry, chained bool) bool {
+	var rival *billing.Entry
+	for i := range stored {
+		s := &stored[i]
+		sameLog := s.ID.Epoch == e.ID.Epoch
+		switch {
+		case im.own[s.ID] || sameLog && chained:
+		case sameContent(s, e) && (s.ID == e.ID || s.ID.Epoch == importEpoch):
+			im.result.AlreadyStored++
+			return false
+		case s.Window.Start == e.Window.Start,
+			s.Heartbeats > 0 && e.Heartbeats > 0 && s.Stamps.First <= e.Stamps.Last && e.Stamps.First <= s.Stamps.Last:
+			rival = s
+		}
+	}
+	if rival != nil {
+		im.result.Skipped = append(im.result.Skipped, &pb.SkippedEntry{Entry: api.Entry(e), ConflictsWith: rival.ID.String()})
+	}
+	return rival == nil
+}
+
+func sameContent(a, b *billing.Entry) bool {
+	x, y := *a, *b
+	x.ID, x.Tariff = y.ID, y.Tariff
+	return x == y
+}

@@ -1,0 +1,277 @@
+package central
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"path/filepath"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/entrystore"
+	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/uplink"
+)
+
+// round is some messages applied to copies of their members. Nothing shows, and no receipt may
+// go out, until it commits: entries first, and then the positions that vouch for them.
+type round struct {
+	*central
+	members  map[string]*member
+	pending  []billing.Entry
+	receipts map[recipient]uplink.Receipt
+}
+
+type recipient struct{ gateway, instance string }
+
+// inRound runs apply and commits its work.
+func (s *central) inRound(ctx context.Context, apply func(*round) error) (map[recipient]uplink.Receipt, error) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	r := &round{central: s, members: map[string]*member{}, receipts: map[recipient]uplink.Receipt{}}
+	if err := apply(r); err != nil {
+		return nil, err
+	}
+	if err := r.insert(ctx); err != nil {
+		return nil, err
+	}
+	batch := s.db.Batch()
+	for id, m := range r.members {
+		data, err := json.Marshal(m)
+		if err != nil {
+			return nil, err
+		}
+		batch.Put([]byte(memberPrefix+id), data)
+	}
+	if err := batch.Flush(); err != nil {
+		return nil, fmt.Errorf("%w: %w", errOwnStore, err)
+	}
+	s.publish(r.members)
+	return r.receipts, nil
+}
+
+// errOwnStore marks a failure that no retry cures.
+var errOwnStore = errors.New("central's own store failed")
+
+func (r *round) insert(ctx context.Context) error {
+	if len(r.pending) == 0 {
+		return nil
+	}
+	if err := r.entries.Insert(ctx, r.pending); err != nil {
+		return fmt.Errorf("store entries in %s: %w", r.storeName(), err)
+	}
+	r.pending = nil
+	return nil
+}
+
+func (r *round) edit(gateway string) *member {
+	if r.members[gateway] == nil {
+		r.members[gateway] = &member{ID: gateway}
+		if known := r.member(gateway); known != nil {
+			r.members[gateway] = known.clone()
+		}
+	}
+	return r.members[gateway]
+}
+
+// parcel is a decoded message.
+type parcel struct {
+	uplink.Message
+	raw, body []byte
+	entries   []billing.Entry
+}
+
+func unwrap(gateway string, raw []byte) (p parcel, err error) {
+	p.raw = raw
+	if p.Message, p.body, err = uplink.Decode[uplink.Message](raw); err != nil {
+		return p, err
+	}
+	if p.Gateway != gateway || p.Epoch == importEpoch && !p.Takeover || p.Instance == "" {
+		return p, fmt.Errorf("its sender %q, epoch %d, does not fit its subject", p.Gateway, p.Epoch)
+	}
+	if p.Chunk != "" || p.Snapshot != nil {
+		return p, checkSnapshotPart(&p)
+	}
+	if p.entries, err = uplink.Unpack(p.body); err != nil {
+		return p, fmt.Errorf("damaged: %w", err)
+	}
+	for i := range p.entries {
+		e := &p.entries[i]
+		if want := (billing.EntryID{Gateway: gateway, Epoch: p.Epoch, Seq: p.Previous.Seq + uint64(i) + 1}); e.ID != want {
+			return p, fmt.Errorf("out of chain: it holds entry %q where %s belongs", e.ID, want)
+		}
+		if err := entrystore.Check(e); err != nil {
+			return p, err
+		}
+	}
+	return p, nil
+}
+
+// take applies one message of a gateway's log.
+func (r *round) take(ctx context.Context, gateway string, raw []byte) error {
+	p, fault := unwrap(gateway, raw)
+	if fault == nil && p.Takeover {
+		return r.takeOver(ctx, &p)
+	}
+	m := r.edit(gateway)
+	receipt := uplink.Receipt{Instance: p.Instance, Attempt: p.Attempt, Verdict: uplink.Accepted}
+	var err error
+	switch {
+	case fault != nil:
+		// The gateway's next message finds the gap, and it sends this one again.
+		return r.setAside(m, raw, fault.Error())
+	case p.Epoch < m.epoch():
+		receipt.Verdict = uplink.Fenced
+		receipt.Reason = fmt.Sprintf("epoch %d on host %q has taken its place", m.epoch(), m.Logs[len(m.Logs)-1].Host)
+	default:
+		err = r.follow(m, &p, &receipt)
+	}
+	receipt.Epoch, receipt.Newest = m.epoch(), m.newestSnapshot()
+	r.answer(gateway, receipt)
+	return err
+}
+
+// answer keeps one receipt for each sender. A later one says all that an earlier one did, but for these.
+func (r *round) answer(gateway string, receipt uplink.Receipt) {
+	to := recipient{gateway, receipt.Instance}
+	earlier := r.receipts[to]
+	if earlier.Attempt == receipt.Attempt && earlier.Verdict == uplink.Conflict {
+		return
+	}
+	if receipt.Offered == "" {
+		receipt.Offered, receipt.Missing = earlier.Offered, earlier.Missing
+	}
+	r.receipts[to] = receipt
+}
+
+// follow applies a message of the current epoch, or of a later one that this store never heard of.
+func (r *round) follow(m *member, p *parcel, receipt *uplink.Receipt) error {
+	log := m.log(p.Sender)
+	fresh, verdict := log.extend(p)
+	receipt.Verdict, receipt.Stored = verdict, log.Stored
+	if verdict == uplink.Conflict || p.Problem != "" {
+		receipt.Reason = fmt.Sprintf("host %q sends as gateway %s, but its log is not the one that central has from host %q", p.Host, m.ID, log.Host)
+		if len(p.entries) > 0 {
+			return r.setAside(m, p.raw, "out of chain: "+receipt.Reason)
+		}
+		r.complain(m, "two gateways share this id, or one was cloned or rolled back: "+receipt.Reason)
+		return nil
+	}
+	m.LastContact, m.Retired, m.Window, log.Host = time.Now().UTC(), false, p.Window, p.Host
+	if verdict == uplink.Gap {
+		if m.SetAside > 0 && m.Problem != "" {
+			receipt.Reason = "central reports: " + m.Problem
+		}
+		return nil
+	}
+	r.pending, m.Entries = append(r.pending, fresh...), m.Entries+uint64(len(fresh))
+	if p.Previous.Seq+uint64(len(p.entries)) == log.Stored.Seq && !p.Mark.IsZero() {
+		m.Mark = p.Mark
+	}
+	switch {
+	case p.Chunk != "":
+		return r.keepChunk(m, p)
+	case p.Snapshot != nil:
+		return r.keepSnapshot(m, p, receipt)
+	}
+	return nil
+}
+
+// extend moves the log past those of the parcel's entries that are new, and returns them.
+func (l *epochLog) extend(p *parcel) ([]billing.Entry, uplink.Verdict) {
+	if l.Instance != p.Instance {
+		return nil, uplink.Conflict
+	}
+	if !l.Begun {
+		l.Begun, l.Base, l.Stored = true, p.Base, uplink.Position{Seq: p.Base}
+	}
+	if p.Previous.Seq > l.Stored.Seq {
+		return nil, uplink.Gap
+	}
+	repeated := l.Stored.Seq - p.Previous.Seq
+	if repeated > uint64(len(p.entries)) {
+		return nil, uplink.Accepted // All old. The gateway checks its history against the receipt.
+	}
+	if p.Previous.After(p.entries[:repeated]) != l.Stored {
+		return nil, uplink.Conflict
+	}
+	l.Stored = l.Stored.After(p.entries[repeated:])
+	return p.entries[repeated:], uplink.Accepted
+}
+
+// takeOver gives the sender the next epoch, once.
+func (r *round) takeOver(ctx context.Context, p *parcel) error {
+	receipt := uplink.Receipt{Instance: p.Instance, Verdict: uplink.Accepted}
+	if known := r.member(p.Gateway); known == nil && r.members[p.Gateway] == nil {
+		receipt.Verdict, receipt.Reason = uplink.Conflict, fmt.Sprintf("central has never heard from a gateway %q; meterd fleet lists the ids", p.Gateway)
+		r.answer(p.Gateway, receipt)
+		return nil
+	}
+	m := r.edit(p.Gateway)
+	for _, log := range m.Logs {
+		if log.Instance == p.Instance {
+			receipt.Epoch = log.Epoch
+		}
+	}
+	if receipt.Epoch == 0 {
+		if err := r.adoptStrays(ctx, m); err != nil {
+			return err
+		}
+		receipt.Epoch, m.Problem = m.epoch()+1, ""
+		m.log(uplink.Sender{Epoch: receipt.Epoch, Instance: p.Instance, Host: p.Host})
+		r.logger.Info("a gateway takes a new epoch", "gateway", m.ID, "epoch", receipt.Epoch, "host", p.Host)
+	}
+	r.answer(m.ID, receipt)
+	return nil
+}
+
+// adoptStrays counts in the entries that a crash left stored but unconfirmed. Their gateway will
+// never send them again, and its replacement must know of them.
+func (r *round) adoptStrays(ctx context.Context, m *member) error {
+	for i := range m.Logs {
+		log := &m.Logs[i]
+		for {
+			strays, err := r.entries.Log(ctx, billing.EntryID{Gateway: m.ID, Epoch: log.Epoch, Seq: log.Stored.Seq}, math.MaxInt64, uplink.BatchEntries)
+			if err != nil {
+				return err
+			}
+			if len(strays) == 0 {
+				break
+			}
+			log.Stored, m.Entries = log.Stored.After(strays), m.Entries+uint64(len(strays))
+		}
+	}
+	return nil
+}
+
+func (r *round) complain(m *member, problem string) {
+	if m.Problem != problem {
+		r.logger.Error("trouble with a gateway", "gateway", m.ID, "problem", problem)
+	}
+	m.Problem = problem
+}
+
+// maxSetAside bounds the files that one gateway can cause. Past it, batches are only counted.
+const maxSetAside = 1000
+
+// setAside keeps a message that cannot be stored, under its hash, so that a resend adds nothing.
+func (r *round) setAside(m *member, raw []byte, cause string) error {
+	dir := filepath.Join(r.config.DataDir, "set-aside", m.ID)
+	path := filepath.Join(dir, uplink.SnapshotID(raw)+".batch")
+	if kv.Exists(path) {
+		return nil
+	}
+	r.complain(m, "a batch was set aside: "+cause)
+	if m.SetAside++; m.SetAside > maxSetAside {
+		return nil
+	}
+	r.logger.Warn("set a batch aside", "gateway", m.ID, "file", path, "cause", cause)
+	if err := kv.MakeDir(dir); err != nil {
+		return err
+	}
+	return renameio.WriteFile(path, raw, 0o600)
+}

@@ -1,0 +1,75 @@
+package central
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/meterd/meterd/internal/api"
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/entrystore"
+	"github.com/meterd/meterd/internal/serve"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+)
+
+// service is the central service. Importing and backing up have files of their own.
+type service struct {
+	pb.UnimplementedCentralServiceServer
+	*central
+}
+
+func (s *central) status(context.Context) (*pb.GetStatusResponse, error) {
+	status := &pb.CentralStatus{State: "RUNNING", Store: s.storeName()}
+	if problem := s.currentProblem(); problem != nil {
+		status.State, status.Problems = "WAITING", []string{problem.Error()}
+	}
+	members, _ := s.all()
+	for _, m := range members {
+		status.Entries, status.BatchesSetAside = status.Entries+m.Entries, status.BatchesSetAside+m.SetAside
+		if m.awaited() {
+			status.Gateways++
+		}
+		if m.behind(time.Time{}) {
+			status.GatewaysBehind++
+		}
+		if m.Problem != "" && !m.Retired {
+			status.Problems = append(status.Problems, m.ID+": "+m.Problem)
+		}
+	}
+	return &pb.GetStatusResponse{Version: serve.Version(), Role: &pb.GetStatusResponse_Central{Central: status}}, nil
+}
+
+func (s *service) ListGateways(context.Context, *pb.ListGatewaysRequest) (*pb.ListGatewaysResponse, error) {
+	members, _ := s.all()
+	resp := &pb.ListGatewaysResponse{}
+	for _, m := range members {
+		resp.Gateways = append(resp.Gateways, &pb.FleetMember{
+			GatewayId: m.ID, Epoch: m.epoch(), LastContact: api.Timestamp(m.LastContact), ProgressMark: api.Timestamp(m.Mark),
+			NewestSnapshot: api.Timestamp(m.newestSnapshot().Taken), Entries: m.Entries, Behind: m.behind(time.Time{}),
+			Retired: m.Retired, BatchesSetAside: m.SetAside, Problem: m.Problem,
+		})
+	}
+	return resp, nil
+}
+
+func (s *service) ListOverlaps(ctx context.Context, req *pb.ListOverlapsRequest) (*pb.ListOverlapsResponse, error) {
+	filter, err := api.Filter(req.GetFilter())
+	if err != nil {
+		return nil, err
+	}
+	overlaps, err := s.entries.Overlaps(ctx, filter)
+	return &pb.ListOverlapsResponse{Overlaps: api.Map(overlaps, func(o *entrystore.Overlap) *pb.Overlap {
+		return &pb.Overlap{DeviceId: o.Device, WindowStart: api.Timestamp(time.UnixMilli(o.Start)), GatewayIds: o.Gateways}
+	})}, err
+}
+
+func (s *service) RetireGateway(ctx context.Context, req *pb.RetireGatewayRequest) (*pb.RetireGatewayResponse, error) {
+	if s.member(req.GetGatewayId()) == nil {
+		return nil, fmt.Errorf("%w: central has never heard from a gateway %q", books.ErrNotFound, req.GetGatewayId())
+	}
+	_, err := s.inRound(ctx, func(r *round) error {
+		r.edit(req.GetGatewayId()).Retired = true
+		return nil
+	})
+	return &pb.RetireGatewayResponse{}, err
+}

@@ -1,0 +1,153 @@
+package central
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/checkpoint"
+	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/uplink"
+)
+
+func chunksOf(gateway string) string    { return chunkPrefix + gateway + "\x00" }
+func manifestsOf(gateway string) string { return manifestPrefix + gateway + "\x00" }
+
+func chunksIn(manifest []byte) ([]checkpoint.ChunkID, error) {
+	image, err := checkpoint.NewImage(manifest, nil)
+	if err != nil {
+		return nil, err
+	}
+	return image.Chunks(), nil
+}
+
+func checkSnapshotPart(p *parcel) error {
+	if p.Snapshot == nil {
+		if !p.Chunk.Names(p.body) {
+			return errors.New("damaged: a chunk does not match its hash")
+		}
+		return nil
+	}
+	if p.Snapshot.ID != uplink.SnapshotID(p.body) || p.Snapshot.End > p.Previous.Seq {
+		return errors.New("damaged: a snapshot does not match its manifest, or comes before its entries")
+	}
+	_, err := chunksIn(p.body)
+	return err
+}
+
+func (r *round) keepChunk(m *member, p *parcel) error {
+	return r.db.Write(kv.Pair{Key: []byte(chunksOf(m.ID) + string(p.Chunk)), Value: p.body})
+}
+
+// keepSnapshot adds an offered snapshot if its chunks are all here and whole, and otherwise names the rest.
+func (r *round) keepSnapshot(m *member, p *parcel, receipt *uplink.Receipt) error {
+	if slices.ContainsFunc(m.Snapshots, func(s uplink.Snapshot) bool { return s.ID == p.Snapshot.ID }) {
+		return nil
+	}
+	chunks, err := chunksIn(p.body)
+	if err != nil {
+		return err
+	}
+	receipt.Offered = p.Snapshot.ID
+	for _, id := range chunks {
+		if chunk, err := r.db.Get([]byte(chunksOf(m.ID) + string(id))); err != nil || !id.Names(chunk) {
+			receipt.Missing = append(receipt.Missing, id)
+		}
+	}
+	if len(receipt.Missing) > 0 {
+		// Collecting before an upload, not after, spares all that the published member still lists.
+		return r.collect(m, chunks)
+	}
+	m.Snapshots = append(m.Snapshots[max(0, len(m.Snapshots)-r.config.Snapshot.Keep+1):], *p.Snapshot)
+	return r.db.Write(kv.Pair{Key: []byte(manifestsOf(m.ID) + p.Snapshot.ID), Value: p.body})
+}
+
+// collect deletes the gateway's manifests and chunks that no kept snapshot needs, nor the one on offer.
+func (r *round) collect(m *member, offered []checkpoint.ChunkID) error {
+	needed, kept := map[string]bool{}, slices.Clone(m.Snapshots)
+	if published := r.member(m.ID); published != nil {
+		kept = append(kept, published.Snapshots...)
+	}
+	for _, s := range kept {
+		key := manifestsOf(m.ID) + s.ID
+		needed[key] = true
+		// A damaged manifest needs no chunks. It is refused by name if anyone asks for it.
+		manifest, _ := r.db.Get([]byte(key))
+		chunks, _ := chunksIn(manifest)
+		offered = append(slices.Clip(offered), chunks...)
+	}
+	for _, id := range offered {
+		needed[chunksOf(m.ID)+string(id)] = true
+	}
+	batch := r.db.Batch()
+	for _, prefix := range []string{manifestsOf(m.ID), chunksOf(m.ID)} {
+		for pair, err := range r.db.Scan(kv.Range{Prefix: prefix, KeysOnly: true}) {
+			if err != nil {
+				return err
+			}
+			if !needed[string(pair.Key)] {
+				batch.Delete(pair.Key)
+			}
+		}
+	}
+	return batch.Flush()
+}
+
+// serveFetches answers replacements until stop is called.
+func (s *central) serveFetches(ctx context.Context, conn *nats.Conn) (stop func(), _ error) {
+	requests := make(chan *nats.Msg, 64)
+	if _, err := conn.ChanSubscribe(s.subjects.Fetch("*"), requests); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	var serving sync.WaitGroup
+	serving.Go(func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case request := <-requests:
+				holdings, body, err := s.fetch(ctx, lastToken(request.Subject), request.Data)
+				if err != nil {
+					holdings = uplink.Holdings{Error: err.Error(), Damaged: errors.Is(err, kv.ErrDamaged) || errors.Is(err, kv.ErrNotFound)}
+				}
+				_ = request.Respond(uplink.Encode(holdings, body)) // The replacement asks again.
+			}
+		}
+	})
+	return func() { cancel(); serving.Wait() }, nil
+}
+
+func lastToken(subject string) string { return subject[strings.LastIndexByte(subject, '.')+1:] }
+
+func (s *central) fetch(ctx context.Context, gateway string, data []byte) (holdings uplink.Holdings, body []byte, err error) {
+	request, _, err := uplink.Decode[uplink.Fetch](data)
+	switch m := s.member(gateway); {
+	case err != nil || m == nil:
+	case request.Manifest != "":
+		if body, err = s.db.Get([]byte(manifestsOf(gateway) + request.Manifest)); err != nil {
+			err = fmt.Errorf("manifest: %w", err)
+		}
+	case request.Chunk != "":
+		if body, err = s.db.Get([]byte(chunksOf(gateway) + string(request.Chunk))); err != nil {
+			err = fmt.Errorf("chunk %s: %w", request.Chunk, err)
+		}
+	case request.Entries != nil:
+		var entries []billing.Entry
+		span := request.Entries
+		entries, err = s.entries.Log(ctx, billing.EntryID{Gateway: gateway, Epoch: span.Epoch, Seq: span.After}, span.Last, uplink.BatchEntries)
+		body, _ = uplink.Pack(entries)
+	default:
+		holdings = uplink.Holdings{Snapshots: m.Snapshots, Mark: m.Mark}
+		for _, log := range m.Logs {
+			holdings.Logs = append(holdings.Logs, uplink.Span{Epoch: log.Epoch, After: log.Base, Last: log.Stored.Seq})
+		}
+	}
+	return holdings, body, err
+}

@@ -1,0 +1,133 @@
+package entrystore
+
+import (
+	"context"
+	"embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+
+	"github.com/ClickHouse/clickhouse-go/v2"
+	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/kv"
+)
+
+// migrations run in the order of their names, and each statement may run twice.
+//
+//go:embed migrations/*.sql
+var migrations embed.FS
+
+// ClickHouse is a Store in a ClickHouse database.
+type ClickHouse struct {
+	options *clickhouse.Options
+	conn    driver.Conn
+}
+
+// OpenClickHouse reads the DSN. It connects when first used.
+func OpenClickHouse(dsn string) (*ClickHouse, error) {
+	options, err := clickhouse.ParseDSN(dsn)
+	if err != nil {
+		// The driver's message would repeat the DSN, password and all.
+		return nil, errors.New("it is not a DSN such as clickhouse://127.0.0.1:9000/meterd")
+	}
+	settings := clickhouse.Settings{
+		"async_insert":                                0, // An insert must be on disk when it returns.
+		"max_partitions_per_insert_block":             0, // A batch over the default of 100 would fail on every retry.
+		"do_not_merge_across_partitions_select_final": 1, // An entry's copies share a partition.
+	}
+	maps.Copy(settings, options.Settings)
+	settings["async_insert"] = 0
+	options.Settings = settings
+	conn, err := clickhouse.Open(options)
+	return &ClickHouse{options, conn}, err
+}
+
+// Close closes the connections.
+func (c *ClickHouse) Close() error { return c.conn.Close() }
+
+// Prepare creates the database if it is missing, and applies the migrations that it lacks.
+func (c *ClickHouse) Prepare(ctx context.Context) error {
+	if err := c.createDatabase(ctx); err != nil {
+		return fmt.Errorf("reach ClickHouse at %s: %w", strings.Join(c.options.Addr, ", "), err)
+	}
+	if err := c.conn.Exec(ctx, `CREATE TABLE IF NOT EXISTS meterd_migrations (number UInt32) ENGINE = ReplacingMergeTree ORDER BY number`); err != nil {
+		return err
+	}
+	var applied uint32
+	if err := c.conn.QueryRow(ctx, `SELECT max(number) FROM meterd_migrations`).Scan(&applied); err != nil {
+		return err
+	}
+	files, err := migrations.ReadDir("migrations")
+	if err != nil {
+		return err
+	}
+	if int(applied) > len(files) {
+		return fmt.Errorf("the ClickHouse schema was %w: it is at migration %d, and this build knows %d", kv.ErrNewer, applied, len(files))
+	}
+	for i := int(applied); i < len(files); i++ {
+		script, err := migrations.ReadFile("migrations/" + files[i].Name())
+		if err != nil {
+			return err
+		}
+		for statement := range strings.SplitSeq(fmt.Sprintf("%sINSERT INTO meterd_migrations SELECT %d", script, i+1), ";\n") {
+			if err := c.conn.Exec(ctx, statement); err != nil {
+				return fmt.Errorf("migration %s: %w", files[i].Name(), err)
+			}
+		}
+	}
+	return nil
+}
+
+// createDatabase uses a connection that names none, since naming a missing one is refused.
+func (c *ClickHouse) createDatabase(ctx context.Context) error {
+	options := *c.options
+	options.Auth.Database = ""
+	conn, err := clickhouse.Open(&options)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }() // Nothing is pending on it.
+	ctx = clickhouse.Context(ctx, clickhouse.WithParameters(clickhouse.Parameters{"name": c.options.Auth.Database}))
+	// Asking first lets a user work who may not create databases.
+	var found uint64
+	err = conn.QueryRow(ctx, `SELECT count() FROM system.databases WHERE name = {name:String}`).Scan(&found)
+	if err != nil || found > 0 || c.options.Auth.Database == "" {
+		return err
+	}
+	return conn.Exec(ctx, `CREATE DATABASE IF NOT EXISTS {name:Identifier}`)
+}
+
+// columns is the order that Insert writes and scanEntries reads.
+const columns = `device_id, window_start, gateway_id, epoch, seq, window_ms, lap, kind, up_bytes, down_bytes, billable_bytes,
+	heartbeats, amount_nanos, currency, tariff, tariff_json, flags, reason, first_stamp, last_stamp, boot`
+
+// Insert implements Store.
+func (c *ClickHouse) Insert(ctx context.Context, entries []billing.Entry) error {
+	batch, err := c.conn.PrepareBatch(ctx, "INSERT INTO entries_raw ("+columns+")")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = batch.Close() }() // After Send it only frees the connection.
+	terms := map[*billing.Tariff]string{}
+	for i := range entries {
+		e := &entries[i]
+		if terms[e.Tariff] == "" {
+			data, err := json.Marshal(e.Tariff)
+			if err != nil {
+				return err
+			}
+			terms[e.Tariff] = string(data)
+		}
+		err := batch.Append(e.Device, e.Window.Begins(), e.ID.Gateway, e.ID.Epoch, e.ID.Seq, e.Window.Length, e.Window.Lap, e.Kind.String(),
+			e.Up, e.Down, e.Billable, e.Heartbeats, int64(e.Amount), e.Tariff.Currency, e.Tariff.Name, terms[e.Tariff],
+			e.Flags.Names(), e.Reason, e.Stamps.First, e.Stamps.Last, e.Stamps.Boot)
+		if err != nil {
+			return err
+		}
+	}
+	return batch.Send()
+}

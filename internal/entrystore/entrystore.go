@@ -1,0 +1,69 @@
+// Package entrystore holds central's entries, in Badger or in ClickHouse.
+package entrystore
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
+)
+
+// MaxOverlaps bounds an answer of [Store.Overlaps].
+const MaxOverlaps = 10_000
+
+// Store holds entries for ever.
+type Store interface {
+	// Prepare brings the store's schema up to date. It may be called again after a failure.
+	Prepare(ctx context.Context) error
+	// Insert returns once the entries are durable. Inserting one again changes nothing.
+	Insert(ctx context.Context, entries []billing.Entry) error
+	// List returns up to limit entries in the order of their keys, past after if that is not nil.
+	List(ctx context.Context, f books.Filter, after *Key, limit int) ([]billing.Entry, error)
+	// Log returns up to limit entries of one gateway and epoch in their order, past after.Seq and up to last.
+	Log(ctx context.Context, after billing.EntryID, last uint64, limit int) ([]billing.Entry, error)
+	Totals(ctx context.Context, f books.Filter, by books.Grouping) ([]books.Total, error)
+	// Overlaps returns the device windows that several gateways billed, by device and time.
+	Overlaps(ctx context.Context, f books.Filter) ([]Overlap, error)
+	Close() error
+}
+
+// Key is an entry's place in a listing.
+type Key struct {
+	Device string          `json:"device"`
+	Start  int64           `json:"start"`
+	ID     billing.EntryID `json:"id"`
+}
+
+// KeyOf returns an entry's key.
+func KeyOf(e *billing.Entry) Key { return Key{e.Device, e.Window.Start, e.ID} }
+
+// Overlap is one device window that several gateways billed.
+type Overlap struct {
+	Device   string
+	Start    int64
+	Gateways []string // sorted
+}
+
+// The ClickHouse driver takes times as nanoseconds in 64 bits, and the server none before 1900.
+var (
+	earliest = time.Date(1900, 1, 1, 0, 0, 0, 0, time.UTC).UnixMilli()
+	latest   = time.Date(2262, 1, 1, 0, 0, 0, 0, time.UTC).UnixMilli()
+)
+
+// Check refuses an entry that a store could not hold exactly.
+func Check(e *billing.Entry) error {
+	w := e.Window
+	switch {
+	case w.Start < earliest || w.Start >= latest || w.Length <= 0 || w.Length > latest-w.Start:
+		return fmt.Errorf("entry %s has a window outside the years 1900 to 2261; the gateway's clock is wrong", e.ID)
+	case e.Device == "" || strings.ContainsRune(e.Device, 0) || !utf8.ValidString(e.Device):
+		return fmt.Errorf("entry %s has a malformed device id", e.ID)
+	case e.Kind > billing.Adjustment || e.Flags >= billing.FlagCapped<<1:
+		return fmt.Errorf("entry %s has a kind or a flag from a newer meterd; upgrade central", e.ID)
+	}
+	return nil
+}

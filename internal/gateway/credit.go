@@ -1,0 +1,70 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/api"
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/ledger"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+)
+
+const maxReason = 200
+
+func (s *service) Credit(ctx context.Context, req *pb.CreditRequest) (*pb.CreditResponse, error) {
+	filter, err := api.Filter(&pb.EntryFilter{DeviceId: req.GetDeviceId(), From: req.GetFrom(), To: req.GetTo(), Charged: true})
+	reason := strings.TrimSpace(req.GetReason())
+	switch {
+	case err != nil:
+		return nil, err
+	case filter.Device == "" || filter.From.IsZero() || filter.To.IsZero():
+		return nil, fmt.Errorf("%w: device_id, from and to are required", books.ErrInvalid)
+	case reason == "" || len(reason) > maxReason || strings.ContainsFunc(reason, unicode.IsControl):
+		return nil, fmt.Errorf("%w: the reason must be one line of up to %d bytes", books.ErrInvalid, maxReason)
+	}
+	s.admin.Lock()
+	defer s.admin.Unlock()
+	before := s.ledger.Extent().End
+	planned, err := s.planCredits(ctx, filter, reason)
+	if err != nil || req.GetDryRun() {
+		return &pb.CreditResponse{Entries: api.Map(planned, api.Entry)}, err
+	}
+	// The meter works each amount out again, from what the window is charged by then.
+	for _, e := range planned {
+		if err := s.task.Submit(ctx, nil, billing.Control{Credit: &billing.Credit{Device: e.Device, Window: e.Window, Reason: reason}}.Input()); err != nil {
+			return nil, err
+		}
+	}
+	if err := s.task.Checkpoint(ctx); err != nil {
+		return nil, err
+	}
+	resp := &pb.CreditResponse{}
+	return resp, gatewayBooks{s.gateway}.each(ctx, filter, before, func(stored *ledger.Stored) bool {
+		if stored.Flags&billing.FlagCredit != 0 {
+			resp.Entries = append(resp.Entries, api.Entry(&stored.Entry))
+		}
+		return true
+	})
+}
+
+// planCredits returns an adjustment for each window that is still charged.
+func (s *service) planCredits(ctx context.Context, filter books.Filter, reason string) (planned []billing.Entry, _ error) {
+	indexes := map[billing.Window]int{}
+	err := gatewayBooks{s.gateway}.each(ctx, filter, 0, func(stored *ledger.Stored) bool {
+		i, seen := indexes[stored.Window]
+		if !seen {
+			i, indexes[stored.Window] = len(planned), len(planned)
+			credit := billing.Credit{Device: stored.Device, Window: stored.Window, Reason: reason}
+			planned = append(planned, credit.Entry(0, stored.Tariff))
+			planned[i].ID.Gateway = stored.ID.Gateway
+		}
+		planned[i].Amount -= stored.Amount
+		return true
+	})
+	return slices.DeleteFunc(planned, func(e billing.Entry) bool { return e.Amount >= 0 }), err
+}

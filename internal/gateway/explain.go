@@ -1,0 +1,52 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/api"
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/ledger"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+)
+
+func (s *service) ExplainEntry(_ context.Context, req *pb.ExplainEntryRequest) (*pb.ExplainEntryResponse, error) {
+	id, err := billing.ParseEntryID(req.GetId())
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", books.ErrInvalid, err)
+	}
+	entry, err := s.find(id)
+	if err != nil {
+		return nil, err
+	}
+	resp := &pb.ExplainEntryResponse{Entry: api.Entry(&entry.Entry), EvidenceGone: entry.Evidence == nil && entry.Flags&billing.FlagCredit == 0}
+	for _, o := range entry.Observations() {
+		resp.Heartbeats = append(resp.Heartbeats, &pb.Placement{Heartbeat: heartbeat(&o), UpBytes: o.Up, DownBytes: o.Down, Reason: o.Reason.String()})
+	}
+	for earlier, err := range s.ledger.Scan(ledger.Query{Device: entry.Device, Timed: true, From: entry.Window.Start, To: entry.Window.Start + 1}) {
+		if err != nil {
+			return nil, err
+		}
+		if earlier.Position < entry.Position && earlier.Window == entry.Window {
+			resp.EarlierBytes += earlier.Up + earlier.Down
+		}
+	}
+	earlierAmount, _ := entry.Tariff.Price(resp.EarlierBytes)
+	resp.EarlierAmount = earlierAmount.String()
+	resp.Charges = api.Map(entry.Tariff.Shares(resp.EarlierBytes+entry.Up+entry.Down), func(share *billing.Share) *pb.TierCharge {
+		return &pb.TierCharge{Tier: api.Tier(&share.Tier), Bytes: share.Bytes, Amount: billing.FormatAmount(share.Cost())}
+	})
+	return resp, nil
+}
+
+// find relies on an entry's number being its position, which holds for all that were billed on this disk.
+func (s *service) find(id billing.EntryID) (*ledger.Stored, error) {
+	for stored, err := range s.ledger.Scan(ledger.Query{After: id.Seq - 1, Evidence: true}) {
+		if err != nil || stored.ID == id {
+			return stored, err
+		}
+		break
+	}
+	return nil, fmt.Errorf("%w: gateway %s has no entry %s; it may be pruned, or another gateway's", books.ErrNotFound, s.identity().ID, id)
+}

@@ -1,0 +1,181 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/checkpoint"
+	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/ledger"
+	"github.com/meterd/meterd/keyed"
+	"github.com/meterd/meterd/state"
+	"github.com/meterd/meterd/upload"
+)
+
+// NoSnapshot asks Recover to build from central's entries alone.
+const NoSnapshot = "none"
+
+// recoverBatch entries are taken in between checkpoints, which bounds memory.
+const recoverBatch = 50_000
+
+// Recovery is what Recover did.
+type Recovery struct {
+	Gateway string
+	Epoch   uint64
+	// Rebuilt is false if the directory held data, and only took the new epoch.
+	Rebuilt  bool
+	Snapshot upload.Snapshot
+	// Entries counts those taken from central or, if nothing was rebuilt, those left unsent.
+	Entries uint64
+	// LostFrom is where what was lost with the old disk begins. It ends with the recovery.
+	LostFrom time.Time
+}
+
+// Progress is told how many steps a stage has, and returns a function to call as they are done.
+type Progress func(stage string, steps int64) (done func(steps int64))
+
+// Recover fences the gateway's earlier self, and builds its replacement from the named snapshot,
+// or the newest. If the data directory holds data, it only takes a new epoch.
+func Recover(ctx context.Context, c *config.Config, snapshotID string, progress Progress) (Recovery, error) {
+	if c.NATS.URL == "" {
+		return Recovery{}, fmt.Errorf("%w: recover needs --nats-url", config.ErrInvalid)
+	}
+	if kv.Exists(storeDir(c)) {
+		return renew(ctx, c)
+	}
+	if c.GatewayID == "" {
+		return Recovery{}, fmt.Errorf("%w: recover needs --gateway-id; meterd fleet lists the ids", config.ErrInvalid)
+	}
+	r := Recovery{Gateway: c.GatewayID, Rebuilt: true}
+	// The directory is made first: a fault there must not leave the old gateway fenced for nothing.
+	err := build(c, func(s *store) error {
+		takeover, err := upload.TakeOver(ctx, route(c, c.GatewayID))
+		if err != nil {
+			return err
+		}
+		defer takeover.Close()
+		r.Epoch, r.LostFrom = takeover.Progress.Epoch, takeover.Mark
+		chosen := len(takeover.Snapshots) - 1
+		if snapshotID != "" {
+			chosen = slices.IndexFunc(takeover.Snapshots, func(s upload.Snapshot) bool { return s.ID == snapshotID })
+		}
+		if chosen >= 0 {
+			r.Snapshot = takeover.Snapshots[chosen]
+			err = install(ctx, s, takeover, r.Snapshot, progress)
+		} else if snapshotID != "" && snapshotID != NoSnapshot {
+			return fmt.Errorf("central has no snapshot %q; %s", snapshotID, offer(takeover.Snapshots))
+		}
+		if errors.Is(err, checkpoint.ErrDamaged) {
+			// Not wrapped: the remedy for damage on this disk does not apply.
+			return fmt.Errorf("snapshot %s is refused: %s; %s", r.Snapshot.ID, err.Error(), offer(takeover.Snapshots[:chosen]))
+		}
+		if err != nil {
+			return err
+		}
+		r.Entries, err = catchUp(ctx, c, s, takeover, r.Snapshot, progress)
+		return err
+	})
+	return r, err
+}
+
+func offer(snapshots []upload.Snapshot) string {
+	if len(snapshots) == 0 {
+		return "use --snapshot " + NoSnapshot + " to build from the entries alone"
+	}
+	s := snapshots[len(snapshots)-1]
+	return fmt.Sprintf("use --snapshot %s for the one taken at %s", s.ID, s.Taken.Format(time.RFC3339))
+}
+
+func install(ctx context.Context, s *store, takeover *upload.Takeover, snapshot upload.Snapshot, progress Progress) error {
+	var done func(int64)
+	image, err := takeover.Image(ctx, snapshot, func() { done(1) })
+	if err != nil {
+		return err
+	}
+	done = progress("snapshot", int64(len(image.Chunks())))
+	return s.state.Install(image)
+}
+
+// catchUp tells the meter of the entries that were billed after the snapshot, and keeps them in the
+// ledger, so that late usage adjusts their windows. No timer fires until the gateway runs.
+func catchUp(ctx context.Context, c *config.Config, s *store, takeover *upload.Takeover, snapshot upload.Snapshot, progress Progress) (count uint64, err error) {
+	latest, err := s.state.Latest()
+	var token []byte
+	if latest != nil {
+		token = latest.Sinks[ledger.UID]
+	}
+	if err = cmp.Or(err, s.ledger.Inherit(token, time.Now())); err != nil {
+		return 0, err
+	}
+	p, err := keyed.Start(chain(s.ledger, new(*billing.Meter)), pipelineOptions(c), latest)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = cmp.Or(err, p.Close()) }()
+	if latest == nil {
+		if err := cmp.Or(p.Advance(time.Now()), p.Process(billing.Control{Settings: &c.Billing}.Input())); err != nil {
+			return 0, err
+		}
+	}
+	commit := func(snapshot *state.Snapshot) error {
+		_, err := s.state.Commit(ctx, snapshot, 0)
+		return err
+	}
+	batches, total := takeover.EntriesAfter(ctx, snapshot)
+	done := progress("entries", int64(total))
+	for entries, err := range batches {
+		for i := 0; i < len(entries) && err == nil; i++ {
+			err = p.Process(billing.Control{Recovered: &entries[i]}.Input())
+		}
+		if err == nil && s.ledger.Uncommitted() >= recoverBatch {
+			err = p.Checkpoint(commit)
+		}
+		if err != nil {
+			return 0, err
+		}
+		count += uint64(len(entries))
+		done(int64(len(entries)))
+	}
+	if err := p.Checkpoint(commit); err != nil {
+		return 0, err
+	}
+	return count, s.change(func(self *identity) {
+		*self = identity{ID: c.GatewayID, Progress: takeover.Progress.From(s.ledger.Extent().End), Uplinked: true}
+	})
+}
+
+// renew gives a directory that holds data a new epoch. What it had not sent waits for an export.
+func renew(ctx context.Context, c *config.Config) (r Recovery, err error) {
+	s, err := openExisting(c, ledgerOptions(c))
+	if err != nil {
+		return r, err
+	}
+	defer func() { err = cmp.Or(err, s.close()) }()
+	var end uint64
+	latest, err := s.state.Latest()
+	if latest != nil {
+		end, err = ledger.EndOf(latest.Sinks[ledger.UID])
+	}
+	if err != nil {
+		return r, err
+	}
+	takeover, err := upload.TakeOver(ctx, route(c, s.self.ID))
+	if err != nil {
+		return r, err
+	}
+	defer takeover.Close()
+	r = Recovery{Gateway: s.self.ID, Epoch: takeover.Progress.Epoch}
+	err = s.change(func(self *identity) {
+		if self.Progress.Confirmed < end {
+			self.Stranded, r.Entries = append(self.Stranded, upload.Unsent{Progress: self.Progress, End: end}), end-self.Progress.Confirmed
+		}
+		self.Progress, self.Uplinked = takeover.Progress.From(end), true
+	})
+	return r, err
+}

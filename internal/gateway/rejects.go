@@ -1,0 +1,99 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+	"strconv"
+	"strings"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+	"github.com/meterd/meterd/state"
+)
+
+// A page of rejects ends at either limit.
+const (
+	rejectsPageSize  = 1000
+	rejectsPageBytes = 2 << 20
+)
+
+func reject(r *billing.Rejection) *pb.Reject {
+	return &pb.Reject{Id: r.ID, Arrived: timestamppb.New(r.Arrived), DeviceId: r.Device, Topic: r.Topic, Cause: r.Cause, Payload: r.Payload}
+}
+
+// eachReject visits the kept rejections past an id, of one device if it is given, until visit returns false.
+func (s *service) eachReject(ctx context.Context, after uint64, device string, visit func(*billing.Rejection) bool) error {
+	var kept iter.Seq2[*billing.Rejection, error]
+	if err := s.peek(ctx, "", func(state.Context) { kept = s.ledger.Rejections(after) }); err != nil {
+		return err
+	}
+	for r, err := range kept {
+		if err != nil {
+			return err
+		}
+		// Where the payload gave no id, the topic may.
+		matches := device == "" || r.Device == device || r.Device == "" && slices.Contains(strings.Split(r.Topic, "/"), device)
+		if matches && !visit(r) {
+			break
+		}
+	}
+	return nil
+}
+
+func (s *service) ListRejects(ctx context.Context, req *pb.ListRejectsRequest) (*pb.ListRejectsResponse, error) {
+	after, err := strconv.ParseUint("0"+req.GetPageToken(), 10, 64)
+	if err != nil || req.GetPageSize() < 0 {
+		return nil, fmt.Errorf("%w: bad page_token or page_size", books.ErrInvalid)
+	}
+	resp, limit, size := &pb.ListRejectsResponse{}, min(cmp.Or(int(req.GetPageSize()), rejectsPageSize), rejectsPageSize), 0
+	return resp, s.eachReject(ctx, after, req.GetDeviceId(), func(r *billing.Rejection) bool {
+		resp.Rejects, size = append(resp.Rejects, reject(r)), size+len(r.Payload)+len(r.Topic)
+		if len(resp.Rejects) == limit || size > rejectsPageBytes {
+			resp.NextPageToken = strconv.FormatUint(r.ID, 10)
+		}
+		return resp.NextPageToken == ""
+	})
+}
+
+func (s *service) ReplayRejects(ctx context.Context, _ *pb.ReplayRejectsRequest) (*pb.ReplayRejectsResponse, error) {
+	s.admin.Lock()
+	defer s.admin.Unlock()
+	// An earlier replay that was cut off may still be queued.
+	if err := s.task.Checkpoint(ctx); err != nil {
+		return nil, err
+	}
+	resp, decoder := &pb.ReplayRejectsResponse{}, s.decoder.Load()
+	var kept []*billing.Rejection // Read whole first: replaying may add to the store.
+	if err := s.eachReject(ctx, 0, "", func(r *billing.Rejection) bool { kept = append(kept, r); return true }); err != nil {
+		return nil, err
+	}
+	var before, after billing.Counts
+	if err := s.peek(ctx, "", func(state.Context) { before = s.meter.Counts() }); err != nil {
+		return nil, err
+	}
+	for _, r := range kept {
+		inputs := decoder.Redecode(r)
+		if !slices.ContainsFunc(inputs, func(in billing.Input) bool { return in.Control == nil }) {
+			continue
+		}
+		// One submission is one journal record, so the withdrawal and the heartbeats stand or fall together.
+		if err := s.task.Submit(ctx, nil, slices.Insert(inputs, 0, billing.Control{Replayed: r.ID}.Input())...); err != nil {
+			return nil, err
+		}
+		resp.Replayed++
+	}
+	if err := s.task.Checkpoint(ctx); err != nil {
+		return nil, err
+	}
+	if err := s.peek(ctx, "", func(state.Context) { after = s.meter.Counts() }); err != nil {
+		return nil, err
+	}
+	resp.Heartbeats = uint64(after.Replayed - before.Replayed)
+	return resp, s.eachReject(ctx, 0, "", func(*billing.Rejection) bool { resp.StillRejected++; return true })
+}

@@ -1,0 +1,94 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/api"
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/keyed"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+	"github.com/meterd/meterd/state"
+	"github.com/meterd/meterd/upload"
+)
+
+// service is the gateway service. Its larger calls have files of their own.
+type service struct {
+	pb.UnimplementedGatewayServiceServer
+	*gateway
+}
+
+var errNoDevice = fmt.Errorf("%w: device_id is required", books.ErrInvalid)
+
+func (s *service) GetUsage(ctx context.Context, req *pb.GetUsageRequest) (*pb.GetUsageResponse, error) {
+	const recentRejects = 8
+	device := req.GetDeviceId()
+	if device == "" {
+		return nil, errNoDevice
+	}
+	var usage billing.Usage
+	var known bool
+	var usageErr error
+	err := s.peek(ctx, device, func(c state.Context) { usage, known, usageErr = s.meter.Usage(c, device, time.Now()) })
+	if err = cmp.Or(err, usageErr); err != nil {
+		return nil, err
+	}
+	resp := &pb.GetUsageResponse{Held: int64(usage.Held), RecentDuplicates: api.Map(usage.Duplicates, heartbeat)}
+	if usage.Entry.ID.Gateway = s.identity().ID; known {
+		resp.Open = api.Entry(&usage.Entry)
+	}
+	return resp, s.eachReject(ctx, 0, device, func(r *billing.Rejection) bool {
+		resp.RecentRejects = append(resp.RecentRejects[max(0, len(resp.RecentRejects)-recentRejects+1):], reject(r))
+		return true
+	})
+}
+
+func heartbeat(o *billing.Observation) *pb.Heartbeat {
+	h := &o.Heartbeat
+	converted := &pb.Heartbeat{
+		Timestamp: timestamppb.New(h.Timestamp), Arrived: timestamppb.New(o.Arrived),
+		UpBytes: h.Up, DownBytes: h.Down, BootId: h.BootID, Counter: h.Counter,
+	}
+	if h.HasSeq {
+		converted.Seq = &h.Seq
+	}
+	return converted
+}
+
+func (s *service) ListCheckpoints(context.Context, *pb.ListCheckpointsRequest) (*pb.ListCheckpointsResponse, error) {
+	return &pb.ListCheckpointsResponse{Checkpoints: api.Map(s.task.Status().Checkpoints, func(r *keyed.CheckpointReport) *pb.Checkpoint {
+		c := &pb.Checkpoint{
+			Number: int64(r.Number), Started: timestamppb.New(r.Started), Trigger: r.Trigger, Bytes: r.Bytes,
+			OnMailbox: durationpb.New(r.OnMailbox), OffMailbox: durationpb.New(r.OffMailbox),
+		}
+		if r.Failure != nil {
+			c.Failure = r.Failure.Error()
+		}
+		return c
+	})}, nil
+}
+
+func (s *service) ExportUnsent(_ *pb.ExportUnsentRequest, stream grpc.ServerStreamingServer[pb.ExportUnsentResponse]) error {
+	self, extent := s.identity(), s.ledger.Extent()
+	stretches := slices.Concat(self.Exported, self.Stranded, []upload.Unsent{{Progress: self.Progress, End: extent.End}})
+	for i := range stretches {
+		// What was exported before, or never had an uplink to wait for, may be pruned by now.
+		stretches[i].Progress.Confirmed = max(stretches[i].Progress.Confirmed, extent.Pruned)
+	}
+	err := api.SendFile(
+		func(data []byte) error { return stream.Send(&pb.ExportUnsentResponse{Data: data}) },
+		func(w io.Writer) error { return upload.Export(w, self.ID, outbox{s.gateway}, stretches...) })
+	if err != nil || len(self.Stranded) == 0 {
+		return err
+	}
+	return s.change(func(self *identity) { self.Stranded, self.Exported = nil, append(self.Exported, self.Stranded...) })
+}

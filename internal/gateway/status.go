@@ -1,0 +1,80 @@
+package gateway
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/api"
+	"github.com/meterd/meterd/internal/ledger"
+	"github.com/meterd/meterd/internal/serve"
+	"github.com/meterd/meterd/keyed"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+	"github.com/meterd/meterd/state"
+)
+
+// countsWait bounds the wait for the mailbox, so that a stuck gateway can still say so.
+const countsWait = 3 * time.Second
+
+func (g *gateway) status(ctx context.Context) (*pb.GetStatusResponse, error) {
+	self, task, source, extent := g.identity(), g.task.Status(), g.source.Status(), g.ledger.Extent()
+	window := g.config.Billing.Window
+	s := &pb.GatewayStatus{
+		GatewayId: self.ID, Epoch: self.Progress.Epoch, State: string(task.State),
+		Entries: extent.End - extent.Pruned, LedgerBytes: extent.Bytes,
+		Window: durationpb.New(window), ClosesIn: durationpb.New(window - time.Duration(time.Now().UnixNano())%window),
+		Broker: &pb.BrokerStatus{
+			Address: g.brokerAddress(), Embedded: g.config.MQTT.URL == "", Topic: g.config.MQTT.Topic,
+			Subscribed: source.Subscribed, LostSessions: int32(source.LostSessions),
+		},
+		Task: &pb.TaskStatus{Restarts: int32(task.Restarts), Queued: int32(task.Queued), BackPressure: durationpb.New(task.BackPressure)},
+	}
+	problem := func(applies bool, text string) {
+		if applies {
+			s.Problems = append(s.Problems, text)
+		}
+	}
+	if fenced := g.fencedProblem(); fenced != "" {
+		s.State, s.Problems = "FENCED", []string{fenced}
+	} else if source.Problem != nil {
+		s.Problems = []string{source.Problem.Error()}
+	}
+	if task.Failure != nil && task.State != keyed.Running {
+		problem(true, "the task failed: "+task.Failure.Error())
+	}
+	problem(source.LostSessions > 0, "the broker lost the session, and any heartbeats queued in it; turn its persistence on")
+	problem(len(self.Stranded) > 0, "an earlier epoch left entries unsent; save them with meterd export")
+	problem(extent.Bytes > int64(g.config.Retention.Budget), "the ledger is over retention.budget; entries that central has not confirmed are never pruned")
+
+	var counts billing.Counts
+	ctx, cancel := context.WithTimeout(ctx, countsWait)
+	defer cancel()
+	if err := g.peek(ctx, "", func(state.Context) { counts = g.meter.Counts() }); err != nil {
+		problem(true, "the task does not answer, so the counts are unknown")
+	} else {
+		s.Devices, s.Heartbeats = counts.Devices, &pb.HeartbeatCounts{
+			Received: counts.Received, Accepted: counts.Accepted, Duplicate: counts.Duplicate, Rejected: counts.Rejected,
+			Held: counts.Held, Missing: counts.Missing,
+		}
+	}
+	var err error
+	if g.uploader != nil {
+		uplink := g.uploader.Status()
+		problem(uplink.Problem != "" && s.State != "FENCED", "uplink: "+uplink.Problem)
+		s.Uplink = &pb.UplinkStatus{Connected: uplink.Connected, BytesSent: uplink.BytesSent, LastSnapshot: api.Timestamp(uplink.LastSnapshot)}
+		err = g.describeUnsent(s.Uplink, self.Progress.Confirmed)
+	}
+	return &pb.GetStatusResponse{Version: serve.Version(), Role: &pb.GetStatusResponse_Gateway{Gateway: s}}, err
+}
+
+func (g *gateway) describeUnsent(s *pb.UplinkStatus, confirmed uint64) error {
+	for oldest, err := range g.ledger.Scan(ledger.Query{After: confirmed}) {
+		if err == nil {
+			s.UnsentEntries, s.UnsentAge = g.ledger.Extent().End-confirmed, durationpb.New(max(time.Since(time.UnixMilli(oldest.Written)), 0))
+		}
+		return err
+	}
+	return nil
+}

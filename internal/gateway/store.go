@@ -1,0 +1,172 @@
+package gateway
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/checkpoint"
+	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/ledger"
+	"github.com/meterd/meterd/upload"
+)
+
+var identityKey = []byte("identity")
+
+// identity is what a data directory knows of itself.
+type identity struct {
+	ID       string          `json:"id"`
+	Progress upload.Progress `json:"progress"`
+	// Stranded is what earlier epochs left unsent. It is not pruned until it is Exported.
+	Stranded []upload.Unsent `json:"stranded,omitempty"`
+	Exported []upload.Unsent `json:"exported,omitempty"`
+	// Uplinked says that central has confirmed something, so that entries wait for it even when nats.url is unset.
+	Uplinked bool `json:"uplinked,omitempty"`
+	// Topic is what the broker's session is subscribed to.
+	Topic string `json:"topic,omitempty"`
+	// Savepoint names the one that the directory was filled from.
+	Savepoint string `json:"savepoint,omitempty"`
+}
+
+// store is the two Badger stores of a data directory. They come into being together, by one rename.
+type store struct {
+	state  *checkpoint.Store
+	ledger *ledger.Ledger
+	// fenced is closed once the identity says so.
+	fenced chan struct{}
+
+	mu   sync.Mutex
+	self identity
+}
+
+func storeDir(c *config.Config) string { return filepath.Join(c.DataDir, "store") }
+
+func ledgerOptions(c *config.Config) ledger.Options {
+	return ledger.Options{MaxRejectBytes: int64(c.Retention.Rejects)}
+}
+
+func openStore(dir string, options ledger.Options) (*store, error) {
+	l, err := ledger.Open(filepath.Join(dir, "ledger"), options)
+	if err != nil {
+		return nil, err
+	}
+	s := &store{ledger: l, fenced: make(chan struct{})}
+	if s.self, err = kv.GetJSON[identity](l.Notes(), identityKey); err == nil {
+		s.state, err = checkpoint.Open(filepath.Join(dir, "state"))
+	}
+	if err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	if s.self.Progress.Fenced != "" {
+		close(s.fenced)
+	}
+	l.Issue(s.self.ID, s.self.Progress.Epoch)
+	return s, nil
+}
+
+func (s *store) close() error { return errors.Join(s.state.Close(), s.ledger.Close()) }
+
+// build creates the store, as fill leaves it.
+func build(c *config.Config, fill func(*store) error) error {
+	return kv.Build(storeDir(c), func(draft string) error {
+		s, err := openStore(draft, ledgerOptions(c))
+		if err != nil {
+			return err
+		}
+		return cmp.Or(fill(s), s.close())
+	})
+}
+
+func openOrCreate(c *config.Config, logger *slog.Logger, observe func(billing.Output)) (*store, error) {
+	var err error
+	switch exists := kv.Exists(storeDir(c)); {
+	case !exists && c.Restore != "":
+		err = restore(c, logger)
+	case !exists:
+		id := cmp.Or(c.GatewayID, "gw-"+strings.ToLower(rand.Text()[:10]))
+		err = build(c, func(s *store) error {
+			return s.change(func(self *identity) { *self = identity{ID: id, Progress: upload.NewProgress(1)} })
+		})
+	}
+	if err != nil {
+		return nil, err
+	}
+	options := ledgerOptions(c)
+	options.Observe = observe
+	s, err := openExisting(c, options)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkRestored(c, s.self); err != nil {
+		return nil, errors.Join(err, s.close())
+	}
+	return s, nil
+}
+
+func openExisting(c *config.Config, options ledger.Options) (*store, error) {
+	// Opening would create what is missing, and a ledger without its checkpoint would be discarded.
+	for _, name := range []string{"state", "ledger"} {
+		if mark := filepath.Join(storeDir(c), name, "MARK"); !kv.Exists(mark) {
+			return nil, kv.Damaged(mark + " is missing")
+		}
+	}
+	s, err := openStore(storeDir(c), options)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkID(c, s.self.ID, c.DataDir); err != nil {
+		return nil, errors.Join(err, s.close())
+	}
+	return s, nil
+}
+
+func checkID(c *config.Config, stored, place string) error {
+	if stored == "" {
+		return kv.Damaged(place + " names no gateway")
+	}
+	if c.GatewayID != "" && c.GatewayID != stored {
+		return fmt.Errorf("%w: %s belongs to gateway %q, not %q; leave --gateway-id out, or use another --data-dir", config.ErrInvalid, place, stored, c.GatewayID)
+	}
+	return nil
+}
+
+func (s *store) identity() identity {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.self
+}
+
+// change edits the identity, and returns once that is synced.
+func (s *store) change(edit func(*identity)) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	next := s.self
+	edit(&next)
+	if err := kv.PutJSON(s.ledger.Notes(), identityKey, next); err != nil {
+		return err
+	}
+	if s.self.Progress.Fenced == "" && next.Progress.Fenced != "" {
+		close(s.fenced)
+	}
+	s.self = next
+	return nil
+}
+
+// prunableUpTo returns the last entry that central does not wait for.
+func (g *gateway) prunableUpTo() uint64 {
+	switch self := g.identity(); {
+	case len(self.Stranded) > 0:
+		return self.Stranded[0].Progress.Confirmed
+	case g.uploader != nil || self.Uplinked:
+		return self.Progress.Confirmed
+	}
+	return math.MaxUint64
+}

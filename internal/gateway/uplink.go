@@ -1,0 +1,112 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/checkpoint"
+	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/ledger"
+	"github.com/meterd/meterd/state"
+	"github.com/meterd/meterd/upload"
+)
+
+// greetingWait is all that metering ever waits for the uplink. It keeps a gateway that was
+// replaced while it was off from taking its successor's heartbeats from the broker.
+const greetingWait = time.Second
+
+func route(c *config.Config, gateway string) upload.Route {
+	return upload.Route{URL: c.NATS.URL, Central: c.Central, Gateway: gateway}
+}
+
+func (g *gateway) startUplink(ctx context.Context) {
+	if g.config.NATS.URL == "" {
+		return
+	}
+	self := g.identity()
+	g.uploader = upload.New(upload.Config{
+		Route: route(g.config, self.ID), Progress: self.Progress,
+		Window: g.config.Billing.Window, SnapshotInterval: g.config.Snapshot.Interval, Logger: g.logger,
+	}, outbox{g})
+	g.uploading = g.start(g.uploader.Run)
+	select {
+	case <-g.uploader.Greeted():
+	case <-time.After(greetingWait):
+	case <-ctx.Done():
+	}
+}
+
+func (g *gateway) fencedProblem() string {
+	reason := g.identity().Progress.Fenced
+	if reason == "" {
+		return ""
+	}
+	return "this gateway is fenced, and has left the broker: " + reason + "; save its unsent entries with meterd export"
+}
+
+// progress is the last known mark: every window that ended by until is in the ledger, up to last.
+type progress struct {
+	mu    sync.Mutex
+	until time.Time
+	last  uint64
+}
+
+// mark stands still while the broker is out of reach, since heartbeats may be queued there.
+func (g *gateway) mark(ctx context.Context) (until time.Time, last uint64) {
+	p := &g.progress
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if g.source.Status().Subscribed && time.Since(p.until).Abs() >= g.config.Billing.Window {
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		// Without an answer, the last mark still holds.
+		_ = g.peek(ctx, "", func(state.Context) {
+			if g.ledger.Uncommitted() == 0 {
+				p.until, p.last = g.meter.ClosedUntil(g.now), g.ledger.Extent().End
+			}
+		})
+	}
+	return p.until, p.last
+}
+
+// outbox shows the gateway to its uploader.
+type outbox struct{ *gateway }
+
+func (o outbox) End() (uint64, <-chan struct{}) {
+	extent := o.ledger.Extent()
+	return extent.End, extent.Grown
+}
+
+func (o outbox) Entries(after uint64, limit int) (entries []billing.Entry, _ error) {
+	if pruned := o.ledger.Extent().Pruned; after < pruned {
+		return nil, fmt.Errorf("central lacks entries %d to %d, which are pruned here; "+
+			"stop the gateway and run meterd recover on its data directory to go on without them", after+1, pruned)
+	}
+	for stored, err := range o.ledger.Scan(ledger.Query{After: after}) {
+		if err != nil {
+			return nil, err
+		}
+		if entries = append(entries, stored.Entry); len(entries) == limit {
+			break
+		}
+	}
+	return entries, nil
+}
+
+func (o outbox) Mark(ctx context.Context) (time.Time, uint64) { return o.mark(ctx) }
+
+func (o outbox) Snapshot() (*checkpoint.Image, uint64, error) {
+	image, err := o.state.Pin()
+	if err != nil {
+		return nil, 0, err
+	}
+	end, err := ledger.EndOf(image.Snapshot().Sinks[ledger.UID])
+	return image, end, err
+}
+
+func (o outbox) Save(p upload.Progress) error {
+	return o.change(func(self *identity) { self.Progress, self.Uplinked = p, true })
+}

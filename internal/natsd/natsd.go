@@ -1,0 +1,77 @@
+// Package natsd runs nats-server inside the process, as a gateway's MQTT broker or as central's NATS server.
+package natsd
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"golang.org/x/time/rate"
+
+	"github.com/meterd/meterd/internal/serve"
+)
+
+// Reserve checks that an address is free, which nats-server would only log, and resolves port 0.
+func Reserve(addr, flag string) (host string, port int, _ error) {
+	listener, err := serve.Listen(addr, flag)
+	if err != nil {
+		return "", 0, err
+	}
+	host, _, _ = net.SplitHostPort(addr)
+	if bound, ok := listener.Addr().(*net.TCPAddr); ok {
+		port = bound.Port
+	}
+	if host == "" {
+		host = "0.0.0.0"
+	}
+	return host, port, listener.Close()
+}
+
+// Start runs a server with JetStream in dir, and returns once it takes connections.
+func Start(options *server.Options, dir string, logger *slog.Logger) (*server.Server, error) {
+	options.ServerName, options.JetStream, options.StoreDir, options.NoSigs = "meterd", true, dir, true
+	options.SyncInterval = time.Second // The default is two minutes.
+	s, err := server.NewServer(options)
+	if err != nil {
+		return nil, err
+	}
+	log := &relay{logger: logger, sometimes: rate.Sometimes{First: 5, Interval: time.Minute}}
+	s.SetLogger(log, false, false)
+	s.Start()
+	// Start has recovered the streams, and only the listeners are still to come.
+	if log.fatal.Load() == nil && s.ReadyForConnections(10*time.Second) {
+		return s, nil
+	}
+	Stop(s)
+	if cause := log.fatal.Load(); cause != nil {
+		return nil, errors.New(*cause)
+	}
+	return nil, errors.New("the embedded server did not start in time")
+}
+
+// Stop shuts a server down and waits for it.
+func Stop(s *server.Server) {
+	s.Shutdown()
+	s.WaitForShutdown()
+}
+
+// relay passes the server's trouble to our log. A client can cause any amount of it, so it is thinned.
+type relay struct {
+	logger    *slog.Logger
+	sometimes rate.Sometimes
+	fatal     atomic.Pointer[string]
+}
+
+func (r *relay) Fatalf(format string, args ...any) { r.fatal.Store(new(fmt.Sprintf(format, args...))) }
+func (r *relay) Errorf(format string, args ...any) { r.Warnf(format, args...) }
+func (*relay) Noticef(string, ...any)              {}
+func (*relay) Debugf(string, ...any)               {}
+func (*relay) Tracef(string, ...any)               {}
+
+func (r *relay) Warnf(format string, args ...any) {
+	r.sometimes.Do(func() { r.logger.Warn("embedded server", "says", fmt.Sprintf(format, args...)) })
+}
