@@ -132,7 +132,7 @@ func unlessStopped(ctx context.Context, err error) error {
 // begin recovers the task, and then opens the gateway to the uplink, the broker and callers.
 func (g *gateway) begin(ctx context.Context, front *serve.Front) error {
 	c := g.config
-	g.task = keyed.NewTask(chain(g.ledger, &g.meter), keyed.Config[billing.Input]{
+	g.task = keyed.NewTask(g.ledger.Job(&g.meter), keyed.Config[billing.Input]{
 		Options: pipelineOptions(c), Store: g.state, Codec: billing.InputCodec(), Clock: g.clock, Logger: g.logger,
 		CommitAfter: c.Inflight(), Linger: c.Linger, Checkpoints: c.Checkpoints, Restarts: taskRestarts,
 	})
@@ -161,14 +161,6 @@ func (g *gateway) begin(ctx context.Context, front *serve.Front) error {
 	pb.RegisterGatewayServiceServer(front.GRPC, &service{gateway: g})
 	front.Serve(serve.Probes{Ready: g.ready, Healthy: g.healthy})
 	return nil
-}
-
-// chain is the gateway's job. Each start of it leaves its meter in *meter.
-func chain(l *ledger.Ledger, meter **billing.Meter) keyed.Chain[billing.Input] {
-	return keyed.Process(billing.UID, billing.Input.Key, func(r *state.Registry) *billing.Meter {
-		*meter = billing.NewMeter(r, l)
-		return *meter
-	}, keyed.Into[billing.Output](ledger.UID, l))
 }
 
 func pipelineOptions(c *config.Config) keyed.Options {

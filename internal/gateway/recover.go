@@ -113,7 +113,7 @@ func catchUp(ctx context.Context, c *config.Config, s *store, takeover *upload.T
 	if err = cmp.Or(err, s.ledger.Inherit(token, time.Now())); err != nil {
 		return 0, err
 	}
-	p, err := keyed.Start(chain(s.ledger, new(*billing.Meter)), pipelineOptions(c), latest)
+	p, err := keyed.Start(s.ledger.Job(new(*billing.Meter)), pipelineOptions(c), latest)
 	if err != nil {
 		return 0, err
 	}

@@ -1,0 +1,89 @@
+package rate
+
+import (
+	"errors"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/ledger"
+	"github.com/meterd/meterd/keyed"
+	"github.com/meterd/meterd/state"
+)
+
+// commitAfter entries are written out together, which bounds memory.
+const commitAfter = 50_000
+
+// meter is a gateway's job on a throwaway ledger, with the file as its clock.
+type meter struct {
+	ledger   *ledger.Ledger
+	pipeline *keyed.Pipeline[billing.Input]
+	function *billing.Meter
+	emit     func(*billing.Entry) error
+	emitted  uint64
+}
+
+func openMeter(dir string, emit func(*billing.Entry) error, observe func(billing.Output)) (*meter, error) {
+	l, err := ledger.Open(filepath.Join(dir, "ledger"), ledger.Options{Scratch: true, Observe: observe})
+	if err != nil {
+		return nil, err
+	}
+	l.Issue("rate", 1)
+	m := &meter{ledger: l, emit: emit}
+	if m.pipeline, err = keyed.Start(l.Job(&m.function), keyed.Options{}, nil); err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	return m, nil
+}
+
+func (m *meter) close() error { return errors.Join(m.pipeline.Close(), m.ledger.Close()) }
+
+func (m *meter) configure(settings billing.Settings) error {
+	return m.pipeline.Process(billing.Control{Settings: &settings}.Input())
+}
+
+// arrive takes one message at a reading of the gateway's clock, which may have stepped.
+func (m *meter) arrive(reading time.Time, heartbeats []billing.Input) error {
+	now, notices := m.function.Clock(reading, m.pipeline.Now(), 0)
+	return m.at(now, slices.Insert(heartbeats, 0, notices...)...)
+}
+
+func (m *meter) at(now time.Time, inputs ...billing.Input) error {
+	if err := m.pipeline.Advance(now); err != nil {
+		return err
+	}
+	for i := range inputs {
+		if err := m.pipeline.Process(inputs[i]); err != nil {
+			return err
+		}
+	}
+	if m.ledger.Uncommitted() < commitAfter {
+		return nil
+	}
+	return m.commit()
+}
+
+func (m *meter) commit() error {
+	if err := m.pipeline.Checkpoint(func(*state.Snapshot) error { return nil }); err != nil {
+		return err
+	}
+	for stored, err := range m.ledger.Scan(ledger.Query{After: m.emitted}) {
+		if err == nil {
+			m.emitted, err = stored.Position, m.emit(&stored.Entry)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// finish lets every device fall silent for longer than anything waits.
+func (m *meter) finish() (billing.Counts, error) {
+	const silence = 5 * 366 * 24 * time.Hour
+	if err := m.at(m.pipeline.Now().Add(silence)); err != nil {
+		return billing.Counts{}, err
+	}
+	return m.function.Counts(), m.commit()
+}

@@ -1,0 +1,126 @@
+package rate
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"io"
+	"iter"
+	"os"
+	"slices"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/wire"
+)
+
+// runLength heartbeats are sorted in memory at a time.
+const runLength = 500_000
+
+var codec = billing.InputCodec()
+
+// sorter puts heartbeats in the order of their timestamps, and of their lines where those are equal.
+// It writes sorted runs to files and merges them, so a file of any size fits.
+type sorter struct {
+	dir    string
+	packed []byte
+	slots  []slot
+	runs   []*os.File
+}
+
+type slot struct {
+	stamp      int64
+	start, end int
+}
+
+type sorted struct {
+	line  int
+	input billing.Input
+}
+
+func (s *sorter) add(line int, heartbeats []billing.Input) (err error) {
+	for i := range heartbeats {
+		start := len(s.packed)
+		if s.packed, err = codec.Append(wire.Len(s.packed, line), heartbeats[i]); err != nil {
+			return err
+		}
+		s.slots = append(s.slots, slot{heartbeats[i].Heartbeat.Timestamp.UnixMilli(), start, len(s.packed)})
+	}
+	if len(s.slots) < runLength {
+		return nil
+	}
+	return s.writeRun()
+}
+
+func (s *sorter) writeRun() error {
+	file, err := os.CreateTemp(s.dir, "run")
+	if err != nil {
+		return err
+	}
+	slices.SortFunc(s.slots, func(a, b slot) int { return cmp.Or(cmp.Compare(a.stamp, b.stamp), a.start-b.start) })
+	w := bufio.NewWriter(file)
+	for _, slot := range s.slots {
+		_, _ = w.Write(wire.Text(w.AvailableBuffer(), s.packed[slot.start:slot.end])) // Flush reports it.
+	}
+	s.runs, s.packed, s.slots = append(s.runs, file), s.packed[:0], s.slots[:0]
+	return w.Flush()
+}
+
+// run is a file of sorted heartbeats, and the next one in it.
+type run struct {
+	index  int
+	in     *bufio.Reader
+	buffer []byte
+	next   sorted
+}
+
+func (r *run) advance() error {
+	size, err := binary.ReadUvarint(r.in)
+	if err != nil {
+		return err
+	}
+	r.buffer = slices.Grow(r.buffer[:0], int(size))[:size]
+	if _, err := io.ReadFull(r.in, r.buffer); err != nil {
+		return err
+	}
+	packed := wire.Read(r.buffer)
+	r.next.line = int(packed.Uint())
+	r.next.input, err = codec.Decode(codec.Version, packed.Rest())
+	return err
+}
+
+func (r *run) compare(other *run) int {
+	return cmp.Or(r.next.input.Heartbeat.Timestamp.Compare(other.next.input.Heartbeat.Timestamp), r.index-other.index)
+}
+
+// sorted yields everything that was added. It may be called once.
+func (s *sorter) sorted() iter.Seq2[sorted, error] {
+	return func(yield func(sorted, error) bool) {
+		var heads []*run // in order
+		err := s.writeRun()
+		requeue := func(r *run) {
+			if err = r.advance(); err == nil {
+				i, _ := slices.BinarySearchFunc(heads, r, (*run).compare)
+				heads = slices.Insert(heads, i, r)
+			} else if errors.Is(err, io.EOF) {
+				err = nil
+			}
+		}
+		for i, file := range s.runs {
+			defer func() { _ = file.Close() }() // It is scratch.
+			if err == nil {
+				requeue(&run{index: i, in: bufio.NewReader(io.NewSectionReader(file, 0, 1<<62))})
+			}
+		}
+		for err == nil && len(heads) > 0 {
+			first := heads[0]
+			if heads = slices.Delete(heads, 0, 1); !yield(first.next, nil) {
+				return
+			}
+			requeue(first)
+		}
+		if err != nil {
+			yield(sorted{}, err)
+		}
+	}
+}
