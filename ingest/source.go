@@ -35,7 +35,7 @@ type SourceConfig struct {
 	MaxPayload int
 	// Deliver takes a message, waiting while there is no room. It calls ack, unless that is nil, once the message is safe.
 	Deliver func(ctx context.Context, topic, payload string, ack func()) error
-	Logger *slog.Logger
+	Logger  *slog.Logger
 }
 
 // SourceStatus is what a source knows of its broker.

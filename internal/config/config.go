@@ -79,6 +79,8 @@ const (
 	QueryingCentral
 	// Sending is the send command.
 	Sending
+	// Simulating is the simulate command.
+	Simulating
 	// Recovering is the recover command.
 	Recovering
 )

@@ -47,7 +47,7 @@ func (c *Config) Settings() []Setting {
 
 		{"mqtt.url", Gateway | Sending, text(&c.MQTT.URL, optional(brokerURL)), "an outside broker; without one the gateway runs its own"},
 		{"mqtt.listen", Gateway | Sending, text(&c.MQTT.Listen, address), "address of the embedded broker"},
-		{"mqtt.topic", rules | Sending, text(&c.MQTT.Topic, ingest.CheckTopic), "the topic filter that heartbeats come on"},
+		{"mqtt.topic", rules | Sending | Simulating, text(&c.MQTT.Topic, ingest.CheckTopic), "the topic filter that heartbeats come on"},
 		{"mqtt.inflight", Gateway, whole(&c.MQTT.Inflight, 0, 65535), "the broker's in-flight window; 0 means 20 for an outside broker and 1000 for the embedded one"},
 		{"mqtt.queue_size", Gateway, size(&c.MQTT.QueueSize, 1<<10, math.MaxInt64), "the embedded broker refuses publishes once it holds this much"},
 		{"mqtt.sync_always", Gateway, boolean(&c.MQTT.SyncAlways), "the embedded broker syncs each message before it acknowledges it"},

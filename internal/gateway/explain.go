@@ -37,7 +37,25 @@ func (s *service) ExplainEntry(_ context.Context, req *pb.ExplainEntryRequest) (
 	resp.Charges = api.Map(entry.Tariff.Shares(resp.EarlierBytes+entry.Up+entry.Down), func(share *billing.Share) *pb.TierCharge {
 		return &pb.TierCharge{Tier: api.Tier(&share.Tier), Bytes: share.Bytes, Amount: billing.FormatAmount(share.Cost())}
 	})
+	resp.Arithmetic = arithmetic(&entry.Entry, resp)
 	return resp, nil
+}
+
+func arithmetic(e *billing.Entry, explained *pb.ExplainEntryResponse) []string {
+	result := fmt.Sprintf("= %s %s", e.Amount, e.Tariff.Currency)
+	if e.Flags&billing.FlagCredit != 0 {
+		return []string{"a credit undoes all that the window was charged by then", result}
+	}
+	earlier := explained.GetEarlierBytes()
+	steps := []string{fmt.Sprintf("%d bytes in the window; tariff %q has %d free", earlier+e.Up+e.Down, e.Tariff.Name, e.Tariff.Tiers[0].Above)}
+	for _, charge := range explained.GetCharges() {
+		tier := charge.GetTier()
+		steps = append(steps, fmt.Sprintf("+ %s for %d bytes above %d, at %s per MB", charge.GetAmount(), charge.GetBytes(), tier.GetAboveBytes(), tier.GetPricePerMb()))
+	}
+	if e.Kind == billing.Adjustment {
+		steps = append(steps, fmt.Sprintf("- %s for the %d bytes in earlier entries", explained.GetEarlierAmount(), earlier))
+	}
+	return append(steps, result)
 }
 
 // find relies on an entry's number being its position, which holds for all that were billed on this disk.

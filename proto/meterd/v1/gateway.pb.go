@@ -577,7 +577,9 @@ type ExplainEntryResponse struct {
 	EarlierBytes  uint64 `protobuf:"varint,4,opt,name=earlier_bytes,json=earlierBytes,proto3" json:"earlier_bytes,omitempty"`
 	EarlierAmount string `protobuf:"bytes,5,opt,name=earlier_amount,json=earlierAmount,proto3" json:"earlier_amount,omitempty"`
 	// The price of the window's bytes up to and including this entry, tier by tier.
-	Charges       []*TierCharge `protobuf:"bytes,6,rep,name=charges,proto3" json:"charges,omitempty"`
+	Charges []*TierCharge `protobuf:"bytes,6,rep,name=charges,proto3" json:"charges,omitempty"`
+	// The same in words, a step to a line. The wording may change.
+	Arithmetic    []string `protobuf:"bytes,7,rep,name=arithmetic,proto3" json:"arithmetic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -650,6 +652,13 @@ func (x *ExplainEntryResponse) GetEarlierAmount() string {
 func (x *ExplainEntryResponse) GetCharges() []*TierCharge {
 	if x != nil {
 		return x.Charges
+	}
+	return nil
+}
+
+func (x *ExplainEntryResponse) GetArithmetic() []string {
+	if x != nil {
+		return x.Arithmetic
 	}
 	return nil
 }
@@ -1294,7 +1303,7 @@ const file_meterd_v1_gateway_proto_rawDesc = "" +
 	"heartbeats\x12%\n" +
 	"\x0estill_rejected\x18\x03 \x01(\x04R\rstillRejected\"%\n" +
 	"\x13ExplainEntryRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\x96\x02\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\xb6\x02\n" +
 	"\x14ExplainEntryResponse\x12&\n" +
 	"\x05entry\x18\x01 \x01(\v2\x10.meterd.v1.EntryR\x05entry\x124\n" +
 	"\n" +
@@ -1303,7 +1312,10 @@ const file_meterd_v1_gateway_proto_rawDesc = "" +
 	"\revidence_gone\x18\x03 \x01(\bR\fevidenceGone\x12#\n" +
 	"\rearlier_bytes\x18\x04 \x01(\x04R\fearlierBytes\x12%\n" +
 	"\x0eearlier_amount\x18\x05 \x01(\tR\rearlierAmount\x12/\n" +
-	"\acharges\x18\x06 \x03(\v2\x15.meterd.v1.TierChargeR\acharges\"\x91\x01\n" +
+	"\acharges\x18\x06 \x03(\v2\x15.meterd.v1.TierChargeR\acharges\x12\x1e\n" +
+	"\n" +
+	"arithmetic\x18\a \x03(\tR\n" +
+	"arithmetic\"\x91\x01\n" +
 	"\tPlacement\x122\n" +
 	"\theartbeat\x18\x01 \x01(\v2\x14.meterd.v1.HeartbeatR\theartbeat\x12\x19\n" +
 	"\bup_bytes\x18\x02 \x01(\x04R\aupBytes\x12\x1d\n" +

@@ -1,0 +1,60 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math"
+
+	"github.com/spf13/cobra"
+
+	"github.com/meterd/meterd/internal/api"
+	"github.com/meterd/meterd/internal/config"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+)
+
+func billsCommand() *cobra.Command {
+	c := newCommand("bills", "List entries, from a gateway or from central", config.Querying).printing()
+	filter := c.filterFlags()
+	follow := c.Flags().BoolP("follow", "f", false, "go on printing entries as they come")
+	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
+		w := c.entryRows()
+		if *follow {
+			return client.Follow(ctx, &pb.WatchEntriesRequest{Filter: filter}, func(entries []*pb.Entry) error { return writeAll(w, entries, entryRow) })
+		}
+		var complete *pb.Completeness
+		err := client.EachPage(ctx, filter, func(page *pb.ListEntriesResponse) error {
+			if complete == nil {
+				complete = page.GetCompleteness()
+			}
+			return writeAll(w, page.GetEntries(), entryRow)
+		})
+		if err != nil {
+			return err
+		}
+		if c.noteCompleteness(complete); w.Rows() > 0 {
+			return nil
+		}
+		status, err := client.GetStatus(ctx, &pb.GetStatusRequest{})
+		if err == nil {
+			c.note("no entries: " + whyEmpty(status))
+		}
+		return err
+	})
+}
+
+func whyEmpty(status *pb.GetStatusResponse) string {
+	g := status.GetGateway()
+	switch counts := g.GetHeartbeats(); {
+	case g.GetEntries() > 0 || status.GetCentral().GetEntries() > 0:
+		return "none matches the filters"
+	case g == nil:
+		return "no gateway has sent any yet"
+	case counts.GetAccepted() > 0:
+		return fmt.Sprintf("the first window closes in %.0f s", math.Ceil(g.GetClosesIn().AsDuration().Seconds()))
+	case counts.GetRejected() > 0:
+		return "every heartbeat so far was rejected; meterd rejects says why"
+	case len(g.GetProblems()) > 0:
+		return g.GetProblems()[0]
+	}
+	return fmt.Sprintf("no heartbeat has come on %s yet; try meterd send --device test --up 150MB", g.GetBroker().GetTopic())
+}

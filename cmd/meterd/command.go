@@ -1,0 +1,97 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/meterd/meterd/internal/api"
+	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/report"
+)
+
+// command is what all commands share: settings, a format, and a way to reach a server.
+type command struct {
+	*cobra.Command
+	loader *config.Loader
+	config *config.Config
+	format report.Format
+}
+
+// newCommand takes one argument for each word after the first in use, and the role's settings as flags.
+func newCommand(use, short string, role config.Role) *command {
+	c := &command{Command: &cobra.Command{Use: use, Short: short}, format: report.Table}
+	c.Args = func(_ *cobra.Command, args []string) error {
+		switch wanted := strings.Fields(use)[1:]; {
+		case len(args) < len(wanted):
+			return fmt.Errorf("%s is missing", wanted[len(args)])
+		case len(args) > len(wanted):
+			return fmt.Errorf("unexpected argument %q", args[len(wanted)])
+		}
+		return nil
+	}
+	c.loader = config.NewLoader(role, c.Flags())
+	return c
+}
+
+// group is a command that only holds others.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+func (c *command) printing() *command {
+	c.Flags().Var(&c.format, "format", "how to print")
+	return c
+}
+
+func (c *command) require(flags ...string) {
+	for _, name := range flags {
+		cobra.CheckErr(c.MarkFlagRequired(name))
+	}
+}
+
+// does sets the command's work, which runs with its settings loaded.
+func (c *command) does(work func(ctx context.Context, args []string) error) *cobra.Command {
+	c.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if c.config, err = c.loader.Load(); err == nil {
+			err = work(cmd.Context(), args)
+		}
+		if err != nil {
+			return failure{err}
+		}
+		return nil
+	}
+	return c.Command
+}
+
+// calls is does, with a client of the server at --addr.
+func (c *command) calls(work func(ctx context.Context, client *api.Client, args []string) error) *cobra.Command {
+	return c.does(func(ctx context.Context, args []string) error {
+		return c.withClient(c.config.Addr, func(client *api.Client) error { return work(ctx, client, args) })
+	})
+}
+
+func (c *command) withClient(addr string, use func(*api.Client) error) error {
+	client, err := api.Dial(addr)
+	if err != nil {
+		return err
+	}
+	err = cmp.Or(use(client), client.Close())
+	switch status.Code(err) {
+	case codes.Unavailable:
+		return fmt.Errorf("cannot reach meterd at %s: %s; check that it is running, and the address", addr, status.Convert(err).Message())
+	case codes.Unimplemented:
+		return fmt.Errorf("%s does not serve this command; it is for a gateway only, or for central only", addr)
+	}
+	return err
+}
+
+// note tells the user something that is not a row.
+func (c *command) note(text string) { fmt.Fprintln(c.ErrOrStderr(), report.Printable(text)) }

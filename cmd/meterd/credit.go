@@ -1,0 +1,34 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/meterd/meterd/internal/api"
+	"github.com/meterd/meterd/internal/config"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+)
+
+func creditCommand() *cobra.Command {
+	c := newCommand("credit", "Undo a device's charges over a period, with negative adjustments", config.Querying).printing()
+	req := &pb.CreditRequest{}
+	c.Flags().StringVar(&req.DeviceId, "device", "", "the device's id")
+	c.Flags().Var(timeFlag(&req.From), "from", "windows that start at or after this: RFC 3339, a date in UTC, or an age such as 2h")
+	c.Flags().Var(timeFlag(&req.To), "to", "windows that start before this, such as now")
+	c.Flags().StringVar(&req.Reason, "reason", "", "why; it stays on each adjustment")
+	c.Flags().BoolVar(&req.DryRun, "dry-run", false, "show the adjustments, and make none")
+	c.require("device", "from", "to", "reason")
+	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
+		resp, err := client.Credit(ctx, req)
+		if err != nil {
+			return err
+		}
+		if len(resp.GetEntries()) == 0 {
+			c.note("nothing to credit: no window of this device in that period is still charged")
+		} else if req.DryRun {
+			c.note("dry run: nothing was credited")
+		}
+		return writeAll(c.entryRows(), resp.GetEntries(), entryRow)
+	})
+}

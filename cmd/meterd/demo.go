@@ -1,0 +1,26 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/meterd/meterd/internal/demo"
+)
+
+func demoCommand() *cobra.Command {
+	c := newCommand("demo", "Bill a small fleet through a crash and an outage, and verify the bills", 0).printing()
+	return c.does(func(ctx context.Context, _ []string) error {
+		outcome, err := demo.Run(ctx, c.note)
+		if err != nil {
+			return err
+		}
+		c.note(fmt.Sprintf("The devices sent %d heartbeats, %d retries and %d bad payloads. Central holds %d entries:",
+			outcome.Sent.Heartbeats, outcome.Sent.Retries, outcome.Sent.Bad, outcome.Entries))
+		if err := printAll(c, outcome.Totals, "device_id", "gateway_id", "entries", "up_bytes", "down_bytes", "billable_bytes", "amount", "currency"); err != nil {
+			return err
+		}
+		return c.judge(outcome.Verdict)
+	})
+}

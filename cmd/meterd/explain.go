@@ -1,0 +1,39 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/meterd/meterd/internal/api"
+	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/report"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+)
+
+func explainCommand() *cobra.Command {
+	c := newCommand("explain ID", "Show the heartbeats behind an entry, why they are there, and the arithmetic", config.Querying).printing()
+	return c.calls(func(ctx context.Context, client *api.Client, args []string) error {
+		explained, err := client.ExplainEntry(ctx, &pb.ExplainEntryRequest{Id: args[0]})
+		if err != nil {
+			return err
+		}
+		if explained.GetEvidenceGone() {
+			c.note("this entry's heartbeats are no longer kept")
+		}
+		if c.format != report.Table {
+			return c.printOne(report.Proto(explained))
+		}
+		if err := c.printOne(entryRow(explained.GetEntry()).Without("lap")); err != nil {
+			return err
+		}
+		fmt.Fprintln(c.OutOrStdout())
+		if err := printAll(c, explained.GetHeartbeats(), "heartbeat.timestamp", "heartbeat.arrived", "up_bytes", "down_bytes", "reason"); err != nil {
+			return err
+		}
+		_, err = fmt.Fprintf(c.OutOrStdout(), "\n%s\n", strings.Join(explained.GetArithmetic(), "\n"))
+		return err
+	})
+}

@@ -1,0 +1,65 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/meterd/meterd/internal/api"
+	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/report"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+)
+
+func fleetCommand() *cobra.Command {
+	c := newCommand("fleet", "List central's gateways", config.QueryingCentral).printing()
+	c.AddCommand(overlapsCommand(), retireCommand())
+	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
+		fleet, err := client.ListGateways(ctx, &pb.ListGatewaysRequest{})
+		if err != nil {
+			return err
+		}
+		if len(fleet.GetGateways()) == 0 {
+			c.note("no gateway has reported yet; start one with --nats-url")
+		}
+		if err := printAll(c, fleet.GetGateways()); err != nil {
+			return err
+		}
+		recent := &pb.EntryFilter{From: api.Timestamp(time.Now().Add(-24 * time.Hour))}
+		resp, err := client.ListOverlaps(ctx, &pb.ListOverlapsRequest{Filter: recent})
+		overlaps := resp.GetOverlaps()
+		if len(overlaps) == 0 {
+			return err
+		}
+		c.note(fmt.Sprintf("in the last day, more than one gateway billed %d device windows; meterd fleet overlaps lists them all", len(overlaps)))
+		if c.format != report.Table {
+			return nil
+		}
+		return printAll(c, overlaps[:min(len(overlaps), 20)])
+	})
+}
+
+func overlapsCommand() *cobra.Command {
+	c := newCommand("overlaps", "List the device windows that more than one gateway billed", config.QueryingCentral).printing()
+	filter := c.filterFlags()
+	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
+		resp, err := client.ListOverlaps(ctx, &pb.ListOverlapsRequest{Filter: filter})
+		if err != nil {
+			return err
+		}
+		return printAll(c, resp.GetOverlaps())
+	})
+}
+
+func retireCommand() *cobra.Command {
+	c := newCommand("retire GATEWAY", "Stop waiting for a gateway that is gone", config.QueryingCentral)
+	return c.calls(func(ctx context.Context, client *api.Client, args []string) error {
+		_, err := client.RetireGateway(ctx, &pb.RetireGatewayRequest{GatewayId: args[0]})
+		if err == nil {
+			c.note(args[0] + " is retired; it comes back by sending again")
+		}
+		return err
+	})
+}

@@ -1,0 +1,88 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/google/renameio/v2"
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/report"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+)
+
+func (c *command) rows(shape report.Row, columns ...string) *report.Writer {
+	return report.NewWriter(c.OutOrStdout(), c.format, shape, columns...)
+}
+
+func (c *command) printOne(row report.Row) error { return report.One(c.OutOrStdout(), c.format, row) }
+
+// writeAll writes a row for each item, and shows them.
+func writeAll[T any](w *report.Writer, items []T, row func(T) report.Row) error {
+	for _, item := range items {
+		if err := w.Write(row(item)); err != nil {
+			return err
+		}
+	}
+	return w.Flush()
+}
+
+func protoRow[M proto.Message](m M) report.Row { return report.Proto(m) }
+
+// printAll prints a row for each message. A table shows only the named columns, if any are named.
+func printAll[M proto.Message](c *command, messages []M, columns ...string) error {
+	var blank M
+	return writeAll(c.rows(report.Proto(blank), columns...), messages, protoRow)
+}
+
+func entryRow(e *pb.Entry) report.Row { return report.Proto(e).Without("tiers") }
+
+func (c *command) entryRows() *report.Writer {
+	return c.rows(entryRow(nil), "id", "device_id", "window_start", "kind", "up_bytes", "down_bytes", "amount", "currency", "flags")
+}
+
+func (c *command) noteCompleteness(complete *pb.Completeness) {
+	if behind := complete.GetGatewaysBehind(); len(behind) > 0 {
+		until := "no window is known to be complete"
+		if mark := complete.GetCompleteUntil(); mark != nil {
+			until = "complete up to " + mark.AsTime().Format(time.RFC3339)
+		}
+		c.note(fmt.Sprintf("%s; waiting for %s", until, strings.Join(behind, ", ")))
+	}
+	if complete.GetPruned() {
+		c.note("this gateway no longer has its oldest entries; central keeps them all")
+	}
+}
+
+// progress draws a bar on a terminal. Elsewhere it writes a line now and then.
+func (c *command) progress(what string, total int64) *progressbar.ProgressBar {
+	every, end := 100*time.Millisecond, progressbar.OptionClearOnFinish()
+	if !term.IsTerminal(int(os.Stderr.Fd())) {
+		every, end = 10*time.Second, progressbar.OptionOnCompletion(func() { fmt.Fprintln(c.ErrOrStderr()) })
+	}
+	return progressbar.NewOptions64(max(total, 1), end, progressbar.OptionSetWriter(c.ErrOrStderr()),
+		progressbar.OptionSetDescription(what), progressbar.OptionShowCount(), progressbar.OptionThrottle(every))
+}
+
+// createFile makes a new file appear whole and synced, or not at all.
+func createFile(path string, write func(io.Writer) error) error {
+	if kv.Exists(path) {
+		return misuse(path + " exists; remove it, or choose another --out")
+	}
+	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)))
+	if err != nil {
+		return err
+	}
+	if err = write(file); err == nil {
+		err = cmp.Or(file.CloseAtomicallyReplace(), kv.SyncDir(filepath.Dir(path)))
+	}
+	return cmp.Or(err, file.Cleanup())
+}

@@ -1,0 +1,47 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/gateway"
+)
+
+func runCommand() *cobra.Command {
+	c := newCommand("run", "Run a gateway: take heartbeats over MQTT, and bill them", config.Gateway)
+	return c.does(func(ctx context.Context, _ []string) error {
+		logger := c.logger()
+		return gateway.Run(ctx, c.config, gateway.Options{Logger: logger, Reloads: c.reloads(ctx, logger)})
+	})
+}
+
+func (c *command) logger() *slog.Logger {
+	return slog.New(slog.NewTextHandler(c.ErrOrStderr(), &slog.HandlerOptions{Level: c.config.LogLevel}))
+}
+
+// reloads delivers the settings at each SIGHUP, if they are valid.
+func (c *command) reloads(ctx context.Context, logger *slog.Logger) <-chan *config.Config {
+	hangups, reloads := make(chan os.Signal, 1), make(chan *config.Config)
+	signal.Notify(hangups, syscall.SIGHUP)
+	go func() {
+		for range hangups {
+			next, err := c.loader.Load()
+			if err != nil {
+				logger.Error("not reloaded; the old settings stay in force", "cause", err)
+				continue
+			}
+			select {
+			case reloads <- next:
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return reloads
+}

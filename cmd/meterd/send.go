@@ -1,0 +1,29 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/simulate"
+)
+
+func sendCommand() *cobra.Command {
+	c := newCommand("send", "Publish one heartbeat, to try things", config.Sending)
+	var up, down uint64
+	device := c.Flags().String("device", "", "the device's id")
+	c.Flags().Var(sizeFlag(&up), "up", "bytes sent, such as 150MB")
+	c.Flags().Var(sizeFlag(&down), "down", "bytes received")
+	c.require("device")
+	return c.does(func(ctx context.Context, _ []string) error {
+		plan := simulate.Plan{URL: cmp.Or(c.config.MQTT.URL, c.config.MQTT.Listen), Topic: c.config.MQTT.Topic}
+		err := simulate.Send(ctx, plan, *device, up, down)
+		if err == nil {
+			c.note(fmt.Sprintf("sent; meterd usage --device %s shows it now, and meterd bills once its window closes", *device))
+		}
+		return err
+	})
+}

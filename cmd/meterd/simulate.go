@@ -1,0 +1,129 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/meterd/meterd/internal/api"
+	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/demo"
+	"github.com/meterd/meterd/internal/report"
+	"github.com/meterd/meterd/internal/simulate"
+)
+
+// noAddress is --verify without a value. pflag then takes an address after it as an argument.
+const noAddress = "default"
+
+func simulateCommand() *cobra.Command {
+	c := newCommand("simulate", "Run a fleet of simulated devices over MQTT, and check their bills", config.Simulating).printing()
+	plan, flags := simulate.DefaultPlan(), c.Flags()
+	// It is no setting: a file or a variable must never aim load at a broker in service.
+	flags.StringVar(&plan.URL, "mqtt-url", "", "the broker; without one, a throwaway gateway is started and verified")
+	flags.IntVar(&plan.Devices, "devices", plan.Devices, "how many devices")
+	flags.Var(durationFlag(&plan.Interval), "interval", "time between a device's heartbeats")
+	flags.Var(durationFlag(&plan.Duration), "duration", "how long to run")
+	flags.Uint64Var(&plan.Seed, "seed", plan.Seed, "the same seed gives the same usage and faults")
+	flags.IntVar(&plan.Connections, "connections", plan.Connections, "MQTT connections that the devices share")
+	flags.Float64Var(&plan.Heavy, "heavy", plan.Heavy, "share of devices that go over the allowance")
+	flags.Float64Var(&plan.Retries, "retries", plan.Retries, "share of heartbeats that are sent twice")
+	flags.Float64Var(&plan.Outages, "outages", plan.Outages, "share of devices that go offline for a third of the run, and then catch up")
+	flags.Float64Var(&plan.Bad, "bad", plan.Bad, "share of heartbeats that a malformed payload follows")
+	flags.Var(durationFlag(&plan.Skew), "skew", "the most that a device's clock is off")
+	verify := flags.String("verify", "", "compare the run with the ledger at this gRPC `address`, and exit 3 if they differ")
+	flags.Lookup("verify").NoOptDefVal = noAddress
+	c.Args = func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 && *verify == noAddress {
+			*verify, args = args[0], args[1:]
+		}
+		if plan.URL == "" && *verify != "" && *verify != noAddress {
+			return misuse("--verify with an address needs the --mqtt-url of that gateway's broker")
+		}
+		if err := plan.Check(); err != nil {
+			return err
+		}
+		return cobra.NoArgs(cmd, args)
+	}
+	return c.does(func(ctx context.Context, _ []string) error {
+		if plan.URL == "" {
+			c.note(fmt.Sprintf("starting a throwaway gateway with %v windows", demo.Window))
+			c.config = config.Default(config.Simulating)
+			return demo.WithGateway(ctx, func(ctx context.Context, addr, brokerURL string) error {
+				plan.URL = brokerURL
+				return c.simulateAndVerify(ctx, simulate.New(plan), addr)
+			})
+		}
+		if plan.Topic = c.config.MQTT.Topic; *verify == noAddress {
+			*verify = c.config.Addr
+		}
+		if *verify != "" {
+			return c.simulateAndVerify(ctx, simulate.New(plan), *verify)
+		}
+		_, row, err := c.simulate(ctx, simulate.New(plan))
+		if err != nil {
+			return err
+		}
+		return c.printOne(row)
+	})
+}
+
+func (c *command) simulate(ctx context.Context, fleet *simulate.Fleet) (simulate.Result, report.Row, error) {
+	bar := c.progress("heartbeats", int64(fleet.Devices)*int64(fleet.Rounds()))
+	ended, drawn := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(drawn)
+		for running := true; running; _ = bar.Set64(fleet.Sent()) { // The bar is only a courtesy.
+			select {
+			case <-time.After(200 * time.Millisecond):
+			case <-ended:
+				running = false
+			}
+		}
+	}()
+	r, err := fleet.Run(ctx)
+	close(ended)
+	<-drawn
+	return r, report.Row{
+		report.Text("device_prefix", fleet.Prefix), report.Count("devices", fleet.Devices),
+		report.Count("heartbeats", r.Heartbeats), report.Count("retries", r.Retries), report.Count("bad", r.Bad), report.Bytes("bytes", r.Bytes),
+		report.Duration("elapsed", r.Elapsed), report.Count("per_second", int64(float64(r.Heartbeats)/max(r.Elapsed, fleet.Duration).Seconds())),
+		report.Duration("ack_median", r.Median), report.Duration("ack_p99", r.P99),
+	}, err
+}
+
+func (c *command) simulateAndVerify(ctx context.Context, fleet *simulate.Fleet, addr string) error {
+	return c.withClient(addr, func(client *api.Client) error {
+		audit, err := fleet.Watch(ctx, client)
+		if err != nil {
+			return err
+		}
+		defer audit.Stop()
+		result, row, err := c.simulate(ctx, fleet)
+		if err != nil {
+			return err
+		}
+		c.note("waiting for the last windows to close")
+		verdict, err := audit.Verify(ctx, result)
+		if err != nil {
+			return err
+		}
+		row = append(row, report.Count("entries", verdict.Entries), report.Count("differences", len(verdict.Differences)))
+		if err := c.printOne(row); err != nil {
+			return err
+		}
+		return c.judge(verdict)
+	})
+}
+
+func (c *command) judge(verdict simulate.Verdict) error {
+	if len(verdict.Differences) == 0 {
+		c.note("verified: every device's bytes and amounts are exact")
+		return nil
+	}
+	for _, difference := range verdict.Differences[:min(len(verdict.Differences), 10)] {
+		c.note(difference)
+	}
+	return finding(fmt.Sprintf("the ledger differs from what was sent in %d places", len(verdict.Differences)))
+}

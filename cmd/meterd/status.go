@@ -1,0 +1,38 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/meterd/meterd/internal/api"
+	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/report"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+)
+
+func statusCommand() *cobra.Command {
+	c := newCommand("status", "Show how a gateway or central is doing", config.Querying).printing()
+	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
+		status, err := client.GetStatus(ctx, &pb.GetStatusRequest{})
+		if err != nil {
+			return err
+		}
+		role, row := "gateway", report.Proto(status.GetGateway())
+		if central := status.GetCentral(); central != nil {
+			role, row = "central", report.Proto(central)
+		}
+		return c.printOne(append(report.Row{report.Text("role", role), report.Text("version", status.GetVersion())}, row...))
+	})
+}
+
+func checkpointsCommand() *cobra.Command {
+	c := newCommand("checkpoints", "Show a gateway's latest checkpoints", config.Querying).printing()
+	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
+		resp, err := client.ListCheckpoints(ctx, &pb.ListCheckpointsRequest{})
+		if err != nil {
+			return err
+		}
+		return printAll(c, resp.GetCheckpoints())
+	})
+}

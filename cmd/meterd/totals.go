@@ -1,0 +1,47 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/meterd/meterd/internal/api"
+	"github.com/meterd/meterd/internal/config"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+)
+
+func totalsCommand() *cobra.Command {
+	c := newCommand("totals", "Add entries up by device, gateway and period", config.Querying).printing()
+	req := &pb.GetTotalsRequest{Filter: c.filterFlags()}
+	by := c.Flags().StringSlice("by", []string{"device"}, "any of device and gateway, and one of hour, day and month")
+	c.Flags().StringVar(&req.TimeZone, "tz", "UTC", "the zone of the periods, such as Asia/Shanghai")
+	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
+		columns := []string{"currency", "entries", "up_bytes", "down_bytes", "billable_bytes", "amount"}
+		for _, name := range *by {
+			name = strings.ToLower(strings.TrimSpace(name))
+			switch period := pb.Period(pb.Period_value["PERIOD_"+strings.ToUpper(name)]); {
+			case name == "device":
+				req.ByDevice, columns = true, append(columns, "device_id")
+			case name == "gateway":
+				req.ByGateway, columns = true, append(columns, "gateway_id")
+			case period != 0 && req.Period == 0:
+				req.Period, columns = period, append(columns, "period_start")
+			default:
+				return misuse(fmt.Sprintf("--by %s: it takes device, gateway, and one of hour, day and month", name))
+			}
+		}
+		resp, err := client.GetTotals(ctx, req)
+		if err != nil {
+			return err
+		}
+		complete := resp.GetCompleteness()
+		if until := complete.GetCompleteUntil(); until != nil && len(complete.GetGatewaysBehind()) == 0 {
+			c.note("complete up to " + until.AsTime().Format(time.RFC3339))
+		}
+		c.noteCompleteness(complete)
+		return printAll(c, resp.GetTotals(), columns...)
+	})
+}

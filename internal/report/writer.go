@@ -1,0 +1,154 @@
+package report
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/csv"
+	"errors"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Format is a way to print rows. It is also a flag's value.
+type Format string
+
+// The formats.
+const (
+	Table Format = "table"
+	JSON  Format = "json"
+	CSV   Format = "csv"
+)
+
+func (f *Format) String() string { return string(*f) }
+
+// Type names the choices in a command's help.
+func (*Format) Type() string { return "table|json|csv" }
+
+// Set checks a typed format.
+func (f *Format) Set(typed string) error {
+	if *f = Format(strings.ToLower(typed)); *f != Table && *f != JSON && *f != CSV {
+		return errors.New("it must be table, json or csv")
+	}
+	return nil
+}
+
+// tablePage rows are aligned together, which bounds memory.
+const tablePage = 5000
+
+// Writer prints rows of one shape. Nothing is sure to show before Flush.
+type Writer struct {
+	format  Format
+	shape   Row
+	columns []string
+	out     *bufio.Writer
+	csv     *csv.Writer
+	table   *tabwriter.Writer
+	rows    int
+	headed  bool
+}
+
+// NewWriter prints rows like shape. A table shows only the named columns, if any are named.
+func NewWriter(out io.Writer, format Format, shape Row, columns ...string) *Writer {
+	w := &Writer{format: format, shape: shape, columns: columns, out: bufio.NewWriter(out)}
+	w.csv, w.table = csv.NewWriter(w.out), tabwriter.NewWriter(w.out, 0, 0, 2, ' ', 0)
+	return w
+}
+
+// Rows counts those written.
+func (w *Writer) Rows() int { return w.rows }
+
+// Write prints one row.
+func (w *Writer) Write(row Row) error {
+	if w.rows++; w.format == JSON {
+		_, err := w.out.Write(append(row.AppendJSON(w.out.AvailableBuffer()), '\n'))
+		return err
+	}
+	err := cmp.Or(w.head(row), w.line(row, Field.cell, Field.shown))
+	if err == nil && w.rows%tablePage == 0 {
+		return w.Flush()
+	}
+	return err
+}
+
+func (w *Writer) head(row Row) error {
+	if w.headed {
+		return nil
+	}
+	w.headed = true
+	return w.line(row, func(f Field) string { return f.name }, func(f Field) string { return strings.ToUpper(f.label()) })
+}
+
+func (w *Writer) line(row Row, inCSV, inTable func(Field) string) error {
+	var cells []string
+	for _, f := range row.flat() {
+		if w.format == CSV {
+			cells = append(cells, inCSV(f))
+		} else if w.columns == nil || slices.Contains(w.columns, f.label()) {
+			cells = append(cells, inTable(f))
+		}
+	}
+	if w.format == CSV {
+		return w.csv.Write(cells)
+	}
+	_, err := io.WriteString(w.table, strings.Join(cells, "\t")+"\n")
+	return err
+}
+
+// Flush shows what has been written. CSV has its header even without rows.
+func (w *Writer) Flush() (err error) {
+	if w.format == CSV {
+		err = w.head(w.shape)
+	}
+	w.csv.Flush()
+	return cmp.Or(err, w.table.Flush(), w.out.Flush())
+}
+
+// One prints a single row. As a table, that is a line for each field that has a value.
+func One(out io.Writer, format Format, row Row) error {
+	w := NewWriter(out, format, row)
+	if format != Table {
+		return cmp.Or(w.Write(row), w.Flush())
+	}
+	for _, f := range row.flat() {
+		if f.value != "" {
+			_, _ = io.WriteString(w.table, f.label()+"\t"+f.shown()+"\n") // Flush reports it.
+		}
+	}
+	return w.Flush()
+}
+
+// cell keeps a spreadsheet from running text as a formula.
+func (f Field) cell() string {
+	if start := strings.TrimLeftFunc(f.value, unicode.IsSpace); f.kind == text && start != "" && strings.ContainsAny(start[:1], "=+-@") {
+		return "'" + f.value
+	}
+	return f.value
+}
+
+func (f Field) label() string { return strings.TrimSuffix(f.name, secondsSuffix) }
+
+func (f Field) shown() string {
+	if f.kind != duration {
+		return Printable(cmp.Or(f.value, "-"))
+	}
+	d, _ := time.ParseDuration(f.value + "s") // It was written from one.
+	precision := time.Microsecond
+	for precision < time.Second && d > 1000*precision {
+		precision *= 10
+	}
+	return d.Round(precision).String()
+}
+
+// Printable quotes text that holds anything a terminal would act on or hide.
+func Printable(s string) string {
+	if strings.ContainsFunc(s, func(r rune) bool { return r == utf8.RuneError || !unicode.IsGraphic(r) }) {
+		return strconv.QuoteToGraphic(s)
+	}
+	return s
+}

@@ -1,0 +1,39 @@
+package simulate
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/meterd/meterd/ingest"
+	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/mqttconn"
+)
+
+// Send publishes one heartbeat to the plan's broker and topic, and waits for its acknowledgement.
+func Send(ctx context.Context, plan Plan, device string, up, down uint64) error {
+	id, _ := json.Marshal(device) // Any string has an encoding.
+	payload := fmt.Sprintf(`{"device_id":%s,"timestamp":%d,"up_bytes":%d,"down_bytes":%d}`, id, time.Now().UnixMilli(), up, down)
+	topic := topicOf(plan.Topic, device)
+	if device == "" || strings.ContainsAny(device, "+#") || !ingest.MatchTopic(plan.Topic, topic) {
+		return fmt.Errorf("%w: the id %q cannot be a level of the topic %s", config.ErrInvalid, device, plan.Topic)
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, 2*ackTimeout, errNoAck)
+	defer cancel()
+	p := &publisher{plan: &plan, clientID: "send-" + rand.Text()[:12]}
+	if err := p.connect(ctx); err != nil {
+		return err
+	}
+	defer p.disconnect()
+	if err := mqttconn.Wait(ctx, p.client.Publish(topic, 1, false, payload)); err != nil {
+		return fmt.Errorf("publish on %q: %w", topic, err)
+	}
+	return nil
+}
+
+func topicOf(filter, device string) string {
+	return strings.ReplaceAll(strings.ReplaceAll(filter, "#", "+"), "+", device)
+}
