@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -53,7 +54,9 @@ func dial(route Route) (*link, error) {
 	// A receipt that overflows the channel is no loss: the next one says as much.
 	quiet := func(*nats.Conn, *nats.Subscription, error) {}
 	var err error
-	l.conn, err = uplink.Connect(route.URL, "meterd-"+route.Gateway,
+	// Answers come under the gateway's own subjects, so that its credentials need reach no other's.
+	inbox := strings.Replace(l.subjects.Fetch(route.Gateway), ".fetch.", ".inbox.", 1)
+	l.conn, err = uplink.Connect(route.URL, "meterd-"+route.Gateway, nats.CustomInboxPrefix(inbox),
 		nats.ConnectHandler(up), nats.ReconnectHandler(up), nats.DisconnectErrHandler(down), nats.ErrorHandler(quiet))
 	if err != nil {
 		return nil, fmt.Errorf("nats.url: %w", err)
