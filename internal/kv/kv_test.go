@@ -88,7 +88,7 @@ func TestHoleInTheWritesIsRefused(t *testing.T) {
 	db, err := Open(dir, testOptions)
 	require.NoError(t, err)
 	require.NoError(t, db.Write())
-	db.mark.writes += 5 // The next write follows five that Badger no longer has.
+	db.engine.(*badgerEngine).mark.writes += 5 // The next write follows five that Badger no longer has.
 	require.NoError(t, db.Write())
 	require.NoError(t, db.Close())
 	_, err = Open(dir, testOptions)

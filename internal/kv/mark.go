@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 )
 
@@ -96,56 +95,38 @@ func (m *mark) advance(writes uint64) error {
 
 func (m *mark) close() error { return errors.Join(m.file.Sync(), m.file.Close()) }
 
-// checkMarkers relies on write N adding marker N and deleting marker N-1. A lost stretch of
-// writes leaves two markers, and a lost tail leaves one that is behind the mark.
-func (db *DB) checkMarkers() error {
-	var last uint64
-	for pair, err := range db.Scan(Range{Prefix: markerPrefix}) {
+// markers are the pairs that go with write n. It adds marker n and deletes marker n-1, but marker 0 stays for good.
+func markers(n uint64) []Pair {
+	previous := Pair{Key: Key(markerPrefix, n-1)}
+	if n == 1 {
+		previous.Value = []byte{}
+	}
+	return []Pair{previous, {Key(markerPrefix, n), []byte{}}}
+}
+
+// check looks for lost writes. A lost start takes marker 0 with it, a lost stretch
+// leaves a marker behind, and a lost tail leaves the last one short of the mark.
+func (m *mark) check(view View) error {
+	var found []uint64
+	for pair, err := range view.Scan(Range{Prefix: markerPrefix}) {
 		if err != nil {
 			return err
 		}
-		if last != 0 {
-			return Damaged(fmt.Sprintf("writes after number %d are missing", last))
-		}
-		last = Number(pair.Key)
+		found = append(found, Number(pair.Key))
 	}
-	if last < db.mark.writes {
-		return Damaged(fmt.Sprintf("it ends at write %d, but %d were synced", last, db.mark.writes))
+	var last uint64
+	switch {
+	case len(found) == 0:
+	case found[0] != 0:
+		return Damaged("its first writes are missing")
+	case len(found) > 2:
+		return Damaged(fmt.Sprintf("writes after number %d are missing", found[1]))
+	default:
+		last = found[len(found)-1]
 	}
-	db.mark.writes = last
+	if last < m.writes {
+		return Damaged(fmt.Sprintf("it ends at write %d, but %d were synced", last, m.writes))
+	}
+	m.writes = last
 	return nil
-}
-
-// isResourceError tells trouble with the machine from damage. Badger flattens its errors to text.
-func isResourceError(err error) bool {
-	for _, errno := range []syscall.Errno{syscall.ENOSPC, syscall.EACCES, syscall.EROFS, syscall.EMFILE, syscall.ENOMEM} {
-		if strings.Contains(err.Error(), errno.Error()) {
-			return true
-		}
-	}
-	return false
-}
-
-// MakeDir creates dir and its parents so that they survive a power cut.
-func MakeDir(dir string) error {
-	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	parent := filepath.Dir(filepath.Clean(dir))
-	if err := MakeDir(parent); err != nil {
-		return err
-	}
-	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return SyncDir(parent)
-}
-
-// SyncDir makes the names in dir durable.
-func SyncDir(dir string) error {
-	file, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
 }

@@ -1,10 +1,12 @@
 package kv
 
-import (
-	"encoding/binary"
-	"fmt"
+import "fmt"
 
-	"github.com/dgraph-io/badger/v4"
+const (
+	// maxWriteSize stays under Badger's limit on a transaction, 15% of the memtable.
+	maxWriteSize = 512 << 10
+	// pairOverhead is more than Badger counts for a pair, so that its limit on their number holds too.
+	pairOverhead = 128
 )
 
 // Pair is a key and its value. Written with a nil value, it deletes the key.
@@ -18,43 +20,16 @@ func (db *DB) Write(pairs ...Pair) error {
 	if db.broken != nil {
 		return db.broken
 	}
-	next := db.mark.writes + 1
-	txn := db.badger.NewTransaction(true)
-	defer txn.Discard()
-	markers := []Pair{{Key: Key(markerPrefix, next-1)}, {Key(markerPrefix, next), []byte{}}}
-	for _, group := range [][]Pair{pairs, markers} {
-		for _, pair := range group {
-			if err := stage(txn, pair); err != nil {
-				return fmt.Errorf("write: %w", err)
-			}
+	for _, pair := range pairs {
+		if len(pair.Key) > MaxKey || len(pair.Value) > MaxValue {
+			return fmt.Errorf("write: a key of %d bytes with a value of %d is too large", len(pair.Key), len(pair.Value))
 		}
 	}
-	if err := db.commit(txn, next); err != nil {
+	if err := db.engine.Write(pairs); err != nil {
 		// After a failed sync the kernel may drop the pages and report success next time.
 		db.broken = fmt.Errorf("write: %w", err)
 	}
 	return db.broken
-}
-
-func stage(txn *badger.Txn, pair Pair) error {
-	if pair.Value == nil {
-		return txn.Delete(pair.Key)
-	}
-	sealed := append(make([]byte, 0, len(pair.Value)+4), pair.Value...)
-	return txn.Set(pair.Key, binary.BigEndian.AppendUint32(sealed, checksum(pair.Key, pair.Value)))
-}
-
-func (db *DB) commit(txn *badger.Txn, number uint64) error {
-	if err := txn.Commit(); err != nil {
-		return err
-	}
-	if !db.scratch {
-		// Badger does not sync the directory when it starts a new log.
-		if err := db.dir.Sync(); err != nil {
-			return err
-		}
-	}
-	return db.mark.advance(number)
 }
 
 // Batch writes any number of pairs in order, in as many transactions as they need.

@@ -1,0 +1,220 @@
+package kv
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+	"iter"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/dgraph-io/badger/v4"
+	"github.com/dgraph-io/badger/v4/options"
+)
+
+const memTableSize = 4 << 20
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+type badgerEngine struct {
+	db      *badger.DB
+	dir     *os.File
+	mark    *mark
+	scratch bool
+}
+
+func openBadger(dir string, opts Options) (Engine, error) {
+	e := &badgerEngine{scratch: opts.Scratch}
+	if err := e.open(dir, opts); err != nil {
+		return nil, errors.Join(err, e.Close())
+	}
+	return e, nil
+}
+
+func (e *badgerEngine) open(dir string, opts Options) (err error) {
+	if err := MakeDir(dir); err != nil {
+		return err
+	}
+	if e.dir, err = os.Open(dir); err != nil {
+		return err
+	}
+	if e.mark, err = openMark(dir, opts.Format); err != nil {
+		return err
+	}
+	if err := removeEmptyLogs(dir); err != nil {
+		return err
+	}
+	if e.db, err = startBadger(dir, opts); err != nil {
+		return err
+	}
+	view := e.View()
+	defer view.Close()
+	return e.mark.check(view)
+}
+
+func startBadger(dir string, opts Options) (db *badger.DB, err error) {
+	// Badger panics on some damaged files.
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = Damaged(fmt.Sprint(cause))
+		}
+	}()
+	settings := badger.DefaultOptions(dir).
+		WithLogger(nil).
+		WithMetricsEnabled(false).
+		WithSyncWrites(!opts.Scratch).
+		WithDetectConflicts(false).
+		WithChecksumVerificationMode(options.NoVerification). // checkTables does it, without panics.
+		WithCompression(options.None).                        // Values arrive compressed, and this needs no block cache.
+		WithBlockCacheSize(0).
+		WithMemTableSize(memTableSize).
+		WithNumMemtables(2).
+		WithNumCompactors(2).
+		WithNumLevelZeroTables(2).
+		WithValueThreshold(maxWriteSize). // Space in the value log is never reclaimed; in the tree it is.
+		WithValueLogFileSize(16 << 20)    // The default cannot be mapped on 32 bits.
+	// A compaction builds a dozen tables in memory at once, so they must not grow with the store.
+	settings.TableSizeMultiplier = 1
+	if err = checkTables(settings); err == nil {
+		db, err = badger.Open(settings)
+	}
+	if err != nil && !errors.Is(err, fs.ErrPermission) && !isResourceError(err) {
+		return nil, Damaged(err.Error())
+	}
+	return db, err
+}
+
+// removeEmptyLogs clears what a crash between creating and sizing a log leaves, on which Badger's Open fails.
+func removeEmptyLogs(dir string) error {
+	files, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		if ext := filepath.Ext(file.Name()); ext != ".mem" && ext != ".vlog" {
+			continue
+		}
+		info, err := file.Info()
+		if err == nil && info.Size() == 0 {
+			err = os.Remove(filepath.Join(dir, file.Name()))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// isResourceError tells trouble with the machine from damage. Badger flattens its errors to text.
+func isResourceError(err error) bool {
+	for _, errno := range []syscall.Errno{syscall.ENOSPC, syscall.EACCES, syscall.EROFS, syscall.EMFILE, syscall.ENOMEM} {
+		if strings.Contains(err.Error(), errno.Error()) {
+			return true
+		}
+	}
+	return false
+}
+
+func (e *badgerEngine) Close() error {
+	var errs []error
+	if e.db != nil {
+		errs = append(errs, e.db.Close())
+	}
+	if e.mark != nil {
+		errs = append(errs, e.mark.close())
+	}
+	if e.dir != nil {
+		errs = append(errs, e.dir.Close())
+	}
+	return errors.Join(errs...)
+}
+
+func (e *badgerEngine) Write(pairs []Pair) error {
+	next := e.mark.writes + 1
+	txn := e.db.NewTransaction(true)
+	defer txn.Discard()
+	for _, pair := range slices.Concat(pairs, markers(next)) {
+		if err := stage(txn, pair); err != nil {
+			return err
+		}
+	}
+	if err := txn.Commit(); err != nil {
+		return err
+	}
+	if !e.scratch {
+		// Badger does not sync the directory when it starts a new log.
+		if err := e.dir.Sync(); err != nil {
+			return err
+		}
+	}
+	return e.mark.advance(next)
+}
+
+func stage(txn *badger.Txn, pair Pair) error {
+	if pair.Value == nil {
+		return txn.Delete(pair.Key)
+	}
+	sealed := append(make([]byte, 0, len(pair.Value)+4), pair.Value...)
+	return txn.Set(pair.Key, binary.BigEndian.AppendUint32(sealed, checksum(pair.Key, pair.Value)))
+}
+
+type badgerView struct{ txn *badger.Txn }
+
+func (e *badgerEngine) View() View { return badgerView{e.db.NewTransaction(false)} }
+
+func (v badgerView) Close() { v.txn.Discard() }
+
+func (v badgerView) Version() Version { return Version(v.txn.ReadTs()) }
+
+func (v badgerView) Get(key []byte) ([]byte, error) {
+	item, err := v.txn.Get(key)
+	if errors.Is(err, badger.ErrKeyNotFound) {
+		return nil, ErrNotFound
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read: %w", err)
+	}
+	return unseal(item)
+}
+
+func (v badgerView) Scan(r Range) iter.Seq2[Pair, error] {
+	return func(yield func(Pair, error) bool) {
+		it := v.txn.NewIterator(badger.IteratorOptions{Prefix: []byte(r.Prefix), Reverse: r.Reverse, SinceTs: uint64(r.Since)})
+		defer it.Close()
+		for it.Seek(r.From); it.Valid(); it.Next() {
+			pair := Pair{Key: it.Item().KeyCopy(nil)}
+			if r.Prefix == "" && pair.Key[0] == markerPrefix[0] {
+				continue
+			}
+			var err error
+			if !r.KeysOnly {
+				pair.Value, err = unseal(it.Item())
+			}
+			if !yield(pair, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+func unseal(item *badger.Item) ([]byte, error) {
+	sealed, err := item.ValueCopy(nil)
+	if err != nil {
+		return nil, Damaged(fmt.Sprintf("record %q: %v", item.Key(), err))
+	}
+	end := len(sealed) - 4
+	if end < 0 || binary.BigEndian.Uint32(sealed[end:]) != checksum(item.Key(), sealed[:end]) {
+		return nil, Damaged(fmt.Sprintf("record %q fails its checksum", item.Key()))
+	}
+	return sealed[:end], nil
+}
+
+// checksum covers the key too, so that a value found under the wrong key is noticed.
+func checksum(key, value []byte) uint32 {
+	return crc32.Update(crc32.Checksum(key, castagnoli), castagnoli, value)
+}

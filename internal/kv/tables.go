@@ -1,0 +1,92 @@
+package kv
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/dgraph-io/badger/v4"
+	"github.com/dgraph-io/badger/v4/fb"
+	"github.com/dgraph-io/badger/v4/pb"
+	"github.com/dgraph-io/badger/v4/table"
+	"github.com/dgraph-io/badger/v4/y"
+	"google.golang.org/protobuf/proto"
+)
+
+// checkTables verifies every table that Badger's manifest lists. Badger's own check trusts a table's
+// lengths first, and on wrong ones it panics or exits from a goroutine of its own.
+func checkTables(settings badger.Options) error {
+	file, err := os.Open(filepath.Join(settings.Dir, badger.ManifestFilename))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // The mark has vouched that the store is new.
+	}
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }() // It was only read.
+	manifest, _, err := badger.ReplayManifestFile(file, settings.ExternalMagicVersion, settings)
+	if err != nil {
+		return fmt.Errorf("its MANIFEST file: %w", err)
+	}
+	var data bytes.Buffer
+	for id := range manifest.Tables {
+		name := table.IDToFilename(id)
+		if err := readInto(&data, filepath.Join(settings.Dir, name)); err != nil {
+			return err
+		}
+		if !isWholeTable(data.Bytes()) {
+			return fmt.Errorf("table %s fails its checksum", name)
+		}
+	}
+	return nil
+}
+
+// readInto reuses the buffer, since a store has thousands of tables.
+func readInto(data *bytes.Buffer, path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	data.Reset()
+	_, err = data.ReadFrom(file)
+	return errors.Join(err, file.Close())
+}
+
+// isWholeTable reads a table from its end: blocks, an index of them, and the index's checksum.
+// Each block ends in a checksum too.
+func isWholeTable(data []byte) bool {
+	rest, sum := cutTail(data)
+	blocks, encodedIndex := cutTail(rest)
+	if !sumsTo(encodedIndex, sum) {
+		return false
+	}
+	index := fb.GetRootAsTableIndex(encodedIndex, 0)
+	var place fb.BlockOffset
+	for i := range index.OffsetsLength() {
+		index.Offsets(&place, i)
+		start, end := uint64(place.Offset()), uint64(place.Offset())+uint64(place.Len())
+		if end > uint64(len(blocks)) || !sumsTo(cutTail(blocks[start:end])) {
+			return false
+		}
+	}
+	return true
+}
+
+// cutTail splits off a field that is followed by its length. It gives nothing if that cannot be right.
+func cutTail(data []byte) (rest, tail []byte) {
+	end := len(data) - 4
+	if end < 0 || uint64(binary.BigEndian.Uint32(data[end:])) > uint64(end) {
+		return nil, nil
+	}
+	start := end - int(binary.BigEndian.Uint32(data[end:]))
+	return data[:start], data[start:end]
+}
+
+func sumsTo(data, encodedSum []byte) bool {
+	var sum pb.Checksum
+	return len(data) > 0 && proto.Unmarshal(encodedSum, &sum) == nil && y.VerifyChecksum(data, &sum) == nil
+}
