@@ -5,13 +5,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"time"
 )
 
 // attempt takes the task from recovery to its end. A curable failure is one that a restart may fix.
 func (t *Task[In]) attempt(ctx context.Context) (curable bool, err error) {
 	t.become(Initializing)
-	m, err := t.recover()
+	m, err := t.recover(ctx)
+	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+		t.become(Canceled)
+		return false, nil
+	}
 	if err != nil {
 		return false, err
 	}
@@ -39,7 +44,8 @@ func (t *Task[In]) attempt(ctx context.Context) (curable bool, err error) {
 }
 
 // recover restores the last checkpoint and replays the journal. Overdue timers fire after that, in the loop.
-func (t *Task[In]) recover() (*mailbox[In], error) {
+// It changes neither checkpoint nor journal, so a cancel may end it anywhere.
+func (t *Task[In]) recover(ctx context.Context) (*mailbox[In], error) {
 	if err := t.config.check(); err != nil {
 		return nil, err
 	}
@@ -47,13 +53,18 @@ func (t *Task[In]) recover() (*mailbox[In], error) {
 	if err != nil {
 		return nil, fmt.Errorf("read checkpoint: %w", err)
 	}
+	if latest != nil {
+		interruptible := *latest
+		interruptible.Records = until(ctx, latest.Records)
+		latest = &interruptible
+	}
 	pipeline, err := Start(t.chain, t.config.Options, latest)
 	if err != nil {
 		return nil, err
 	}
 	replayed := 0
 	err = guard(func() error {
-		for data, err := range t.config.Store.Journal() {
+		for data, err := range until(ctx, t.config.Store.Journal()) {
 			if err == nil {
 				err = replay(pipeline, t.config.Codec, data)
 			}
@@ -69,6 +80,17 @@ func (t *Task[In]) recover() (*mailbox[In], error) {
 	m := &mailbox[In]{Task: t, pipeline: pipeline, journal: startJournal(t.config.Store, t.config.Codec)}
 	m.journal.grown, m.schedule.lastStart = replayed, time.Now()
 	return m, nil
+}
+
+// until ends a stream with ctx's error, once that has one.
+func until[T any](ctx context.Context, stream iter.Seq2[T, error]) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		for item, err := range stream {
+			if err = cmp.Or(err, ctx.Err()); !yield(item, err) || err != nil {
+				return
+			}
+		}
+	}
 }
 
 // finish gives the last checkpoint as long as it needs, but after a cancel only StopTimeout.

@@ -196,8 +196,10 @@ func (p *Pipeline[In]) Peek(uid, key string, look func(state.Context)) error {
 }
 
 // Finish ends the input: every event-time timer fires, and the operators finish.
-// A checkpoint then commits the last output.
+// A checkpoint then commits the last output. It holds the last real watermark, so that a job
+// which is started again on more input does not find all of that late.
 func (p *Pipeline[In]) Finish() error {
+	defer func(last int64) { p.watermark = last }(p.watermark)
 	if err := p.raiseWatermark(endOfTime); err != nil {
 		return err
 	}

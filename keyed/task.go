@@ -57,8 +57,8 @@ func NewTask[In any](chain Chain[In], config Config[In]) *Task[In] {
 }
 
 // Run recovers from the store and works until ctx ends or Finish is called. Either way it takes
-// a last checkpoint and returns nil. A task that fails restarts as its Config allows, unless
-// recovery or the journal failed. Run may be called once.
+// a last checkpoint, unless it was still recovering, and returns nil. A task that fails restarts as
+// its Config allows, unless recovery or the journal failed. Run may be called once.
 func (t *Task[In]) Run(ctx context.Context) error {
 	defer close(t.stopped)
 	t.watermarks = newWatermarks(t.config.Sources, t.config.IdleAfter)

@@ -3,6 +3,7 @@ package rows
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 
 	"github.com/meterd/meterd/internal/kv"
@@ -19,7 +20,7 @@ type spill struct {
 	now      int64 // of the last snapshot: expiry by then is safe at any later eviction
 
 	completed kv.Version // the view of the last completed snapshot
-	cut       *kv.View
+	cut       kv.View
 	deletions [][]byte // in the snapshot in progress
 }
 
@@ -53,11 +54,28 @@ func (b *spill) close() error {
 }
 
 func (b *spill) load(t *Table, key string) ([]byte, error) {
-	data, err := b.db.Get([]byte(t.uid + keyedMark + key))
+	stored := []byte(t.uid + keyedMark + key)
+	// Refusing here keeps the record out of the journal, where it would fail every replay.
+	if err := checkSize(Record{Key: stored}); err != nil {
+		return nil, err
+	}
+	data, err := b.db.Get(stored)
 	if errors.Is(err, kv.ErrNotFound) {
 		return nil, nil
 	}
 	return data, err
+}
+
+func checkSize(r Record) error {
+	if len(r.Key) <= kv.MaxKey && len(r.Value) <= kv.MaxValue {
+		return nil
+	}
+	uid, key, _ := SplitKey(string(r.Key))
+	const remedy = "the memory backend has no such limit, and reads the same checkpoints"
+	if len(r.Key) > kv.MaxKey {
+		return fmt.Errorf("key %.40q of operator %s takes %d bytes, and the Badger backend holds %d; %s", key, uid, len(r.Key), kv.MaxKey, remedy)
+	}
+	return fmt.Errorf("the state of key %.40q of operator %s takes %d bytes, and the Badger backend holds %d; %s", key, uid, len(r.Value), kv.MaxValue, remedy)
 }
 
 // flush writes the changed rows out.
@@ -68,6 +86,9 @@ func (b *spill) flush() error {
 	}
 	batch := b.db.Batch()
 	for _, record := range records {
+		if err := checkSize(record); err != nil {
+			return err
+		}
 		batch.Put(record.Key, record.Value)
 	}
 	if err := batch.Flush(); err != nil {
@@ -135,7 +156,7 @@ func (b *spill) snapshot(now int64) (*Snapshot, error) {
 		return nil, err
 	}
 	view, since := b.db.View(), b.completed
-	b.cut, b.deletions = &view, nil
+	b.cut, b.deletions = view, nil
 	return &Snapshot{
 		Full: since == 0,
 		Records: func(yield func(Record, error) bool) {
