@@ -14,7 +14,7 @@ const maxInlineToken = 64 << 10
 
 var manifestKey = []byte("manifest")
 
-// head is a manifest as the store holds it. A sink's token may carry any amount of output,
+// head is a manifest as the store holds it. A sink's token may carry much output,
 // so large ones move to a segment of their own.
 type head struct {
 	manifest
@@ -47,7 +47,7 @@ func (s *Store) readHead() (manifest, error) {
 	if err != nil || h.Number == 0 {
 		return manifest{}, err
 	}
-	if err := h.checkFormat(); err != nil {
+	if err := h.check(); err != nil {
 		return manifest{}, err
 	}
 	for record, err := range h.Tokens.records(s.chunk) {

@@ -38,7 +38,7 @@ func NewImage(encodedManifest []byte, chunk func(ChunkID) ([]byte, error)) (*Ima
 	if err := json.Unmarshal(encodedManifest, &image.manifest); err != nil {
 		return nil, kv.Damaged("manifest: " + err.Error())
 	}
-	if err := image.manifest.checkFormat(); err != nil {
+	if err := image.manifest.check(); err != nil {
 		return nil, err
 	}
 	return image, nil

@@ -24,12 +24,14 @@ type manifest struct {
 	Segments []segment `json:"segments"` // oldest first
 }
 
-func (m *manifest) checkFormat() error {
+func (m *manifest) check() error {
 	switch {
 	case m.Format > format:
 		return fmt.Errorf("%w: format %d, and this build reads up to %d", ErrNewer, m.Format, format)
 	case m.Format < 1:
 		return kv.Damaged("the manifest names no format")
+	case len(m.Segments) > maxSegments:
+		return kv.Damaged(fmt.Sprintf("the manifest lists %d segments, and the limit is %d", len(m.Segments), maxSegments))
 	}
 	return nil
 }

@@ -1,7 +1,9 @@
 package checkpoint
 
 import (
+	"bytes"
 	"crypto/sha256"
+	"encoding/binary"
 	"encoding/hex"
 	"fmt"
 
@@ -10,8 +12,12 @@ import (
 	"github.com/meterd/meterd/internal/wire"
 )
 
-// chunkSize is a chunk's size before compression, and keeps it within a NATS message.
-const chunkSize = 256 << 10
+const (
+	// chunkSize is a chunk's size before compression, and keeps it within a NATS message.
+	chunkSize = 256 << 10
+	// maxField bounds a key, a row or a token, and so what a small file can make its reader gather.
+	maxField = 64 << 20
+)
 
 // ChunkID is the SHA-256 of a chunk, in hexadecimal.
 type ChunkID string
@@ -55,6 +61,9 @@ func writeSegment(records rows.Records, put chunkSink) (s segment, err error) {
 		if err != nil {
 			return s, err
 		}
+		if size := max(len(record.Key), len(record.Value)); size > maxField {
+			return s, fmt.Errorf("%.40q takes %d bytes, and a checkpoint holds up to %d under one key", record.Key, size, maxField)
+		}
 		s.Records++
 		if pending = wire.Text(wire.Text(pending, record.Key), record.Value); len(pending) >= chunkSize {
 			if err := drain(chunkSize); err != nil {
@@ -68,7 +77,7 @@ func writeSegment(records rows.Records, put chunkSink) (s segment, err error) {
 
 func (s segment) records(get chunkSource) rows.Records {
 	return func(yield func(rows.Record, error) bool) {
-		var pending []byte
+		var pending, previous []byte
 		count := 0
 		for _, id := range s.Chunks {
 			data, err := expandChunk(id, get)
@@ -78,11 +87,19 @@ func (s segment) records(get chunkSource) rows.Records {
 			}
 			for pending = append(pending, data...); ; count++ {
 				r := wire.Read(pending)
+				if claimsTooMuch(r) {
+					yield(rows.Record{}, kv.Damaged(fmt.Sprintf("a record claims over %d bytes", maxField)))
+					return
+				}
 				record := rows.Record{Key: r.Bytes(), Value: r.Bytes()}
 				if r.Failed() {
 					break // The rest of it is in the next chunk.
 				}
-				if pending = r.Rest(); !yield(record, nil) {
+				if count > 0 && bytes.Compare(previous, record.Key) >= 0 {
+					yield(rows.Record{}, kv.Damaged("a segment's records are out of order"))
+					return
+				}
+				if pending, previous = r.Rest(), record.Key; !yield(record, nil) {
 					return
 				}
 			}
@@ -91,6 +108,18 @@ func (s segment) records(get chunkSource) rows.Records {
 			yield(rows.Record{}, kv.Damaged(fmt.Sprintf("a segment holds %d of its %d records", count, s.Records)))
 		}
 	}
+}
+
+// claimsTooMuch judges the next record by its lengths, before the rest of it is gathered.
+func claimsTooMuch(r wire.Reader) bool {
+	for range 2 {
+		ahead := r
+		if size := ahead.Uint(); size > maxField || ahead.Failed() && len(r.Rest()) >= binary.MaxVarintLen64 {
+			return true
+		}
+		r.Bytes()
+	}
+	return false
 }
 
 func checkedChunk(id ChunkID, get chunkSource) ([]byte, error) {
@@ -106,5 +135,9 @@ func expandChunk(id ChunkID, get chunkSource) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return wire.Expand(chunk)
+	data, err := wire.Expand(chunk)
+	if err != nil || len(data) > chunkSize {
+		return nil, kv.Damaged(fmt.Sprintf("chunk %s does not expand to %d bytes or fewer", id, chunkSize))
+	}
+	return data, nil
 }

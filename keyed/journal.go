@@ -157,7 +157,7 @@ func replay[In any](p *Pipeline[In], codec state.Codec[In], data []byte) error {
 }
 
 func checkVersion[T any](codec state.Codec[T], stored int) error {
-	if stored > codec.Version {
+	if stored < 1 || stored > codec.Version {
 		return fmt.Errorf("%s is stored at version %d, and this build reads up to %d", codec.Type, stored, codec.Version)
 	}
 	return nil

@@ -11,6 +11,7 @@ import (
 	"hash/crc32"
 	"io"
 	"iter"
+	"math"
 
 	"github.com/meterd/meterd/internal/kv"
 )
@@ -45,6 +46,10 @@ func NewWriter(out io.Writer, kind string) *Writer {
 
 // Add writes one part. Its name must not be empty.
 func (w *Writer) Add(name string, data []byte) error {
+	if w.err == nil && (len(name) > math.MaxUint16 || len(data) > maxPart) {
+		// Otherwise the file would be found unreadable only when it is needed.
+		w.err = fmt.Errorf("part %.40q is too large: a name takes up to %d bytes, and data up to %d", name, math.MaxUint16, maxPart)
+	}
 	head := binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint16(nil, uint16(len(name))), uint32(len(data)))
 	head = append(head, name...)
 	w.sum = crc32.Update(crc32.Update(w.sum, crc32.IEEETable, head), crc32.IEEETable, data)

@@ -71,7 +71,7 @@ func checkSize(r Record) error {
 		return nil
 	}
 	uid, key, _ := SplitKey(string(r.Key))
-	const remedy = "the memory backend has no such limit, and reads the same checkpoints"
+	const remedy = "the memory backend holds more, and reads the same checkpoints"
 	if len(r.Key) > kv.MaxKey {
 		return fmt.Errorf("key %.40q of operator %s takes %d bytes, and the Badger backend holds %d; %s", key, uid, len(r.Key), kv.MaxKey, remedy)
 	}

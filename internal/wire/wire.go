@@ -154,9 +154,10 @@ func List[T any](r *Reader, element func() T) []T {
 	if n == 0 {
 		return nil
 	}
-	list := make([]T, n)
-	for i := range list {
-		list[i] = element()
+	// An element may be far larger than its encoding, so a long list must prove itself as it grows.
+	list := make([]T, 0, min(n, 1<<10))
+	for len(list) < n && !r.failed {
+		list = append(list, element())
 	}
 	return list
 }
