@@ -1,0 +1,28 @@
+# The proofs that are too long, or need too much, for make test. docs/guarantees.md says what each shows.
+
+.PHONY: soak mutants powercut fuzz flink
+
+SEEDS ?= 10000
+POWERCUTS ?= 100
+FUZZTIME ?= 10s
+
+soak:
+	SOAK_SEEDS=$(SEEDS) go test -count 1 -timeout 2h -v -run Soak ./internal/crashsim
+
+mutants:
+	MUTANTS=1 go test -count 1 -timeout 30m -v -run Mutant ./internal/crashsim
+
+# It mounts loop devices, so it needs root and mkfs.ext4.
+powercut:
+	POWERCUTS=$(POWERCUTS) go test -count 1 -timeout 1h -v -run PowerCuts ./e2e
+
+# go test fuzzes one target at a time.
+fuzz:
+	@set -e; grep -r --include '*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' . | sort | while IFS=': ' read -r file _ target; do \
+		echo "$$target"; go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1s "$$(dirname "$$file")"; \
+	done
+
+# It needs Java 17, and FLINK_LIB set to the lib folder of Flink 2.2.
+flink:
+	@test -d "$(FLINK_LIB)" || { echo "set FLINK_LIB to Flink's lib folder; see docs/guarantees.md"; exit 2; }
+	FLINK_LIB=$(abspath $(FLINK_LIB)) go test -count 1 -v ./internal/flinkoracle
