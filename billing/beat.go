@@ -92,7 +92,20 @@ type beat struct {
 	// still says that the device's clock has stood at this timestamp for longer than the tolerance.
 	still      bool
 	superseded bool
+	// turn is known only while a backlog is being placed, and is not stored.
+	turn turn
 }
+
+// turn says how far a held heartbeat's place in its backlog can be trusted.
+type turn uint8
+
+const (
+	inTurn turn = iota
+	// mixed is in a backlog whose timestamps fall somewhere.
+	mixed
+	// resorted is in one that had to be sorted, and a newer heartbeat follows it.
+	resorted
+)
 
 func (b *beat) delay() int64 { return b.arrival - b.stamp }
 

@@ -58,9 +58,9 @@ func (d *device) instants() [15]*int64 {
 	}
 }
 
-func (d *device) numbers() [10]*int64 {
+func (d *device) numbers() [12]*int64 {
 	t, r := &d.timing, &d.rhythm
-	return [...]*int64{&d.idleDays, &d.longestWindow, &t.usual, &t.streak.low, &t.streak.high, &t.detour.lap, &t.detour.laps, &r.interval, &r.stride, &r.rises}
+	return [...]*int64{&d.idleDays, &d.longestWindow, &t.usual, &t.streak.low, &t.streak.high, &t.detour.lap, &t.detour.laps, &r.interval, &r.stride, &r.width, &r.sharing, &r.rises}
 }
 
 func (d *device) switches() [10]*bool {
@@ -88,10 +88,7 @@ func (d *device) append(dst []byte) []byte {
 	}
 	dst = wire.Len(dst, len(d.counters))
 	for i := range d.counters {
-		c := &d.counters[i]
-		if dst = wire.Bits(wire.Uints(c.last.append(dst), uint64(c.formerBoot)), c.doubt != nil); c.doubt != nil {
-			dst = c.doubt.append(dst)
-		}
+		dst = d.counters[i].append(dst)
 	}
 	return dst
 }
@@ -111,15 +108,30 @@ func readDevice(r *wire.Reader) *device {
 		u.First, u.Last, u.minLag, u.maxLag, u.Boot = d.newest+r.Int(), d.newest+r.Int(), r.Int(), r.Int(), uint32(r.Uint())
 		return u
 	})
-	d.counters = wire.List(r, func() counter {
-		c := counter{last: readReading(r), formerBoot: uint32(r.Uint())}
-		var doubted bool
-		if r.Bits(&doubted); doubted {
-			c.doubt = new(readReading(r))
-		}
-		return c
-	})
+	d.counters = wire.List(r, func() counter { return readCounter(r) })
 	return d
+}
+
+func (c *counter) append(dst []byte) []byte {
+	h := &c.hole
+	dst = wire.Ints(wire.Bits(c.last.append(dst), c.earlier), c.since, c.fellAt, c.passed, h.from, h.to-h.from, h.at-h.to)
+	dst = wire.Len(wire.Uints(dst, uint64(c.formerBoot), h.low.up, h.low.down, h.high.up, h.high.down), len(c.doubts))
+	for i := range c.doubts {
+		dst = c.doubts[i].append(dst)
+	}
+	return dst
+}
+
+func readCounter(r *wire.Reader) counter {
+	c := counter{last: readReading(r)}
+	h := &c.hole
+	r.Bits(&c.earlier)
+	r.Ints(&c.since, &c.fellAt, &c.passed, &h.from)
+	h.to = h.from + r.Int()
+	h.at = h.to + r.Int()
+	c.formerBoot, h.low, h.high = uint32(r.Uint()), usage{r.Uint(), r.Uint()}, usage{r.Uint(), r.Uint()}
+	c.doubts = wire.List(r, func() reading { return readReading(r) })
+	return c
 }
 
 func (r *reading) append(dst []byte) []byte {

@@ -148,11 +148,15 @@ type Total struct {
 	Tariff *Tariff
 }
 
+func (t Total) plus(e *Entry) Total {
+	return Total{t.Bytes + e.Up + e.Down, t.Heartbeats + e.Heartbeats, t.Amount + e.Amount, e.Tariff}
+}
+
 // Sum totals those of a device's entries that belong to the window.
 func Sum(entries []Closed, window Window) (total Total) {
 	for i := range entries {
 		if e := &entries[i]; e.Window == window {
-			total = Total{total.Bytes + e.Up + e.Down, total.Heartbeats + e.Heartbeats, total.Amount + e.Amount, e.Tariff}
+			total = total.plus(&e.Entry)
 		}
 	}
 	return total

@@ -25,6 +25,7 @@ const (
 	reasonCheaper
 	reasonReplayed
 	reasonSpread
+	reasonUnfollowed
 )
 
 var reasons = [...]struct {
@@ -44,6 +45,7 @@ var reasons = [...]struct {
 	reasonCheaper:     {"a straggler or a clock step: billed on arrival, which costs less", FlagEstimated},
 	reasonReplayed:    {"rejected at first: billed at its original arrival", FlagReplayed},
 	reasonSpread:      {"this window's share of the usage since the previous reading", 0},
+	reasonUnfollowed:  {"held up, and no live heartbeat followed: billed at its timestamp plus the usual delay", FlagHeldUp},
 }
 
 func (r Reason) String() string {
@@ -79,6 +81,9 @@ type exhibit struct {
 type usage struct{ up, down uint64 }
 
 func (u usage) total() uint64 { return u.up + u.down }
+
+// below reports that either direction is lower than in other.
+func (u usage) below(other usage) bool { return u.up < other.up || u.down < other.down }
 
 func (e Evidence) add(x *exhibit, w Window) Evidence {
 	if e == nil {

@@ -38,8 +38,8 @@ type placer struct {
 	shift      int64
 	ledger     interface {
 		// overfull reports which spots would put a backlog on top of a window's own heartbeats.
-		overfull(spots []spot) []bool
-		cost(b *beat, at spot) Money
+		overfull(held []beat, spots []spot) []bool
+		cost(held []beat, spots []spot) Money
 	}
 }
 
@@ -47,7 +47,7 @@ type placer struct {
 func (p placer) before(held []beat, after anchor) []spot {
 	switch {
 	case !p.wasLive && !after.running:
-		return p.untrusted(held, reasonFirst)
+		return p.untrusted(held, held, reasonFirst)
 	case after.running && !anyStill(held) && (!p.wasLive || p.known && near(p.usual, after.delay)):
 		spots := p.atDelay(held, after.delay, reasonUsualDelay)
 		if !p.wasLive || p.standsInForOne(&held[0], after) {
@@ -68,9 +68,13 @@ func (p placer) unfollowed(held []beat) []spot {
 	case p.detour.lap != 0:
 		spots = p.ownWindows(held)
 	case p.known && newest.delay() >= p.usual-tolerance:
-		spots = p.atDelay(held, p.usual, reasonUsualDelay)
+		spots = p.atDelay(held, p.usual, reasonUnfollowed)
 	default:
 		spots = p.atDelay(held, newest.delay(), reasonNewestDelay)
+	}
+	if held[0].stamp < p.last && !p.isBacklog(held) {
+		// They go over old timestamps at the clock's own pace, as after a reboot.
+		return p.cheaper(held, spots)
 	}
 	return p.cheaperIfLone(held, spots)
 }
@@ -81,7 +85,7 @@ func (p placer) early(held []beat) []spot {
 	case anyStill(held):
 		return p.ownWindows(held)
 	case p.known:
-		return p.atDelay(held, p.usual, reasonUsualDelay)
+		return p.atDelay(held, p.usual, reasonUnfollowed)
 	}
 	return p.atDelay(held, p.shift, reasonEarly)
 }
@@ -95,25 +99,29 @@ func (p placer) atDelay(held []beat, delay int64, reason Reason) []spot {
 	}
 	var doubtful []beat
 	var indexes []int
-	overfull := p.ledger.overfull(spots)
+	overfull := p.ledger.overfull(held, spots)
 	for i, b := range held {
 		if late := b.arrival - spots[i].at; late < -tolerance || late > p.maxBacklog || overfull[i] {
 			doubtful, indexes = append(doubtful, b), append(indexes, i)
 		}
 		spots[i].at = min(spots[i].at, b.arrival)
 	}
-	for i, s := range p.untrusted(doubtful, reasonWrongClock) {
+	for i, s := range p.untrusted(doubtful, held, reasonWrongClock) {
 		spots[indexes[i]] = s
 	}
 	return spots
 }
 
-// untrusted places heartbeats whose timestamps give no place: on arrival, unless they came as a backlog.
-func (p placer) untrusted(held []beat, reason Reason) []spot {
-	if len(held) > 0 && (p.detour.lap != 0 || p.isBacklog(held)) {
+// untrusted places heartbeats whose timestamps give no place: on arrival, unless they came in a backlog.
+func (p placer) untrusted(held, among []beat, reason Reason) []spot {
+	if len(held) == 0 {
+		return nil
+	}
+	spots := allOnArrival(held, reason)
+	if p.detour.lap != 0 || p.isBacklog(held) || p.holdsBacklog(among) || slices.Contains(p.ledger.overfull(held, spots), true) {
 		return p.ownWindows(held)
 	}
-	return allOnArrival(held, reason)
+	return spots
 }
 
 // within spaces heartbeats evenly over the given number of steps from the settled time to end,
@@ -123,7 +131,7 @@ func (p placer) within(held []beat, end int64, steps int) []spot {
 	// The median step measures the span, so that a clock step among them does not count as time.
 	strides := p.strides(held)
 	slices.Sort(strides)
-	if p.detour.lap != 0 || len(strides) > 0 && strides[(len(strides)-1)/2]*int64(len(strides)) > gap+tolerance {
+	if p.detour.lap != 0 || len(strides) > 0 && strides[(len(strides)-1)/2]*int64(len(strides)) > gap {
 		return p.ownWindows(held)
 	}
 	spots := make([]spot, len(held))
@@ -149,8 +157,10 @@ func (p placer) ownWindows(held []beat) []spot {
 	}
 	spots := make([]spot, len(held))
 	for i := range spots {
-		if i > 0 {
+		if i > 0 && held[i].turn == inTurn {
 			d.at += strides[i-1]
+		} else if i > 0 {
+			d.at += max(strides[i-1], p.interval) // Sorting interleaves the two sides of a step back.
 		}
 		spots[i] = spot{d.at, true, d.lap, reasonOwnWindows}
 	}
@@ -163,12 +173,17 @@ func (d *detour) open(at int64) {
 	d.lap, d.at = -d.laps, at
 }
 
-// cheaperIfLone bills a lone heartbeat on arrival, as a clock step, if that costs less than as a straggler.
+// cheaper bills heartbeats on arrival, as after a clock step, if that costs less than at their spots as stragglers.
+func (p placer) cheaper(held []beat, spots []spot) []spot {
+	if stepped := allOnArrival(held, reasonCheaper); p.ledger.cost(held, stepped) < p.ledger.cost(held, spots) {
+		return stepped
+	}
+	return spots
+}
+
 func (p placer) cheaperIfLone(held []beat, spots []spot) []spot {
 	if len(held) == 1 {
-		if stepped := onArrival(&held[0], reasonCheaper); p.ledger.cost(&held[0], stepped) < p.ledger.cost(&held[0], spots[0]) {
-			spots[0] = stepped
-		}
+		return p.cheaper(held, spots)
 	}
 	return spots
 }
@@ -189,6 +204,17 @@ func (p placer) isBacklog(held []beat) bool {
 	return sum(p.strides(held)) > last-first+tolerance
 }
 
+// holdsBacklog reports that the heartbeats are a backlog, or that some in a row are.
+func (p placer) holdsBacklog(held []beat) bool {
+	var ahead int64
+	for i, stride := range p.strides(held) {
+		if ahead = max(ahead+stride-abs(held[i+1].arrival-held[i].arrival), 0); ahead > tolerance {
+			return true
+		}
+	}
+	return p.isBacklog(held)
+}
+
 // strides estimates the time from each heartbeat to the next: by their timestamps where those
 // can be right, and otherwise by the device's rhythm.
 func (p placer) strides(held []beat) []int64 {
@@ -204,15 +230,24 @@ func (p placer) strides(held []beat) []int64 {
 
 // inOrder sorts a backlog that drained out of order. A timestamp that falls once or twice
 // among many is a clock step, and then the order of arrival is the true one.
-func inOrder(held []beat) []beat {
+func inOrder(held []beat, followed bool) []beat {
 	falls := 0
 	for i := 1; i < len(held); i++ {
 		if held[i].stamp < held[i-1].stamp {
 			falls++
 		}
 	}
-	if falls > 2 || falls > 0 && falls == len(held)-1 && held[falls].arrival-held[0].arrival <= tolerance {
+	if falls == 0 {
+		return held
+	}
+	sorts := falls > 2 || falls == len(held)-1 && held[falls].arrival-held[0].arrival <= tolerance
+	if sorts {
 		slices.SortStableFunc(held, func(a, b beat) int { return cmp.Compare(a.stamp, b.stamp) })
+	}
+	for i := range held {
+		if held[i].turn = mixed; sorts && (followed || held[i].stamp < held[len(held)-1].stamp) {
+			held[i].turn = resorted
+		}
 	}
 	return held
 }

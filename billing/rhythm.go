@@ -12,6 +12,8 @@ type rhythm struct {
 	interval int64
 	steady   bool
 	stride   int64 // the latest
+	// width is how many heartbeats shared the previous timestamp, as a device's several interfaces do. sharing counts for this one.
+	width, sharing int64
 	// rises counts the heartbeats since the first that each reported more than the one before. It is -1 after a fall.
 	rises int64
 	size  uint64
@@ -36,9 +38,14 @@ func (r *rhythm) follow(b *beat, s spot) (missing int64) {
 		missing = (stride+r.interval/2)/r.interval - 1
 	}
 	// Where timestamps and places disagree a clock stepped. Estimated places would only confirm themselves.
-	if r.begun && stride > 0 && near(stride, placed) && (!b.still || s.reason <= reasonArrival) {
+	// A backlog that comes in pieces has holes, so it changes no steady rhythm.
+	if r.begun && stride > 0 && near(stride, placed) && (s.reason <= reasonDeviceTime || !b.still && !r.steady) {
 		r.measure(stride)
 	}
+	if b.stamp != r.stamp || b.still {
+		r.width, r.sharing = r.sharing, 0
+	}
+	r.sharing++
 	r.stamp, r.at, r.seq, r.boot, r.begun = b.stamp, s.at, b.seq, b.boot(), true
 	return missing
 }

@@ -100,8 +100,12 @@ func (v *visit) judge(b beat) {
 // adoptStreak makes the streak's heartbeats live, after placing those that were held before it.
 func (v *visit) adoptStreak() {
 	t := &v.timing
-	before := slices.IndexFunc(v.held, func(b beat) bool { return b.arrival >= t.streak.since && (b.superseded || t.streak.includes(&b)) })
-	v.release(max(before, 0), anchor{t.streak.since, t.streak.low, true})
+	// The streak is found from its end: in the backlog before it, a delay may match by chance.
+	before := len(v.held)
+	for before > 0 && (t.streak.includes(&v.held[before-1]) || v.held[before-1].superseded && v.held[before-1].arrival >= t.streak.since) {
+		before--
+	}
+	v.release(before, anchor{t.streak.since, t.streak.low, true})
 	t.usual, t.known, t.wasLive = t.streak.low, true, true
 	for len(v.held) > 0 {
 		// What lies between them came earlier in their batches.
@@ -133,14 +137,17 @@ func (v *visit) releaseStill(now int64) {
 
 func (v *visit) recordLive(b *beat) {
 	v.record(b, onArrival(b, reasonLive))
-	v.timing.wasLive, v.timing.detour.lap = true, 0
+	// A backlog on a stale clock passes through the usual delay, so a detour ends only once that has lasted.
+	if v.timing.wasLive = true; b.still || v.now-v.timing.streak.since > tolerance {
+		v.timing.detour.lap = 0
+	}
 }
 
 func (v *visit) hold(b beat) {
 	v.held, v.heldChanged = append(v.held, b), true
 	v.tally.Counts.Held++
 	if n := len(v.held); n >= maxHeld || n >= minHeld && v.tally.Counts.Held > heldBudget && v.placer().isBacklog(v.held) {
-		held := inOrder(v.take(n))
+		held := inOrder(v.take(n), false)
 		v.recordAll(held, v.placer().early(held))
 	}
 }
@@ -156,7 +163,7 @@ func (v *visit) take(count int) []beat {
 // release places the oldest held heartbeats, now that a live one follows them.
 func (v *visit) release(count int, after anchor) {
 	if count > 0 {
-		held := inOrder(v.take(count))
+		held := inOrder(v.take(count), true)
 		v.recordAll(held, v.placer().before(held, after))
 	}
 }
@@ -181,7 +188,7 @@ func (v *visit) reviewHeld() {
 		return
 	}
 	if !v.timing.wasLive && !v.timing.backlog {
-		if v.placer().isBacklog(inOrder(slices.Clone(v.held))) {
+		if v.placer().isBacklog(inOrder(slices.Clone(v.held), false)) {
 			v.timing.backlog = true
 			return
 		}
@@ -189,7 +196,7 @@ func (v *visit) reviewHeld() {
 		v.recordAll(held, allOnArrival(held, reasonFirst))
 		return
 	}
-	held := inOrder(v.take(len(v.held)))
+	held := inOrder(v.take(len(v.held)), false)
 	v.recordAll(held, v.placer().unfollowed(held))
 }
 

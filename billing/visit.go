@@ -56,7 +56,7 @@ func (v *visit) nextDue() int64 {
 		due = min(due, v.heldDeadline())
 	}
 	for i := range v.counters {
-		if c := &v.counters[i]; c.doubt != nil {
+		if c := &v.counters[i]; len(c.doubts) > 0 && len(v.held) == 0 {
 			due = min(due, v.doubtDeadline(c))
 		}
 	}

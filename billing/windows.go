@@ -202,40 +202,56 @@ func (v *visit) sofar(w Window) Total {
 	return total
 }
 
-// cost is what a heartbeat would add to the bill at a spot. A counter's reading has no cost of its own.
-func (v *visit) cost(b *beat, s spot) Money {
+// cost is what heartbeats would add to the bill at their spots. A counter's reading has no cost of its own.
+func (v *visit) cost(held []beat, spots []spot) (cost Money) {
 	if v.settings.Cumulative {
 		return 0
 	}
-	w, _ := v.locate(s)
-	total := v.sofar(w)
-	if total.Tariff == nil {
-		total.Tariff = v.book.tariff(v.id, w)
+	for w, indexes := range v.byWindow(spots) {
+		total, added := v.sofar(w), uint64(0)
+		if total.Tariff == nil {
+			total.Tariff = v.book.tariff(v.id, w)
+		}
+		for i := range v.held { // Those still held are about to be found live.
+			if b := &v.held[i]; v.book.windowAt(b.arrival) == w {
+				total.Bytes += b.up + b.down
+			}
+		}
+		for _, i := range indexes {
+			added += held[i].up + held[i].down
+		}
+		was, _ := total.Tariff.Price(total.Bytes)
+		is, _ := total.Tariff.Price(total.Bytes + added)
+		cost += is - was
 	}
-	was, _ := total.Tariff.Price(total.Bytes)
-	is, _ := total.Tariff.Price(total.Bytes + b.up + b.down)
-	return is - was
+	return cost
 }
 
-// overfull marks the spots in windows that have heartbeats of their own, and would get over
-// two more than the device's rhythm puts in one.
-func (v *visit) overfull(spots []spot) []bool {
+// overfull marks the spots in windows that would get over two heartbeats more than the device's rhythm puts in one.
+// A window is taken on trust if it has none of its own, and the held ones' timestamps never fall.
+func (v *visit) overfull(held []beat, spots []spot) []bool {
 	marks := make([]bool, len(spots))
 	if !v.rhythm.steady || v.settings.Cumulative {
 		return marks
 	}
-	limit := uint64((v.settings.window()+tolerance)/v.rhythm.interval + 2)
-	added := map[Window][]int{}
-	for i, s := range spots {
-		w, _ := v.locate(s)
-		added[w] = append(added[w], i)
-	}
-	for w, indexes := range added {
-		if own := v.sofar(w).Heartbeats; own > 0 && own+uint64(len(indexes)) > limit {
+	for w, indexes := range v.byWindow(spots) {
+		elapsed := min(max(v.now-w.Start-w.Lap, 0), w.Length)
+		limit := uint64(((elapsed+tolerance)/v.rhythm.interval + 2) * max(v.rhythm.width, 1))
+		if own := v.sofar(w).Heartbeats; own+uint64(len(indexes)) > limit && (own > 0 || held[0].turn != inTurn) {
 			for _, i := range indexes {
 				marks[i] = true
 			}
 		}
 	}
 	return marks
+}
+
+// byWindow returns the indexes of the spots in each window.
+func (v *visit) byWindow(spots []spot) map[Window][]int {
+	indexes := map[Window][]int{}
+	for i, s := range spots {
+		w, _ := v.locate(s)
+		indexes[w] = append(indexes[w], i)
+	}
+	return indexes
 }

@@ -1,0 +1,185 @@
+package billing
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/meterd/meterd/state"
+)
+
+var seeds = flag.Uint64("seeds", 100, "trials of each property")
+
+// forSeeds runs a property as subtests that are named by their seed, so that -run repeats one.
+func forSeeds(t *testing.T, count uint64, property func(*testing.T, *trial, *rand.Rand)) {
+	for seed := range count {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			tr, random := newTrial(seed)
+			t.Parallel()
+			defer func() {
+				if t.Failed() {
+					t.Logf("%+v", tr)
+				}
+			}()
+			property(t, &tr, random)
+		})
+	}
+}
+
+// both plays a trial with and without its faults, and checks promise 1: each byte is billed once.
+func both(t *testing.T, tr *trial, options ...option) (faulty, clean *rig) {
+	if tr.Counters {
+		options = append(options, counters)
+	}
+	faulty, clean = tr.play(newRig(t, options...), nil), tr.faultless().play(newRig(t, options...), nil)
+	require.Empty(t, faulty.rejections)
+	require.Equal(t, clean.total().Heartbeats, faulty.total().Heartbeats, "heartbeats")
+	require.Equal(t, clean.total().Bytes, faulty.total().Bytes, "bytes")
+	return faulty, clean
+}
+
+// edgeAllowance is the most that a trial may cost if each delay under 3 s carries heartbeats the dearest way.
+func edgeAllowance(tr *trial) (amount Money) {
+	bytes, tariff := map[int64]uint64{}, DefaultTariff()
+	for _, d := range tr.faultless().deliveries() {
+		for start := floorTo(d.due-tolerance, minute); start <= d.due+tolerance; start += minute {
+			bytes[start] += d.bytes
+		}
+	}
+	for _, b := range bytes {
+		price, _ := tariff.Price(b)
+		amount += price
+	}
+	return amount
+}
+
+// requireGain checks that no window has more than the fullest one without faults, plus so much time's usage.
+func requireGain(t *testing.T, tr *trial, faulty, clean *rig, gain int64) {
+	var fullest uint64
+	for _, total := range clean.windows() {
+		fullest = max(fullest, total.Bytes)
+	}
+	for w, total := range faulty.windows() {
+		require.LessOrEqual(t, total.Bytes, fullest+tr.Rate*uint64(gain), "minute %d, lap %d", (w.Start-epoch)/minute, w.Lap)
+	}
+}
+
+// twoHeartbeats is what a minute may gain where a clock steps, with what delays under 3 s carry over its two edges.
+func (t *trial) twoHeartbeats() int64 {
+	if t.Counters {
+		return 2*t.Interval + 2*tolerance
+	}
+	return 2*t.Interval + floorTo(2*tolerance, t.Interval)
+}
+
+func TestAnOutageRaisesNoBill(t *testing.T) {
+	forSeeds(t, 3**seeds, func(t *testing.T, tr *trial, random *rand.Rand) {
+		if tr.Bursty = pick(random, false, true); pick(random, false, false, true) {
+			tr.End = tr.OutageTo // No live heartbeat follows.
+		}
+		faulty, _ := both(t, tr)
+		require.LessOrEqual(t, faulty.total().Amount, edgeAllowance(tr))
+	})
+}
+
+func TestAnOutageLeavesEveryMinuteAsItWas(t *testing.T) {
+	forSeeds(t, *seeds, func(t *testing.T, tr *trial, _ *rand.Rand) {
+		// No heartbeat is within 3 s of a minute's edge, so there is nothing to allow for.
+		if tr.Bursty, tr.Jitter, tr.Phase = true, min(tr.Jitter, 600), 5*second; tr.Interval == second {
+			tr.Interval, tr.Spacing = 10*second, 10*tr.Spacing
+		}
+		faulty, clean := both(t, tr)
+		require.Equal(t, clean.megabytes(), faulty.megabytes())
+		require.Equal(t, clean.total().Amount, faulty.total().Amount)
+	})
+}
+
+func TestAnOutageRaisesNoBillOnAFrozenClock(t *testing.T) {
+	forSeeds(t, *seeds, func(t *testing.T, tr *trial, _ *rand.Rand) {
+		tr.Frozen, tr.LiveFirst, tr.Interval, tr.Spacing = true, false, max(tr.Interval, 10*second), min(tr.Spacing, second)
+		faulty, clean := both(t, tr)
+		requireGain(t, tr, faulty, clean, tr.Interval)
+	})
+}
+
+func TestAnOutageRaisesNoSpreadBill(t *testing.T) {
+	forSeeds(t, 2**seeds, func(t *testing.T, tr *trial, random *rand.Rand) {
+		tr.Counters = pick(random, false, true)
+		faulty, clean := both(t, tr, spreading)
+		gain := 2 * tolerance
+		if !tr.Counters && tr.Order == shuffled {
+			gain += tr.Interval // See TestExceptionSpreadDeltasThatOvertakeTwice.
+		}
+		requireGain(t, tr, faulty, clean, gain)
+	})
+}
+
+func TestAClockStepAddsTwoHeartbeatsAtMost(t *testing.T) {
+	for name, stepClocks := range map[string]func(*trial, *rand.Rand){
+		"device":  func(tr *trial, random *rand.Rand) { tr.DeviceStep = tr.drawStep(random) },
+		"gateway": func(tr *trial, random *rand.Rand) { tr.GatewayStep = tr.drawStep(random) },
+		"both": func(tr *trial, random *rand.Rand) {
+			tr.DeviceStep, tr.GatewayStep = tr.drawStep(random), tr.drawStep(random)
+		},
+		"stale": func(tr *trial, _ *rand.Rand) {
+			tr.GatewayDown, tr.GatewayStep = true, step{tr.OutageTo, tr.OutageFrom - tr.OutageTo}
+		},
+	} {
+		for _, kind := range []string{"deltas", "counters"} {
+			t.Run(name+"/"+kind, func(t *testing.T) {
+				forSeeds(t, *seeds, func(t *testing.T, tr *trial, random *rand.Rand) {
+					tr.Counters = kind == "counters"
+					stepClocks(tr, random)
+					if tr.drained()-tr.OutageTo > patientWindows*minute {
+						tr.Spacing = tr.Interval / 2 // See TestExceptionAVerySlowDrain.
+					}
+					faulty, clean := both(t, tr)
+					requireGain(t, tr, faulty, clean, tr.twoHeartbeats())
+				})
+			})
+		}
+	}
+}
+
+func TestAFirstBacklogAddsTwoHeartbeatsAtMost(t *testing.T) {
+	forSeeds(t, *seeds, func(t *testing.T, tr *trial, random *rand.Rand) {
+		tr.OutageFrom = pick(random, 0, random.Int64N(minute))
+		tr.Spacing = min(tr.Spacing, tr.Interval*71/100) // See TestExceptionASlowFirstBacklog.
+		tr.End = tr.drained() + 5*minute
+		faulty, clean := both(t, tr)
+		requireGain(t, tr, faulty, clean, tr.twoHeartbeats())
+	})
+}
+
+func TestRestartsAndBackendsChangeNothing(t *testing.T) {
+	for name, count := range map[string]uint64{"memory": *seeds, "badger": *seeds / 25} {
+		t.Run(name, func(t *testing.T) {
+			forSeeds(t, count, func(t *testing.T, tr *trial, random *rand.Rand) {
+				tr.DeviceStep, tr.GatewayStep, tr.Bursty, tr.Frozen = tr.drawStep(random), tr.drawStep(random), true, random.IntN(5) == 0
+				mode := pick(random, counters, spreading, timeMode(ByProcessing), timeMode(ByProcessing), timeMode(ByDevice))
+				backend, restarts := state.Backend{}, 60
+				if name == "badger" {
+					backend, restarts = state.Backend{Dir: t.TempDir(), CachedKeys: 1}, 3
+				}
+				steady, restarted := newRig(t, mode), newRigOn(t, backend, mode)
+				tr.Counters = steady.settings.Cumulative
+				// A second device makes the Badger backend spill the first.
+				other := func(r *rig) { r.harness.Process(Input{Heartbeat: Heartbeat{Device: "other"}}) }
+				tr.play(steady, func() { other(steady) })
+				tr.play(restarted, func() {
+					if other(restarted); random.IntN(int(tr.End/tr.Interval)) < restarts {
+						restarted.restart()
+					}
+				})
+				require.Equal(t, steady.meter.Counts(), restarted.meter.Counts())
+				require.Len(t, restarted.closed, len(steady.closed))
+				for i, want := range steady.closed {
+					require.Equal(t, want, restarted.closed[i])
+				}
+			})
+		})
+	}
+}
