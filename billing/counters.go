@@ -42,6 +42,7 @@ type counter struct {
 type hole struct {
 	from, to int64
 	// at is when the reading that ended it came or, with deltas, where that was placed.
+	// It is 0 if the hole is only a guess, made before the rhythm was known.
 	at int64
 	// The counter rose from low to high in it. With deltas, high is what was spread over it.
 	low, high usage
@@ -52,6 +53,11 @@ func (h *hole) spans(r *reading) bool { return h.from < r.stamp && r.stamp < h.t
 // fits reports that a counter's reading is one of those missing. If the clock was set back in the hole, only its value can tell.
 func (h *hole) fits(r *reading) bool {
 	return (h.spans(r) || h.to < h.from) && !r.value().below(h.low) && !h.high.below(r.value())
+}
+
+// isFresh reports that what is missing from a counter's hole may still be draining.
+func (v *visit) isFresh(h *hole, r *reading) bool {
+	return h.at != 0 && r.arrival-h.at <= silentWindows*v.settings.window()
 }
 
 // skipsAny reports that a reading may be missing between two.
@@ -94,7 +100,7 @@ func (v *visit) readCounter(c *counter, r *reading) usage {
 		return usage{}
 	}
 	sameBoot := r.boot() == c.last.boot()
-	if sameBoot && c.isAdrift(r) {
+	if sameBoot && v.isAdrift(c, r) {
 		c.passed++
 		return usage{}
 	}
@@ -127,12 +133,15 @@ func (c *counter) isLate(r *reading) bool {
 	case r.boot() != c.last.boot():
 		return r.boot() == c.formerBoot && r.boot() != 0
 	}
-	// The live heartbeats around one at the usual delay vouch for its timestamp.
-	return r.stamp < c.last.stamp && r.spot.reason == reasonUsualDelay && !c.isSetBack(r) || c.hole.fits(r) && (r.stamp < c.last.stamp || r.value().below(c.last.value()))
+	older := r.stamp < c.last.stamp
+	if older && r.spot.reason == reasonUsualDelay {
+		return !c.isSetBack(r) // The live heartbeats around it vouch for its timestamp.
+	}
+	return (older || r.value().below(c.last.value())) && c.hole.fits(r) && paced(c.doubts, r) == 0
 }
 
 // isAdrift reports that a reading has no sure place, because its backlog came out of order and the clock may have stepped.
-func (c *counter) isAdrift(r *reading) bool {
+func (v *visit) isAdrift(c *counter, r *reading) bool {
 	if r.turn == resorted && r.spot.reason != reasonUsualDelay {
 		return true
 	}
@@ -141,7 +150,7 @@ func (c *counter) isAdrift(r *reading) bool {
 	}
 	// If it is a restart after all, the next live reading shows that.
 	dips := !r.value().below(usage{c.last.up / 4 * 3, c.last.down / 4 * 3})
-	return r.turn != inTurn && r.stamp >= c.last.stamp || dips && reasons[r.spot.reason].flags&FlagHeldUp != 0
+	return r.turn == resorted || dips && (reasons[r.spot.reason].flags&FlagHeldUp != 0 || v.isFresh(&c.hole, r))
 }
 
 // paced returns for how long the readings before r have come at the clock's own pace.
@@ -199,10 +208,6 @@ func (v *visit) doubtDeadline(c *counter) int64 {
 // A reading that was doubted has its place in the evidence already.
 func (v *visit) advance(c *counter, r reading, doubted bool) usage {
 	from := c.last
-	if !r.spot.labelled && !from.spot.labelled && r.spot.at < from.spot.at-tolerance {
-		// It was placed as a straggler, but it follows the last reading.
-		r.spot, doubted = onArrival(&r.beat, reasonWrongClock), true
-	}
 	if r.boot() != from.boot() {
 		c.formerBoot = from.boot()
 	}
@@ -210,7 +215,9 @@ func (v *visit) advance(c *counter, r reading, doubted bool) usage {
 	case r.value().below(from.value()):
 		c.fellAt, c.hole = r.stamp, hole{}
 	case !v.skipsAny(&from, &r):
-	case v.rhythm.steady && r.arrival-c.hole.at <= silentWindows*v.settings.window():
+	case !v.rhythm.steady:
+		c.hole = hole{from.stamp, r.stamp, 0, from.value(), r.value()}
+	case v.isFresh(&c.hole, &r):
 		// A backlog that comes in pieces leaves several, and one hole spans them.
 		c.hole.to, c.hole.at, c.hole.high = r.stamp, r.arrival, r.value()
 	default:

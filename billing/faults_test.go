@@ -136,6 +136,9 @@ func TestAClockStepAddsTwoHeartbeatsAtMost(t *testing.T) {
 					if tr.drained()-tr.OutageTo > patientWindows*minute {
 						tr.Spacing = tr.Interval / 2 // See TestExceptionAVerySlowDrain.
 					}
+					if tr.Counters && tr.DeviceStep.By < 0 {
+						tr.Order, tr.LiveFirst = oldestFirst, false // See TestExceptionDisorderAcrossAStepBack.
+					}
 					faulty, clean := both(t, tr)
 					requireGain(t, tr, faulty, clean, tr.twoHeartbeats())
 				})

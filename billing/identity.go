@@ -93,11 +93,13 @@ func (v *visit) recognise(id identity) (verdict, error) {
 	}
 	if v.indexed {
 		start, found, err := v.history.Locate(id.fingerprint(v.id))
-		if found && err == nil {
-			found, err = v.billedBetween(id, start, start)
+		if err != nil {
+			return fresh, err
 		}
-		if found || err != nil {
-			return retry, err
+		if found {
+			if result, err := v.billedBetween(id, start, start); result == retry || err != nil {
+				return result, err
+			}
 		}
 	}
 	result := fresh
@@ -106,22 +108,35 @@ func (v *visit) recognise(id identity) (verdict, error) {
 			continue
 		}
 		from, to := id.stamp+r.minLag-v.longestWindow+1, id.stamp+r.maxLag
-		if found, err := v.billedBetween(id, from, to); found || err != nil {
-			return retry, err
+		found, err := v.billedBetween(id, from, to)
+		if found == retry || err != nil {
+			return found, err
 		}
-		if v.history.Pruned(from) {
+		if found == maybeBilled || v.history.Pruned(from) {
 			result = maybeBilled
 		}
 	}
 	return result, nil
 }
 
-func (v *visit) billedBetween(id identity, from, to int64) (bool, error) {
+// billedBetween searches the entries of the windows that start between two times.
+func (v *visit) billedBetween(id identity, from, to int64) (verdict, error) {
 	if from > v.closedTo {
-		return false, nil
+		return fresh, nil
 	}
+	result := fresh
 	entries, err := v.history.Closed(v.id, from, to, true)
-	return slices.ContainsFunc(entries, func(c Closed) bool { return c.Evidence.holds(id, c.Window) }), err
+	for i := range entries {
+		switch c := &entries[i]; {
+		case c.Heartbeats == 0 || id.stamp < c.Stamps.First || id.stamp > c.Stamps.Last:
+		case c.Evidence == nil:
+			// History.Pruned goes by the gateway's clock, which a window's label may be ahead of.
+			result = maybeBilled
+		case c.Evidence.holds(id, c.Window):
+			return retry, nil
+		}
+	}
+	return result, err
 }
 
 // clockRepeats reports that a heartbeat inside a run is new all the same, because the device's clock

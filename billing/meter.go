@@ -172,7 +172,10 @@ func (v *visit) receive(h *Heartbeat) {
 	b.still = b.stamp == v.last.stamp && b.arrival-v.last.since > tolerance && !v.settings.Untimed
 
 	var found verdict
-	if found, v.err = v.recognise(b.identity); found == retry {
+	if found, v.err = v.recognise(b.identity); v.err != nil {
+		return
+	}
+	if found == retry {
 		v.tally.Counts.Received++
 		v.tally.Counts.Duplicate++
 		v.noteDuplicate(b)

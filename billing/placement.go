@@ -36,6 +36,7 @@ type placer struct {
 	last       int64 // the timestamp of the last heartbeat placed
 	maxBacklog int64
 	shift      int64
+	cumulative bool
 	ledger     interface {
 		// overfull reports which spots would put a backlog on top of a window's own heartbeats.
 		overfull(held []beat, spots []spot) []bool
@@ -72,8 +73,11 @@ func (p placer) unfollowed(held []beat) []spot {
 	default:
 		spots = p.atDelay(held, newest.delay(), reasonNewestDelay)
 	}
-	if held[0].stamp < p.last && !p.isBacklog(held) {
+	if held[0].stamp < p.last && !p.holdsBacklog(held) {
 		// They go over old timestamps at the clock's own pace, as after a reboot.
+		if p.cumulative {
+			return allOnArrival(held, reasonWrongClock) // A late reading bills nothing anywhere.
+		}
 		return p.cheaper(held, spots)
 	}
 	return p.cheaperIfLone(held, spots)
@@ -197,11 +201,20 @@ func (p placer) standsInForOne(b *beat, after anchor) bool {
 
 // isBacklog reports that the heartbeats span more time than their arrivals do.
 func (p placer) isBacklog(held []beat) bool {
-	first, last := held[0].arrival, held[0].arrival
-	for i := range held {
-		first, last = min(first, held[i].arrival), max(last, held[i].arrival)
+	span := sum(p.strides(held))
+	if !anyStill(held) {
+		// Strides count the time around a straggler twice.
+		span = min(span, extent(held, func(b *beat) int64 { return b.stamp }))
 	}
-	return sum(p.strides(held)) > last-first+tolerance
+	return span > extent(held, func(b *beat) int64 { return b.arrival })+tolerance
+}
+
+func extent(held []beat, instant func(*beat) int64) int64 {
+	first, last := instant(&held[0]), instant(&held[0])
+	for i := range held {
+		first, last = min(first, instant(&held[i])), max(last, instant(&held[i]))
+	}
+	return last - first
 }
 
 // holdsBacklog reports that the heartbeats are a backlog, or that some in a row are.

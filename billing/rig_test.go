@@ -1,6 +1,7 @@
 package billing
 
 import (
+	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -163,8 +164,10 @@ func (r *rig) control(c Control) { r.harness.Process(c.Input()) }
 // clock sets the gateway's clock. The gateway knows of a jump forward only if told.
 func (r *rig) clock(at, jumped int64) {
 	now, notices := r.meter.Clock(time.UnixMilli(epoch+at), r.harness.Pipeline().Now(), time.Duration(jumped)*time.Millisecond)
-	r.harness.AdvanceTo(now)
-	r.harness.Process(notices...)
+	if r.harness.AdvanceTo(now); notices != nil {
+		r.harness.Process(notices...)
+		r.clock(at, 0)
+	}
 }
 
 func (r *rig) deliver(at int64, heartbeats ...Heartbeat) {
@@ -212,14 +215,15 @@ func (r *rig) settle() *rig {
 	return r
 }
 
-// expect checks the MB of each minute from 0 on, and the whole amount.
+// expect checks the whole amount, and the MB of each minute from 0 on.
 func (r *rig) expect(amount string, megabytes ...uint64) {
 	r.t.Helper()
 	want, got := map[int64]uint64{}, r.settle().megabytes()
 	for label, mb := range megabytes {
-		if _, billed := got[int64(label)]; billed || mb > 0 {
-			want[int64(label)] = mb
-		}
+		want[int64(label)] = mb
+	}
+	for _, minutes := range []map[int64]uint64{want, got} {
+		maps.DeleteFunc(minutes, func(_ int64, mb uint64) bool { return mb == 0 })
 	}
 	require.Equal(r.t, want, got)
 	require.Equal(r.t, amount, r.total().Amount.String())

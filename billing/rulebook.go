@@ -107,7 +107,8 @@ func (b *rulebook) nearStep(w Window) bool {
 
 // Clock turns a reading of the gateway's clock into the time to run the meter at, given the last
 // such time. Where the caller knows that the clock jumped forward, it says by how much. If the clock
-// stepped, the returned input must be processed next. Call it where the meter's callbacks run.
+// stepped, time stands still until the returned input is processed, so that the windows which the step
+// closes are flagged; the next call moves it on. Call it where the meter's callbacks run.
 func (m *Meter) Clock(reading, last time.Time, jumped time.Duration) (time.Time, []Input) {
 	if m.book == nil {
 		return reading, nil
@@ -122,12 +123,12 @@ func (m *Meter) Clock(reading, last time.Time, jumped time.Duration) (time.Time,
 	case jumped.Milliseconds() > tolerance:
 		// A step forward most likely corrects an earlier one back.
 		shift -= min(shift, floorTo(min(jumped.Milliseconds(), max(ahead, 0)), length))
-	case shift > 0 && ahead > m.book.Settings.maxBacklog():
+	case shift > 0 && ahead > max(m.book.Settings.maxBacklog(), length):
 		shift -= min(shift, floorTo(ahead, length))
 	default:
 		return time.UnixMilli(now), nil
 	}
 	now = max(reading.UnixMilli()+shift, before)
 	step := ClockStep{From: m.book.closeAfter(before), Shift: shift, FlagFrom: before, FlagUntil: now + min(repeats, day.Milliseconds())}
-	return time.UnixMilli(now), []Input{Control{ClockStep: &step}.Input()}
+	return last, []Input{Control{ClockStep: &step}.Input()}
 }

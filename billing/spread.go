@@ -14,7 +14,7 @@ func (v *visit) stretchBetween(from, to *reading, least int64) stretch {
 	if byClock <= 0 || byClock > v.settings.maxBacklog() {
 		byClock = v.rhythm.interval
 	}
-	if byClock = max(byClock, least); from.spot.lap != to.spot.lap || from.spot.labelled != to.spot.labelled {
+	if byClock = max(byClock, least); from.spot.lap != to.spot.lap || from.spot.labelled != to.spot.labelled || s.length < -tolerance {
 		// The two places cannot be compared, so only one interval is sure to be free.
 		if s.length = byClock; v.settings.Time == ByProcessing {
 			s.length = min(byClock, max(v.rhythm.interval, tolerance))

@@ -209,6 +209,6 @@ func (v *visit) recordAll(held []beat, spots []spot) {
 func (v *visit) placer() placer {
 	return placer{
 		timing: &v.timing, interval: v.rhythm.interval, last: v.rhythm.stamp,
-		maxBacklog: v.settings.maxBacklog(), shift: v.book.shift(), ledger: v,
+		maxBacklog: v.settings.maxBacklog(), shift: v.book.shift(), cumulative: v.settings.Cumulative, ledger: v,
 	}
 }

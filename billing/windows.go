@@ -231,7 +231,7 @@ func (v *visit) cost(held []beat, spots []spot) (cost Money) {
 // A window is taken on trust if it has none of its own, and the held ones' timestamps never fall.
 func (v *visit) overfull(held []beat, spots []spot) []bool {
 	marks := make([]bool, len(spots))
-	if !v.rhythm.steady || v.settings.Cumulative {
+	if !v.rhythm.steady {
 		return marks
 	}
 	for w, indexes := range v.byWindow(spots) {

@@ -3,7 +3,6 @@ package rate
 import (
 	"errors"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/meterd/meterd/billing"
@@ -46,7 +45,13 @@ func (m *meter) configure(settings billing.Settings) error {
 // arrive takes one message at a reading of the gateway's clock, which may have stepped.
 func (m *meter) arrive(reading time.Time, heartbeats []billing.Input) error {
 	now, notices := m.function.Clock(reading, m.pipeline.Now(), 0)
-	return m.at(now, slices.Insert(heartbeats, 0, notices...)...)
+	if notices == nil {
+		return m.at(now, heartbeats...)
+	}
+	if err := m.at(now, notices...); err != nil {
+		return err
+	}
+	return m.arrive(reading, heartbeats)
 }
 
 func (m *meter) at(now time.Time, inputs ...billing.Input) error {

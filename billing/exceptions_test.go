@@ -1,0 +1,108 @@
+package billing
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// Each test here shows one of the exceptions that docs/billing.md lists.
+
+// plain is 99 MB a minute, which is free unless a minute gains a heartbeat.
+func plain(interval, end int64, f faults) *trial {
+	return &trial{Interval: interval, Phase: interval / 2, Rate: 1650, End: end, faults: f}
+}
+
+func requireRaised(t *testing.T, tr *trial, options ...option) {
+	faulty, clean := both(t, tr, options...)
+	require.Zero(t, clean.total().Amount)
+	require.Positive(t, faulty.total().Amount)
+}
+
+func TestExceptionAVerySlowDrain(t *testing.T) {
+	requireRaised(t, plain(10*second, 2*hour, faults{OutageFrom: 5 * minute, OutageTo: 7 * minute, Spacing: 9700}))
+}
+
+func TestExceptionASlowFirstBacklog(t *testing.T) {
+	requireRaised(t, plain(10*second, 2*hour, faults{OutageTo: 5*minute + 30*second, Spacing: 9000}))
+}
+
+func TestExceptionAFrozenClock(t *testing.T) {
+	for name, tr := range map[string]*trial{
+		"with a slow drain":           plain(10*second, hour, faults{OutageFrom: 5 * minute, OutageTo: 9 * minute, Spacing: 4 * second}),
+		"with a short interval":       plain(second, 6*minute, faults{OutageFrom: 5*minute - 2*second, OutageTo: 5*minute + second}),
+		"that starts with a backlog ": plain(10*second, hour, faults{OutageTo: 9 * minute}),
+	} {
+		t.Run(name, func(t *testing.T) {
+			tr.Frozen = true
+			requireRaised(t, tr)
+		})
+	}
+}
+
+func TestExceptionDisorderAcrossAStepBack(t *testing.T) {
+	t.Run("a minute gains three heartbeats", func(t *testing.T) {
+		tr, _ := newTrial(888)
+		tr.GatewayDown, tr.GatewayStep = true, step{tr.OutageTo, tr.OutageFrom - tr.OutageTo}
+		require.EqualValues(t, 9, tr.play(newRig(t), nil).windows()[Window{Start: epoch + 5*minute, Length: minute}].Heartbeats)
+	})
+	t.Run("a counter seems to restart", func(t *testing.T) {
+		tr, random := newTrial(1123)
+		tr.Counters, tr.DeviceStep = true, tr.drawStep(random)
+		require.Greater(t, tr.play(newRig(t, counters), nil).total().Bytes, tr.faultless().play(newRig(t, counters), nil).total().Bytes)
+	})
+}
+
+func TestExceptionSpreadDeltasThatOvertakeTwice(t *testing.T) {
+	r := newRig(t, spreading).reads(0, read{0, 0, 0}, read{60, 60, 90}, read{120, 120, 90}, read{180, 180, 90})
+	r.reads(0, read{300, 300, 90}, read{420, 420, 90}, read{421, 240, 90}, read{421, 360, 90}, read{480, 480, 90})
+	r.expect("0.35", 90, 90, 90, 90, 135, 90, 45, 90)
+}
+
+func TestExceptionACounterSmoothsALostStretch(t *testing.T) {
+	readings := []read{{0, 0, 0}, {30, 30, 90}, {60, 60, 90}, {90, 90, 135}, {120, 120, 180}}
+	newRig(t, counters).reads(0, readings...).expect("0.00", 90, 90)
+	newRig(t, counters).reads(0, readings[0], readings[1], readings[4]).expect("0.20", 120, 60)
+}
+
+func TestExceptionAReplayedBacklog(t *testing.T) {
+	r := newRig(t)
+	first, second := r.replay(2*minute, heartbeat(0, 60*MB)), r.replay(2*minute, heartbeat(minute, 60*MB))
+	first()
+	second()
+	r.expect("0.20", 0, 0, 120)
+}
+
+func TestExceptionTiersThatGetCheaper(t *testing.T) {
+	play := func(clock, arrival timeline) *rig {
+		r := live(t, priced(tier(60, "0.01"), tier(100, "0.001")))
+		r.stream(2*minute, 3*minute, 50, clock, arrival)
+		r.stream(4*minute, 6*minute, 10, clock, onTime)
+		return r
+	}
+	play(onTime, onTime).expect("0.60", 60, 60, 300, 0, 60, 60)
+	play(off(hour), stuck(4*minute)).expect("0.90", 60, 60, 150, 150, 60, 60)
+}
+
+func TestExceptionARetryAfterItsDeviceIsForgotten(t *testing.T) {
+	r, retained := newRig(t), heartbeat(0, MB)
+	r.deliver(0, retained)
+	r.settle().idleFor(90)
+	r.harness.Process(Input{Heartbeat: retained})
+	r.requireCounts(2, 0, 0)
+}
+
+func TestExceptionAReplayAtTheOriginalPace(t *testing.T) {
+	r := pruned(t, onTime)
+	r.sent = 0
+	r.stream(0, 5*minute, 10, onTime, off(2*hour))
+	r.requireCounts(59, 0, 1)
+}
+
+func TestExceptionADeviceFirstSeenWithAnUptimeOverABillion(t *testing.T) {
+	r := newRig(t)
+	for at := 5 * second; at < 2*minute; at += 10 * second {
+		r.deliver(at, uptime(1e9+at))
+	}
+	require.Len(t, r.settle().windows(), 12, "each 10 s is read as hours")
+}

@@ -1,0 +1,159 @@
+package billing
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+func (r *rig) requireCounts(accepted, duplicate, rejected int64) {
+	r.t.Helper()
+	c := r.meter.Counts()
+	require.Equal(r.t, [3]int64{accepted, duplicate, rejected}, [3]int64{c.Accepted, c.Duplicate, c.Rejected}, "accepted, duplicate, rejected")
+}
+
+func TestEachFieldIsPartOfTheIdentity(t *testing.T) {
+	for name, change := range map[string]func(*Heartbeat){
+		"device":     func(h *Heartbeat) { h.Device = "other" },
+		"older":      func(h *Heartbeat) { h.Timestamp = h.Timestamp.Add(-time.Second) },
+		"nanosecond": func(h *Heartbeat) { h.Timestamp = h.Timestamp.Add(1) },
+		"up":         func(h *Heartbeat) { h.Up++ },
+		"down":       func(h *Heartbeat) { h.Down++ },
+		"seq":        func(h *Heartbeat) { h.HasSeq = true },
+		"boot_id":    func(h *Heartbeat) { h.BootID = "b" },
+		"counter":    func(h *Heartbeat) { h.Counter = "eth1" },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, first := newRig(t), heartbeat(0, MB)
+			second := first
+			change(&second)
+			r.deliver(0, first, second, first, second)
+			r.settle().deliver(2*hour, first, second)
+			r.requireCounts(2, 4, 0)
+		})
+	}
+}
+
+func TestEveryRetryIsRecognisedAfterAYearOff(t *testing.T) {
+	for name, clock := range map[string]timeline{
+		"right":           onTime,
+		"standing still":  stuck(0),
+		"rebooting often": func(at int64) int64 { return at%(3*minute) - epoch },
+		"leaping about":   func(at int64) int64 { return at * at % (900 * days) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.stream(0, 20*minute, 10, clock, onTime)
+			r.restart()
+			r.sent = 0
+			r.stream(0, 20*minute, 10, clock, stuck(365*days))
+			r.settle().requireCounts(120, 120, 0)
+			require.EqualValues(t, 1200*MB, r.total().Bytes)
+		})
+	}
+}
+
+func TestARetryIsRecognisedInAVeryBusyWindow(t *testing.T) {
+	r := live(t)
+	for range 2 {
+		for bytes := range uint64(500) {
+			r.deliver(2*minute, heartbeat(2*minute, bytes))
+		}
+	}
+	r.requireCounts(12+500, 500, 0)
+}
+
+// pruned is a device that sent five minutes by its clock, an hour before their evidence went.
+func pruned(t *testing.T, clock timeline) *rig {
+	r := newRig(t)
+	r.stream(0, 5*minute, 10, clock, onTime)
+	r.settle().pruneEvidence(hour)
+	return r
+}
+
+func TestWithoutEvidenceAHeartbeatInsideARunIsRejected(t *testing.T) {
+	r := pruned(t, onTime)
+	r.sent = 0
+	r.stream(0, 5*minute, 10, onTime, stuck(2*hour))
+	r.settle().requireCounts(30, 0, 30)
+	require.Contains(t, r.rejections[0].Cause, "may have been billed")
+	require.Equal(t, FormFinal, r.rejections[0].Form)
+}
+
+func TestWithoutEvidenceAWindowAheadOfTheClockIsStillGuarded(t *testing.T) {
+	r := newRig(t, timeMode(ByDevice))
+	r.deliver(0, heartbeat(20*days, MB))
+	r.settle().pruneEvidence(hour)
+	r.deliver(2*hour, heartbeat(20*days, MB))
+	r.requireCounts(1, 0, 1)
+}
+
+func TestWithoutEvidenceWhatIsSurelyNewIsBilled(t *testing.T) {
+	t.Run("between two runs", func(t *testing.T) {
+		r := pruned(t, step{At: 2 * minute, By: 9 * hour}.read)
+		r.deliver(2*hour, heartbeat(hour, MB))
+		r.requireCounts(31, 0, 0)
+	})
+	t.Run("a new boot_id", func(t *testing.T) {
+		r, h := newRig(t), heartbeat(0, MB)
+		h.BootID = "first"
+		r.deliver(0, h)
+		r.settle().pruneEvidence(hour)
+		r.deliver(2*hour, h)
+		h.BootID = "second"
+		r.deliver(2*hour, h)
+		r.requireCounts(2, 0, 1)
+	})
+	t.Run("at the clock's own pace", func(t *testing.T) {
+		r := pruned(t, off(-epoch))
+		r.stream(2*hour, 2*hour+5*minute, 10, off(-epoch-2*hour), onTime)
+		r.requireCounts(59, 0, 1)
+	})
+	t.Run("on a clock that stands still", func(t *testing.T) {
+		r := pruned(t, stuck(0))
+		r.stream(2*hour, 2*hour+minute, 10, stuck(0), onTime)
+		r.requireCounts(36, 0, 0)
+	})
+}
+
+func TestAReplacementDropsWhatWasBilledAfterItsSnapshot(t *testing.T) {
+	lost := live(t)
+	lost.stream(2*minute, 2*minute+30*second, 10, onTime, onTime)
+	snapshot, before := lost.harness.Snapshot(), len(lost.closed)
+	lost.stream(2*minute+30*second, 4*minute, 10, onTime, onTime)
+	lost.settle()
+
+	r := newRig(t)
+	r.harness.Restore(snapshot)
+	r.horizon = epoch + 2*hour
+	for _, c := range lost.closed[before:] {
+		r.control(Control{Recovered: &c.Entry})
+	}
+	r.sent = 12
+	r.stream(2*minute, 5*minute, 10, onTime, stuck(2*hour))
+	r.expect("0.00", 0, 0, 60, 60, 60)
+	require.Len(t, r.rejections, 12)
+}
+
+// uptime is how the decoder reads a number of milliseconds since boot.
+func uptime(millis int64) Heartbeat {
+	if millis < 1e9 {
+		return heartbeat(millis-epoch, 10*MB)
+	}
+	return Heartbeat{Device: "dev", Timestamp: time.Unix(millis, 0), Up: 10 * MB, GuessedSeconds: true}
+}
+
+func TestAnUptimeStaysMillisecondsPastABillion(t *testing.T) {
+	r := newRig(t)
+	for at := 5 * second; at < 6*minute; at += 10 * second {
+		arrival := at
+		if at > 3*minute {
+			arrival = max(at, 5*minute)
+		}
+		r.deliver(arrival, uptime(1e9-2*minute+at))
+	}
+	r.deliver(6*minute, uptime(1e9+5*second))
+	r.expect("0.00", 60, 60, 60, 60, 60, 60)
+	require.Empty(t, r.flagged(FlagEstimated))
+}

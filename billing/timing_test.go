@@ -1,0 +1,216 @@
+package billing
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// live starts a rig with two minutes of 60 MB from a device whose clock is right.
+func live(t *testing.T, options ...option) *rig {
+	r := newRig(t, options...)
+	r.stream(0, 2*minute, 10, onTime, onTime)
+	return r
+}
+
+func TestTimeModes(t *testing.T) {
+	play := func(mode TimeMode) *rig {
+		r := newRig(t, timeMode(mode))
+		r.stream(minute, 3*minute, 10, off(-minute), onTime)
+		r.stream(3*minute, 6*minute, 10, off(-minute), stuck(6*minute))
+		r.stream(6*minute, 7*minute, 10, off(-minute), onTime)
+		return r
+	}
+	play(ByProcessing).expect("0.00", 0, 60, 60, 60, 60, 60, 60)
+	play(ByArrival).expect("1.40", 0, 60, 60, 0, 0, 0, 240)
+	play(ByDevice).expect("0.00", 60, 60, 60, 60, 60, 60)
+}
+
+func TestADelayUnderThreeSecondsIsBilledOnArrival(t *testing.T) {
+	for delay, want := range map[int64][]uint64{2900: {60, 60, 0, 20}, 3100: {60, 60, 10, 10}} {
+		r := live(t)
+		r.deliver(3*minute-second+delay, heartbeat(3*minute-second, 10*MB))
+		r.stream(3*minute, 3*minute+10*second, 10, onTime, onTime)
+		r.expect("0.00", want...)
+	}
+}
+
+func TestTheUsualDelayFollowsDrift(t *testing.T) {
+	r := newRig(t)
+	r.stream(0, 30*minute, 10, func(at int64) int64 { return at - at/100 }, onTime)
+	require.Empty(t, r.settle().flagged(FlagHeldUp))
+	require.Len(t, r.closed, 30)
+}
+
+func TestHeldUpAtTheSameDelayIsBilledWhereItWouldHaveArrived(t *testing.T) {
+	r := live(t)
+	r.stream(2*minute, 3*minute, 25, onTime, stuck(4*minute))
+	r.stream(3*minute, 4*minute, 10, onTime, stuck(4*minute))
+	require.EqualValues(t, 12, r.meter.Counts().Held)
+	r.stream(4*minute, 5*minute, 10, onTime, onTime)
+	r.expect("0.50", 60, 60, 150, 60, 60)
+	require.Equal(t, []int64{2, 3}, r.flagged(FlagHeldUp))
+}
+
+func TestHeldUpWithTheDelayKnownOnlyAfter(t *testing.T) {
+	r := newRig(t)
+	r.stream(0, 3*minute, 15, off(-9*hour), stuck(3*minute))
+	r.stream(3*minute, 5*minute, 15, off(-9*hour), onTime)
+	r.expect("0.00", 90, 90, 90, 90, 90)
+}
+
+func TestHeldUpAcrossAClockStepIsSpacedEvenly(t *testing.T) {
+	for _, by := range []int64{hour, -hour, -90 * second, 400 * days} {
+		r := live(t)
+		r.stream(2*minute, 3*minute, 15, onTime, stuck(5*minute))
+		r.stream(3*minute, 5*minute, 15, off(by), stuck(5*minute))
+		r.stream(5*minute, 7*minute, 15, off(by), onTime)
+		r.expect("0.00", 60, 60, 90, 90, 90, 90, 90)
+		require.Equal(t, []int64{2, 3, 4}, r.flagged(FlagEstimated))
+	}
+}
+
+func TestHeldUpOnAClockThatStandsStillIsSpacedEvenly(t *testing.T) {
+	r := newRig(t)
+	r.stream(0, 2*minute, 15, stuck(0), onTime)
+	r.stream(2*minute, 5*minute, 15, stuck(0), stuck(5*minute))
+	r.stream(5*minute, 6*minute, 15, stuck(0), onTime)
+	r.expect("0.00", 90, 90, 90, 90, 90, 90)
+	require.Equal(t, []int64{2, 3, 4}, r.flagged(FlagHeldUp))
+}
+
+func TestAStaleGatewayClockGivesABacklogAllowancesOfItsOwn(t *testing.T) {
+	r := live(t)
+	r.stream(2*minute, 4*minute, 10, onTime, stuck(2*minute))
+	r.stream(4*minute, 5*minute, 25, onTime, stuck(2*minute))
+	r.stream(5*minute, 12*minute, 10, onTime, stuck(2*minute))
+	r.stream(12*minute, 14*minute, 10, onTime, off(-10*minute))
+	require.Equal(t, "0.50", r.settle().total().Amount.String(), "the heavy minute stays charged")
+	require.Len(t, r.windows(), 14)
+	require.Len(t, r.flagged(FlagClockStep), 10)
+}
+
+func TestWithNoLiveHeartbeatAfterThemHeldOnesWaitThreeWindows(t *testing.T) {
+	r := live(t)
+	r.stream(2*minute, 4*minute, 15, onTime, stuck(10*minute))
+	r.clock(13*minute-1, 0)
+	require.Len(t, r.closed, 2)
+	r.clock(13*minute, 0)
+	require.Len(t, r.closed, 4)
+	r.expect("0.00", 60, 60, 90, 90)
+}
+
+func TestTheNewestDelayServesWhereTheUsualOneCannot(t *testing.T) {
+	t.Run("unknown", func(t *testing.T) {
+		r := newRig(t)
+		r.stream(0, 3*minute, 15, off(7*hour), stuck(3*minute-5*second))
+		r.expect("0.00", 90, 90, 90)
+	})
+	t.Run("in the future", func(t *testing.T) {
+		r := live(t)
+		r.stream(2*minute, 5*minute, 15, off(7*hour), stuck(5*minute-5*second))
+		r.expect("0.00", 60, 60, 90, 90, 90)
+	})
+}
+
+func TestAFirstHeartbeatDoesNotWait(t *testing.T) {
+	r := newRig(t)
+	r.deliver(50*second, heartbeat(-3*hour, 150*MB))
+	r.clock(minute, 0)
+	require.Len(t, r.closed, 1)
+	r.expect("0.50", 150)
+}
+
+func TestNothingMovesBackFurtherThanMaxBacklog(t *testing.T) {
+	tenMinutes := func(s *Settings) { s.MaxBacklog = 10 * time.Minute }
+	for _, mode := range []TimeMode{ByProcessing, ByDevice} {
+		r := live(t, tenMinutes, timeMode(mode))
+		r.deliver(2*minute+second, heartbeat(-9*minute, 7*MB))
+		r.stream(2*minute, 3*minute, 10, onTime, onTime)
+		r.expect("0.00", 60, 60, 67)
+	}
+}
+
+func TestALoneHeartbeatTakesTheCheaperReading(t *testing.T) {
+	t.Run("a clock step", func(t *testing.T) {
+		r := live(t)
+		r.deliver(2*minute+5*second, heartbeat(31*second, 50*MB))
+		r.expect("0.00", 60, 60, 50)
+	})
+	t.Run("a straggler", func(t *testing.T) {
+		r := live(t)
+		r.stream(2*minute, 3*minute, 15, onTime, onTime)
+		r.deliver(3*minute-second, heartbeat(31*second, 30*MB))
+		r.expect("0.00", 90, 60, 90)
+	})
+	t.Run("a straggler, before live ones that are still held", func(t *testing.T) {
+		r := newRig(t)
+		r.deliver(40*second, heartbeat(40*second, 90*MB))
+		r.deliver(minute+second, heartbeat(50*second, 11*MB))
+		r.stream(minute, 3*minute, 16, onTime, onTime)
+		r.expect("0.01", 101, 96, 96)
+	})
+}
+
+func TestARebootJustBeforeSilenceIsNoBacklog(t *testing.T) {
+	r := newRig(t)
+	r.stream(0, 3*minute, 15, off(-epoch), onTime)
+	r.stream(3*minute, 3*minute+20*second, 15, off(-epoch-3*minute), onTime)
+	r.expect("0.00", 90, 90, 90, 30)
+}
+
+func TestABatchIsBilledWhereEachHeartbeatWouldHaveArrived(t *testing.T) {
+	r := newRig(t)
+	for end := 2*minute - 5*second; end < 6*minute; end += 2 * minute {
+		for at := end - 110*second; at <= end; at += 10 * second {
+			h := heartbeat(at, 15*MB)
+			h.Superseded = at < end
+			r.deliver(end, h)
+		}
+	}
+	r.expect("0.00", 90, 90, 90, 90, 90, 90)
+}
+
+func TestSeveralHeartbeatsWithOneTimestampAreNoOverload(t *testing.T) {
+	r := newRig(t)
+	for at := 5 * second; at < 5*minute; at += 10 * second {
+		arrival := at
+		if at > 2*minute+30*second {
+			arrival = max(at, 4*minute)
+		}
+		r.deliver(arrival, r.distinct(at, 10), r.distinct(at, 10))
+	}
+	r.expect("1.00", 120, 120, 120, 120, 120)
+}
+
+func TestAGatewayClockThatStepsBackRepeatsLabelsButNotAllowances(t *testing.T) {
+	r := live(t)
+	r.stream(2*minute, 4*minute, 15, onTime, off(-2*minute))
+	r.clock(2*minute, 0)
+	require.Len(t, r.closed, 4, "minutes keep closing")
+	r.expect("0.00", 150, 150)
+	require.Len(t, r.windows(), 4)
+	require.Equal(t, []int64{0, 1}, r.flagged(FlagClockStep))
+}
+
+func TestAGatewayClockThatStepsForwardFlagsItsEntries(t *testing.T) {
+	r := live(t)
+	r.clock(10*minute-4*second, 8*minute)
+	r.stream(2*minute, 5*minute, 15, onTime, off(8*minute))
+	r.expect("0.00", 60, 60, 0, 0, 0, 0, 0, 0, 0, 0, 90, 90, 90)
+	require.Contains(t, r.flagged(FlagClockStep), int64(1))
+}
+
+func TestALongBacklogIsPlacedEarly(t *testing.T) {
+	r := live(t)
+	const end = 4 * days
+	for at := 2 * minute; at < end; at += hour {
+		r.stream(at, min(at+hour, end), 10, onTime, stuck(end))
+		require.Less(t, r.meter.Counts().Held, int64(maxHeld))
+	}
+	for w, total := range r.settle().windows() {
+		require.EqualValues(t, 60*MB, total.Bytes, "%v", w)
+	}
+	require.Len(t, r.windows(), int(end/minute))
+}
