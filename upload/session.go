@@ -20,6 +20,9 @@ const (
 	maxDelay = 10 * time.Second
 	// silentAfter is how long central may leave messages unanswered before that is a problem.
 	silentAfter = 30 * time.Second
+	// idleAfter is the longest that nothing is sent. Only by asking does a gateway learn that it is
+	// fenced, or that central has lost entries, and its mark stands still while its broker is away.
+	idleAfter = 70 * time.Second
 )
 
 // session is the state of Run. Only its goroutine touches it.
@@ -53,6 +56,7 @@ func (u *Uploader) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	defer u.update(func(status *Status) { status.Connected = false })
 	defer l.conn.Close()
 	s := &session{Uploader: u, link: l, progress: u.config.Progress, attempt: rand.Uint32(), delays: backoff.NewExponentialBackOff()}
 	s.delays.InitialInterval, s.delays.MaxInterval, s.delays.RandomizationFactor = 200*time.Millisecond, maxDelay*3/4, 0.3
@@ -135,7 +139,7 @@ func (s *session) step(ctx context.Context, end uint64) (bool, error) {
 		return sent, err
 	}
 	waiting := !s.unanswered.IsZero() || s.progress.Confirmed < s.sent.Seq
-	if waiting && time.Since(s.asked) > min(askAfter+time.Since(s.unanswered)/4, maxDelay-pollEvery) {
+	if quiet := time.Since(s.asked); quiet > idleAfter || waiting && quiet > min(askAfter+time.Since(s.unanswered)/4, maxDelay-pollEvery) {
 		return true, s.send(ctx, uplink.Message{Mark: s.mark}, nil)
 	}
 	return false, nil
@@ -175,17 +179,20 @@ func (s *session) send(ctx context.Context, m uplink.Message, body []byte) error
 
 // take acts on a receipt.
 func (s *session) take(r uplink.Receipt) error {
-	s.heard, s.unanswered = true, time.Time{}
 	switch {
 	case r.Verdict == uplink.Fenced && r.Epoch > s.progress.Epoch:
 		s.progress.Fenced = r.Reason
 		return s.outbox.Save(s.progress)
 	case s.conflict != "" || r.Attempt != s.attempt:
+		// A clone's receipt, or an earlier run's, is no answer to this one's messages.
 		return nil
-	case r.Verdict == uplink.Conflict:
+	}
+	s.heard, s.unanswered = true, time.Time{}
+	switch r.Verdict {
+	case uplink.Conflict:
 		s.stopOver(r.Reason)
 		return nil
-	case r.Verdict == uplink.Gap:
+	case uplink.Gap:
 		// Central is the judge of what it has, also when that is less than it once confirmed.
 		s.attempt++
 		s.sent, s.mark, s.pause = r.Stored, time.Time{}, time.Now().Add(s.delays.NextBackOff())

@@ -41,13 +41,14 @@ type Snapshot struct {
 }
 
 // TakeOver fences the gateway that holds the id, and returns once central has stored all that it had sent.
-func TakeOver(ctx context.Context, route Route) (*Takeover, error) {
+// If needed is the id of a snapshot that central lacks, it fails and fences nothing.
+func TakeOver(ctx context.Context, route Route, needed string) (*Takeover, error) {
 	l, err := dial(route)
 	if err != nil {
 		return nil, err
 	}
 	t := &Takeover{link: l, Progress: NewProgress(0)}
-	if err := t.take(ctx); err != nil {
+	if err := t.take(ctx, needed); err != nil {
 		t.Close()
 		return nil, err
 	}
@@ -57,10 +58,18 @@ func TakeOver(ctx context.Context, route Route) (*Takeover, error) {
 // Close ends the connection.
 func (t *Takeover) Close() { t.link.conn.Close() }
 
-func (t *Takeover) take(ctx context.Context) error {
+func (t *Takeover) take(ctx context.Context, needed string) error {
 	// Asking first fails early, and with nothing changed, if central is away.
-	if _, _, err := t.fetch(ctx, uplink.Fetch{}); err != nil {
+	holdings, _, err := t.fetch(ctx, uplink.Fetch{})
+	if err != nil {
 		return err
+	}
+	var ids []string
+	for _, s := range holdings.Snapshots {
+		ids = append(ids, s.ID)
+	}
+	if needed != "" && !slices.Contains(ids, needed) {
+		return fmt.Errorf("central has no snapshot %q; it has %q, oldest first", needed, ids)
 	}
 	for t.Progress.Epoch == 0 {
 		err := retry(ctx, func() error {
@@ -73,7 +82,7 @@ func (t *Takeover) take(ctx context.Context) error {
 			return err
 		}
 	}
-	holdings, _, err := t.fetch(ctx, uplink.Fetch{})
+	holdings, _, err = t.fetch(ctx, uplink.Fetch{})
 	for _, s := range holdings.Snapshots {
 		t.Snapshots = append(t.Snapshots, Snapshot(s))
 	}
@@ -152,11 +161,14 @@ func (t *Takeover) Image(ctx context.Context, s Snapshot, fetched func()) (*chec
 // EntriesAfter yields, in batches, what central stored that a snapshot does not hold, and says how
 // many entries that is at most. The zero Snapshot holds nothing.
 func (t *Takeover) EntriesAfter(ctx context.Context, s Snapshot) (batches iter.Seq2[[]billing.Entry, error], count uint64) {
-	// Epoch 0 holds imported entries, which no snapshot has.
-	spans := slices.DeleteFunc(slices.Clone(t.logs), func(log uplink.Span) bool { return log.Epoch != 0 && log.Epoch < s.Epoch })
+	spans := slices.Clone(t.logs)
 	for i := range spans {
-		if span := &spans[i]; span.Epoch == s.Epoch {
+		switch span := &spans[i]; {
+		case span.Epoch == s.Epoch:
 			span.After = min(max(span.After, s.End), span.Last)
+		case span.Epoch < s.Epoch:
+			// The snapshot knows of an earlier epoch's entries, but for those that were imported since.
+			span.After = max(span.After, span.Handed)
 		}
 		count += spans[i].Last - spans[i].After
 	}

@@ -119,5 +119,29 @@ func (s *central) fill(ctx context.Context, backup io.Reader) (count int, _ erro
 			return 0, err
 		}
 	}
-	return count, batch.Flush()
+	if err := batch.Flush(); err != nil {
+		return 0, err
+	}
+	return count, s.adoptSurvivors(ctx)
+}
+
+// adoptSurvivors counts in what a ClickHouse that outlived central holds past the backup.
+// A gateway that has died since would never resend it, and statements would leave it out.
+func (s *central) adoptSurvivors(ctx context.Context) error {
+	if err := s.load(s.db); err != nil {
+		return err
+	}
+	_, err := s.inRound(ctx, func(r *round) error {
+		members, _ := s.all()
+		for _, known := range members {
+			m := r.edit(known.ID)
+			for i := range m.Logs {
+				if err := r.adoptStrays(ctx, m, &m.Logs[i], i < len(m.Logs)-1); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+	return err
 }

@@ -19,7 +19,7 @@ import (
 
 const (
 	consumerName = "central"
-	// A round gathers messages for this long, or up to this size. ClickHouse wants few, large inserts.
+	// Rounds are this far apart, unless one fills up sooner. ClickHouse wants few, large inserts.
 	roundTime  = 500 * time.Millisecond
 	roundBytes = 2 << 20
 	// checkEvery is how often an idle central makes sure that its stream and consumer still exist.
@@ -37,13 +37,14 @@ func (s *central) consume(ctx context.Context, conn *nats.Conn) error {
 	delays.InitialInterval, delays.MaxInterval = 100*time.Millisecond, 3*time.Second
 	for {
 		consumer, err := s.attach(ctx, js)
+		in := &inflow{consumer: consumer, maxBytes: max(roundBytes, 2*int(conn.MaxPayload()))}
 		for checked := time.Now(); err == nil; {
 			s.report(nil)
 			var taken int
-			if taken, err = s.takeRound(ctx, conn, consumer); taken > 0 && err == nil {
+			if taken, err = s.takeRound(ctx, conn, in); taken > 0 && err == nil {
 				delays.Reset()
 			} else if err == nil && time.Since(checked) > checkEvery {
-				checked, err = time.Now(), briefly(ctx, func(ctx context.Context) error { _, err := consumer.Info(ctx); return err })
+				checked, err = time.Now(), briefly(ctx, in.check)
 			}
 		}
 		if ctx.Err() != nil {
@@ -127,17 +128,58 @@ func (s *central) checkStore(ctx context.Context) error {
 	return nil
 }
 
-// takeRound stores one round of messages, and only then acknowledges and confirms them.
-func (s *central) takeRound(ctx context.Context, conn *nats.Conn, consumer jetstream.Consumer) (int, error) {
-	batch, err := consumer.FetchBytes(max(roundBytes, 2*int(conn.MaxPayload())), jetstream.FetchMaxWait(roundTime))
-	if err != nil {
-		return 0, err
+var errLostMessage = errors.New("the link to NATS lost a message")
+
+// inflow reads one consumer.
+type inflow struct {
+	consumer jetstream.Consumer
+	maxBytes int
+	// delivered counts the consumer's messages so far, and gathered is when the last round had its own.
+	delivered uint64
+	gathered  time.Time
+}
+
+// gather returns the next round's messages, or none if none comes for a while.
+func (in *inflow) gather() ([]jetstream.Msg, error) {
+	// An idle central waits for one message, because each FetchBytes allocates 16 MB.
+	first, err := in.read(in.consumer.Fetch(1, jetstream.FetchMaxWait(roundTime)))
+	if len(first) == 0 {
+		return nil, err
 	}
-	var messages []jetstream.Msg
+	rest, err := in.read(in.consumer.FetchBytes(in.maxBytes, jetstream.FetchMaxWait(max(roundTime-time.Since(in.gathered), roundTime/10))))
+	in.gathered = time.Now()
+	return append(first, rest...), err
+}
+
+// read fails if a message went missing on its way here. JetStream would send it again only
+// after later ones, and a takeover among those would fence a dead gateway's last entries out.
+func (in *inflow) read(batch jetstream.MessageBatch, err error) (messages []jetstream.Msg, _ error) {
+	if err != nil {
+		return nil, err
+	}
 	for m := range batch.Messages() {
+		in.delivered++
+		if meta, err := m.Metadata(); err != nil || meta.Sequence.Consumer != in.delivered {
+			return nil, cmp.Or(err, errLostMessage)
+		}
 		messages = append(messages, m)
 	}
-	if err := cmp.Or(batch.Error(), ctx.Err()); err != nil || len(messages) == 0 {
+	return messages, batch.Error()
+}
+
+// check fails if the consumer is gone, or has sent messages that never came.
+func (in *inflow) check(ctx context.Context) error {
+	info, err := in.consumer.Info(ctx)
+	if err == nil && info.Delivered.Consumer != in.delivered {
+		return errLostMessage
+	}
+	return err
+}
+
+// takeRound stores one round of messages, and only then acknowledges and confirms them.
+func (s *central) takeRound(ctx context.Context, conn *nats.Conn, in *inflow) (int, error) {
+	messages, err := in.gather()
+	if err := cmp.Or(err, ctx.Err()); err != nil || len(messages) == 0 {
 		return 0, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)

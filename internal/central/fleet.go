@@ -19,6 +19,7 @@ const (
 	memberPrefix   = "m" // gateway
 	manifestPrefix = "s" // gateway, snapshot id
 	chunkPrefix    = "k" // gateway, chunk id
+	asidePrefix    = "a" // gateway, hash of a message that was set aside
 )
 
 // importEpoch holds imported entries whose own ids were taken.
@@ -38,6 +39,7 @@ type member struct {
 	Retired     bool          `json:"retired,omitempty"`
 	SetAside    uint64        `json:"set_aside,omitempty"`
 	Problem     string        `json:"problem,omitempty"`
+	ProblemAt   time.Time     `json:"problem_at,omitzero"`
 }
 
 // epochLog is the unbroken prefix of one epoch's entries that is stored.
@@ -49,6 +51,8 @@ type epochLog struct {
 	Begun  bool            `json:"begun"`
 	Base   uint64          `json:"base"`
 	Stored uplink.Position `json:"stored"`
+	// Handed is where Stored stood when the next epoch began.
+	Handed uint64 `json:"handed,omitempty"`
 }
 
 func (m *member) clone() *member {

@@ -81,6 +81,17 @@ type importer struct {
 // uplink had brought them. The others are checked against what another instance may have billed.
 func (im *importer) take(ctx context.Context, r *round, p *parcel) error {
 	m := r.edit(p.Gateway)
+	// An import that crashed may have stored entries under the numbers that come next.
+	spare := epochLog{Epoch: importEpoch}
+	if len(m.Logs) > 0 && m.Logs[0].Epoch == importEpoch {
+		spare = m.Logs[0]
+	}
+	if err := r.adoptStrays(ctx, m, &spare, true); err != nil {
+		return err
+	}
+	if spare.Stored.Seq > 0 {
+		*m.log(uplink.Sender{Epoch: importEpoch}) = spare
+	}
 	log := m.log(p.Sender)
 	fresh, verdict := log.extend(p)
 	if verdict == uplink.Gap && p.Epoch == m.epoch() {

@@ -5,15 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
-	"path/filepath"
 	"time"
-
-	"github.com/google/renameio/v2"
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/entrystore"
-	"github.com/meterd/meterd/internal/kv"
 	"github.com/meterd/meterd/internal/uplink"
 )
 
@@ -24,15 +19,24 @@ type round struct {
 	members  map[string]*member
 	pending  []billing.Entry
 	receipts map[recipient]uplink.Receipt
+	// aside holds the keys that record the messages set aside.
+	aside map[string]bool
 }
 
-type recipient struct{ gateway, instance string }
+// recipient tells senders apart. A clone shares its original's instance, but not its attempt.
+type recipient struct {
+	gateway, instance string
+	attempt           uint32
+}
+
+// insertEntries bounds a round's memory: idle devices' entries pack into a few bytes each.
+const insertEntries = 200_000
 
 // inRound runs apply and commits its work.
 func (s *central) inRound(ctx context.Context, apply func(*round) error) (map[recipient]uplink.Receipt, error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	r := &round{central: s, members: map[string]*member{}, receipts: map[recipient]uplink.Receipt{}}
+	r := &round{central: s, members: map[string]*member{}, receipts: map[recipient]uplink.Receipt{}, aside: map[string]bool{}}
 	if err := apply(r); err != nil {
 		return nil, err
 	}
@@ -46,6 +50,9 @@ func (s *central) inRound(ctx context.Context, apply func(*round) error) (map[re
 			return nil, err
 		}
 		batch.Put([]byte(memberPrefix+id), data)
+	}
+	for key := range r.aside {
+		batch.Put([]byte(key), []byte{})
 	}
 	if err := batch.Flush(); err != nil {
 		return nil, fmt.Errorf("%w: %w", errOwnStore, err)
@@ -123,12 +130,21 @@ func (r *round) take(ctx context.Context, gateway string, raw []byte) error {
 	switch {
 	case fault != nil:
 		// The gateway's next message finds the gap, and it sends this one again.
-		return r.setAside(m, raw, fault.Error())
+		r.setAside(m, &p, fault.Error())
+		return nil
 	case p.Epoch < m.epoch():
 		receipt.Verdict = uplink.Fenced
 		receipt.Reason = fmt.Sprintf("epoch %d on host %q has taken its place", m.epoch(), m.Logs[len(m.Logs)-1].Host)
+	case p.Epoch > m.epoch() && p.Epoch > 1:
+		if err = r.meetLaterEpoch(ctx, m, p.Sender); err != nil {
+			return err
+		}
+		fallthrough
 	default:
 		err = r.follow(m, &p, &receipt)
+	}
+	if err == nil && len(r.pending) >= insertEntries {
+		err = r.insert(ctx)
 	}
 	receipt.Epoch, receipt.Newest = m.epoch(), m.newestSnapshot()
 	r.answer(gateway, receipt)
@@ -137,9 +153,9 @@ func (r *round) take(ctx context.Context, gateway string, raw []byte) error {
 
 // answer keeps one receipt for each sender. A later one says all that an earlier one did, but for these.
 func (r *round) answer(gateway string, receipt uplink.Receipt) {
-	to := recipient{gateway, receipt.Instance}
+	to := recipient{gateway, receipt.Instance, receipt.Attempt}
 	earlier := r.receipts[to]
-	if earlier.Attempt == receipt.Attempt && earlier.Verdict == uplink.Conflict {
+	if earlier.Verdict == uplink.Conflict {
 		return
 	}
 	if receipt.Offered == "" {
@@ -156,7 +172,7 @@ func (r *round) follow(m *member, p *parcel, receipt *uplink.Receipt) error {
 	if verdict == uplink.Conflict || p.Problem != "" {
 		receipt.Reason = fmt.Sprintf("host %q sends as gateway %s, but its log is not the one that central has from host %q", p.Host, m.ID, log.Host)
 		if len(p.entries) > 0 {
-			return r.setAside(m, p.raw, "out of chain: "+receipt.Reason)
+			r.setAside(m, p, "out of chain: "+receipt.Reason)
 		}
 		r.complain(m, "two gateways share this id, or one was cloned or rolled back: "+receipt.Reason)
 		return nil
@@ -169,7 +185,14 @@ func (r *round) follow(m *member, p *parcel, receipt *uplink.Receipt) error {
 		return nil
 	}
 	r.pending, m.Entries = append(r.pending, fresh...), m.Entries+uint64(len(fresh))
-	if p.Previous.Seq+uint64(len(p.entries)) == log.Stored.Seq && !p.Mark.IsZero() {
+	if time.Since(m.ProblemAt) > problemLasts {
+		m.Problem = ""
+	}
+	if p.Previous.Seq+uint64(len(p.entries)) != log.Stored.Seq {
+		// Its chain was not checked, so it may be a rolled-back clone's, whose snapshot would rebuild another history.
+		return nil
+	}
+	if !p.Mark.IsZero() {
 		m.Mark = p.Mark
 	}
 	switch {
@@ -201,77 +224,4 @@ func (l *epochLog) extend(p *parcel) ([]billing.Entry, uplink.Verdict) {
 	}
 	l.Stored = l.Stored.After(p.entries[repeated:])
 	return p.entries[repeated:], uplink.Accepted
-}
-
-// takeOver gives the sender the next epoch, once.
-func (r *round) takeOver(ctx context.Context, p *parcel) error {
-	receipt := uplink.Receipt{Instance: p.Instance, Verdict: uplink.Accepted}
-	if known := r.member(p.Gateway); known == nil && r.members[p.Gateway] == nil {
-		receipt.Verdict, receipt.Reason = uplink.Conflict, fmt.Sprintf("central has never heard from a gateway %q; meterd fleet lists the ids", p.Gateway)
-		r.answer(p.Gateway, receipt)
-		return nil
-	}
-	m := r.edit(p.Gateway)
-	for _, log := range m.Logs {
-		if log.Instance == p.Instance {
-			receipt.Epoch = log.Epoch
-		}
-	}
-	if receipt.Epoch == 0 {
-		if err := r.adoptStrays(ctx, m); err != nil {
-			return err
-		}
-		receipt.Epoch, m.Problem = m.epoch()+1, ""
-		m.log(uplink.Sender{Epoch: receipt.Epoch, Instance: p.Instance, Host: p.Host})
-		r.logger.Info("a gateway takes a new epoch", "gateway", m.ID, "epoch", receipt.Epoch, "host", p.Host)
-	}
-	r.answer(m.ID, receipt)
-	return nil
-}
-
-// adoptStrays counts in the entries that a crash left stored but unconfirmed. Their gateway will
-// never send them again, and its replacement must know of them.
-func (r *round) adoptStrays(ctx context.Context, m *member) error {
-	for i := range m.Logs {
-		log := &m.Logs[i]
-		for {
-			strays, err := r.entries.Log(ctx, billing.EntryID{Gateway: m.ID, Epoch: log.Epoch, Seq: log.Stored.Seq}, math.MaxInt64, uplink.BatchEntries)
-			if err != nil {
-				return err
-			}
-			if len(strays) == 0 {
-				break
-			}
-			log.Stored, m.Entries = log.Stored.After(strays), m.Entries+uint64(len(strays))
-		}
-	}
-	return nil
-}
-
-func (r *round) complain(m *member, problem string) {
-	if m.Problem != problem {
-		r.logger.Error("trouble with a gateway", "gateway", m.ID, "problem", problem)
-	}
-	m.Problem = problem
-}
-
-// maxSetAside bounds the files that one gateway can cause. Past it, batches are only counted.
-const maxSetAside = 1000
-
-// setAside keeps a message that cannot be stored, under its hash, so that a resend adds nothing.
-func (r *round) setAside(m *member, raw []byte, cause string) error {
-	dir := filepath.Join(r.config.DataDir, "set-aside", m.ID)
-	path := filepath.Join(dir, uplink.SnapshotID(raw)+".batch")
-	if kv.Exists(path) {
-		return nil
-	}
-	r.complain(m, "a batch was set aside: "+cause)
-	if m.SetAside++; m.SetAside > maxSetAside {
-		return nil
-	}
-	r.logger.Warn("set a batch aside", "gateway", m.ID, "file", path, "cause", cause)
-	if err := kv.MakeDir(dir); err != nil {
-		return err
-	}
-	return renameio.WriteFile(path, raw, 0o600)
 }

@@ -60,9 +60,9 @@ func (r *round) keepSnapshot(m *member, p *parcel, receipt *uplink.Receipt) erro
 			receipt.Missing = append(receipt.Missing, id)
 		}
 	}
-	if len(receipt.Missing) > 0 {
-		// Collecting before an upload, not after, spares all that the published member still lists.
-		return r.collect(m, chunks)
+	// Collecting before the snapshot is added, not after, spares all that the published member still lists.
+	if err := r.collect(m, chunks); err != nil || len(receipt.Missing) > 0 {
+		return err
 	}
 	m.Snapshots = append(m.Snapshots[max(0, len(m.Snapshots)-r.config.Snapshot.Keep+1):], *p.Snapshot)
 	return r.db.Write(kv.Pair{Key: []byte(manifestsOf(m.ID) + p.Snapshot.ID), Value: p.body})
@@ -113,7 +113,12 @@ func (s *central) serveFetches(ctx context.Context, conn *nats.Conn) (stop func(
 			case <-ctx.Done():
 				return
 			case request := <-requests:
-				holdings, body, err := s.fetch(ctx, lastToken(request.Subject), request.Data)
+				gateway := lastToken(request.Subject)
+				// Central may publish anywhere, so it must not lend that right to whoever names a reply subject.
+				if !strings.HasPrefix(request.Reply, s.subjects.Inbox(gateway)+".") {
+					continue
+				}
+				holdings, body, err := s.fetch(ctx, gateway, request.Data)
 				if err != nil {
 					holdings = uplink.Holdings{Error: err.Error(), Damaged: errors.Is(err, kv.ErrDamaged) || errors.Is(err, kv.ErrNotFound)}
 				}
@@ -127,7 +132,13 @@ func (s *central) serveFetches(ctx context.Context, conn *nats.Conn) (stop func(
 func lastToken(subject string) string { return subject[strings.LastIndexByte(subject, '.')+1:] }
 
 func (s *central) fetch(ctx context.Context, gateway string, data []byte) (holdings uplink.Holdings, body []byte, err error) {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
 	request, _, err := uplink.Decode[uplink.Fetch](data)
+	if problem := s.currentProblem(); problem != nil {
+		// A takeover would wait in the log without a word, and fence the gateway at some later time.
+		return holdings, nil, errors.New("not taking entries: " + problem.Error())
+	}
 	switch m := s.member(gateway); {
 	case err != nil || m == nil:
 	case request.Manifest != "":
@@ -146,7 +157,7 @@ func (s *central) fetch(ctx context.Context, gateway string, data []byte) (holdi
 	default:
 		holdings = uplink.Holdings{Snapshots: m.Snapshots, Mark: m.Mark}
 		for _, log := range m.Logs {
-			holdings.Logs = append(holdings.Logs, uplink.Span{Epoch: log.Epoch, After: log.Base, Last: log.Stored.Seq})
+			holdings.Logs = append(holdings.Logs, uplink.Span{Epoch: log.Epoch, After: log.Base, Last: log.Stored.Seq, Handed: log.Handed})
 		}
 	}
 	return holdings, body, err

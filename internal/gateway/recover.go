@@ -55,7 +55,11 @@ func Recover(ctx context.Context, c *config.Config, snapshotID string, progress 
 	r := Recovery{Gateway: c.GatewayID, Rebuilt: true}
 	// The directory is made first: a fault there must not leave the old gateway fenced for nothing.
 	err := build(c, func(s *store) error {
-		takeover, err := upload.TakeOver(ctx, route(c, c.GatewayID))
+		needed := snapshotID
+		if needed == NoSnapshot {
+			needed = ""
+		}
+		takeover, err := upload.TakeOver(ctx, route(c, c.GatewayID), needed)
 		if err != nil {
 			return err
 		}
@@ -68,7 +72,7 @@ func Recover(ctx context.Context, c *config.Config, snapshotID string, progress 
 		if chosen >= 0 {
 			r.Snapshot = takeover.Snapshots[chosen]
 			err = install(ctx, s, takeover, r.Snapshot, progress)
-		} else if snapshotID != "" && snapshotID != NoSnapshot {
+		} else if needed != "" {
 			return fmt.Errorf("central has no snapshot %q; %s", snapshotID, offer(takeover.Snapshots))
 		}
 		if errors.Is(err, checkpoint.ErrDamaged) {
@@ -165,7 +169,7 @@ func renew(ctx context.Context, c *config.Config) (r Recovery, err error) {
 	if err != nil {
 		return r, err
 	}
-	takeover, err := upload.TakeOver(ctx, route(c, s.self.ID))
+	takeover, err := upload.TakeOver(ctx, route(c, s.self.ID), "")
 	if err != nil {
 		return r, err
 	}

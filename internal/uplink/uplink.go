@@ -44,6 +44,9 @@ func (s Subjects) Receipts(gateway string) string {
 // Fetch is where a replacement sends [Fetch] requests.
 func (s Subjects) Fetch(gateway string) string { return "meterd." + s.Central + ".fetch." + gateway }
 
+// Inbox starts every subject on which a gateway takes answers.
+func (s Subjects) Inbox(gateway string) string { return "meterd." + s.Central + ".inbox." + gateway }
+
 // Connect returns a connection that never gives up, and that buffers nothing while it is down.
 func Connect(url, name string, options ...nats.Option) (*nats.Conn, error) {
 	return nats.Connect(url, append([]nats.Option{
@@ -163,6 +166,8 @@ type Span struct {
 	Epoch uint64 `json:"epoch"`
 	After uint64 `json:"after"`
 	Last  uint64 `json:"last"`
+	// Handed is the last entry that the next epoch was told of. Those past it were imported later.
+	Handed uint64 `json:"handed,omitempty"`
 }
 
 // Holdings answers a Fetch. The body is what was asked for.
