@@ -179,9 +179,15 @@ func scanTotal(rows driver.Rows) (t books.Total, err error) {
 // Overlaps implements Store.
 func (c *ClickHouse) Overlaps(ctx context.Context, f books.Filter) ([]Overlap, error) {
 	const what = "device_id, toUnixTimestamp64Milli(window_start), arraySort(groupUniqArray(toString(gateway_id))) AS gateways"
-	rest := "GROUP BY device_id, window_start HAVING length(gateways) > 1 ORDER BY device_id, window_start LIMIT " + strconv.Itoa(MaxOverlaps) +
+	involved, having := f.Gateway, "length(gateways) > 1"
+	f.Gateway = ""
+	q := filtered(f)
+	if involved != "" {
+		having += " AND has(gateways, " + q.text(involved) + ")"
+	}
+	rest := "GROUP BY device_id, window_start HAVING " + having + " ORDER BY device_id, window_start LIMIT " + strconv.Itoa(MaxOverlaps) +
 		" SETTINGS optimize_aggregation_in_order = 1"
-	return collect(ctx, c, filtered(f), what, rest, func(rows driver.Rows) (o Overlap, err error) {
+	return collect(ctx, c, q, what, rest, func(rows driver.Rows) (o Overlap, err error) {
 		err = rows.Scan(&o.Device, &o.Start, &o.Gateways)
 		return o, err
 	})

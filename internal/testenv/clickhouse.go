@@ -25,6 +25,7 @@ type ClickHouse struct {
 	// URL is the database's DSN, and HTTPURL is the same over HTTP. With a full server both are the variable's.
 	// The local engine's native port aborts the process on some cut connections, so tests that kill a client use HTTP.
 	URL, HTTPURL string
+	Database     string
 
 	t     testing.TB
 	local *Daemon // nil with a full server
@@ -42,7 +43,7 @@ func StartClickHouse(t testing.TB) *ClickHouse {
 	native, http := Addr(t), Addr(t)
 	host, nativePort, _ := net.SplitHostPort(native)
 	_, httpPort, _ := net.SplitHostPort(http)
-	c := &ClickHouse{URL: "clickhouse://" + native + "/meterd", HTTPURL: "http://" + http + "/meterd", t: t, http: http}
+	c := &ClickHouse{URL: "clickhouse://" + native + "/meterd", HTTPURL: "http://" + http + "/meterd", Database: "meterd", t: t, http: http}
 	c.local = NewDaemon(t, Program(t, "clickhouse-local"),
 		"--path="+t.TempDir(), "--listen_host="+host, "--tcp_port="+nativePort, "--http_port="+httpPort, "--query", serveForAnHour)
 	c.Start()
@@ -57,7 +58,7 @@ func borrowClickHouse(t testing.TB, dsn string) *ClickHouse {
 	t.Cleanup(func() { require.NoError(t, admin.Exec(context.Background(), "DROP DATABASE IF EXISTS "+database)) })
 	link := StartProxy(t, u.Host)
 	u.Host, u.Path = link.Addr, "/"+database
-	return &ClickHouse{URL: u.String(), HTTPURL: u.String(), t: t, link: link}
+	return &ClickHouse{URL: u.String(), HTTPURL: u.String(), Database: database, t: t, link: link}
 }
 
 // Start starts the engine again after Kill.

@@ -1,0 +1,92 @@
+package entrystore_test
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/testenv"
+)
+
+func TestMigrationsRunTwiceAndRefuseANewerSchema(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartClickHouse(t)
+	store, sql, entries := openClickHouse(t, server.URL), server.Connect(), season()
+	require.NoError(t, store.Insert(t.Context(), entries))
+	require.NoError(t, store.Prepare(t.Context()))
+	// As after a crash between a migration and its record.
+	require.NoError(t, sql.Exec(t.Context(), "TRUNCATE TABLE meterd_migrations"))
+	require.NoError(t, store.Prepare(t.Context()))
+
+	server.Kill()
+	server.Start()
+	store, sql = openClickHouse(t, server.URL), server.Connect()
+	requireSame(t, listed(entries, books.Filter{}), list(t, store, books.Filter{}, 1000), "after kill -9")
+
+	require.NoError(t, sql.Exec(t.Context(), "INSERT INTO meterd_migrations SELECT 99"))
+	require.ErrorIs(t, store.Prepare(t.Context()), kv.ErrNewer)
+}
+
+func TestPlainSQLOnTheViewCountsOnce(t *testing.T) {
+	t.Parallel()
+	server := testenv.StartClickHouse(t)
+	store, sql := openClickHouse(t, server.URL), server.Connect()
+	require.NoError(t, sql.Exec(t.Context(), "SYSTEM STOP MERGES entries_raw"))
+	entries := []billing.Entry{entry("gw-1", 1, "dev_001", spring), entry("gw-2", 2, "dev_001", spring)}
+	entries[0].Amount, entries[1].Amount = 500_000_000, 9_000_000_000_000_000_001
+	for range 3 {
+		require.NoError(t, store.Insert(t.Context(), entries))
+	}
+	var copies, count, up uint64
+	var amount, id string
+	var end time.Time
+	require.NoError(t, sql.QueryRow(t.Context(), "SELECT count() FROM entries_raw").Scan(&copies))
+	require.NoError(t, sql.QueryRow(t.Context(), "SELECT count(), sum(up_bytes), toString(sum(amount)), min(id), max(window_end) FROM entries").
+		Scan(&count, &up, &amount, &id, &end))
+	require.Equal(t, "6 2 3000 9000000000.500000001 gw-1.1.1", fmt.Sprint(copies, count, up, " "+amount, " "+id))
+	require.True(t, end.Equal(spring.Add(time.Minute)), end)
+
+	manual, err := os.ReadFile(testenv.Root("docs", "central.md"))
+	require.NoError(t, err)
+	examples := regexp.MustCompile("(?s)```sql\n(.*?)```").FindAllSubmatch(manual, -1)
+	require.NotEmpty(t, examples)
+	for _, example := range examples {
+		require.NoError(t, sql.QueryRow(t.Context(), fmt.Sprintf("SELECT count() FROM (%s)", example[1])).Scan(&count), "%s", example[1])
+		require.NotZero(t, count, "%s", example[1])
+	}
+}
+
+// BenchmarkOneDevicesMonth lists and totals 43,200 entries out of 10 million.
+func BenchmarkOneDevicesMonth(b *testing.B) {
+	const devices, minutes = 232, 30 * 24 * 60
+	store := openClickHouse(b, testenv.StartClickHouse(b).URL)
+	month := time.Date(2026, 4, 1, 0, 0, 0, 0, time.UTC)
+	var batch []billing.Entry
+	for i := range devices * minutes {
+		batch = append(batch, entry("gw", uint64(i+1), fmt.Sprint("dev", i%devices), month.Add(time.Duration(i/devices)*time.Minute)))
+		if len(batch) == devices*minutes/60 {
+			require.NoError(b, store.Insert(b.Context(), batch))
+			batch = batch[:0]
+		}
+	}
+	f := books.Filter{Device: "dev117", From: month, To: month.AddDate(0, 1, 0)}
+	b.Run("totals", func(b *testing.B) {
+		for b.Loop() {
+			totals, err := store.Totals(b.Context(), f, books.Grouping{Period: books.Day})
+			require.NoError(b, err)
+			require.Len(b, totals, 30)
+		}
+	})
+	b.Run("entries", func(b *testing.B) {
+		for b.Loop() {
+			require.Equal(b, minutes, len(list(b, store, f, 10_000)))
+		}
+	})
+}
