@@ -48,11 +48,15 @@ func busyOutbox(gateway string, devices, minutes int) *fixedOutbox {
 	return o
 }
 
+func uploaderConfig(url, gateway string) upload.Config {
+	return upload.Config{
+		Route: upload.Route{URL: url, Central: "main", Gateway: gateway}, Progress: upload.NewProgress(1), Logger: slog.New(slog.DiscardHandler),
+	}
+}
+
 // uploadAll runs the real uploader until central has confirmed the outbox, and returns the bytes that it sent.
 func uploadAll(ctx context.Context, url, gateway string, outbox upload.Outbox) (uint64, error) {
-	uploader := upload.New(upload.Config{
-		Route: upload.Route{URL: url, Central: "main", Gateway: gateway}, Progress: upload.NewProgress(1), Logger: slog.New(slog.DiscardHandler),
-	}, outbox)
+	uploader := upload.New(uploaderConfig(url, gateway), outbox)
 	uploader.Finish()
 	err := uploader.Run(ctx)
 	return uploader.Status().BytesSent, err
@@ -124,7 +128,7 @@ func BenchmarkSnapshotShare(b *testing.B) {
 		entries := g.AwaitBytes(sent)
 		g.Stop()
 		offline := g.Args
-		g.Args = append(offline, "--nats-url", central.NATS, "--snapshot-interval", "1s")
+		g.Args = append(g.Args, "--nats-url", central.NATS, "--snapshot-interval", "1s")
 		g.Start()
 		testenv.Until(b, "the snapshot is at central", func() bool {
 			holdings, _ := asker.fetch(uplink.Fetch{})

@@ -15,9 +15,11 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/meterd/meterd/internal/api"
 	"github.com/meterd/meterd/internal/mqttconn"
 	"github.com/meterd/meterd/internal/testenv"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
+	"github.com/meterd/meterd/upload"
 )
 
 // keepBeating has some devices publish twice a second. stop returns the bytes that they reported.
@@ -101,6 +103,26 @@ func TestCentralEqualsTheGatewaysAfterRandomKillsAndCuts(t *testing.T) {
 	for _, g := range gateways {
 		awaitConfirmed(g)
 	}
+}
+
+func TestABatchCutShortIsSentAgainWhole(t *testing.T) {
+	t.Parallel()
+	central := testenv.NewCentral(t).Start()
+	link := testenv.StartProxy(t, strings.TrimPrefix(central.NATS, "nats://"))
+	// There is room for a greeting, but not for a batch of 1,000 entries.
+	link.CutAfter(4000)
+	outbox := busyOutbox("gw", 1000, 1)
+	uploader := upload.New(uploaderConfig("nats://"+link.Addr, "gw"), outbox)
+	ctx, cancel := context.WithCancel(t.Context())
+	var running errgroup.Group
+	running.Go(func() error { return uploader.Run(ctx) })
+	defer func() { cancel(); require.NoError(t, running.Wait()) }()
+
+	testenv.Until(t, "it has tried a few times", func() bool { return uploader.Status().BytesSent > 30_000 && fleetMember(central, "gw") != nil })
+	require.Empty(t, central.Entries())
+	link.Mend()
+	requireAtCentral(central, api.Map(outbox.entries, api.Entry))
+	require.Zero(t, fleetMember(central, "gw").GetBatchesSetAside())
 }
 
 func TestAGatewayMetersWithoutNATSAndSendsWhenItComes(t *testing.T) {

@@ -131,15 +131,14 @@ func TestADamagedSnapshotIsRefusedAndTheOneBeforeOffered(t *testing.T) {
 	central := testenv.NewCentral(t).Start()
 	old, asker := uplinked(t, central.NATS, "gw", "--snapshot-interval", "1s").Start(), newPuppet(t, central.NATS, "gw")
 	payload := billOnce(old, "a")
-	var snapshots []uplink.Snapshot
-	testenv.Until(t, "there are two snapshots", func() bool { h, _ := asker.fetch(uplink.Fetch{}); return len(h.Snapshots) > 1 })
+	snapshotsAt := func() []uplink.Snapshot { holdings, _ := asker.fetch(uplink.Fetch{}); return holdings.Snapshots }
+	testenv.Until(t, "there are two snapshots", func() bool { return len(snapshotsAt()) > 1 })
 	billOnce(old, "b")
-	old.Stop()
-	testenv.Until(t, "the last one holds both entries", func() bool {
-		holdings, _ := asker.fetch(uplink.Fetch{})
-		snapshots = holdings.Snapshots
-		return snapshots[len(snapshots)-1].End == 2
-	})
+	testenv.Until(t, "the last one holds both entries", func() bool { all := snapshotsAt(); return all[len(all)-1].End == 2 })
+	old.Kill()
+	// The stream is in order, so once this is answered no snapshot is still on its way.
+	newPuppet(t, central.NATS, "last").send(nil)
+	snapshots := snapshotsAt()
 	newest, before := snapshots[len(snapshots)-1], snapshots[len(snapshots)-2]
 	chunks := func(s uplink.Snapshot) []checkpoint.ChunkID {
 		_, manifest := asker.fetch(uplink.Fetch{Manifest: s.ID})

@@ -84,9 +84,12 @@ func BenchmarkOneDevicesMonth(b *testing.B) {
 			require.Len(b, totals, 30)
 		}
 	})
-	b.Run("entries", func(b *testing.B) {
-		for b.Loop() {
-			require.Equal(b, minutes, len(list(b, store, f, 10_000)))
-		}
-	})
+	// The API's largest page holds 2,000.
+	for name, page := range map[string]int{"entries_in_one_query": minutes + 1, "entries_in_pages": 2000} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				require.Equal(b, minutes, len(list(b, store, f, page)))
+			}
+		})
+	}
 }
