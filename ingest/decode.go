@@ -95,6 +95,15 @@ func (d *Decoder) Decode(dst []billing.Input, topic, payload string) []billing.I
 		cause := fmt.Errorf("the payload of %d bytes is over limits.payload (%d)", len(payload), d.mapping.MaxPayload)
 		return append(dst, rejection("", topic, payload[:min(len(payload), keptPayload)], billing.FormFinal, cause))
 	}
+	var found fields
+	var h billing.Heartbeat
+	if d.nested == nil && d.mapping.Records == "" && d.extractFlat(payload, &found) && d.parse(&h, topic, &found) == nil {
+		return append(dst, billing.Input{Heartbeat: h})
+	}
+	return d.decodeAny(dst, topic, payload)
+}
+
+func (d *Decoder) decodeAny(dst []billing.Input, topic, payload string) []billing.Input {
 	first := len(dst)
 	err := d.checkSyntax(payload)
 	if err == nil {

@@ -143,8 +143,11 @@ func wholeNumber(value *gjson.Result, limit uint64) (uint64, error) {
 	}
 }
 
-// lastSecond is the end of the year 9999, past which RFC 3339 cannot write a time.
-const lastSecond = 253402300799
+// The years 1 to 9999 are what RFC 3339 and protobuf can both write.
+const (
+	firstSecond = -62135596800
+	lastSecond  = 253402300799
+)
 
 func (d *Decoder) timestamp(value *gjson.Result) (at time.Time, guessedSeconds bool, _ error) {
 	text := scalar(value)
@@ -152,6 +155,9 @@ func (d *Decoder) timestamp(value *gjson.Result) (at time.Time, guessedSeconds b
 		at, err := time.Parse(time.RFC3339Nano, strings.Replace(strings.ToUpper(text), " ", "T", 1))
 		if err != nil {
 			return at, false, errors.New("is neither a number nor RFC 3339 with a zone, as 2026-03-01T10:00:00Z is")
+		}
+		if at.Unix() < firstSecond || at.Unix() > lastSecond {
+			return at, false, errors.New("is outside the years 1 to 9999")
 		}
 		return at.UTC(), false, nil
 	}

@@ -54,13 +54,20 @@ func plainText(file io.Reader) (*bufio.Reader, error) {
 }
 
 // isDocument tells an array of records, or records laid out over several lines, from JSON Lines.
+// A first line that is merely cut short is no start of a document: the next two do not go on from it.
 func isDocument(in *bufio.Reader) bool {
 	start, _ := in.Peek(maxRecord) // The transformer reports an error again at the next read.
-	first, _, more := bytes.Cut(bytes.TrimSpace(start), []byte("\n"))
-	if first = bytes.TrimSpace(first); !bytes.HasPrefix(first, []byte("[")) {
-		return string(first) == "{"
+	var head [][]byte
+	for line := range bytes.Lines(start) {
+		if line = bytes.TrimSpace(line); len(line) > 0 && len(head) < 3 {
+			head = append(head, line)
+		}
 	}
-	return !more || bytes.ContainsAny(first[len(first)-1:], "[{},")
+	if len(head) < 2 {
+		return len(head) == 1 && head[0][0] == '['
+	}
+	err := json.NewDecoder(bytes.NewReader(bytes.Join(head, []byte("\n")))).Decode(new(json.RawMessage))
+	return !json.Valid(head[0]) && (err == nil || len(head) == 3 && errors.Is(err, io.ErrUnexpectedEOF))
 }
 
 func readLines(in *bufio.Reader, yield func(record, error) bool) {

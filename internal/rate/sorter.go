@@ -14,8 +14,8 @@ import (
 	"github.com/meterd/meterd/internal/wire"
 )
 
-// runLength heartbeats are sorted in memory at a time.
-const runLength = 500_000
+// runBytes of packed heartbeats, about half a million, are sorted in memory at a time.
+const runBytes = 16 << 20
 
 var codec = billing.InputCodec()
 
@@ -29,8 +29,9 @@ type sorter struct {
 }
 
 type slot struct {
-	stamp      int64
-	start, end int
+	seconds    int64
+	nanos      int32
+	start, end int32
 }
 
 type sorted struct {
@@ -44,9 +45,10 @@ func (s *sorter) add(line int, heartbeats []billing.Input) (err error) {
 		if s.packed, err = codec.Append(wire.Len(s.packed, line), heartbeats[i]); err != nil {
 			return err
 		}
-		s.slots = append(s.slots, slot{heartbeats[i].Heartbeat.Timestamp.UnixMilli(), start, len(s.packed)})
+		stamp := heartbeats[i].Heartbeat.Timestamp
+		s.slots = append(s.slots, slot{stamp.Unix(), int32(stamp.Nanosecond()), int32(start), int32(len(s.packed))})
 	}
-	if len(s.slots) < runLength {
+	if len(s.packed) < runBytes {
 		return nil
 	}
 	return s.writeRun()
@@ -57,7 +59,9 @@ func (s *sorter) writeRun() error {
 	if err != nil {
 		return err
 	}
-	slices.SortFunc(s.slots, func(a, b slot) int { return cmp.Or(cmp.Compare(a.stamp, b.stamp), a.start-b.start) })
+	slices.SortFunc(s.slots, func(a, b slot) int {
+		return cmp.Or(cmp.Compare(a.seconds, b.seconds), int(a.nanos-b.nanos), int(a.start-b.start))
+	})
 	w := bufio.NewWriter(file)
 	for _, slot := range s.slots {
 		_, _ = w.Write(wire.Text(w.AvailableBuffer(), s.packed[slot.start:slot.end])) // Flush reports it.
