@@ -51,7 +51,9 @@ type Rejection struct {
 	ID      uint64    `json:"id,omitempty"`
 	Arrived time.Time `json:"arrived,omitzero"`
 	// Device is empty where no valid id could be read.
-	Device  string `json:"device,omitempty"`
+	Device string `json:"device,omitempty"`
+	// BootID is that of the batch around a record, which is part of the record's identity.
+	BootID  string `json:"boot_id,omitempty"`
 	Topic   string `json:"topic,omitempty"`
 	Cause   string `json:"cause"`
 	Form    Form   `json:"form"`

@@ -125,6 +125,9 @@ func (d *Decoder) Redecode(kept *billing.Rejection) (inputs []billing.Input) {
 		inputs = d.Decode(nil, kept.Topic, string(kept.Payload))
 	case billing.FormRecord:
 		envelope := fields{deviceField: {Type: gjson.String, Str: kept.Device}}
+		if kept.BootID != "" {
+			envelope[bootField] = gjson.Result{Type: gjson.String, Str: kept.BootID}
+		}
 		inputs = []billing.Input{d.decodeRecord(kept.Topic, gjson.Parse(string(kept.Payload)), &envelope, billing.FormRecord)}
 	case billing.FormHeartbeat:
 		var h billing.Heartbeat
@@ -231,7 +234,9 @@ func (d *Decoder) decodeRecord(topic string, record gjson.Result, envelope *fiel
 		err = d.parse(&in.Heartbeat, topic, &found)
 	}
 	if err != nil {
-		return rejection(in.Heartbeat.Device, topic, record.Raw, form, err)
+		if in = rejection(in.Heartbeat.Device, topic, record.Raw, form, err); envelope != nil {
+			in.Control.Rejection.BootID, _ = d.name(&envelope[bootField]) // A faulty one is as good as none.
+		}
 	}
 	return in
 }

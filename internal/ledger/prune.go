@@ -12,7 +12,7 @@ import (
 
 // Retention says what a ledger keeps. Ages are in running time, so a clock jump prunes nothing.
 type Retention struct {
-	// Evidence applies to free, unflagged entries. The others keep theirs as long as they stay.
+	// Evidence applies to free, unflagged windows. The others keep theirs as long as they stay.
 	Evidence time.Duration
 	Entries  time.Duration
 	// Budget, in bytes, prunes the oldest evidence early, and then the oldest entries.
@@ -104,7 +104,21 @@ func (l *Ledger) finishPrune(view kv.View) error {
 func (l *Ledger) pruneEvidence(g *group) error {
 	next := l.pruned()
 	next.Evidence, next.Horizon = g.last(), g.written
-	changes, freed, err := l.thin(g, func(e *billing.Entry) bool { return e.Amount != 0 || e.Flags != 0 })
+	// A free bill is part of the evidence for a later adjustment's charge, and that may be in another group.
+	type deviceWindow struct {
+		device string
+		window billing.Window
+	}
+	notable := map[deviceWindow]bool{}
+	for e, err := range l.Scan(Query{Timed: true, From: g.start, To: g.start + 1}) {
+		if err != nil {
+			return err
+		}
+		if e.Amount != 0 || e.Flags != 0 {
+			notable[deviceWindow{e.Device, e.Window}] = true
+		}
+	}
+	changes, freed, err := l.thin(g, func(e *billing.Entry) bool { return notable[deviceWindow{e.Device, e.Window}] })
 	if err != nil {
 		return err
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 // commitAfter entries are written out together, which bounds memory.
-const commitAfter = 50_000
+const commitAfter = 20_000
 
 // meter is a gateway's job on a throwaway ledger, with the file as its clock.
 type meter struct {

@@ -9,12 +9,12 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/meterd/meterd/billing"
@@ -28,8 +28,8 @@ func payload(device string, stamp time.Time, bytes int) string {
 }
 
 func capture(arrived time.Time, device, payload string) string {
-	return fmt.Sprintf(`{"tst":"%s","topic":"devices/%s/heartbeat","qos":1,"retain":0,"payloadlen":%d,"mid":1,"payload":%s}`,
-		arrived.Format("2006-01-02T15:04:05.000000-0700"), device, len(payload), strconv.Quote(payload))
+	return fmt.Sprintf(`{"tst":"%s","topic":"devices/%s/heartbeat","qos":1,"retain":0,"payloadlen":%d,"mid":1,"payload":"%s"}`,
+		arrived.Format("2006-01-02T15:04:05.000000-0700"), device, len(payload), strings.ReplaceAll(payload, `"`, `\"`))
 }
 
 // The three heartbeats cost 0.50 together, and nothing if one is lost.
@@ -213,6 +213,12 @@ func FuzzRecords(f *testing.F) {
 			require.NotEqual(t, r.text == "", r.fault == nil, "a record has text or a fault")
 			if m, isCapture, err := parseCapture(r.text); isCapture && err == nil {
 				require.LessOrEqual(t, m.arrived.Year(), 10000)
+			}
+			// A leading space turns the short cut off.
+			if quick, ok := parseUsualCapture(r.text); ok && gjson.Valid(r.text) && strings.Count(r.text, `"tst"`)+strings.Count(r.text, `"topic"`) == 2 {
+				general, _, err := parseCapture(" " + r.text)
+				require.NoError(t, err)
+				require.Equal(t, general, quick)
 			}
 			line = r.line
 		}
