@@ -2,11 +2,13 @@ package api
 
 import (
 	"context"
+	"crypto/tls"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
@@ -21,21 +23,44 @@ type Client struct {
 	pb.LedgerServiceClient
 	pb.GatewayServiceClient
 	pb.CentralServiceClient
+	pb.AccessServiceClient
 	*grpc.ClientConn
 }
 
+// Caller is what a client presents.
+type Caller struct {
+	Token string
+	TLS   *tls.Config
+}
+
+// GetRequestMetadata is gRPC's hook for the token.
+func (c Caller) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	return map[string]string{"authorization": "Bearer " + c.Token}, nil
+}
+
+// RequireTransportSecurity is false, because loopback needs no TLS.
+func (Caller) RequireTransportSecurity() bool { return false }
+
+// Dial is [Caller.Dial] for a server that asks for nothing.
+func Dial(addr string) (*Client, error) { return Caller{}.Dial(addr) }
+
 // Dial prepares a client, which connects at its first call.
-func Dial(addr string) (*Client, error) {
+func (c Caller) Dial(addr string) (*Client, error) {
+	transport := insecure.NewCredentials()
+	if c.TLS != nil {
+		transport = credentials.NewTLS(c.TLS)
+	}
 	retry := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second}
 	conn, err := grpc.NewClient("passthrough:///"+addr,
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithTransportCredentials(transport),
+		grpc.WithPerRPCCredentials(c),
 		grpc.WithNoProxy(),
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: 5 * time.Second}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxAnswer)))
 	if err != nil {
 		return nil, err
 	}
-	return &Client{pb.NewLedgerServiceClient(conn), pb.NewGatewayServiceClient(conn), pb.NewCentralServiceClient(conn), conn}, nil
+	return &Client{pb.NewLedgerServiceClient(conn), pb.NewGatewayServiceClient(conn), pb.NewCentralServiceClient(conn), pb.NewAccessServiceClient(conn), conn}, nil
 }
 
 // EachPage lists the entries that match, a page at a time.

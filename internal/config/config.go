@@ -24,9 +24,16 @@ type Config struct {
 	Addr     string
 	LogLevel slog.Level
 
+	// API secures both listeners, and Caller is what the commands present.
+	API, Caller, ClickHouse Security
+	AllowUnauthenticated    bool
+	HTTPDebug               bool
+	MinFree                 uint64
+
 	MQTT struct {
+		Security
 		URL, Listen, Topic string
-		Inflight           int
+		Inflight, IDLevel  int
 		QueueSize          uint64
 		SyncAlways         bool
 	}
@@ -44,8 +51,9 @@ type Config struct {
 	}
 
 	NATS struct {
-		URL, Listen string
-		Replicas    int
+		Security
+		URL, Listen, CredsFile string
+		Replicas               int
 	}
 	Snapshot struct {
 		Interval time.Duration
@@ -56,12 +64,15 @@ type Config struct {
 	Central string
 
 	// These turn into parts of Billing and Mapping.
-	allowance         uint64
-	price             decimal.Decimal
-	currency          string
-	mode, unit        string
-	maxPayload        uint64
-	tariffsFromTables bool
+	allowance  uint64
+	price      decimal.Decimal
+	currency   string
+	mode, unit string
+	maxPayload uint64
+	checkTopic bool
+
+	// sources holds where each setting that is not at its default came from.
+	sources map[string]string
 }
 
 // Role is the kind of process that the settings are for. It chooses some defaults.
@@ -95,13 +106,14 @@ func Default(role Role) *Config {
 		Linger: 500 * time.Millisecond, Backend: "memory", Central: "main",
 		Checkpoints: keyed.CheckpointPolicy{Interval: time.Minute, MinPause: 10 * time.Second, Timeout: time.Minute, Tolerance: 2},
 		allowance:   tariff.Tiers[0].Above, price: tariff.Tiers[0].PricePerMB, currency: tariff.Currency,
-		mode: "delta", unit: "auto",
+		mode: "delta", unit: "auto", checkTopic: true, sources: map[string]string{},
 	}
 	if role == Central || role == QueryingCentral {
 		c.DataDir, c.GRPCListen, c.HTTPListen = "meterd-central", "127.0.0.1:7430", "127.0.0.1:7431"
 	}
 	stateDirectory, _, _ := strings.Cut(os.Getenv("STATE_DIRECTORY"), ":")
 	c.DataDir = cmp.Or(stateDirectory, c.DataDir)
+	c.API.section, c.Caller.section, c.ClickHouse.section, c.MQTT.section, c.NATS.section = "api", "tls", "clickhouse", "mqtt", "nats"
 	c.maxPayload = uint64(c.Mapping.MaxPayload)
 	c.MQTT.Listen, c.MQTT.Topic, c.MQTT.QueueSize = "127.0.0.1:1883", ingest.DefaultTopic, 1<<30
 	c.Retention.Evidence, c.Retention.Entries, c.Retention.Budget, c.Retention.Rejects = 7*day, 90*day, 4<<30, 64<<20

@@ -22,37 +22,42 @@ import (
 // table is TOML as its parser gives it, before anything is known of its keys.
 type table = map[string]any
 
-func (c *Config) readFile(path string) error {
+func readText(path string) (string, error) {
 	data, err := os.ReadFile(path)
+	if err == nil {
+		data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	}
+	return string(data), err
+}
+
+func (c *Config) readFile(path string) error {
+	document, err := readText(path)
 	if err != nil {
 		return err
 	}
-	if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
 	var root table
-	if err := toml.Unmarshal(data, &root); err != nil {
+	if err := toml.Unmarshal([]byte(document), &root); err != nil {
 		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
 			line, column := syntax.Position()
 			return fmt.Errorf("%s:%d:%d: %w", path, line, column, err)
 		}
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	if err := c.readTariffs(root); err != nil {
-		return fmt.Errorf("%s:%d: %w", path, tariffLine(string(data), err.Index), err)
+	if err := c.readTariffs(path, root); err != nil {
+		return fmt.Errorf("%s:%d: %w", path, tariffLine(document, err.Index), err)
 	}
-	if err := c.readTable("", root, map[string]bool{}); err != nil {
+	if err := c.readTable(path, "", root); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil
 }
 
-func (c *Config) readTable(prefix string, t table, seen map[string]bool) error {
+func (c *Config) readTable(path, prefix string, t table) error {
 	settings := c.Settings()
 	for _, name := range slices.Sorted(maps.Keys(t)) {
 		key := prefix + name
 		if inner, ok := t[name].(table); ok {
-			if err := c.readTable(key+".", inner, seen); err != nil {
+			if err := c.readTable(path, key+".", inner); err != nil {
 				return err
 			}
 			continue
@@ -65,10 +70,10 @@ func (c *Config) readTable(prefix string, t table, seen map[string]bool) error {
 			}
 			return fmt.Errorf("unknown setting %q; did you mean %q?", key, Nearest(key, keys))
 		}
-		if seen[settings[i].Key] {
+		if c.sources[settings[i].Key] != "" {
 			return fmt.Errorf("%s is set twice", settings[i].Key)
 		}
-		seen[settings[i].Key] = true
+		c.sources[settings[i].Key] = path
 		if _, err := field(t, name, func(text string) (bool, error) { return true, settings[i].Value.Set(text) }); err != nil {
 			return fmt.Errorf("%s%w", prefix, err)
 		}
@@ -116,7 +121,7 @@ func onlyKeys(t table, known ...string) error {
 }
 
 // readTariffs takes the [[tariff]] tables out of root.
-func (c *Config) readTariffs(root table) *billing.TariffError {
+func (c *Config) readTariffs(path string, root table) *billing.TariffError {
 	if root["tariff"] == nil {
 		return nil
 	}
@@ -125,7 +130,7 @@ func (c *Config) readTariffs(root table) *billing.TariffError {
 		return &billing.TariffError{Problem: "write each tariff under [[tariff]], with double brackets"}
 	}
 	delete(root, "tariff")
-	c.Billing.Tariffs, c.tariffsFromTables = make(billing.Tariffs, len(tables)), true
+	c.Billing.Tariffs, c.sources["tariff"] = make(billing.Tariffs, len(tables)), path
 	for i, t := range tables {
 		if err := readTariff(t, &c.Billing.Tariffs[i]); err != nil {
 			return &billing.TariffError{Index: i, Problem: err.Error()}

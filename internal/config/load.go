@@ -29,7 +29,8 @@ var ErrInvalid = errors.New("bad configuration")
 
 // Loader reads the settings of one command, as often as asked.
 type Loader struct {
-	role Role
+	// Role chooses the defaults.
+	Role Role
 	file *string
 	// given holds the flags' text, which is applied last.
 	given map[string]string
@@ -48,7 +49,7 @@ func (r recorder) Set(text string) error {
 
 // NewLoader adds --config and the role's settings to flags.
 func NewLoader(role Role, flags *pflag.FlagSet) *Loader {
-	l := &Loader{role: role, given: map[string]string{}}
+	l := &Loader{Role: role, given: map[string]string{}}
 	l.file = flags.String("config", "", "settings file (default "+DefaultFile+")")
 	for _, s := range Default(role).Settings() {
 		if s.Roles&role == 0 {
@@ -67,7 +68,7 @@ func NewLoader(role Role, flags *pflag.FlagSet) *Loader {
 
 // Load reads the file, the variables and the flags, and checks the result.
 func (l *Loader) Load() (*Config, error) {
-	c := Default(l.role)
+	c := Default(l.Role)
 	err := l.apply(c)
 	if err == nil {
 		err = c.finish()
@@ -89,6 +90,7 @@ func (l *Loader) apply(c *Config) error {
 	}
 	for _, s := range c.Settings() {
 		if text, ok := l.given[s.Key]; ok {
+			c.sources[s.Key] = "--" + s.Flag()
 			if err := s.Value.Set(text); err != nil {
 				return fmt.Errorf("--%s: %w", s.Flag(), err)
 			}
@@ -110,6 +112,7 @@ func (c *Config) readVariables() error {
 			continue
 		}
 		if s, known := byName[name]; known {
+			c.sources[s.Key] = name
 			if err := s.Value.Set(text); err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			}
@@ -138,6 +141,21 @@ func Nearest(name string, candidates []string) (nearest string) {
 
 var timestampUnits = map[string]time.Duration{"s": time.Second, "ms": time.Millisecond, "us": time.Microsecond, "ns": time.Nanosecond}
 
+// findIDLevel settles which level of the topic is the device's id. It guesses only where that is plain.
+func (c *Config) findIDLevel() error {
+	levels, level := strings.Split(c.MQTT.Topic, "/"), &c.MQTT.IDLevel
+	if *level != 0 && (*level > len(levels) || levels[*level-1] != "+") {
+		return fmt.Errorf("mqtt.id_level must be the place of a + in mqtt.topic (%s), counted from 1", c.MQTT.Topic)
+	}
+	for i := range levels {
+		named := c.Mapping.DeviceID == fmt.Sprint("topic:", i+1) || i > 0 && (levels[i-1] == "devices" || levels[i-1] == "device")
+		if *level == 0 && levels[i] == "+" && named {
+			*level = i + 1
+		}
+	}
+	return nil
+}
+
 // finish derives the composite settings, and checks those that depend on each other.
 func (c *Config) finish() error {
 	b := &c.Billing
@@ -145,8 +163,9 @@ func (c *Config) finish() error {
 	c.Addr = cmp.Or(c.Addr, c.GRPCListen)
 	simple := billing.DefaultTariff()
 	changed := c.allowance != simple.Tiers[0].Above || !c.price.Equal(simple.Tiers[0].PricePerMB) || c.currency != simple.Currency
+	fromTables := c.sources["tariff"] != ""
 	switch {
-	case c.tariffsFromTables && changed:
+	case fromTables && changed:
 		return errors.New("billing.allowance, price_per_mb and currency have no effect beside [[tariff]]; use one or the other")
 	case b.Window%time.Millisecond != 0:
 		return errors.New("billing.window must be a whole number of milliseconds")
@@ -160,8 +179,8 @@ func (c *Config) finish() error {
 	if _, err := ingest.NewDecoder(c.Mapping); err != nil {
 		return fmt.Errorf("payload.device_id: %w", err)
 	}
-	if c.tariffsFromTables {
-		return nil
+	if err := c.findIDLevel(); err != nil || fromTables {
+		return err
 	}
 	simple.Currency, simple.Tiers = strings.ToUpper(c.currency), []billing.Tier{{Above: c.allowance, PricePerMB: c.price}}
 	b.Tariffs = billing.Tariffs{simple}

@@ -34,6 +34,8 @@ func (c *Config) Settings() []Setting {
 	const (
 		servers = Gateway | Central
 		rules   = Gateway | Rating
+		callers = Querying | QueryingCentral | Simulating
+		senders = Sending | Simulating
 		year    = 366 * 24 * time.Hour
 	)
 	b, m := &c.Billing, &c.Mapping
@@ -41,16 +43,32 @@ func (c *Config) Settings() []Setting {
 		{"data_dir", servers | Recovering, text(&c.DataDir, notEmpty), "where the data goes; $STATE_DIRECTORY if that is set"},
 		{"gateway_id", Gateway | Recovering, text(&c.GatewayID, optional(CheckName)), "the gateway's name; generated once if not given"},
 		{"grpc.listen", servers, text(&c.GRPCListen, address), "address of the gRPC API"},
-		{"http.listen", servers, text(&c.HTTPListen, address), "address of /readyz and /healthz"},
+		{"http.listen", servers, text(&c.HTTPListen, address), "address of the page, /metrics, /readyz and /healthz"},
+		{"http.debug", servers, boolean(&c.HTTPDebug), "serve pprof and a goroutine dump under /debug/pprof/, to admins"},
+		{"api.cert", servers, text(&c.API.Cert, nil), "certificate that turns TLS on for gRPC and HTTP"},
+		{"api.key", servers, text(&c.API.Key, nil), "its private key"},
+		{"api.ca", servers, text(&c.API.CA, nil), "callers must show a certificate from this CA"},
+		{"api.token_file", servers, text(&c.API.SecretFile, nil), "a file with an admin token, besides those from meterd token add"},
+		{"allow_unauthenticated", servers, boolean(&c.AllowUnauthenticated), "listen beyond loopback even where no credentials are configured"},
 		{"addr", Querying | QueryingCentral, text(&c.Addr, optional(address)), "gRPC address to call; grpc.listen if not given"},
+		{"token_file", callers, text(&c.Caller.SecretFile, nil), "a file with the API token to present; api.token_file if not given"},
+		{"tls.ca", callers | Sending, text(&c.Caller.CA, nil), "call over TLS, and trust this CA"},
+		{"tls.cert", callers | Sending, text(&c.Caller.Cert, nil), "certificate to present"},
+		{"tls.key", callers | Sending, text(&c.Caller.Key, nil), "its private key"},
 		{"log.level", servers, level(&c.LogLevel), "debug, info, warn or error"},
 
 		{"mqtt.url", Gateway | Sending, text(&c.MQTT.URL, optional(brokerURL)), "an outside broker; without one the gateway runs its own"},
 		{"mqtt.listen", Gateway | Sending, text(&c.MQTT.Listen, address), "address of the embedded broker"},
-		{"mqtt.topic", rules | Sending | Simulating, text(&c.MQTT.Topic, ingest.CheckTopic), "the topic filter that heartbeats come on"},
+		{"mqtt.topic", rules | senders, text(&c.MQTT.Topic, ingest.CheckTopic), "the topic filter that heartbeats come on"},
+		{"mqtt.id_level", rules, whole(&c.MQTT.IDLevel, 0, 100), "the topic's level, from 1, that is the device's id; 0 takes a + that follows devices/"},
 		{"mqtt.inflight", Gateway, whole(&c.MQTT.Inflight, 0, 65535), "the broker's in-flight window; 0 means 20 for an outside broker and 1000 for the embedded one"},
 		{"mqtt.queue_size", Gateway, size(&c.MQTT.QueueSize, 1<<10, math.MaxInt64), "the embedded broker refuses publishes once it holds this much"},
 		{"mqtt.sync_always", Gateway, boolean(&c.MQTT.SyncAlways), "the embedded broker syncs each message before it acknowledges it"},
+		{"mqtt.username", Gateway | senders, text(&c.MQTT.Username, nil), "user name on an outside broker"},
+		{"mqtt.password_file", Gateway | senders, text(&c.MQTT.SecretFile, nil), "a file with its password"},
+		{"mqtt.cert", Gateway, text(&c.MQTT.Cert, nil), "certificate of the embedded broker, or to present to an outside one"},
+		{"mqtt.key", Gateway, text(&c.MQTT.Key, nil), "its private key"},
+		{"mqtt.ca", Gateway, text(&c.MQTT.CA, nil), "CA that devices must have certificates from, or that an outside broker has its own from"},
 
 		{"billing.window", rules, duration(&b.Window, 100*time.Millisecond, 24*time.Hour), "length of a billing window"},
 		{"billing.allowance", rules, size(&c.allowance, 0, math.MaxInt64), "free bytes in each window, without [[tariff]]"},
@@ -65,6 +83,7 @@ func (c *Config) Settings() []Setting {
 		{"payload.counter_bits", rules, whole(&b.CounterBits, 0, 64), "width at which counters wrap; 0 if they do not"},
 		{"payload.records", rules, text(&m.Records, nil), "path of a nested array of heartbeats"},
 		{"payload.device_id", rules, text(&m.DeviceID, notEmpty), "path of the device id, or topic:N for the topic's Nth level"},
+		{"payload.check_topic", rules, boolean(&c.checkTopic), "reject a heartbeat whose id differs from the one in its topic"},
 		{"payload.timestamp", rules, text(&m.Timestamp, notEmpty), "path of the timestamp"},
 		{"payload.timestamp_unit", rules, choice(&c.unit, "auto", "s", "ms", "us", "ns"), "unit of a numeric timestamp"},
 		{"payload.up_bytes", rules, text(&m.Up, notEmpty), "path of the bytes sent"},
@@ -92,13 +111,24 @@ func (c *Config) Settings() []Setting {
 		{"retention.entries", Gateway, duration(&c.Retention.Entries, time.Second, 20*year), "running time that entries are kept"},
 		{"retention.budget", Gateway, size(&c.Retention.Budget, 1<<10, math.MaxInt64), "past this size the oldest evidence goes early, then the oldest entries"},
 		{"retention.rejects", Gateway, size(&c.Retention.Rejects, 1<<10, math.MaxInt64), "room for rejected input; the oldest goes first"},
+		{"disk.min_free", Gateway, size(&c.MinFree, 0, math.MaxInt64), "intake stops under this much free space; 0 means a tenth of the disk, from 24MiB to 256MiB"},
 
 		{"nats.url", servers | Recovering, text(&c.NATS.URL, nil), "the NATS servers, separated by commas; without any, a gateway has no uplink and central runs its own"},
 		{"nats.listen", Central, text(&c.NATS.Listen, address), "address of central's embedded NATS server"},
 		{"nats.replicas", Central, whole(&c.NATS.Replicas, 1, 5), "copies of the stream in a NATS cluster"},
+		{"nats.username", servers | Recovering, text(&c.NATS.Username, nil), "user name at nats.url; a gateway's id if not given"},
+		{"nats.password_file", servers | Recovering, text(&c.NATS.SecretFile, nil), "a file with its password"},
+		{"nats.creds_file", servers | Recovering, text(&c.NATS.CredsFile, nil), "a NATS credentials file, in place of a password"},
+		{"nats.cert", servers | Recovering, text(&c.NATS.Cert, nil), "certificate of the embedded NATS server, or to present at nats.url"},
+		{"nats.key", servers | Recovering, text(&c.NATS.Key, nil), "its private key"},
+		{"nats.ca", servers | Recovering, text(&c.NATS.CA, nil), "CA that gateways must have certificates from, or that nats.url has its own from"},
 		{"snapshot.interval", Gateway, duration(&c.Snapshot.Interval, 100*time.Millisecond, year), "time between snapshots to central"},
 		{"snapshot.keep", Central, whole(&c.Snapshot.Keep, 1, 100), "snapshots kept for each gateway"},
 		{"clickhouse.url", Central, text(&c.ClickHouseURL, nil), "a ClickHouse DSN; without one central stores in its own Badger ledger"},
+		{"clickhouse.password_file", Central, text(&c.ClickHouse.SecretFile, nil), "a file with the password of the DSN's user"},
+		{"clickhouse.cert", Central, text(&c.ClickHouse.Cert, nil), "certificate to present to ClickHouse"},
+		{"clickhouse.key", Central, text(&c.ClickHouse.Key, nil), "its private key"},
+		{"clickhouse.ca", Central, text(&c.ClickHouse.CA, nil), "connect over TLS, and trust this CA"},
 		{"central.name", servers | Recovering, text(&c.Central, CheckName), "which central, where several share the gateways on one NATS cluster"},
 	}
 }

@@ -36,26 +36,39 @@ func ParseURL(text string) (*url.URL, error) {
 	return u, nil
 }
 
-// Options returns settings for one MQTT 3.1.1 connection that does not reconnect by itself.
+// Login is what a client presents. With TLS set, it connects over TLS whatever the URL's scheme.
+type Login struct {
+	Username, Password string
+	TLS                *tls.Config
+}
+
+// Options is [Login.Options] for a broker that asks for nothing.
 func Options(ctx context.Context, brokerURL, clientID string) *mqtt.ClientOptions {
+	return Login{}.Options(ctx, brokerURL, clientID)
+}
+
+// Options returns settings for one MQTT 3.1.1 connection that does not reconnect by itself.
+func (l Login) Options(ctx context.Context, brokerURL, clientID string) *mqtt.ClientOptions {
 	options := mqtt.NewClientOptions().
+		SetUsername(l.Username).
+		SetPassword(l.Password).
 		SetClientID(clientID).
 		SetProtocolVersion(4).
 		SetAutoReconnect(false).
 		SetConnectTimeout(connectTimeout).
 		SetLogger(slog.New(slog.DiscardHandler)). // The default formats every debug line, and throws it away.
 		SetStore(noStore{}).
-		SetCustomOpenConnectionFn(func(u *url.URL, _ mqtt.ClientOptions) (net.Conn, error) { return dial(ctx, u) })
+		SetCustomOpenConnectionFn(func(u *url.URL, _ mqtt.ClientOptions) (net.Conn, error) { return dial(ctx, u, l.TLS) })
 	if u, err := ParseURL(brokerURL); err == nil {
 		options.Servers = []*url.URL{u}
 	}
 	return options
 }
 
-func dial(ctx context.Context, u *url.URL) (conn net.Conn, err error) {
+func dial(ctx context.Context, u *url.URL, secure *tls.Config) (conn net.Conn, err error) {
 	dialer := &net.Dialer{Timeout: connectTimeout}
-	if defaultPorts[u.Scheme] == "8883" {
-		conn, err = (&tls.Dialer{NetDialer: dialer}).DialContext(ctx, "tcp", u.Host)
+	if secure != nil || defaultPorts[u.Scheme] == "8883" {
+		conn, err = (&tls.Dialer{NetDialer: dialer, Config: secure}).DialContext(ctx, "tcp", u.Host)
 	} else {
 		conn, err = dialer.DialContext(ctx, "tcp", u.Host)
 	}
@@ -79,7 +92,9 @@ func Connect(ctx context.Context, client mqtt.Client) (resumed bool, err error) 
 	}
 	remedy := "check that it is running, and that --mqtt-url is right"
 	if errors.Is(err, packets.ErrorRefusedNotAuthorised) || errors.Is(err, packets.ErrorRefusedBadUsernameOrPassword) {
-		remedy = "check the user name and password"
+		remedy = "the user name or password is wrong, missing or revoked"
+	} else if strings.Contains(err.Error(), "certificate") {
+		remedy = "check the certificates at both ends, the CA, and the clock"
 	}
 	return false, fmt.Errorf("cannot reach the broker at %s: %w; %s", options.Servers()[0].Host, err, remedy)
 }

@@ -18,11 +18,13 @@ import (
 
 	"github.com/meterd/meterd/ingest"
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/mqttconn"
 )
 
 // Plan describes a fleet and its run.
 type Plan struct {
-	URL string
+	URL   string
+	Login mqttconn.Login
 	// Topic is a filter, whose wildcards each device fills with its id.
 	Topic                string
 	Devices, Connections int

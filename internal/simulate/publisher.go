@@ -46,7 +46,7 @@ type flight struct {
 }
 
 func (p *publisher) connect(ctx context.Context) error {
-	p.client, p.timer = mqtt.NewClient(mqttconn.Options(ctx, p.plan.URL, p.clientID).SetWriteTimeout(ackTimeout)), time.NewTimer(0)
+	p.client, p.timer = mqtt.NewClient(p.plan.Login.Options(ctx, p.plan.URL, p.clientID).SetWriteTimeout(ackTimeout)), time.NewTimer(0)
 	_, err := mqttconn.Connect(ctx, p.client)
 	return err
 }

@@ -1089,6 +1089,78 @@ func (x *ListCheckpointsResponse) GetCheckpoints() []*Checkpoint {
 	return nil
 }
 
+type CheckStoreRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckStoreRequest) Reset() {
+	*x = CheckStoreRequest{}
+	mi := &file_meterd_v1_gateway_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckStoreRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckStoreRequest) ProtoMessage() {}
+
+func (x *CheckStoreRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_meterd_v1_gateway_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckStoreRequest.ProtoReflect.Descriptor instead.
+func (*CheckStoreRequest) Descriptor() ([]byte, []int) {
+	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{17}
+}
+
+type CheckStoreResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckStoreResponse) Reset() {
+	*x = CheckStoreResponse{}
+	mi := &file_meterd_v1_gateway_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckStoreResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckStoreResponse) ProtoMessage() {}
+
+func (x *CheckStoreResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_meterd_v1_gateway_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckStoreResponse.ProtoReflect.Descriptor instead.
+func (*CheckStoreResponse) Descriptor() ([]byte, []int) {
+	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{18}
+}
+
 type CreateSavepointRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Stop metering first, and exit afterwards, so that the savepoint holds everything acknowledged.
@@ -1099,7 +1171,7 @@ type CreateSavepointRequest struct {
 
 func (x *CreateSavepointRequest) Reset() {
 	*x = CreateSavepointRequest{}
-	mi := &file_meterd_v1_gateway_proto_msgTypes[17]
+	mi := &file_meterd_v1_gateway_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1111,7 +1183,7 @@ func (x *CreateSavepointRequest) String() string {
 func (*CreateSavepointRequest) ProtoMessage() {}
 
 func (x *CreateSavepointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_gateway_proto_msgTypes[17]
+	mi := &file_meterd_v1_gateway_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1124,7 +1196,7 @@ func (x *CreateSavepointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSavepointRequest.ProtoReflect.Descriptor instead.
 func (*CreateSavepointRequest) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{17}
+	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CreateSavepointRequest) GetStop() bool {
@@ -1143,7 +1215,7 @@ type CreateSavepointResponse struct {
 
 func (x *CreateSavepointResponse) Reset() {
 	*x = CreateSavepointResponse{}
-	mi := &file_meterd_v1_gateway_proto_msgTypes[18]
+	mi := &file_meterd_v1_gateway_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1155,7 +1227,7 @@ func (x *CreateSavepointResponse) String() string {
 func (*CreateSavepointResponse) ProtoMessage() {}
 
 func (x *CreateSavepointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_gateway_proto_msgTypes[18]
+	mi := &file_meterd_v1_gateway_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1168,7 +1240,7 @@ func (x *CreateSavepointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSavepointResponse.ProtoReflect.Descriptor instead.
 func (*CreateSavepointResponse) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{18}
+	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CreateSavepointResponse) GetData() []byte {
@@ -1186,7 +1258,7 @@ type ExportUnsentRequest struct {
 
 func (x *ExportUnsentRequest) Reset() {
 	*x = ExportUnsentRequest{}
-	mi := &file_meterd_v1_gateway_proto_msgTypes[19]
+	mi := &file_meterd_v1_gateway_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1198,7 +1270,7 @@ func (x *ExportUnsentRequest) String() string {
 func (*ExportUnsentRequest) ProtoMessage() {}
 
 func (x *ExportUnsentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_gateway_proto_msgTypes[19]
+	mi := &file_meterd_v1_gateway_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1211,7 +1283,7 @@ func (x *ExportUnsentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportUnsentRequest.ProtoReflect.Descriptor instead.
 func (*ExportUnsentRequest) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{19}
+	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{21}
 }
 
 type ExportUnsentResponse struct {
@@ -1223,7 +1295,7 @@ type ExportUnsentResponse struct {
 
 func (x *ExportUnsentResponse) Reset() {
 	*x = ExportUnsentResponse{}
-	mi := &file_meterd_v1_gateway_proto_msgTypes[20]
+	mi := &file_meterd_v1_gateway_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1235,7 +1307,7 @@ func (x *ExportUnsentResponse) String() string {
 func (*ExportUnsentResponse) ProtoMessage() {}
 
 func (x *ExportUnsentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_gateway_proto_msgTypes[20]
+	mi := &file_meterd_v1_gateway_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1248,7 +1320,7 @@ func (x *ExportUnsentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportUnsentResponse.ProtoReflect.Descriptor instead.
 func (*ExportUnsentResponse) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{20}
+	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ExportUnsentResponse) GetData() []byte {
@@ -1348,21 +1420,25 @@ const file_meterd_v1_gateway_proto_rawDesc = "" +
 	"offMailbox\x12\x18\n" +
 	"\afailure\x18\a \x01(\tR\afailure\"R\n" +
 	"\x17ListCheckpointsResponse\x127\n" +
-	"\vcheckpoints\x18\x01 \x03(\v2\x15.meterd.v1.CheckpointR\vcheckpoints\",\n" +
+	"\vcheckpoints\x18\x01 \x03(\v2\x15.meterd.v1.CheckpointR\vcheckpoints\"\x13\n" +
+	"\x11CheckStoreRequest\"\x14\n" +
+	"\x12CheckStoreResponse\",\n" +
 	"\x16CreateSavepointRequest\x12\x12\n" +
 	"\x04stop\x18\x01 \x01(\bR\x04stop\"-\n" +
 	"\x17CreateSavepointResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\"\x15\n" +
 	"\x13ExportUnsentRequest\"*\n" +
 	"\x14ExportUnsentResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\x90\x05\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data2\xdb\x05\n" +
 	"\x0eGatewayService\x12C\n" +
 	"\bGetUsage\x12\x1a.meterd.v1.GetUsageRequest\x1a\x1b.meterd.v1.GetUsageResponse\x12L\n" +
 	"\vListRejects\x12\x1d.meterd.v1.ListRejectsRequest\x1a\x1e.meterd.v1.ListRejectsResponse\x12R\n" +
 	"\rReplayRejects\x12\x1f.meterd.v1.ReplayRejectsRequest\x1a .meterd.v1.ReplayRejectsResponse\x12O\n" +
 	"\fExplainEntry\x12\x1e.meterd.v1.ExplainEntryRequest\x1a\x1f.meterd.v1.ExplainEntryResponse\x12=\n" +
 	"\x06Credit\x12\x18.meterd.v1.CreditRequest\x1a\x19.meterd.v1.CreditResponse\x12X\n" +
-	"\x0fListCheckpoints\x12!.meterd.v1.ListCheckpointsRequest\x1a\".meterd.v1.ListCheckpointsResponse\x12Z\n" +
+	"\x0fListCheckpoints\x12!.meterd.v1.ListCheckpointsRequest\x1a\".meterd.v1.ListCheckpointsResponse\x12I\n" +
+	"\n" +
+	"CheckStore\x12\x1c.meterd.v1.CheckStoreRequest\x1a\x1d.meterd.v1.CheckStoreResponse\x12Z\n" +
 	"\x0fCreateSavepoint\x12!.meterd.v1.CreateSavepointRequest\x1a\".meterd.v1.CreateSavepointResponse0\x01\x12Q\n" +
 	"\fExportUnsent\x12\x1e.meterd.v1.ExportUnsentRequest\x1a\x1f.meterd.v1.ExportUnsentResponse0\x01B:Z8github.com/meterd/meterd/proto/meterd/v1;meterdv1b\x06proto3"
 
@@ -1378,7 +1454,7 @@ func file_meterd_v1_gateway_proto_rawDescGZIP() []byte {
 	return file_meterd_v1_gateway_proto_rawDescData
 }
 
-var file_meterd_v1_gateway_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_meterd_v1_gateway_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_meterd_v1_gateway_proto_goTypes = []any{
 	(*Heartbeat)(nil),               // 0: meterd.v1.Heartbeat
 	(*Reject)(nil),                  // 1: meterd.v1.Reject
@@ -1397,34 +1473,36 @@ var file_meterd_v1_gateway_proto_goTypes = []any{
 	(*ListCheckpointsRequest)(nil),  // 14: meterd.v1.ListCheckpointsRequest
 	(*Checkpoint)(nil),              // 15: meterd.v1.Checkpoint
 	(*ListCheckpointsResponse)(nil), // 16: meterd.v1.ListCheckpointsResponse
-	(*CreateSavepointRequest)(nil),  // 17: meterd.v1.CreateSavepointRequest
-	(*CreateSavepointResponse)(nil), // 18: meterd.v1.CreateSavepointResponse
-	(*ExportUnsentRequest)(nil),     // 19: meterd.v1.ExportUnsentRequest
-	(*ExportUnsentResponse)(nil),    // 20: meterd.v1.ExportUnsentResponse
-	(*timestamppb.Timestamp)(nil),   // 21: google.protobuf.Timestamp
-	(*Entry)(nil),                   // 22: meterd.v1.Entry
-	(*Tier)(nil),                    // 23: meterd.v1.Tier
-	(*durationpb.Duration)(nil),     // 24: google.protobuf.Duration
+	(*CheckStoreRequest)(nil),       // 17: meterd.v1.CheckStoreRequest
+	(*CheckStoreResponse)(nil),      // 18: meterd.v1.CheckStoreResponse
+	(*CreateSavepointRequest)(nil),  // 19: meterd.v1.CreateSavepointRequest
+	(*CreateSavepointResponse)(nil), // 20: meterd.v1.CreateSavepointResponse
+	(*ExportUnsentRequest)(nil),     // 21: meterd.v1.ExportUnsentRequest
+	(*ExportUnsentResponse)(nil),    // 22: meterd.v1.ExportUnsentResponse
+	(*timestamppb.Timestamp)(nil),   // 23: google.protobuf.Timestamp
+	(*Entry)(nil),                   // 24: meterd.v1.Entry
+	(*Tier)(nil),                    // 25: meterd.v1.Tier
+	(*durationpb.Duration)(nil),     // 26: google.protobuf.Duration
 }
 var file_meterd_v1_gateway_proto_depIdxs = []int32{
-	21, // 0: meterd.v1.Heartbeat.timestamp:type_name -> google.protobuf.Timestamp
-	21, // 1: meterd.v1.Heartbeat.arrived:type_name -> google.protobuf.Timestamp
-	21, // 2: meterd.v1.Reject.arrived:type_name -> google.protobuf.Timestamp
-	22, // 3: meterd.v1.GetUsageResponse.open:type_name -> meterd.v1.Entry
+	23, // 0: meterd.v1.Heartbeat.timestamp:type_name -> google.protobuf.Timestamp
+	23, // 1: meterd.v1.Heartbeat.arrived:type_name -> google.protobuf.Timestamp
+	23, // 2: meterd.v1.Reject.arrived:type_name -> google.protobuf.Timestamp
+	24, // 3: meterd.v1.GetUsageResponse.open:type_name -> meterd.v1.Entry
 	0,  // 4: meterd.v1.GetUsageResponse.recent_duplicates:type_name -> meterd.v1.Heartbeat
 	1,  // 5: meterd.v1.GetUsageResponse.recent_rejects:type_name -> meterd.v1.Reject
 	1,  // 6: meterd.v1.ListRejectsResponse.rejects:type_name -> meterd.v1.Reject
-	22, // 7: meterd.v1.ExplainEntryResponse.entry:type_name -> meterd.v1.Entry
+	24, // 7: meterd.v1.ExplainEntryResponse.entry:type_name -> meterd.v1.Entry
 	10, // 8: meterd.v1.ExplainEntryResponse.heartbeats:type_name -> meterd.v1.Placement
 	11, // 9: meterd.v1.ExplainEntryResponse.charges:type_name -> meterd.v1.TierCharge
 	0,  // 10: meterd.v1.Placement.heartbeat:type_name -> meterd.v1.Heartbeat
-	23, // 11: meterd.v1.TierCharge.tier:type_name -> meterd.v1.Tier
-	21, // 12: meterd.v1.CreditRequest.from:type_name -> google.protobuf.Timestamp
-	21, // 13: meterd.v1.CreditRequest.to:type_name -> google.protobuf.Timestamp
-	22, // 14: meterd.v1.CreditResponse.entries:type_name -> meterd.v1.Entry
-	21, // 15: meterd.v1.Checkpoint.started:type_name -> google.protobuf.Timestamp
-	24, // 16: meterd.v1.Checkpoint.on_mailbox:type_name -> google.protobuf.Duration
-	24, // 17: meterd.v1.Checkpoint.off_mailbox:type_name -> google.protobuf.Duration
+	25, // 11: meterd.v1.TierCharge.tier:type_name -> meterd.v1.Tier
+	23, // 12: meterd.v1.CreditRequest.from:type_name -> google.protobuf.Timestamp
+	23, // 13: meterd.v1.CreditRequest.to:type_name -> google.protobuf.Timestamp
+	24, // 14: meterd.v1.CreditResponse.entries:type_name -> meterd.v1.Entry
+	23, // 15: meterd.v1.Checkpoint.started:type_name -> google.protobuf.Timestamp
+	26, // 16: meterd.v1.Checkpoint.on_mailbox:type_name -> google.protobuf.Duration
+	26, // 17: meterd.v1.Checkpoint.off_mailbox:type_name -> google.protobuf.Duration
 	15, // 18: meterd.v1.ListCheckpointsResponse.checkpoints:type_name -> meterd.v1.Checkpoint
 	2,  // 19: meterd.v1.GatewayService.GetUsage:input_type -> meterd.v1.GetUsageRequest
 	4,  // 20: meterd.v1.GatewayService.ListRejects:input_type -> meterd.v1.ListRejectsRequest
@@ -1432,18 +1510,20 @@ var file_meterd_v1_gateway_proto_depIdxs = []int32{
 	8,  // 22: meterd.v1.GatewayService.ExplainEntry:input_type -> meterd.v1.ExplainEntryRequest
 	12, // 23: meterd.v1.GatewayService.Credit:input_type -> meterd.v1.CreditRequest
 	14, // 24: meterd.v1.GatewayService.ListCheckpoints:input_type -> meterd.v1.ListCheckpointsRequest
-	17, // 25: meterd.v1.GatewayService.CreateSavepoint:input_type -> meterd.v1.CreateSavepointRequest
-	19, // 26: meterd.v1.GatewayService.ExportUnsent:input_type -> meterd.v1.ExportUnsentRequest
-	3,  // 27: meterd.v1.GatewayService.GetUsage:output_type -> meterd.v1.GetUsageResponse
-	5,  // 28: meterd.v1.GatewayService.ListRejects:output_type -> meterd.v1.ListRejectsResponse
-	7,  // 29: meterd.v1.GatewayService.ReplayRejects:output_type -> meterd.v1.ReplayRejectsResponse
-	9,  // 30: meterd.v1.GatewayService.ExplainEntry:output_type -> meterd.v1.ExplainEntryResponse
-	13, // 31: meterd.v1.GatewayService.Credit:output_type -> meterd.v1.CreditResponse
-	16, // 32: meterd.v1.GatewayService.ListCheckpoints:output_type -> meterd.v1.ListCheckpointsResponse
-	18, // 33: meterd.v1.GatewayService.CreateSavepoint:output_type -> meterd.v1.CreateSavepointResponse
-	20, // 34: meterd.v1.GatewayService.ExportUnsent:output_type -> meterd.v1.ExportUnsentResponse
-	27, // [27:35] is the sub-list for method output_type
-	19, // [19:27] is the sub-list for method input_type
+	17, // 25: meterd.v1.GatewayService.CheckStore:input_type -> meterd.v1.CheckStoreRequest
+	19, // 26: meterd.v1.GatewayService.CreateSavepoint:input_type -> meterd.v1.CreateSavepointRequest
+	21, // 27: meterd.v1.GatewayService.ExportUnsent:input_type -> meterd.v1.ExportUnsentRequest
+	3,  // 28: meterd.v1.GatewayService.GetUsage:output_type -> meterd.v1.GetUsageResponse
+	5,  // 29: meterd.v1.GatewayService.ListRejects:output_type -> meterd.v1.ListRejectsResponse
+	7,  // 30: meterd.v1.GatewayService.ReplayRejects:output_type -> meterd.v1.ReplayRejectsResponse
+	9,  // 31: meterd.v1.GatewayService.ExplainEntry:output_type -> meterd.v1.ExplainEntryResponse
+	13, // 32: meterd.v1.GatewayService.Credit:output_type -> meterd.v1.CreditResponse
+	16, // 33: meterd.v1.GatewayService.ListCheckpoints:output_type -> meterd.v1.ListCheckpointsResponse
+	18, // 34: meterd.v1.GatewayService.CheckStore:output_type -> meterd.v1.CheckStoreResponse
+	20, // 35: meterd.v1.GatewayService.CreateSavepoint:output_type -> meterd.v1.CreateSavepointResponse
+	22, // 36: meterd.v1.GatewayService.ExportUnsent:output_type -> meterd.v1.ExportUnsentResponse
+	28, // [28:37] is the sub-list for method output_type
+	19, // [19:28] is the sub-list for method input_type
 	19, // [19:19] is the sub-list for extension type_name
 	19, // [19:19] is the sub-list for extension extendee
 	0,  // [0:19] is the sub-list for field type_name
@@ -1462,7 +1542,7 @@ func file_meterd_v1_gateway_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_meterd_v1_gateway_proto_rawDesc), len(file_meterd_v1_gateway_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   21,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

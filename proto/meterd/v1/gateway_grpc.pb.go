@@ -25,6 +25,7 @@ const (
 	GatewayService_ExplainEntry_FullMethodName    = "/meterd.v1.GatewayService/ExplainEntry"
 	GatewayService_Credit_FullMethodName          = "/meterd.v1.GatewayService/Credit"
 	GatewayService_ListCheckpoints_FullMethodName = "/meterd.v1.GatewayService/ListCheckpoints"
+	GatewayService_CheckStore_FullMethodName      = "/meterd.v1.GatewayService/CheckStore"
 	GatewayService_CreateSavepoint_FullMethodName = "/meterd.v1.GatewayService/CreateSavepoint"
 	GatewayService_ExportUnsent_FullMethodName    = "/meterd.v1.GatewayService/ExportUnsent"
 )
@@ -43,6 +44,8 @@ type GatewayServiceClient interface {
 	// Undoes what a device is charged over a period. A second call finds nothing to undo.
 	Credit(ctx context.Context, in *CreditRequest, opts ...grpc.CallOption) (*CreditResponse, error)
 	ListCheckpoints(ctx context.Context, in *ListCheckpointsRequest, opts ...grpc.CallOption) (*ListCheckpointsResponse, error)
+	// Reads and checks every stored record. It fails with DATA_LOSS if any is damaged.
+	CheckStore(ctx context.Context, in *CheckStoreRequest, opts ...grpc.CallOption) (*CheckStoreResponse, error)
 	// The responses, joined, are the savepoint file.
 	CreateSavepoint(ctx context.Context, in *CreateSavepointRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CreateSavepointResponse], error)
 	// The responses, joined, are a file for ImportEntries.
@@ -117,6 +120,16 @@ func (c *gatewayServiceClient) ListCheckpoints(ctx context.Context, in *ListChec
 	return out, nil
 }
 
+func (c *gatewayServiceClient) CheckStore(ctx context.Context, in *CheckStoreRequest, opts ...grpc.CallOption) (*CheckStoreResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CheckStoreResponse)
+	err := c.cc.Invoke(ctx, GatewayService_CheckStore_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *gatewayServiceClient) CreateSavepoint(ctx context.Context, in *CreateSavepointRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CreateSavepointResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &GatewayService_ServiceDesc.Streams[0], GatewayService_CreateSavepoint_FullMethodName, cOpts...)
@@ -169,6 +182,8 @@ type GatewayServiceServer interface {
 	// Undoes what a device is charged over a period. A second call finds nothing to undo.
 	Credit(context.Context, *CreditRequest) (*CreditResponse, error)
 	ListCheckpoints(context.Context, *ListCheckpointsRequest) (*ListCheckpointsResponse, error)
+	// Reads and checks every stored record. It fails with DATA_LOSS if any is damaged.
+	CheckStore(context.Context, *CheckStoreRequest) (*CheckStoreResponse, error)
 	// The responses, joined, are the savepoint file.
 	CreateSavepoint(*CreateSavepointRequest, grpc.ServerStreamingServer[CreateSavepointResponse]) error
 	// The responses, joined, are a file for ImportEntries.
@@ -200,6 +215,9 @@ func (UnimplementedGatewayServiceServer) Credit(context.Context, *CreditRequest)
 }
 func (UnimplementedGatewayServiceServer) ListCheckpoints(context.Context, *ListCheckpointsRequest) (*ListCheckpointsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListCheckpoints not implemented")
+}
+func (UnimplementedGatewayServiceServer) CheckStore(context.Context, *CheckStoreRequest) (*CheckStoreResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CheckStore not implemented")
 }
 func (UnimplementedGatewayServiceServer) CreateSavepoint(*CreateSavepointRequest, grpc.ServerStreamingServer[CreateSavepointResponse]) error {
 	return status.Error(codes.Unimplemented, "method CreateSavepoint not implemented")
@@ -336,6 +354,24 @@ func _GatewayService_ListCheckpoints_Handler(srv interface{}, ctx context.Contex
 	return interceptor(ctx, in, info, handler)
 }
 
+func _GatewayService_CheckStore_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CheckStoreRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(GatewayServiceServer).CheckStore(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: GatewayService_CheckStore_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(GatewayServiceServer).CheckStore(ctx, req.(*CheckStoreRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _GatewayService_CreateSavepoint_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(CreateSavepointRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -388,6 +424,10 @@ var GatewayService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListCheckpoints",
 			Handler:    _GatewayService_ListCheckpoints_Handler,
+		},
+		{
+			MethodName: "CheckStore",
+			Handler:    _GatewayService_CheckStore_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -42,7 +42,13 @@ type GatewayStatus struct {
 	Broker   *BrokerStatus        `protobuf:"bytes,11,opt,name=broker,proto3" json:"broker,omitempty"`
 	Task     *TaskStatus          `protobuf:"bytes,12,opt,name=task,proto3" json:"task,omitempty"`
 	// Unset without an uplink.
-	Uplink        *UplinkStatus `protobuf:"bytes,13,opt,name=uplink,proto3" json:"uplink,omitempty"`
+	Uplink *UplinkStatus `protobuf:"bytes,13,opt,name=uplink,proto3" json:"uplink,omitempty"`
+	Disk   *DiskStatus   `protobuf:"bytes,14,opt,name=disk,proto3" json:"disk,omitempty"`
+	// Since the end of the last window that is known to be billed. Unset before there is one.
+	Lag *durationpb.Duration `protobuf:"bytes,15,opt,name=lag,proto3" json:"lag,omitempty"`
+	// Steps of the gateway's clock since the start.
+	ClockSteps    int32 `protobuf:"varint,16,opt,name=clock_steps,json=clockSteps,proto3" json:"clock_steps,omitempty"`
+	MaxDevices    int64 `protobuf:"varint,17,opt,name=max_devices,json=maxDevices,proto3" json:"max_devices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -168,6 +174,95 @@ func (x *GatewayStatus) GetUplink() *UplinkStatus {
 	return nil
 }
 
+func (x *GatewayStatus) GetDisk() *DiskStatus {
+	if x != nil {
+		return x.Disk
+	}
+	return nil
+}
+
+func (x *GatewayStatus) GetLag() *durationpb.Duration {
+	if x != nil {
+		return x.Lag
+	}
+	return nil
+}
+
+func (x *GatewayStatus) GetClockSteps() int32 {
+	if x != nil {
+		return x.ClockSteps
+	}
+	return 0
+}
+
+func (x *GatewayStatus) GetMaxDevices() int64 {
+	if x != nil {
+		return x.MaxDevices
+	}
+	return 0
+}
+
+type DiskStatus struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	FreeBytes uint64                 `protobuf:"varint,1,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
+	// Intake stops under this much free space.
+	FloorBytes    uint64 `protobuf:"varint,2,opt,name=floor_bytes,json=floorBytes,proto3" json:"floor_bytes,omitempty"`
+	IntakeStopped bool   `protobuf:"varint,3,opt,name=intake_stopped,json=intakeStopped,proto3" json:"intake_stopped,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiskStatus) Reset() {
+	*x = DiskStatus{}
+	mi := &file_meterd_v1_status_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiskStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiskStatus) ProtoMessage() {}
+
+func (x *DiskStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_meterd_v1_status_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiskStatus.ProtoReflect.Descriptor instead.
+func (*DiskStatus) Descriptor() ([]byte, []int) {
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *DiskStatus) GetFreeBytes() uint64 {
+	if x != nil {
+		return x.FreeBytes
+	}
+	return 0
+}
+
+func (x *DiskStatus) GetFloorBytes() uint64 {
+	if x != nil {
+		return x.FloorBytes
+	}
+	return 0
+}
+
+func (x *DiskStatus) GetIntakeStopped() bool {
+	if x != nil {
+		return x.IntakeStopped
+	}
+	return false
+}
+
 // HeartbeatCounts survive restarts: received = accepted + duplicate + rejected.
 type HeartbeatCounts struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -185,7 +280,7 @@ type HeartbeatCounts struct {
 
 func (x *HeartbeatCounts) Reset() {
 	*x = HeartbeatCounts{}
-	mi := &file_meterd_v1_status_proto_msgTypes[1]
+	mi := &file_meterd_v1_status_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -197,7 +292,7 @@ func (x *HeartbeatCounts) String() string {
 func (*HeartbeatCounts) ProtoMessage() {}
 
 func (x *HeartbeatCounts) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[1]
+	mi := &file_meterd_v1_status_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -210,7 +305,7 @@ func (x *HeartbeatCounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatCounts.ProtoReflect.Descriptor instead.
 func (*HeartbeatCounts) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{1}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *HeartbeatCounts) GetReceived() int64 {
@@ -269,7 +364,7 @@ type BrokerStatus struct {
 
 func (x *BrokerStatus) Reset() {
 	*x = BrokerStatus{}
-	mi := &file_meterd_v1_status_proto_msgTypes[2]
+	mi := &file_meterd_v1_status_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -281,7 +376,7 @@ func (x *BrokerStatus) String() string {
 func (*BrokerStatus) ProtoMessage() {}
 
 func (x *BrokerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[2]
+	mi := &file_meterd_v1_status_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -294,7 +389,7 @@ func (x *BrokerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BrokerStatus.ProtoReflect.Descriptor instead.
 func (*BrokerStatus) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{2}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *BrokerStatus) GetAddress() string {
@@ -344,7 +439,7 @@ type TaskStatus struct {
 
 func (x *TaskStatus) Reset() {
 	*x = TaskStatus{}
-	mi := &file_meterd_v1_status_proto_msgTypes[3]
+	mi := &file_meterd_v1_status_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -356,7 +451,7 @@ func (x *TaskStatus) String() string {
 func (*TaskStatus) ProtoMessage() {}
 
 func (x *TaskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[3]
+	mi := &file_meterd_v1_status_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -369,7 +464,7 @@ func (x *TaskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStatus.ProtoReflect.Descriptor instead.
 func (*TaskStatus) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{3}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *TaskStatus) GetRestarts() int32 {
@@ -400,15 +495,17 @@ type UplinkStatus struct {
 	UnsentEntries uint64               `protobuf:"varint,2,opt,name=unsent_entries,json=unsentEntries,proto3" json:"unsent_entries,omitempty"`
 	UnsentAge     *durationpb.Duration `protobuf:"bytes,3,opt,name=unsent_age,json=unsentAge,proto3" json:"unsent_age,omitempty"`
 	// Since the start.
-	BytesSent     uint64                 `protobuf:"varint,4,opt,name=bytes_sent,json=bytesSent,proto3" json:"bytes_sent,omitempty"`
-	LastSnapshot  *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=last_snapshot,json=lastSnapshot,proto3" json:"last_snapshot,omitempty"`
+	BytesSent    uint64                 `protobuf:"varint,4,opt,name=bytes_sent,json=bytesSent,proto3" json:"bytes_sent,omitempty"`
+	LastSnapshot *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=last_snapshot,json=lastSnapshot,proto3" json:"last_snapshot,omitempty"`
+	// What holds the upload up, if anything does.
+	Problem       string `protobuf:"bytes,6,opt,name=problem,proto3" json:"problem,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *UplinkStatus) Reset() {
 	*x = UplinkStatus{}
-	mi := &file_meterd_v1_status_proto_msgTypes[4]
+	mi := &file_meterd_v1_status_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -420,7 +517,7 @@ func (x *UplinkStatus) String() string {
 func (*UplinkStatus) ProtoMessage() {}
 
 func (x *UplinkStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[4]
+	mi := &file_meterd_v1_status_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -433,7 +530,7 @@ func (x *UplinkStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UplinkStatus.ProtoReflect.Descriptor instead.
 func (*UplinkStatus) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{4}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *UplinkStatus) GetConnected() bool {
@@ -471,6 +568,13 @@ func (x *UplinkStatus) GetLastSnapshot() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *UplinkStatus) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
 type CentralStatus struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	State    string                 `protobuf:"bytes,1,opt,name=state,proto3" json:"state,omitempty"`
@@ -487,7 +591,7 @@ type CentralStatus struct {
 
 func (x *CentralStatus) Reset() {
 	*x = CentralStatus{}
-	mi := &file_meterd_v1_status_proto_msgTypes[5]
+	mi := &file_meterd_v1_status_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -499,7 +603,7 @@ func (x *CentralStatus) String() string {
 func (*CentralStatus) ProtoMessage() {}
 
 func (x *CentralStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[5]
+	mi := &file_meterd_v1_status_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -512,7 +616,7 @@ func (x *CentralStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CentralStatus.ProtoReflect.Descriptor instead.
 func (*CentralStatus) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{5}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *CentralStatus) GetState() string {
@@ -568,7 +672,7 @@ var File_meterd_v1_status_proto protoreflect.FileDescriptor
 
 const file_meterd_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x16meterd/v1/status.proto\x12\tmeterd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x81\x04\n" +
+	"\x16meterd/v1/status.proto\x12\tmeterd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9b\x05\n" +
 	"\rGatewayStatus\x12\x1d\n" +
 	"\n" +
 	"gateway_id\x18\x01 \x01(\tR\tgatewayId\x12\x14\n" +
@@ -586,7 +690,20 @@ const file_meterd_v1_status_proto_rawDesc = "" +
 	" \x01(\v2\x19.google.protobuf.DurationR\bclosesIn\x12/\n" +
 	"\x06broker\x18\v \x01(\v2\x17.meterd.v1.BrokerStatusR\x06broker\x12)\n" +
 	"\x04task\x18\f \x01(\v2\x15.meterd.v1.TaskStatusR\x04task\x12/\n" +
-	"\x06uplink\x18\r \x01(\v2\x17.meterd.v1.UplinkStatusR\x06uplink\"\xb1\x01\n" +
+	"\x06uplink\x18\r \x01(\v2\x17.meterd.v1.UplinkStatusR\x06uplink\x12)\n" +
+	"\x04disk\x18\x0e \x01(\v2\x15.meterd.v1.DiskStatusR\x04disk\x12+\n" +
+	"\x03lag\x18\x0f \x01(\v2\x19.google.protobuf.DurationR\x03lag\x12\x1f\n" +
+	"\vclock_steps\x18\x10 \x01(\x05R\n" +
+	"clockSteps\x12\x1f\n" +
+	"\vmax_devices\x18\x11 \x01(\x03R\n" +
+	"maxDevices\"s\n" +
+	"\n" +
+	"DiskStatus\x12\x1d\n" +
+	"\n" +
+	"free_bytes\x18\x01 \x01(\x04R\tfreeBytes\x12\x1f\n" +
+	"\vfloor_bytes\x18\x02 \x01(\x04R\n" +
+	"floorBytes\x12%\n" +
+	"\x0eintake_stopped\x18\x03 \x01(\bR\rintakeStopped\"\xb1\x01\n" +
 	"\x0fHeartbeatCounts\x12\x1a\n" +
 	"\breceived\x18\x01 \x01(\x03R\breceived\x12\x1a\n" +
 	"\baccepted\x18\x02 \x01(\x03R\baccepted\x12\x1c\n" +
@@ -606,7 +723,7 @@ const file_meterd_v1_status_proto_rawDesc = "" +
 	"TaskStatus\x12\x1a\n" +
 	"\brestarts\x18\x01 \x01(\x05R\brestarts\x12\x16\n" +
 	"\x06queued\x18\x02 \x01(\x05R\x06queued\x12>\n" +
-	"\rback_pressure\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\fbackPressure\"\xed\x01\n" +
+	"\rback_pressure\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\fbackPressure\"\x87\x02\n" +
 	"\fUplinkStatus\x12\x1c\n" +
 	"\tconnected\x18\x01 \x01(\bR\tconnected\x12%\n" +
 	"\x0eunsent_entries\x18\x02 \x01(\x04R\runsentEntries\x128\n" +
@@ -614,7 +731,8 @@ const file_meterd_v1_status_proto_rawDesc = "" +
 	"unsent_age\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\tunsentAge\x12\x1d\n" +
 	"\n" +
 	"bytes_sent\x18\x04 \x01(\x04R\tbytesSent\x12?\n" +
-	"\rlast_snapshot\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\flastSnapshot\"\xe2\x01\n" +
+	"\rlast_snapshot\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\flastSnapshot\x12\x18\n" +
+	"\aproblem\x18\x06 \x01(\tR\aproblem\"\xe2\x01\n" +
 	"\rCentralStatus\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\tR\x05state\x12\x1a\n" +
 	"\bproblems\x18\x02 \x03(\tR\bproblems\x12\x14\n" +
@@ -636,32 +754,35 @@ func file_meterd_v1_status_proto_rawDescGZIP() []byte {
 	return file_meterd_v1_status_proto_rawDescData
 }
 
-var file_meterd_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_meterd_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_meterd_v1_status_proto_goTypes = []any{
 	(*GatewayStatus)(nil),         // 0: meterd.v1.GatewayStatus
-	(*HeartbeatCounts)(nil),       // 1: meterd.v1.HeartbeatCounts
-	(*BrokerStatus)(nil),          // 2: meterd.v1.BrokerStatus
-	(*TaskStatus)(nil),            // 3: meterd.v1.TaskStatus
-	(*UplinkStatus)(nil),          // 4: meterd.v1.UplinkStatus
-	(*CentralStatus)(nil),         // 5: meterd.v1.CentralStatus
-	(*durationpb.Duration)(nil),   // 6: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
+	(*DiskStatus)(nil),            // 1: meterd.v1.DiskStatus
+	(*HeartbeatCounts)(nil),       // 2: meterd.v1.HeartbeatCounts
+	(*BrokerStatus)(nil),          // 3: meterd.v1.BrokerStatus
+	(*TaskStatus)(nil),            // 4: meterd.v1.TaskStatus
+	(*UplinkStatus)(nil),          // 5: meterd.v1.UplinkStatus
+	(*CentralStatus)(nil),         // 6: meterd.v1.CentralStatus
+	(*durationpb.Duration)(nil),   // 7: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
 }
 var file_meterd_v1_status_proto_depIdxs = []int32{
-	1, // 0: meterd.v1.GatewayStatus.heartbeats:type_name -> meterd.v1.HeartbeatCounts
-	6, // 1: meterd.v1.GatewayStatus.window:type_name -> google.protobuf.Duration
-	6, // 2: meterd.v1.GatewayStatus.closes_in:type_name -> google.protobuf.Duration
-	2, // 3: meterd.v1.GatewayStatus.broker:type_name -> meterd.v1.BrokerStatus
-	3, // 4: meterd.v1.GatewayStatus.task:type_name -> meterd.v1.TaskStatus
-	4, // 5: meterd.v1.GatewayStatus.uplink:type_name -> meterd.v1.UplinkStatus
-	6, // 6: meterd.v1.TaskStatus.back_pressure:type_name -> google.protobuf.Duration
-	6, // 7: meterd.v1.UplinkStatus.unsent_age:type_name -> google.protobuf.Duration
-	7, // 8: meterd.v1.UplinkStatus.last_snapshot:type_name -> google.protobuf.Timestamp
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	2,  // 0: meterd.v1.GatewayStatus.heartbeats:type_name -> meterd.v1.HeartbeatCounts
+	7,  // 1: meterd.v1.GatewayStatus.window:type_name -> google.protobuf.Duration
+	7,  // 2: meterd.v1.GatewayStatus.closes_in:type_name -> google.protobuf.Duration
+	3,  // 3: meterd.v1.GatewayStatus.broker:type_name -> meterd.v1.BrokerStatus
+	4,  // 4: meterd.v1.GatewayStatus.task:type_name -> meterd.v1.TaskStatus
+	5,  // 5: meterd.v1.GatewayStatus.uplink:type_name -> meterd.v1.UplinkStatus
+	1,  // 6: meterd.v1.GatewayStatus.disk:type_name -> meterd.v1.DiskStatus
+	7,  // 7: meterd.v1.GatewayStatus.lag:type_name -> google.protobuf.Duration
+	7,  // 8: meterd.v1.TaskStatus.back_pressure:type_name -> google.protobuf.Duration
+	7,  // 9: meterd.v1.UplinkStatus.unsent_age:type_name -> google.protobuf.Duration
+	8,  // 10: meterd.v1.UplinkStatus.last_snapshot:type_name -> google.protobuf.Timestamp
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_meterd_v1_status_proto_init() }
@@ -675,7 +796,7 @@ func file_meterd_v1_status_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_meterd_v1_status_proto_rawDesc), len(file_meterd_v1_status_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,171 @@
+// Package access holds the credentials that a server has issued, and decides who may do what.
+package access
+
+import (
+	"cmp"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/meterd/meterd/internal/kv"
+)
+
+// Kind is what a credential opens.
+type Kind string
+
+// The kinds.
+const (
+	Token   Kind = "token"
+	Device  Kind = "device"
+	Gateway Kind = "gateway"
+)
+
+const keyPrefix = "access/"
+
+// Credential is one name's secret. A revoked one stays, so that revoking the last does not open the door.
+type Credential struct {
+	Kind Kind   `json:"kind"`
+	Name string `json:"name"`
+	// Hash needs no salt or stretching, since a secret is 130 random bits. It is empty once revoked.
+	Hash   []byte    `json:"hash,omitempty"`
+	Admin  bool      `json:"admin,omitempty"`
+	Issued time.Time `json:"issued,omitzero"`
+}
+
+// Revoked reports whether the name is shut out.
+func (c Credential) Revoked() bool { return len(c.Hash) == 0 }
+
+func (c Credential) matches(secret string) bool {
+	return subtle.ConstantTimeCompare(c.Hash, hash(secret)) == 1
+}
+
+func hash(secret string) []byte {
+	sum := sha256.Sum256([]byte(secret))
+	return sum[:]
+}
+
+// Registry is a server's credentials, kept in its store.
+type Registry struct {
+	db *kv.DB
+	// editing keeps a check and its change together, without holding up readers during the sync.
+	editing sync.Mutex
+
+	mu      sync.RWMutex
+	byKind  map[Kind]map[string]Credential
+	version int
+}
+
+// Open reads the credentials in a store.
+func Open(db *kv.DB) (*Registry, error) {
+	r := &Registry{db: db, byKind: map[Kind]map[string]Credential{Token: {}, Device: {}, Gateway: {}}}
+	for pair, err := range db.Scan(kv.Range{Prefix: keyPrefix}) {
+		var c Credential
+		if err = cmp.Or(err, json.Unmarshal(pair.Value, &c)); err != nil {
+			return nil, fmt.Errorf("read credentials: %w", err)
+		}
+		r.byKind[c.Kind][c.Name] = c
+	}
+	return r, nil
+}
+
+// Put stores credentials as they are.
+func (r *Registry) Put(credentials ...Credential) error {
+	batch := r.db.Batch()
+	for _, c := range credentials {
+		data, err := json.Marshal(c)
+		if err != nil {
+			return err
+		}
+		batch.Put([]byte(keyPrefix+string(c.Kind)+"/"+c.Name), data)
+	}
+	if err := batch.Flush(); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, c := range credentials {
+		r.byKind[c.Kind][c.Name] = c
+	}
+	r.version++
+	return nil
+}
+
+// Version counts the changes since Open.
+func (r *Registry) Version() int {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.version
+}
+
+// List returns the credentials of a kind, by name.
+func (r *Registry) List(kind Kind) []Credential {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return slices.SortedFunc(maps.Values(r.byKind[kind]), func(a, b Credential) int { return strings.Compare(a.Name, b.Name) })
+}
+
+// Any reports whether a credential of this kind was ever issued. From then on, one is required.
+func (r *Registry) Any(kind Kind) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return len(r.byKind[kind]) > 0
+}
+
+func (r *Registry) find(kind Kind, name string) (Credential, bool) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	c, ok := r.byKind[kind][name]
+	return c, ok
+}
+
+func (r *Registry) issue(kind Kind, names []string, admin bool) (secrets []string, _ error) {
+	credentials := make([]Credential, len(names))
+	for i, name := range names {
+		secrets = append(secrets, rand.Text())
+		credentials[i] = Credential{kind, name, hash(secrets[i]), admin, time.Now().UTC().Truncate(time.Second)}
+	}
+	return secrets, r.Put(credentials...)
+}
+
+// Why a connection is refused.
+var (
+	ErrNoCredentials = errors.New("it gave no credentials")
+	ErrWrongSecret   = errors.New("its name or password is wrong, or revoked")
+)
+
+// Login is what a device or gateway presents.
+type Login struct {
+	Name, Secret string
+	// Certified is the name in its verified certificate. MustCertify says that the listener demands one.
+	Certified   string
+	MustCertify bool
+}
+
+// Admit returns who is connecting. That is nobody in particular until credentials are configured.
+func (r *Registry) Admit(kind Kind, login Login) (name string, _ error) {
+	if login.MustCertify {
+		if c, known := r.find(kind, login.Certified); known && c.Revoked() {
+			return "", ErrWrongSecret
+		} else if login.Certified == "" {
+			return "", fmt.Errorf("%w: it needs a certificate with its id as the common name", ErrNoCredentials)
+		}
+		return login.Certified, nil
+	}
+	switch c, _ := r.find(kind, login.Name); {
+	case !r.Any(kind):
+		return "", nil
+	case login.Name == "":
+		return "", ErrNoCredentials
+	case !c.matches(login.Secret):
+		return "", ErrWrongSecret
+	}
+	return login.Name, nil
+}

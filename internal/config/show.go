@@ -1,0 +1,67 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// Source says where a setting's value came from.
+func (c *Config) Source(key string) string { return cmp.Or(c.sources[key], "default") }
+
+// NamesTariffs reports whether any price was given, as against left to the default.
+func (c *Config) NamesTariffs() bool {
+	return cmp.Or(c.sources["tariff"], c.sources["billing.allowance"], c.sources["billing.price_per_mb"], c.sources["billing.currency"]) != ""
+}
+
+var (
+	userInfo      = regexp.MustCompile(`(^|,\s*|://)[^/,]*@`)
+	passwordParam = regexp.MustCompile(`(?i)(password=)[^&]*`)
+)
+
+// Shown is the setting's value, without any credentials that a URL holds.
+func (s Setting) Shown() string {
+	if !strings.HasSuffix(s.Key, ".url") {
+		return s.Value.String()
+	}
+	return passwordParam.ReplaceAllString(userInfo.ReplaceAllString(s.Value.String(), "${1}***@"), "${1}***")
+}
+
+// Example is a settings file for a gateway or central, with every key commented out at its default.
+func Example(role Role) string {
+	var sections []string
+	text := map[string]string{}
+	for _, s := range Default(role).Settings() {
+		if s.Roles&role == 0 {
+			continue
+		}
+		section, key, nested := strings.Cut(s.Key, ".")
+		if !nested {
+			section, key = "", section
+		}
+		if text[section] == "" {
+			sections = append(sections, section)
+		}
+		value := s.Value.String()
+		if kind := s.Value.Type(); kind != "int" && kind != "bool" {
+			value = strconv.Quote(value)
+		}
+		text[section] += fmt.Sprintf("## %s\n# %s = %s\n", s.Help, key, value)
+	}
+	example := "## meterd's settings, at their defaults. After a change, run: meterd config check\n\n" + text[""]
+	for _, section := range sections[1:] {
+		example += "\n[" + section + "]\n" + text[section]
+	}
+	if role == Gateway {
+		example += `
+## Tariffs replace billing.allowance, price_per_mb and currency. A reload puts them in force.
+# [[tariff]]
+# name = "standard"
+# currency = "CNY"
+# tiers = [{ above = "100MB", price_per_mb = "0.01" }]
+`
+	}
+	return example
+}
