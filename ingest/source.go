@@ -2,6 +2,7 @@ package ingest
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -26,6 +27,8 @@ const minPacketLimit = 4 << 20
 type SourceConfig struct {
 	URL                string
 	Username, Password string
+	// TLS, if set, is used whatever the URL's scheme.
+	TLS *tls.Config
 	// ClientID names the broker's session, and so the queue that fills while the source is away.
 	ClientID string
 	Topic    string
@@ -60,10 +63,10 @@ type Source struct {
 
 // NewSource makes a source, which connects when Run is called.
 func NewSource(config SourceConfig) *Source {
-	return &Source{config: config, subscribed: make(chan struct{}), status: SourceStatus{Problem: errors.New("connecting")}}
+	return &Source{config: config, subscribed: make(chan struct{}, 1), status: SourceStatus{Problem: errors.New("connecting")}}
 }
 
-// Subscribed is closed when the subscription first stands.
+// Subscribed gets a signal each time the subscription is made.
 func (s *Source) Subscribed() <-chan struct{} { return s.subscribed }
 
 // Status reports on the connection.
@@ -73,7 +76,7 @@ func (s *Source) Status() SourceStatus {
 	return s.status
 }
 
-// Run connects, and reconnects for ever, until ctx ends.
+// Run connects, and reconnects for ever, until ctx ends. It may then be called again.
 // It reconnects by itself because paho's own reconnect hides whether the session survived.
 func (s *Source) Run(ctx context.Context) {
 	delays := backoff.NewExponentialBackOff()
@@ -108,16 +111,14 @@ func (s *Source) Run(ctx context.Context) {
 func (s *Source) session(ctx context.Context) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	options := mqttconn.Options(ctx, s.config.URL, s.config.ClientID).
+	login := mqttconn.Login{Username: s.config.Username, Password: s.config.Password, TLS: s.config.TLS}
+	options := login.Options(ctx, s.config.URL, s.config.ClientID).
 		SetCleanSession(false).
 		SetAutoAckDisabled(true).
 		SetMaxIncomingPacketSize(uint32(max(minPacketLimit, 2*s.config.MaxPayload))).
 		// A resumed session delivers before Subscribe returns, so the handler must be the default one.
 		SetDefaultPublishHandler(func(_ mqtt.Client, m mqtt.Message) { s.receive(ctx, m) }).
 		SetConnectionLostHandler(func(_ mqtt.Client, err error) { end(s.explainLoss(err)) })
-	if s.config.Username != "" {
-		options.SetUsername(s.config.Username).SetPassword(s.config.Password)
-	}
 	client := mqtt.NewClient(options)
 	resumed, err := mqttconn.Connect(ctx, client)
 	if err != nil {
@@ -153,9 +154,8 @@ func (s *Source) subscribe(ctx context.Context, client mqtt.Client) error {
 	defer s.mu.Unlock()
 	s.status.Subscribed, s.status.Problem, s.client = true, nil, client
 	select {
-	case <-s.subscribed:
+	case s.subscribed <- struct{}{}:
 	default:
-		close(s.subscribed)
 	}
 	return nil
 }

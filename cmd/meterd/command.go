@@ -12,6 +12,7 @@ import (
 
 	"github.com/meterd/meterd/internal/api"
 	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/mqttconn"
 	"github.com/meterd/meterd/internal/report"
 )
 
@@ -79,18 +80,35 @@ func (c *command) calls(work func(ctx context.Context, client *api.Client, args 
 }
 
 func (c *command) withClient(addr string, use func(*api.Client) error) error {
-	client, err := api.Dial(addr)
+	client, err := c.dial(addr)
 	if err != nil {
 		return err
 	}
 	err = cmp.Or(use(client), client.Close())
 	switch status.Code(err) {
 	case codes.Unavailable:
-		return fmt.Errorf("cannot reach meterd at %s: %s; check that it is running, and the address", addr, status.Convert(err).Message())
+		return fmt.Errorf("cannot reach meterd at %s: %s; check that it is running, the address, and --tls-ca if it has TLS", addr, status.Convert(err).Message())
 	case codes.Unimplemented:
 		return fmt.Errorf("%s does not serve this command; it is for a gateway only, or for central only", addr)
 	}
 	return err
+}
+
+func (c *command) dial(addr string) (*api.Client, error) {
+	presents := c.config.Caller
+	presents.SecretFile = cmp.Or(presents.SecretFile, c.config.API.SecretFile)
+	login, err := presents.Login()
+	if err != nil {
+		return nil, err
+	}
+	return api.Caller{Token: login.Password, TLS: login.TLS}.Dial(addr)
+}
+
+// brokerLogin is what a command presents when it publishes as a device.
+func (c *command) brokerLogin() (mqttconn.Login, error) {
+	presents := c.config.Caller
+	presents.Username, presents.SecretFile = c.config.MQTT.Username, c.config.MQTT.SecretFile
+	return presents.Login()
 }
 
 // note tells the user something that is not a row.

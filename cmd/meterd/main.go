@@ -40,7 +40,8 @@ func rootCommand() *cobra.Command {
 		{"Try it:", []*cobra.Command{demoCommand(), sendCommand(), simulateCommand(), rateCommand()}},
 		{"Serve:", []*cobra.Command{runCommand(), centralCommand()}},
 		{"Bills:", []*cobra.Command{billsCommand(), totalsCommand(), statementCommand(), usageCommand(), explainCommand(), creditCommand(), rejectsCommand()}},
-		{"Operate:", []*cobra.Command{statusCommand(), fleetCommand(), checkpointsCommand(), savepointCommand(), recoverCommand(), exportCommand()}},
+		{"Operate:", []*cobra.Command{statusCommand(), doctorCommand(), configCommand(), fleetCommand(), checkpointsCommand(), savepointCommand(), recoverCommand(), exportCommand()}},
+		{"Credentials:", credentialCommands()},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, cmd := range group.commands {
@@ -48,7 +49,7 @@ func rootCommand() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	root.AddCommand(versionCommand())
+	root.AddCommand(versionCommand(), manualCommand())
 	return root
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/gateway"
+	"github.com/meterd/meterd/internal/systemd"
 )
 
 func runCommand() *cobra.Command {
@@ -31,16 +32,17 @@ func (c *command) reloads(ctx context.Context, logger *slog.Logger) <-chan *conf
 	signal.Notify(hangups, syscall.SIGHUP)
 	go func() {
 		for range hangups {
-			next, err := c.loader.Load()
-			if err != nil {
-				logger.Error("not reloaded; the old settings stay in force", "cause", err)
-				continue
-			}
-			select {
-			case reloads <- next:
-			case <-ctx.Done():
-				return
-			}
+			systemd.Reloading(func() {
+				next, err := c.loader.Load()
+				if err != nil {
+					logger.Error("not reloaded; the old settings stay in force", "cause", err)
+					return
+				}
+				select {
+				case reloads <- next:
+				case <-ctx.Done():
+				}
+			})
 		}
 	}()
 	return reloads

@@ -54,13 +54,13 @@ func inspectCommand() *cobra.Command {
 	return c.opens(func(s *checkpoint.Savepoint) error {
 		c.note("taken at " + time.UnixMilli(s.Snapshot().Time).UTC().Format(time.RFC3339))
 		if !c.Flags().Changed("key") {
-			states, err := savepoint.States(s)
+			states, err := savepoint.States(s.Image)
 			if err != nil {
 				return err
 			}
 			return writeAll(c.rows(stateRow(savepoint.State{})), states, stateRow)
 		}
-		values, err := savepoint.Values(s, *key)
+		values, err := savepoint.Values(s.Image, *key)
 		if err != nil {
 			return err
 		}

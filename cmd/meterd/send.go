@@ -19,9 +19,15 @@ func sendCommand() *cobra.Command {
 	c.Flags().Var(sizeFlag(&down), "down", "bytes received")
 	c.require("device")
 	return c.does(func(ctx context.Context, _ []string) error {
-		plan := simulate.Plan{URL: cmp.Or(c.config.MQTT.URL, c.config.MQTT.Listen), Topic: c.config.MQTT.Topic}
-		err := simulate.Send(ctx, plan, *device, up, down)
-		if err == nil {
+		if c.config.MQTT.SecretFile != "" {
+			c.config.MQTT.Username = cmp.Or(c.config.MQTT.Username, *device)
+		}
+		login, err := c.brokerLogin()
+		if err != nil {
+			return err
+		}
+		plan := simulate.Plan{URL: cmp.Or(c.config.MQTT.URL, c.config.MQTT.Listen), Login: login, Topic: c.config.MQTT.Topic}
+		if err = simulate.Send(ctx, plan, *device, up, down); err == nil {
 			c.note(fmt.Sprintf("sent; meterd usage --device %s shows it now, and meterd bills once its window closes", *device))
 		}
 		return err

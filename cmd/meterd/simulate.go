@@ -46,7 +46,7 @@ func simulateCommand() *cobra.Command {
 		}
 		return cobra.NoArgs(cmd, args)
 	}
-	return c.does(func(ctx context.Context, _ []string) error {
+	return c.does(func(ctx context.Context, _ []string) (err error) {
 		if plan.URL == "" {
 			c.note(fmt.Sprintf("starting a throwaway gateway with %v windows", demo.Window))
 			c.config = config.Default(config.Simulating)
@@ -54,6 +54,9 @@ func simulateCommand() *cobra.Command {
 				plan.URL = brokerURL
 				return c.simulateAndVerify(ctx, simulate.New(plan), addr)
 			})
+		}
+		if plan.Login, err = c.brokerLogin(); err != nil {
+			return err
 		}
 		if plan.Topic = c.config.MQTT.Topic; *verify == noAddress {
 			*verify = c.config.Addr

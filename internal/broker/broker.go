@@ -3,27 +3,20 @@ package broker
 
 import (
 	"context"
-	"crypto/rand"
-	"crypto/subtle"
+	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"net"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/meterd/meterd/internal/access"
 	"github.com/meterd/meterd/internal/natsd"
 )
-
-// Username is the gateway's own, on its broker.
-const Username = "meterd"
-
-// queueStream is where nats-server keeps MQTT messages until their subscribers acknowledge them.
-const queueStream = "$MQTT_msgs"
 
 // Config describes the broker.
 type Config struct {
@@ -33,111 +26,108 @@ type Config struct {
 	Inflight   int
 	QueueSize  int64
 	SyncAlways bool
-	Logger     *slog.Logger
+	TLS        *tls.Config
+	// A device with credentials may publish only on Topic, and only with its own id at IDLevel.
+	Credentials *access.Registry
+	Topic       string
+	IDLevel     int
+	Logger      *slog.Logger
 }
 
-// Broker is a running broker. It keeps devices waiting until Admit, because what is
-// published before the gateway's subscription exists would be acknowledged and lost.
+// Broker can be stopped and started again. After each start it keeps devices waiting until Admit,
+// because what is published before the gateway's subscription exists would be acknowledged and lost.
 type Broker struct {
-	// Addr is where it listens, and Password is the gateway's for this run.
-	Addr, Password string
-
-	config   Config
-	server   *server.Server
-	admitted chan struct{}
-	closed   chan struct{}
-	admit    sync.Once
+	*natsd.Gate
+	config Config
+	addr   string
+	run    atomic.Pointer[run] // nil while stopped
 }
 
-// Start starts the broker.
-func Start(config Config) (*Broker, error) {
-	host, port, err := natsd.Reserve(config.Listen, "mqtt-listen, or use that broker with --mqtt-url")
-	if err != nil {
-		return nil, err
-	}
-	b := &Broker{
-		Addr: net.JoinHostPort(host, strconv.Itoa(port)), Password: rand.Text(),
-		config: config, admitted: make(chan struct{}), closed: make(chan struct{}),
-	}
-	b.server, err = natsd.Start(&server.Options{
-		DontListen: true, SyncAlways: config.SyncAlways, CustomClientAuthentication: b,
+// run is one start of the broker.
+type run struct {
+	*Broker
+	server           *natsd.Server
+	admitted, closed chan struct{}
+	admit            sync.Once
+}
+
+// New describes a broker.
+func New(config Config) *Broker {
+	b := &Broker{config: config}
+	b.Gate = natsd.NewGate(config.Credentials, access.Device, config.TLS, b.scope, config.Logger)
+	return b
+}
+
+// Reserve checks that the address is free, and returns it with any port 0 resolved.
+func (b *Broker) Reserve() (addr string, _ error) {
+	host, port, err := natsd.Reserve(b.config.Listen, "mqtt-listen, or use that broker with --mqtt-url")
+	b.addr = net.JoinHostPort(host, strconv.Itoa(port))
+	return b.addr, err
+}
+
+// Start starts the broker on the reserved address.
+func (b *Broker) Start() (err error) {
+	host, portText, _ := net.SplitHostPort(b.addr)
+	port, _ := strconv.Atoi(portText)
+	r := &run{Broker: b, admitted: make(chan struct{}), closed: make(chan struct{})}
+	r.server, err = natsd.Start(&server.Options{
+		DontListen: true, SyncAlways: b.config.SyncAlways, CustomClientAuthentication: r,
 		MQTT: server.MQTTOpts{
-			Host: host, Port: port, AuthTimeout: 30, MaxAckPending: uint16(config.Inflight),
+			Host: host, Port: port, AuthTimeout: 30, MaxAckPending: uint16(b.config.Inflight), TLSConfig: b.TLS, TLSTimeout: 10,
 			AckWait: 3 * time.Second, // After a crash, delivery stalls for this long. The default is 30 s.
 		},
-	}, config.Dir, config.Logger)
+	}, b.config.Dir, b.config.Logger)
 	if err != nil {
-		return nil, fmt.Errorf("start the embedded broker: %w", err)
+		return fmt.Errorf("start the embedded broker: %w", err)
 	}
-	return b, nil
+	b.run.Store(r)
+	return nil
 }
 
 // Check is nats-server's hook for authentication. It runs on the connection's own goroutine.
-func (b *Broker) Check(c server.ClientAuthentication) bool {
-	options := c.GetOpts()
-	if options.Username == Username && subtle.ConstantTimeCompare([]byte(options.Password), []byte(b.Password)) == 1 {
+func (r *run) Check(c server.ClientAuthentication) bool {
+	if r.IsOwner(c) {
 		return true
 	}
 	select {
-	case <-b.admitted:
-	case <-b.closed:
+	case <-r.admitted:
+	case <-r.closed:
 		return false
 	}
-	found, err := b.server.Connz(&server.ConnzOptions{CID: c.GetID()})
-	return err == nil && len(found.Conns) == 1 && found.Conns[0].MQTTClient != b.config.ClientID
-}
-
-// withQueue runs use on the queue, which exists once the gateway has connected.
-func (b *Broker) withQueue(ctx context.Context, use func(jetstream.JetStream, *jetstream.StreamInfo) error) error {
-	conn, err := nats.Connect("", nats.InProcessServer(b.server), nats.UserInfo(Username, b.Password))
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	js, err := jetstream.New(conn)
-	if err != nil {
-		return err
-	}
-	queue, err := js.Stream(ctx, queueStream)
-	if err != nil {
-		return err
-	}
-	return use(js, queue.CachedInfo())
-}
-
-// Drain refuses further publishes, until Admit, and waits for the gateway to acknowledge what is queued.
-func (b *Broker) Drain(ctx context.Context) error {
-	return b.withQueue(ctx, func(js jetstream.JetStream, info *jetstream.StreamInfo) error {
-		info.Config.MaxMsgSize = 1
-		queue, err := js.UpdateStream(ctx, info.Config)
-		for err == nil {
-			if info, err = queue.Info(ctx); err == nil && info.State.Msgs == 0 {
-				return nil
-			}
-			time.Sleep(50 * time.Millisecond)
-		}
-		return fmt.Errorf("drain the embedded broker: %w", err)
-	})
+	found, err := r.server.Connz(&server.ConnzOptions{CID: c.GetID()})
+	return err == nil && len(found.Conns) == 1 && found.Conns[0].MQTTClient != r.config.ClientID && r.Gate.Check(c)
 }
 
 // Admit bounds the queue, and lets devices in. Call it once the gateway has subscribed.
 func (b *Broker) Admit(ctx context.Context) error {
-	err := b.withQueue(ctx, func(js jetstream.JetStream, info *jetstream.StreamInfo) error {
-		// A full queue must refuse new messages, and a lowered bound must not drop queued ones.
-		info.Config.Discard, info.Config.MaxBytes = jetstream.DiscardNew, max(b.config.QueueSize, int64(info.State.Bytes))
-		info.Config.MaxMsgSize = -1
-		_, err := js.UpdateStream(ctx, info.Config)
-		return err
-	})
-	if err != nil {
+	r := b.run.Load()
+	if r == nil {
+		return nil
+	}
+	if err := r.bound(ctx); err != nil {
 		return fmt.Errorf("bound the embedded broker's queue by mqtt.queue_size: %w", err)
 	}
-	b.admit.Do(func() { close(b.admitted) })
+	r.admit.Do(func() { close(r.admitted) })
 	return nil
 }
 
-// Close stops the broker. Its queue stays on disk.
-func (b *Broker) Close() {
-	close(b.closed)
-	natsd.Stop(b.server)
+// Evict disconnects the named devices, and any that came in without credentials.
+func (b *Broker) Evict(sortedNames []string) {
+	if r := b.run.Load(); r != nil {
+		natsd.Evict(r.server.Server, sortedNames)
+	}
+}
+
+// RanOutOfSpace reports that a write has failed since the start. The queue may then take nothing until the next.
+func (b *Broker) RanOutOfSpace() bool {
+	r := b.run.Load()
+	return r != nil && r.server.RanOutOfSpace()
+}
+
+// Stop stops the broker, if it runs. Its queue stays on disk.
+func (b *Broker) Stop() {
+	if r := b.run.Swap(nil); r != nil {
+		close(r.closed)
+		r.server.Stop()
+	}
 }

@@ -8,21 +8,20 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"path/filepath"
-	"strconv"
 	"sync"
+	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
-
+	"github.com/meterd/meterd/internal/access"
 	"github.com/meterd/meterd/internal/api"
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/entrystore"
 	"github.com/meterd/meterd/internal/kv"
-	"github.com/meterd/meterd/internal/natsd"
+	"github.com/meterd/meterd/internal/metrics"
+	"github.com/meterd/meterd/internal/page"
 	"github.com/meterd/meterd/internal/serve"
+	"github.com/meterd/meterd/internal/systemd"
 	"github.com/meterd/meterd/internal/uplink"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -43,6 +42,8 @@ type central struct {
 
 	problemMu sync.Mutex
 	problem   error
+	// reported is when the consumer last came round.
+	reported time.Time
 }
 
 func storeDir(c *config.Config) string { return filepath.Join(c.DataDir, "store") }
@@ -52,7 +53,7 @@ func open(c *config.Config, dir string, logger *slog.Logger) (*central, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &central{config: c, logger: logger, subjects: uplink.Subjects{Central: c.Central}, db: db, problem: errors.New("starting")}
+	s := &central{config: c, logger: logger, subjects: uplink.Subjects{Central: c.Central}, db: db, problem: errors.New("starting"), reported: time.Now()}
 	if err = s.fleet.load(db); err == nil && c.ClickHouseURL == "" {
 		s.entries, err = entrystore.OpenBadger(filepath.Join(dir, "entries"))
 	} else if err == nil {
@@ -70,48 +71,45 @@ func (s *central) close() error { return errors.Join(s.entries.Close(), s.db.Clo
 
 // Run serves until ctx ends. NATS or ClickHouse being down only delays it.
 func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error) {
+	restored, unsupervised := systemd.Supervise(ctx)
+	defer unsupervised()
 	s, err := open(c, storeDir(c), logger)
 	if err != nil {
 		return err
 	}
 	defer func() { err = cmp.Or(err, s.close()) }()
-	front, err := serve.Open(c.GRPCListen, c.HTTPListen)
+	credentials, err := access.Open(s.db)
+	if err != nil {
+		return err
+	}
+	front, err := serve.Open(c, credentials, logger)
 	if err != nil {
 		return err
 	}
 	defer func() { err = cmp.Or(err, front.Close()) }()
-
-	url, options := c.NATS.URL, []nats.Option{nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { logger.Warn("NATS", "cause", err) })}
-	if url == "" {
-		host, port, err := natsd.Reserve(c.NATS.Listen, "nats-listen, or use that server with --nats-url")
-		if err != nil {
-			return err
-		}
-		embedded, err := natsd.Start(&server.Options{Host: host, Port: port}, filepath.Join(c.DataDir, "nats"), logger)
-		if err != nil {
-			return fmt.Errorf("start the embedded NATS server: %w", err)
-		}
-		defer natsd.Stop(embedded)
-		url, options = net.JoinHostPort(host, strconv.Itoa(port)), append(options, nats.InProcessServer(embedded))
-		logger.Info("NATS started", "address", url)
-	}
-	conn, err := uplink.Connect(url, "meterd-central", options...)
+	conn, err := s.connect(credentials)
 	if err != nil {
-		return fmt.Errorf("%w: nats.url: %w", config.ErrInvalid, err)
+		return err
 	}
-	defer conn.Close()
-	stopFetches, err := s.serveFetches(ctx, conn)
+	defer conn.close()
+	stopFetches, err := s.serveFetches(ctx, conn.Conn)
 	if err != nil {
 		return err
 	}
 	defer stopFetches()
 
-	reader := centralBooks{s}
-	pb.RegisterLedgerServiceServer(front.GRPC, &api.Ledger{Books: reader, Statements: books.NewStatements(reader, s.db), Status: s.status})
-	pb.RegisterCentralServiceServer(front.GRPC, &service{central: s})
-	front.Serve(serve.Probes{Ready: s.currentProblem, Healthy: func() error { return nil }})
+	reader, own := centralBooks{s}, &service{central: s}
+	shared := &api.Ledger{Books: reader, Statements: books.NewStatements(reader, s.db), Status: s.status}
+	pb.RegisterLedgerServiceServer(front.GRPC, shared)
+	pb.RegisterCentralServiceServer(front.GRPC, own)
+	pb.RegisterAccessServiceServer(front.GRPC, conn.accessService(front.Tokens))
+	site := page.ForCentral(shared, own)
+	site.Handle("GET /metrics", metrics.Handler(s.collectMetrics))
+	probes := serve.Probes{Ready: s.currentProblem, Healthy: s.healthy}
+	front.Serve(probes, site)
+	restored(probes)
 	logger.Info("central started", "data", c.DataDir, "store", s.storeName(), "grpc", front.GRPCAddr(), "http", front.HTTPAddr())
-	return s.consume(ctx, conn)
+	return s.consume(ctx, conn.Conn)
 }
 
 func (s *central) storeName() string {
@@ -127,11 +125,21 @@ func (s *central) currentProblem() error {
 	return s.problem
 }
 
+// healthy allows for a round that waits out its store's time limit, and then a check of the store that does too.
+func (s *central) healthy() error {
+	s.problemMu.Lock()
+	defer s.problemMu.Unlock()
+	if time.Since(s.reported) > 3*storeTimeout {
+		return errors.New("the consumer has made no progress since " + s.reported.UTC().Format(time.RFC3339))
+	}
+	return nil
+}
+
 // report logs a problem when it begins, changes or ends.
 func (s *central) report(problem error) {
 	s.problemMu.Lock()
 	was := s.problem
-	s.problem = problem
+	s.problem, s.reported = problem, time.Now()
 	s.problemMu.Unlock()
 	if problem == nil && was != nil {
 		s.logger.Info("ready")

@@ -4,9 +4,8 @@ package gateway
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
+	"net/http"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -19,8 +18,11 @@ import (
 	"github.com/meterd/meterd/internal/api"
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/ledger"
+	"github.com/meterd/meterd/internal/disk"
+	"github.com/meterd/meterd/internal/metrics"
+	"github.com/meterd/meterd/internal/page"
 	"github.com/meterd/meterd/internal/serve"
+	"github.com/meterd/meterd/internal/systemd"
 	"github.com/meterd/meterd/keyed"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 	"github.com/meterd/meterd/state"
@@ -32,7 +34,6 @@ const (
 	uploadUntil = 3 * time.Second
 	// taskRestarts is how often a failed task restarts before the process exits.
 	taskRestarts = 5
-	pruneEvery   = time.Minute
 )
 
 // Options are what a gateway needs besides its settings.
@@ -51,26 +52,23 @@ type gateway struct {
 	decoder atomic.Pointer[ingest.Decoder]
 
 	task *keyed.Task[billing.Input]
-	// These belong to the mailbox.
-	meter       *billing.Meter
-	lastReading time.Time
-	now         time.Time
+	// meter belongs to the mailbox.
+	meter *billing.Meter
+	clock
+	disk *disk.Guard
 
 	intake
 	uploader *upload.Uploader // nil without an uplink
 	progress progress
 
-	// The parts stop in this order.
-	metering, receiving, uploading *part
-	// exit ends Run, with an error or, given errExit, without.
-	exit context.CancelCauseFunc
+	metering, uploading, sampling *part
+	exit                          context.CancelFunc
 
 	// admin lets one credit, replay or savepoint run at a time.
-	admin      sync.Mutex
-	rejectLogs rate.Sometimes
+	admin          sync.Mutex
+	rejectLogs     rate.Sometimes
+	stateSizeCache stateSizeCache
 }
-
-var errExit = errors.New("asked to exit")
 
 // part is a goroutine that can be stopped by itself.
 type part struct {
@@ -86,11 +84,14 @@ func (g *gateway) start(run func(context.Context) error) *part {
 	go func() {
 		defer close(p.done)
 		if p.err = run(ctx); p.err != nil {
-			g.exit(errExit)
+			g.exit()
 		}
 	}()
 	return p
 }
+
+// causeOf prefers the part's own failure to a caller's complaint that it has stopped.
+func (p *part) causeOf(err error) error { return cmp.Or(p.stop(), err) }
 
 func (p *part) stop() error {
 	if p == nil {
@@ -104,22 +105,35 @@ func (p *part) stop() error {
 // Run meters until ctx ends. It then checkpoints, leaving the open windows open.
 func Run(ctx context.Context, c *config.Config, options Options) (err error) {
 	g := &gateway{config: c, logger: options.Logger, rejectLogs: rate.Sometimes{First: 3, Interval: time.Minute}}
-	ctx, g.exit = context.WithCancelCause(ctx)
-	defer g.exit(nil)
+	ctx, g.exit = context.WithCancel(ctx)
+	defer g.exit()
+	restored, unsupervised := systemd.Supervise(ctx)
+	defer unsupervised()
+	if err := g.awaitRoom(ctx); err != nil {
+		return unlessStopped(ctx, err)
+	}
 	if g.store, err = openOrCreate(c, g.logger, g.observe); err != nil {
 		return err
 	}
 	defer func() { err = cmp.Or(err, g.store.close()) }()
-	front, err := serve.Open(c.GRPCListen, c.HTTPListen)
+	front, err := serve.Open(c, g.credentials, g.logger)
 	if err != nil {
 		return err
 	}
 	defer func() { err = cmp.Or(err, g.stop(front)) }()
-	if err := g.begin(ctx, front); err != nil || ctx.Err() != nil {
+	if err := g.begin(ctx); err != nil || ctx.Err() != nil {
 		return unlessStopped(ctx, err)
 	}
-	g.logger.Info("gateway started", "id", g.identity().ID, "data", c.DataDir, "grpc", front.GRPCAddr(), "http", front.HTTPAddr(), "broker", g.brokerAddress())
-	return unlessStopped(ctx, g.serve(ctx, front, options))
+	probes := serve.Probes{Ready: g.ready, Healthy: g.healthy}
+	front.Serve(probes, g.register(front))
+	restored(probes)
+	g.logger.Info("gateway started", "id", g.identity().ID, "data", c.DataDir, "grpc", front.GRPCAddr(), "http", front.HTTPAddr(), "broker", g.brokerAddress)
+	return unlessStopped(ctx, g.doChores(ctx, options, func() {
+		if g.logger.Info("ready"); options.Ready != nil {
+			options.Ready(front.GRPCAddr(), "tcp://"+g.brokerAddress)
+			options.Ready = nil
+		}
+	}))
 }
 
 func unlessStopped(ctx context.Context, err error) error {
@@ -129,38 +143,42 @@ func unlessStopped(ctx context.Context, err error) error {
 	return err
 }
 
-// begin recovers the task, and then opens the gateway to the uplink, the broker and callers.
-func (g *gateway) begin(ctx context.Context, front *serve.Front) error {
+// begin recovers the task, and then opens the gateway to the uplink and the broker.
+func (g *gateway) begin(ctx context.Context) error {
 	c := g.config
 	g.task = keyed.NewTask(g.ledger.Job(&g.meter), keyed.Config[billing.Input]{
-		Options: pipelineOptions(c), Store: g.state, Codec: billing.InputCodec(), Clock: g.clock, Logger: g.logger,
+		Options: pipelineOptions(c), Store: roomyStore{g.state, ctx, g.disk}, Codec: billing.InputCodec(), Clock: g.readClock, Logger: g.logger,
 		CommitAfter: c.Inflight(), Linger: c.Linger, Checkpoints: c.Checkpoints, Restarts: taskRestarts,
 	})
-	if err := g.apply(ctx, c); err != nil {
+	if err := g.prepareIntake(); err != nil {
 		return err
 	}
 	g.metering = g.start(g.task.Run)
-	select {
-	case <-g.task.Started():
-	case <-ctx.Done():
-		return nil
+	if err := g.apply(ctx, c); err != nil {
+		return g.metering.causeOf(err)
 	}
 	// Queries need the settings to be in force, and a snapshot needs a checkpoint.
 	if err := g.task.Checkpoint(ctx); err != nil {
-		return err
-	}
-	if err := g.prepareSource(); err != nil {
-		return err
+		return g.metering.causeOf(err)
 	}
 	g.startUplink(ctx)
-	if g.identity().Progress.Fenced == "" {
-		g.receiving = g.start(func(ctx context.Context) error { g.source.Run(ctx); return nil })
+	if err := g.disk.Problem(); err != nil {
+		g.logger.Error("intake stopped", "cause", err)
 	}
-	reader := gatewayBooks{g}
-	pb.RegisterLedgerServiceServer(front.GRPC, &api.Ledger{Books: reader, Statements: books.NewStatements(reader, g.ledger.Notes()), Status: g.status})
-	pb.RegisterGatewayServiceServer(front.GRPC, &service{gateway: g})
-	front.Serve(serve.Probes{Ready: g.ready, Healthy: g.healthy})
-	return nil
+	return g.adjustIntake()
+}
+
+// register adds the gRPC services, and returns the HTTP site.
+func (g *gateway) register(front *serve.Front) http.Handler {
+	reader, own := gatewayBooks{g}, &service{gateway: g}
+	shared := &api.Ledger{Books: reader, Statements: books.NewStatements(reader, g.ledger.Notes()), Status: g.status}
+	pb.RegisterLedgerServiceServer(front.GRPC, shared)
+	pb.RegisterGatewayServiceServer(front.GRPC, own)
+	pb.RegisterAccessServiceServer(front.GRPC, g.accessService(front.Tokens))
+	site := page.ForGateway(shared, own)
+	g.sampling = g.start(func(ctx context.Context) error { site.Sample(ctx); return nil })
+	site.Handle("GET /metrics", metrics.Handler(g.collect))
+	return site
 }
 
 func pipelineOptions(c *config.Config) keyed.Options {
@@ -171,84 +189,11 @@ func pipelineOptions(c *config.Config) keyed.Options {
 	return options
 }
 
-// clock compares the system clock with the monotonic one, to tell a step forward from time passing.
-func (g *gateway) clock(last time.Time) (_ time.Time, notices []billing.Input) {
-	reading := time.Now()
-	var jumped time.Duration
-	if !g.lastReading.IsZero() {
-		jumped = reading.Round(0).Sub(g.lastReading.Round(0)) - reading.Sub(g.lastReading)
-	}
-	if g.now, notices = g.meter.Clock(reading, last, jumped); notices != nil {
-		g.logger.Warn("the clock stepped; entries around now are flagged", "now", reading.UTC())
-	}
-	g.lastReading = reading
-	return g.now, notices
-}
-
-// apply puts billing settings and a mapping in force.
-func (g *gateway) apply(ctx context.Context, c *config.Config) error {
-	decoder, err := ingest.NewDecoder(c.Mapping)
-	if err != nil {
-		return err
-	}
-	g.decoder.Store(decoder)
-	return g.task.Submit(ctx, nil, billing.Control{Settings: &c.Billing}.Input())
-}
-
-// serve does the gateway's chores until ctx ends.
-func (g *gateway) serve(ctx context.Context, front *serve.Front, options Options) error {
-	prune := time.NewTicker(min(pruneEvery, g.config.Retention.Evidence))
-	defer prune.Stop()
-	subscribed, fenced := g.source.Subscribed(), g.fenced
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-subscribed:
-			subscribed = nil
-			if err := g.admit(ctx); err != nil {
-				return err
-			}
-			if g.logger.Info("ready"); options.Ready != nil {
-				options.Ready(front.GRPCAddr(), g.brokerURL())
-			}
-		case <-fenced:
-			fenced, subscribed = nil, nil
-			g.logger.Error(g.fencedProblem())
-			if err := g.leaveBroker(); err != nil {
-				return err
-			}
-		case next := <-options.Reloads:
-			if err := g.reload(ctx, next); err != nil {
-				return err
-			}
-		case <-prune.C:
-			policy := ledger.Retention{Evidence: g.config.Retention.Evidence, Entries: g.config.Retention.Entries, Budget: int64(g.config.Retention.Budget)}
-			if err := g.ledger.Prune(ctx, policy, g.prunableUpTo()); err != nil {
-				return fmt.Errorf("prune the ledger: %w", err)
-			}
-		}
-	}
-}
-
-func (g *gateway) reload(ctx context.Context, next *config.Config) error {
-	merged := *g.config
-	merged.Billing.Tariffs, merged.Mapping = next.Billing.Tariffs, next.Mapping
-	merged.Mapping.MaxPayload = g.config.Mapping.MaxPayload // The connection's own limit follows from it.
-	if err := g.apply(ctx, &merged); err != nil {
-		return err
-	}
-	if err := g.task.Checkpoint(ctx); err != nil {
-		g.logger.Warn("the reloaded settings are not checkpointed yet", "cause", err)
-	}
-	g.logger.Info("reloaded the tariffs and the payload paths; other settings need a restart", "tariffs", len(merged.Billing.Tariffs))
-	return nil
-}
-
 // stop ends metering before the source, so that the last acknowledgements reach the broker.
 func (g *gateway) stop(front *serve.Front) error {
 	deadline := time.After(uploadUntil)
-	err := cmp.Or(g.metering.stop(), g.leaveBroker())
+	err := g.metering.stop()
+	g.stopIntake()
 	if g.uploading != nil && err == nil {
 		g.uploader.Finish()
 		select {
@@ -257,7 +202,7 @@ func (g *gateway) stop(front *serve.Front) error {
 			g.logger.Warn("stopping before central has confirmed everything; the rest goes at the next start")
 		}
 	}
-	return cmp.Or(err, g.uploading.stop(), front.Close())
+	return cmp.Or(err, g.uploading.stop(), g.sampling.stop(), front.Close())
 }
 
 // observe logs what the operator should hear of, without letting a device flood the log.

@@ -1,33 +1,34 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
-	"sync"
-	"time"
+	"sync/atomic"
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/ingest"
+	"github.com/meterd/meterd/internal/access"
 	"github.com/meterd/meterd/internal/broker"
+	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/disk"
 	"github.com/meterd/meterd/internal/mqttconn"
-	"github.com/meterd/meterd/keyed"
 )
 
-// stuckAfter is how long the mailbox may go without coming round before the gateway is unhealthy.
-const stuckAfter = 30 * time.Second
-
-// intake is the gateway's side of MQTT.
+// intake is the gateway's side of MQTT. Only Run's goroutine starts and stops it.
 type intake struct {
 	broker *broker.Broker // nil with an outside one
-	source *ingest.Source
-	// open is closed once devices may publish.
-	open  chan struct{}
-	leave sync.Once
+	// brokerAddress leaves out any password that the URL holds.
+	brokerAddress string
+	source        *ingest.Source
+	receiving     *part // nil while stopped
+	// open says that devices may publish.
+	open atomic.Bool
 }
 
-// prepareSource starts the embedded broker, if there is to be one.
-func (g *gateway) prepareSource() (err error) {
+func (g *gateway) prepareIntake() error {
 	c, self := g.config, g.identity()
 	source := ingest.SourceConfig{
 		URL: c.MQTT.URL, ClientID: "meterd-" + self.ID, Topic: c.MQTT.Topic, HadSession: self.Topic != "",
@@ -36,21 +37,68 @@ func (g *gateway) prepareSource() (err error) {
 			return g.task.Submit(ctx, ack, g.decoder.Load().Decode(make([]billing.Input, 0, 1), topic, payload)...)
 		},
 	}
-	if c.MQTT.URL == "" && self.Progress.Fenced == "" {
-		g.broker, err = broker.Start(broker.Config{
-			Listen: c.MQTT.Listen, Dir: filepath.Join(c.DataDir, "broker"), ClientID: source.ClientID,
-			Inflight: c.Inflight(), QueueSize: int64(c.MQTT.QueueSize), SyncAlways: c.MQTT.SyncAlways, Logger: g.logger,
-		})
-		if err != nil {
+	login, err := c.MQTT.Login()
+	if u, urlErr := mqttconn.ParseURL(c.MQTT.URL); urlErr == nil {
+		g.brokerAddress = u.Host
+	} else if err = g.prepareBroker(source.ClientID); err == nil {
+		source.URL, login = g.brokerAddress, g.broker.OwnLogin()
+	}
+	source.Username, source.Password, source.TLS = login.Username, login.Password, login.TLS
+	g.source = ingest.NewSource(source)
+	return err
+}
+
+func (g *gateway) prepareBroker(clientID string) error {
+	c := g.config
+	secure, err := c.MQTT.ServerTLS()
+	g.broker = broker.New(broker.Config{
+		Listen: c.MQTT.Listen, Dir: filepath.Join(c.DataDir, "broker"), ClientID: clientID,
+		Inflight: c.Inflight(), QueueSize: int64(c.MQTT.QueueSize), SyncAlways: c.MQTT.SyncAlways,
+		TLS: secure, Credentials: g.credentials, Topic: c.MQTT.Topic, IDLevel: c.MQTT.IDLevel, Logger: g.logger,
+	})
+	if g.broker.Authenticates() && c.MQTT.IDLevel == 0 {
+		return fmt.Errorf("%w: devices have credentials, but %w", config.ErrInvalid, g.broker.CheckDevice(""))
+	}
+	err = cmp.Or(err, c.CheckExposure("mqtt.listen", c.MQTT.Listen, g.broker.Authenticates(), "set mqtt.ca, or first run meterd device add on loopback"))
+	// A fenced gateway never listens, and its successor may have the port.
+	if g.brokerAddress = c.MQTT.Listen; err == nil && g.fencedProblem() == "" {
+		g.brokerAddress, err = g.broker.Reserve()
+	}
+	return err
+}
+
+// adjustIntake stops or starts intake, as the fence and the disk demand.
+// While it is stopped an outside broker queues, and the embedded one takes no connection.
+func (g *gateway) adjustIntake() error {
+	roomy := g.disk.Check() == disk.Roomy
+	wanted := roomy && g.fencedProblem() == ""
+	if g.receiving != nil && (!wanted || g.broker != nil && g.broker.RanOutOfSpace()) {
+		g.stopIntake()
+		if !roomy {
+			g.logger.Error("intake stopped", "cause", g.disk.Problem())
+		}
+	}
+	if g.disk.KeepBallast(); g.receiving != nil || !wanted {
+		return nil
+	}
+	if g.broker != nil {
+		if err := g.broker.Start(); err != nil {
 			return err
 		}
-		source.URL, source.Username, source.Password = g.broker.Addr, broker.Username, g.broker.Password
 	}
-	g.source, g.open = ingest.NewSource(source), make(chan struct{})
+	g.receiving = g.start(func(ctx context.Context) error { g.source.Run(ctx); return nil })
 	return nil
 }
 
-// admit follows the first subscription: it drops an earlier run's topic, and lets devices in.
+func (g *gateway) stopIntake() {
+	g.open.Store(false)
+	_, g.receiving = g.receiving.stop(), nil // The source never fails.
+	if g.broker != nil {
+		g.broker.Stop()
+	}
+}
+
+// admit follows a subscription: it drops an earlier run's topic, and lets devices in.
 func (g *gateway) admit(ctx context.Context) error {
 	if was, topic := g.identity().Topic, g.config.MQTT.Topic; was != topic {
 		if was != "" && g.broker != nil {
@@ -74,53 +122,24 @@ func (g *gateway) admit(ctx context.Context) error {
 			return err
 		}
 	}
-	close(g.open)
+	g.open.Store(true)
 	return nil
 }
 
-func (g *gateway) leaveBroker() error {
-	err := g.receiving.stop()
+func (g *gateway) accessService(tokens *access.Tokens) *access.Service {
+	s := &access.Service{
+		Tokens: tokens, Members: access.Device,
+		CheckMember: func(string) error {
+			return errors.New("this gateway uses an outside broker, which has credentials of its own")
+		},
+		Changed: func(_ context.Context, kind access.Kind, names []string) {
+			if kind == access.Device {
+				g.broker.Evict(names)
+			}
+		},
+	}
 	if g.broker != nil {
-		g.leave.Do(g.broker.Close)
+		s.CheckMember, s.Certified = g.broker.CheckDevice, g.broker.Certifies()
 	}
-	return err
-}
-
-func (g *gateway) brokerURL() string { return "tcp://" + g.brokerAddress() }
-
-// brokerAddress leaves out any password that the URL holds.
-func (g *gateway) brokerAddress() string {
-	if g.broker != nil {
-		return g.broker.Addr
-	}
-	if u, err := mqttconn.ParseURL(g.config.MQTT.URL); err == nil {
-		return u.Host
-	}
-	return g.config.MQTT.Listen
-}
-
-func (g *gateway) ready() error {
-	if problem := g.fencedProblem(); problem != "" {
-		return errors.New(problem)
-	}
-	if state := g.task.Status().State; state != keyed.Running {
-		return errors.New("the task is " + string(state))
-	}
-	if problem := g.source.Status().Problem; problem != nil {
-		return problem
-	}
-	select {
-	case <-g.open:
-		return nil
-	default:
-		return errors.New("opening the broker to devices")
-	}
-}
-
-// healthy judges only the process itself: being offline is normal.
-func (g *gateway) healthy() error {
-	if status := g.task.Status(); status.State == keyed.Running && time.Since(status.Progress) > stuckAfter && time.Since(status.Since) > stuckAfter {
-		return errors.New("the task has made no progress since " + status.Progress.UTC().Format(time.RFC3339))
-	}
-	return nil
+	return s
 }

@@ -41,7 +41,7 @@ func (s *service) CreateSavepoint(req *pb.CreateSavepointRequest, stream grpc.Se
 	s.admin.Lock()
 	defer s.admin.Unlock()
 	if req.GetStop() {
-		defer s.exit(errExit)
+		defer s.exit()
 	}
 	if err := s.settle(stream.Context(), req.GetStop()); err != nil {
 		return err
@@ -132,7 +132,7 @@ func restore(c *config.Config, logger *slog.Logger) error {
 			stored.Exported = append(stored.Exported, upload.Unsent{Progress: stored.Progress, End: end})
 			stored.Progress = upload.NewProgress(stored.Progress.Epoch + 1).From(end)
 		}
-		if stored.Savepoint = id; c.MQTT.URL == "" {
+		if stored.Savepoint, stored.InheritsTariffs = id, true; c.MQTT.URL == "" {
 			stored.Topic = "" // The embedded broker's session stays behind.
 		}
 		return s.change(func(self *identity) { *self = stored })

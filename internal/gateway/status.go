@@ -1,7 +1,9 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -18,6 +20,30 @@ import (
 // countsWait bounds the wait for the mailbox, so that a stuck gateway can still say so.
 const countsWait = 3 * time.Second
 
+// stuckAfter is how long the mailbox may go without coming round before the gateway is unhealthy.
+const stuckAfter = 30 * time.Second
+
+func (g *gateway) ready() error {
+	if problem := g.fencedProblem(); problem != "" {
+		return errors.New(problem)
+	}
+	if state := g.task.Status().State; state != keyed.Running {
+		return errors.New("the task is " + string(state))
+	}
+	if problem := cmp.Or(g.disk.Problem(), g.source.Status().Problem); problem != nil || g.open.Load() {
+		return problem
+	}
+	return errors.New("opening the broker to devices")
+}
+
+// healthy judges only the process itself: being offline is normal.
+func (g *gateway) healthy() error {
+	if status := g.task.Status(); status.State == keyed.Running && time.Since(status.Progress) > stuckAfter && time.Since(status.Since) > stuckAfter {
+		return errors.New("the task has made no progress since " + status.Progress.UTC().Format(time.RFC3339))
+	}
+	return nil
+}
+
 func (g *gateway) status(ctx context.Context) (*pb.GetStatusResponse, error) {
 	self, task, source, extent := g.identity(), g.task.Status(), g.source.Status(), g.ledger.Extent()
 	window := g.config.Billing.Window
@@ -26,10 +52,16 @@ func (g *gateway) status(ctx context.Context) (*pb.GetStatusResponse, error) {
 		Entries: extent.End - extent.Pruned, LedgerBytes: extent.Bytes,
 		Window: durationpb.New(window), ClosesIn: durationpb.New(window - time.Duration(time.Now().UnixNano())%window),
 		Broker: &pb.BrokerStatus{
-			Address: g.brokerAddress(), Embedded: g.config.MQTT.URL == "", Topic: g.config.MQTT.Topic,
+			Address: g.brokerAddress, Embedded: g.config.MQTT.URL == "", Topic: g.config.MQTT.Topic,
 			Subscribed: source.Subscribed, LostSessions: int32(source.LostSessions),
 		},
 		Task: &pb.TaskStatus{Restarts: int32(task.Restarts), Queued: int32(task.Queued), BackPressure: durationpb.New(task.BackPressure)},
+	}
+	space := g.disk.Space()
+	s.Disk = &pb.DiskStatus{FreeBytes: space.Free, FloorBytes: space.Floor, IntakeStopped: g.disk.Problem() != nil}
+	s.ClockSteps, s.MaxDevices = g.clockSteps.Load(), g.config.Billing.MaxDevices
+	if until, _ := g.mark(ctx); !until.IsZero() {
+		s.Lag = durationpb.New(max(time.Since(until), 0))
 	}
 	problem := func(applies bool, text string) {
 		if applies {
@@ -38,8 +70,8 @@ func (g *gateway) status(ctx context.Context) (*pb.GetStatusResponse, error) {
 	}
 	if fenced := g.fencedProblem(); fenced != "" {
 		s.State, s.Problems = "FENCED", []string{fenced}
-	} else if source.Problem != nil {
-		s.Problems = []string{source.Problem.Error()}
+	} else if cause := cmp.Or(g.disk.Problem(), source.Problem); cause != nil {
+		s.Problems = []string{cause.Error()}
 	}
 	if task.Failure != nil && task.State != keyed.Running {
 		problem(true, "the task failed: "+task.Failure.Error())
@@ -63,7 +95,7 @@ func (g *gateway) status(ctx context.Context) (*pb.GetStatusResponse, error) {
 	if g.uploader != nil {
 		uplink := g.uploader.Status()
 		problem(uplink.Problem != "" && s.State != "FENCED", "uplink: "+uplink.Problem)
-		s.Uplink = &pb.UplinkStatus{Connected: uplink.Connected, BytesSent: uplink.BytesSent, LastSnapshot: api.Timestamp(uplink.LastSnapshot)}
+		s.Uplink = &pb.UplinkStatus{Connected: uplink.Connected, BytesSent: uplink.BytesSent, LastSnapshot: api.Timestamp(uplink.LastSnapshot), Problem: uplink.Problem}
 		err = g.describeUnsent(s.Uplink, self.Progress.Confirmed)
 	}
 	return &pb.GetStatusResponse{Version: serve.Version(), Role: &pb.GetStatusResponse_Gateway{Gateway: s}}, err

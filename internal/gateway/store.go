@@ -13,6 +13,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
+	"github.com/meterd/meterd/internal/access"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/kv"
 	"github.com/meterd/meterd/internal/ledger"
@@ -34,12 +35,15 @@ type identity struct {
 	Topic string `json:"topic,omitempty"`
 	// Savepoint names the one that the directory was filled from.
 	Savepoint string `json:"savepoint,omitempty"`
+	// InheritsTariffs says that the tariffs in force came with restored state, not from the settings.
+	InheritsTariffs bool `json:"inherits_tariffs,omitempty"`
 }
 
 // store is the two Badger stores of a data directory. They come into being together, by one rename.
 type store struct {
-	state  *checkpoint.Store
-	ledger *ledger.Ledger
+	state       *checkpoint.Store
+	ledger      *ledger.Ledger
+	credentials *access.Registry
 	// fenced is closed once the identity says so.
 	fenced chan struct{}
 
@@ -60,6 +64,9 @@ func openStore(dir string, options ledger.Options) (*store, error) {
 	}
 	s := &store{ledger: l, fenced: make(chan struct{})}
 	if s.self, err = kv.GetJSON[identity](l.Notes(), identityKey); err == nil {
+		s.credentials, err = access.Open(l.Notes())
+	}
+	if err == nil {
 		s.state, err = checkpoint.Open(filepath.Join(dir, "state"))
 	}
 	if err != nil {

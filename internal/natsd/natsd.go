@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -31,22 +33,29 @@ func Reserve(addr, flag string) (host string, port int, _ error) {
 	return host, port, listener.Close()
 }
 
+// Server is a running server.
+type Server struct {
+	*server.Server
+	log *relay
+}
+
 // Start runs a server with JetStream in dir, and returns once it takes connections.
-func Start(options *server.Options, dir string, logger *slog.Logger) (*server.Server, error) {
+func Start(options *server.Options, dir string, logger *slog.Logger) (*Server, error) {
 	options.ServerName, options.JetStream, options.StoreDir, options.NoSigs = "meterd", true, dir, true
 	options.SyncInterval = time.Second // The default is two minutes.
-	s, err := server.NewServer(options)
+	inner, err := server.NewServer(options)
 	if err != nil {
 		return nil, err
 	}
 	log := &relay{logger: logger, sometimes: rate.Sometimes{First: 5, Interval: time.Minute}}
+	s := &Server{inner, log}
 	s.SetLogger(log, false, false)
 	s.Start()
 	// Start has recovered the streams, and only the listeners are still to come.
 	if log.fatal.Load() == nil && s.ReadyForConnections(10*time.Second) {
 		return s, nil
 	}
-	Stop(s)
+	s.Stop()
 	if cause := log.fatal.Load(); cause != nil {
 		return nil, errors.New(*cause)
 	}
@@ -54,16 +63,20 @@ func Start(options *server.Options, dir string, logger *slog.Logger) (*server.Se
 }
 
 // Stop shuts a server down and waits for it.
-func Stop(s *server.Server) {
+func (s *Server) Stop() {
 	s.Shutdown()
 	s.WaitForShutdown()
 }
 
+// RanOutOfSpace reports whether a write has failed on a full disk. The server says so only in its log.
+func (s *Server) RanOutOfSpace() bool { return s.log.outOfSpace.Load() }
+
 // relay passes the server's trouble to our log. A client can cause any amount of it, so it is thinned.
 type relay struct {
-	logger    *slog.Logger
-	sometimes rate.Sometimes
-	fatal     atomic.Pointer[string]
+	logger     *slog.Logger
+	sometimes  rate.Sometimes
+	fatal      atomic.Pointer[string]
+	outOfSpace atomic.Bool
 }
 
 func (r *relay) Fatalf(format string, args ...any) { r.fatal.Store(new(fmt.Sprintf(format, args...))) }
@@ -73,5 +86,9 @@ func (*relay) Debugf(string, ...any)               {}
 func (*relay) Tracef(string, ...any)               {}
 
 func (r *relay) Warnf(format string, args ...any) {
-	r.sometimes.Do(func() { r.logger.Warn("embedded server", "says", fmt.Sprintf(format, args...)) })
+	text := fmt.Sprintf(format, args...)
+	if strings.Contains(text, syscall.ENOSPC.Error()) || strings.Contains(text, "will be DISABLED") {
+		r.outOfSpace.Store(true)
+	}
+	r.sometimes.Do(func() { r.logger.Warn("embedded server", "says", text) })
 }

@@ -52,7 +52,7 @@ func (e Edit) Check(s *checkpoint.Savepoint) (loss Loss, _ error) {
 		}
 	}
 	absent := slices.Clone(e.Keys)
-	err := eachRow(s, func(r row) {
+	err := eachRow(s.Image, func(r row) {
 		absent = slices.DeleteFunc(absent, func(key string) bool { return !r.keyless && key == r.key })
 		loses := func(names ...string) bool {
 			return r.operator == billing.UID && slices.ContainsFunc(r.Cells, func(cell rows.StoredCell) bool {

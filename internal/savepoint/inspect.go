@@ -42,7 +42,7 @@ func parse(record rows.Record) (r row, err error) {
 	return r, err
 }
 
-func eachRow(s *checkpoint.Savepoint, visit func(row)) error {
+func eachRow(s *checkpoint.Image, visit func(row)) error {
 	for record, err := range s.Snapshot().Records {
 		var r row
 		if err == nil {
@@ -57,7 +57,7 @@ func eachRow(s *checkpoint.Savepoint, visit func(row)) error {
 }
 
 // States sums up every state.
-func States(s *checkpoint.Savepoint) (states []State, _ error) {
+func States(s *checkpoint.Image) (states []State, _ error) {
 	for _, d := range s.Snapshot().States {
 		states = append(states, State{Declaration: d})
 	}
@@ -87,7 +87,7 @@ func (s *State) add(key string, cell rows.StoredCell) {
 type Value struct{ Operator, State, Text string }
 
 // Values lists what a key holds. The empty key stands for state that has none.
-func Values(s *checkpoint.Savepoint, key string) (values []Value, _ error) {
+func Values(s *checkpoint.Image, key string) (values []Value, _ error) {
 	return values, eachRow(s, func(r row) {
 		if r.key != key {
 			return

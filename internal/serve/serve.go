@@ -2,30 +2,37 @@
 package serve
 
 import (
-	"context"
+	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"runtime/debug"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
+	"golang.org/x/net/netutil"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
-	"google.golang.org/grpc/status"
 
-	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/kv"
-	"github.com/meterd/meterd/keyed"
+	"github.com/meterd/meterd/internal/access"
+	"github.com/meterd/meterd/internal/config"
 )
 
-// drainFor is how long calls in progress get at a stop. Watches never end, so they are cut then.
-const drainFor = 200 * time.Millisecond
+const (
+	// drainFor is how long calls in progress get at a stop. Watches never end, so they are cut then.
+	drainFor = 200 * time.Millisecond
+	// requestTimeout is how long a caller has to send its request.
+	requestTimeout = 10 * time.Second
+	// maxConnections, on each port, keeps callers from taking the files that the stores need.
+	maxConnections = 256
+)
 
 // Version is this build's version, as the Go toolchain recorded it.
 func Version() string {
@@ -44,7 +51,7 @@ func Listen(addr, flag string) (net.Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; check --%s", err, flag)
 	}
-	return listener, nil
+	return netutil.LimitListener(listener, maxConnections), nil
 }
 
 // Probes answer /readyz and /healthz. Each returns what is wrong, or nil.
@@ -52,49 +59,57 @@ type Probes struct{ Ready, Healthy func() error }
 
 // Front is a process's two listeners.
 type Front struct {
-	GRPC         *grpc.Server
+	GRPC   *grpc.Server
+	Tokens *access.Tokens
+
+	config       *config.Config
 	grpcListener net.Listener
 	http         *http.Server
 	httpAddr     string
 	health       *health.Server
-	probes       atomic.Pointer[Probes]
+	routes       atomic.Pointer[http.ServeMux]
+	// reading is held by each HTTP request that may read the stores.
+	reading sync.RWMutex
 }
 
 // Open takes both ports. HTTP answers at once: alive, and not ready. gRPC waits for Serve.
-func Open(grpcAddr, httpAddr string) (*Front, error) {
-	grpcListener, err := Listen(grpcAddr, "grpc-listen")
+func Open(c *config.Config, credentials *access.Registry, logger *slog.Logger) (*Front, error) {
+	secure, tlsErr := c.API.ServerTLS()
+	adminToken, tokenErr := c.API.Secret()
+	f := &Front{config: c, Tokens: access.NewTokens(credentials, adminToken), health: health.NewServer()}
+	const remedy = "set api.token_file or api.ca, or first run meterd token add on loopback"
+	guarded := f.Tokens.Required() || c.API.CA != ""
+	err := cmp.Or(tlsErr, tokenErr, c.CheckExposure("grpc.listen", c.GRPCListen, guarded, remedy), c.CheckExposure("http.listen", c.HTTPListen, guarded, remedy))
+	if err == nil {
+		f.grpcListener, err = Listen(c.GRPCListen, "grpc-listen")
+	}
 	if err != nil {
 		return nil, err
 	}
-	httpListener, err := Listen(httpAddr, "http-listen")
+	httpListener, err := Listen(c.HTTPListen, "http-listen")
 	if err != nil {
-		return nil, errors.Join(err, grpcListener.Close())
+		return nil, errors.Join(err, f.grpcListener.Close())
 	}
-	f := &Front{grpcListener: grpcListener, httpAddr: httpListener.Addr().String(), health: health.NewServer()}
-	f.probes.Store(&Probes{Ready: func() error { return errors.New("starting") }, Healthy: func() error { return nil }})
-	f.GRPC = grpc.NewServer(grpc.WaitForHandlers(true), grpc.UnaryInterceptor(codeUnary), grpc.StreamInterceptor(codeStream))
+	if f.httpAddr = httpListener.Addr().String(); secure != nil {
+		httpListener = tls.NewListener(httpListener, secure)
+	}
+	f.GRPC = f.newGRPC(secure)
 	grpc_health_v1.RegisterHealthServer(f.GRPC, f.health)
 	reflection.Register(f.GRPC)
 
-	mux := http.NewServeMux()
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { answer(w, f.probes.Load().Ready()) })
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { answer(w, f.probes.Load().Healthy()) })
-	f.http = &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, MaxHeaderBytes: 16 << 10}
+	f.route(Probes{Ready: func() error { return errors.New("starting") }, Healthy: func() error { return nil }}, nil)
+	f.http = &http.Server{
+		Handler:     http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { f.routes.Load().ServeHTTP(w, r) }),
+		ReadTimeout: requestTimeout, WriteTimeout: time.Minute, MaxHeaderBytes: maxHeader,
+		ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelDebug), // A caller can cause any amount of it.
+	}
 	go func() { _ = f.http.Serve(httpListener) }() // It ends only at Close.
 	return f, nil
 }
 
-func answer(w http.ResponseWriter, problem error) {
-	if problem != nil {
-		http.Error(w, problem.Error(), http.StatusServiceUnavailable)
-		return
-	}
-	fmt.Fprintln(w, "ok")
-}
-
-// Serve starts answering for the services registered on GRPC.
-func (f *Front) Serve(probes Probes) {
-	f.probes.Store(&probes)
+// Serve starts answering for the services registered on GRPC, and for a site that needs a token to read.
+func (f *Front) Serve(probes Probes, site http.Handler) {
+	f.route(probes, site)
 	for service := range f.GRPC.GetServiceInfo() {
 		f.health.SetServingStatus(service, grpc_health_v1.HealthCheckResponse_SERVING)
 	}
@@ -110,35 +125,11 @@ func (f *Front) HTTPAddr() string { return f.httpAddr }
 // Close stops both servers, and returns once no handler runs.
 func (f *Front) Close() error {
 	f.health.Shutdown()
+	err := f.http.Close()
 	cut := time.AfterFunc(drainFor, f.GRPC.Stop)
 	defer cut.Stop()
 	f.GRPC.GracefulStop()
 	_ = f.grpcListener.Close() // Already closed, if Serve ran.
-	return f.http.Close()
-}
-
-func codeUnary(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-	resp, err := handler(ctx, req)
-	return resp, withCode(err)
-}
-
-func codeStream(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	return withCode(handler(server, stream))
-}
-
-// withCode is the one place that gives errors their gRPC codes.
-func withCode(err error) error {
-	if _, coded := status.FromError(err); coded {
-		return err
-	}
-	for cause, code := range map[error]codes.Code{
-		books.ErrInvalid: codes.InvalidArgument, books.ErrRefused: codes.FailedPrecondition, books.ErrNotFound: codes.NotFound,
-		kv.ErrDamaged: codes.DataLoss, keyed.ErrStopped: codes.Unavailable,
-		context.Canceled: codes.Canceled, context.DeadlineExceeded: codes.DeadlineExceeded,
-	} {
-		if errors.Is(err, cause) {
-			return status.Error(code, err.Error())
-		}
-	}
-	return status.Error(codes.Internal, err.Error())
+	f.reading.Lock()           // It stays locked, since the stores close next.
+	return err
 }

@@ -1,0 +1,60 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/report"
+)
+
+func configCommand() *cobra.Command {
+	return group("config", "Check the settings, or show where each came from",
+		configSubcommand("check", "Check the settings, and the certificates and secrets that they name", checkConfig),
+		configSubcommand("show", "Show every setting, and where it came from", showConfig),
+		configSubcommand("example", "Print a settings file with every key explained", func(c *command, role config.Role) error {
+			_, err := io.WriteString(c.OutOrStdout(), config.Example(role))
+			return err
+		}))
+}
+
+func configSubcommand(name, short string, work func(*command, config.Role) error) *cobra.Command {
+	c := newCommand(name, short, config.Gateway|config.Central).printing()
+	central := c.Flags().Bool("central", false, "as meterd central reads them, not meterd run")
+	c.PreRun = func(*cobra.Command, []string) {
+		if c.loader.Role = config.Gateway; *central {
+			c.loader.Role = config.Central
+		}
+	}
+	return c.does(func(context.Context, []string) error { return work(c, c.loader.Role) })
+}
+
+func checkConfig(c *command, _ config.Role) error {
+	_, err := c.config.CheckFiles()
+	if err == nil {
+		c.note("the settings are valid")
+	}
+	return err
+}
+
+func showConfig(c *command, role config.Role) error {
+	row := func(key, value string) report.Row {
+		return report.Row{report.Text("key", key), report.Text("value", value), report.Text("source", c.config.Source(key))}
+	}
+	var rows []report.Row
+	for _, s := range c.config.Settings() {
+		if s.Roles&role != 0 {
+			rows = append(rows, row(s.Key, s.Shown()))
+		}
+	}
+	if c.config.Source("tariff") != "default" && role == config.Gateway {
+		for _, t := range c.config.Billing.Tariffs {
+			rows = append(rows, row("tariff", fmt.Sprintf("%s in %s, %d tiers", t.Name, t.Currency, len(t.Tiers))))
+		}
+	}
+	return writeAll(c.rows(row("", "")), rows, slices.Clone)
+}

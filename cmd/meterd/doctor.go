@@ -1,0 +1,55 @@
+package main
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/doctor"
+	"github.com/meterd/meterd/internal/report"
+)
+
+func doctorCommand() *cobra.Command {
+	c := newCommand("doctor", "Check a running or stopped gateway, and say what to do about each fault", config.Gateway|config.Querying).printing()
+	// Bad settings are a finding here, so they are not loaded ahead as for other commands.
+	c.RunE = func(cmd *cobra.Command, _ []string) error {
+		findings := doctor.Examine(cmd.Context(), doctor.Patient{
+			Load: func() (_ *config.Config, err error) { c.config, err = c.loader.Load(); return c.config, err },
+			Dial: c.dial, Now: time.Now, TimeSync: doctor.TimeSync,
+		})
+		if err := c.printFindings(findings); err != nil {
+			return failure{err}
+		}
+		return nil
+	}
+	return c.Command
+}
+
+func (c *command) printFindings(findings []doctor.Finding) (err error) {
+	row := func(f doctor.Finding) report.Row {
+		return report.Row{
+			report.Text("check", f.Check), report.Bool("ok", f.OK()), report.Text("phase", string(f.Phase)),
+			report.Text("cause", f.Cause), report.Text("remedy", f.Remedy),
+		}
+	}
+	faults := 0
+	for _, f := range findings {
+		line := fmt.Sprintf("ok     %-12s %s\n", f.Check, report.Printable(f.Cause))
+		if !f.OK() {
+			faults++
+			line = fmt.Sprintf("FAULT  %-12s %s\n%20sphase:  %s\n%20sremedy: %s\n", f.Check, report.Printable(f.Cause), "", f.Phase, "", report.Printable(f.Remedy))
+		}
+		if c.format == report.Table {
+			fmt.Fprint(c.OutOrStdout(), line)
+		}
+	}
+	if c.format != report.Table {
+		err = writeAll(c.rows(row(doctor.Finding{})), findings, row)
+	}
+	if err == nil && faults > 0 {
+		return finding(fmt.Sprintf("%d of %d checks found a fault", faults, len(findings)))
+	}
+	return err
+}

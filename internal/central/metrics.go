@@ -1,0 +1,24 @@
+package central
+
+import (
+	"context"
+	"time"
+
+	"github.com/meterd/meterd/internal/metrics"
+)
+
+func (s *central) collectMetrics(_ context.Context, scrape metrics.Scrape) error {
+	scrape.Flag("ready", "Whether /readyz answers 200.", s.currentProblem() == nil)
+	scrape.Store("fleet", s.db.Levels())
+	members, _ := s.all()
+	scrape.Gauge("central_gateways", "Gateways that central has heard from.", float64(len(members)))
+	for _, m := range members {
+		scrape.Counter("central_entries", "Entries stored.", float64(m.Entries), "gateway", m.ID)
+		scrape.Counter("central_batches_set_aside", "Batches that could not be stored.", float64(m.SetAside), "gateway", m.ID)
+		scrape.Flag("central_gateway_behind", "Whether a gateway's progress mark lags.", m.behind(time.Time{}), "gateway", m.ID)
+		if m.awaited() {
+			scrape.Gauge("central_gateway_silent_seconds", "Time since a gateway's last contact.", time.Since(m.LastContact).Seconds(), "gateway", m.ID)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,49 @@
+package gateway
+
+import (
+	"context"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/ingest"
+	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/state"
+)
+
+// apply puts billing settings and a mapping in force. A directory that was rebuilt from a snapshot
+// or a savepoint keeps the tariffs that came with it, until the settings name any.
+func (g *gateway) apply(ctx context.Context, c *config.Config) error {
+	decoder, err := ingest.NewDecoder(c.Mapping)
+	settings := c.Billing
+	switch inherits := g.identity().InheritsTariffs; {
+	case err != nil:
+	case inherits && c.NamesTariffs():
+		err = g.change(func(self *identity) { self.InheritsTariffs = false })
+	case inherits:
+		g.logger.Info("the settings name no tariff, so those that came with the restored state stay in force")
+		err = g.peek(ctx, "", func(state.Context) {
+			if stored, ok := g.meter.Settings(); ok {
+				settings.Tariffs = stored.Tariffs
+			}
+		})
+	}
+	if err != nil {
+		return err
+	}
+	g.decoder.Store(decoder)
+	return g.task.Submit(ctx, nil, billing.Control{Settings: &settings}.Input())
+}
+
+func (g *gateway) reload(ctx context.Context, next *config.Config) error {
+	merged := *next
+	merged.Billing = g.config.Billing
+	merged.Billing.Tariffs = next.Billing.Tariffs
+	merged.Mapping.MaxPayload = g.config.Mapping.MaxPayload // The connection's own limit follows from it.
+	if err := g.apply(ctx, &merged); err != nil {
+		return err
+	}
+	if err := g.task.Checkpoint(ctx); err != nil {
+		g.logger.Warn("the reloaded settings are not checkpointed yet", "cause", err)
+	}
+	g.logger.Info("reloaded the tariffs and the payload paths; other settings need a restart", "tariffs", len(merged.Billing.Tariffs))
+	return nil
+}

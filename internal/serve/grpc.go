@@ -1,0 +1,126 @@
+package serve
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/tap"
+
+	"github.com/meterd/meterd/internal/access"
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/keyed"
+)
+
+const (
+	maxRequest = 1 << 20
+	maxHeader  = 16 << 10
+)
+
+// readOnly are the methods that any token may call. A new method needs admin until it is listed.
+var readOnly = []string{
+	"GetStatus", "ListEntries", "WatchEntries", "GetTotals", "GetStatement", "GetUsage", "ListRejects", "ExplainEntry",
+	"ListCheckpoints", "CheckStore", "ListGateways", "ListOverlaps", "ServerReflectionInfo",
+}
+
+func (f *Front) newGRPC(secure *tls.Config) *grpc.Server {
+	options := []grpc.ServerOption{
+		grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(maxRequest), grpc.MaxHeaderListSize(maxHeader), grpc.MaxConcurrentStreams(64),
+		grpc.ConnectionTimeout(requestTimeout), grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: 5 * time.Minute, Time: time.Minute}),
+		grpc.InTapHandle(startClock), grpc.UnaryInterceptor(f.unary), grpc.StreamInterceptor(f.stream),
+	}
+	if secure != nil {
+		options = append(options, grpc.Creds(credentials.NewTLS(secure)))
+	}
+	return grpc.NewServer(options...)
+}
+
+type clockKey struct{}
+
+// startClock cuts off a call whose request does not come. It runs when the headers do.
+func startClock(ctx context.Context, _ *tap.Info) (context.Context, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	return context.WithValue(ctx, clockKey{}, time.AfterFunc(requestTimeout, cancel)), nil
+}
+
+func clock(ctx context.Context) *time.Timer { return ctx.Value(clockKey{}).(*time.Timer) }
+
+func (f *Front) allow(ctx context.Context, method string) error {
+	if strings.HasPrefix(method, "/grpc.health.") {
+		return nil
+	}
+	given := strings.Join(metadata.ValueFromIncomingContext(ctx, "authorization"), ",")
+	return f.Tokens.Allow(bearer(given), !slices.Contains(readOnly, path.Base(method)))
+}
+
+func bearer(authorization string) string {
+	if scheme, token, _ := strings.Cut(authorization, " "); strings.EqualFold(scheme, "Bearer") {
+		return token
+	}
+	return ""
+}
+
+func (f *Front) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	clock(ctx).Stop()
+	if err := f.allow(ctx, info.FullMethod); err != nil {
+		return nil, withCode(err)
+	}
+	resp, err := handler(ctx, req)
+	return resp, withCode(err)
+}
+
+func (f *Front) stream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	guarded := guardedStream{stream, func() error { return f.allow(stream.Context(), info.FullMethod) }}
+	if err := guarded.allow(); err != nil {
+		return withCode(err)
+	}
+	return withCode(handler(server, guarded))
+}
+
+// guardedStream times each request, and stops answering once its token is revoked.
+type guardedStream struct {
+	grpc.ServerStream
+	allow func() error
+}
+
+func (s guardedStream) RecvMsg(m any) error {
+	clock(s.Context()).Reset(requestTimeout)
+	defer clock(s.Context()).Stop()
+	return s.ServerStream.RecvMsg(m)
+}
+
+func (s guardedStream) SendMsg(m any) error {
+	if err := s.allow(); err != nil {
+		return err
+	}
+	return s.ServerStream.SendMsg(m)
+}
+
+// withCode is the one place that gives errors their gRPC codes.
+func withCode(err error) error {
+	if _, coded := status.FromError(err); coded {
+		return err
+	}
+	for cause, code := range map[error]codes.Code{
+		books.ErrInvalid: codes.InvalidArgument, books.ErrRefused: codes.FailedPrecondition, books.ErrNotFound: codes.NotFound,
+		access.ErrNoToken: codes.Unauthenticated, access.ErrWrongToken: codes.Unauthenticated, access.ErrNotAdmin: codes.PermissionDenied,
+		kv.ErrDamaged: codes.DataLoss, keyed.ErrStopped: codes.Unavailable,
+		context.Canceled: codes.Canceled, context.DeadlineExceeded: codes.DeadlineExceeded,
+	} {
+		if errors.Is(err, cause) {
+			return status.Error(code, err.Error())
+		}
+	}
+	return status.Error(codes.Internal, err.Error())
+}
