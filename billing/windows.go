@@ -8,7 +8,7 @@ import (
 
 const (
 	// maxOpen bounds a device's open windows. Past it, those of a backlog close without waiting.
-	maxOpen = 48
+	maxOpen = 16
 	// maxEvidence bounds one entry's evidence. Past it, the window is billed so far, and adjusted later.
 	maxEvidence = 1 << 20
 	// indexAbove is the size of evidence past which searching it needs a map.

@@ -76,7 +76,7 @@ func (l *Ledger) write(batch *kv.Batch, t *token, closed []*billing.Closed) {
 		}
 		if len(entries) == blockEntries || len(evidence) >= blockEvidence || i == len(closed)-1 {
 			packed, packedEvidence := entrypack.Encode(entries), wire.Compress(evidence)
-			pairs = append(pairs, kv.Pair{Key: kv.Key(blockPrefix, t.End), Value: packed}, kv.Pair{Key: kv.Key(evidencePrefix, t.End), Value: packedEvidence})
+			pairs = append(pairs, kv.Pair{Key: entriesPart.key(t.End), Value: packed}, kv.Pair{Key: evidencePart.key(t.End), Value: packedEvidence})
 			g.blocks = append(g.blocks, block{t.End, entries[0].Device, c.Device})
 			t.Bytes += int64(len(packed) + len(packedEvidence))
 			entries, evidence = entries[:0], evidence[:0]
@@ -90,17 +90,17 @@ func (l *Ledger) write(batch *kv.Batch, t *token, closed []*billing.Closed) {
 }
 
 // cached reads and decodes a record that must exist.
-func cached[T any](view kv.View, cache *lru.Cache[uint64, T], prefix string, last uint64, decode func([]byte) (T, error)) (T, error) {
+func cached[T any](view kv.View, cache *lru.Cache[uint64, T], key []byte, last uint64, decode func([]byte) (T, error)) (T, error) {
 	value, ok := cache.Get(last)
 	if ok {
 		return value, nil
 	}
-	data, err := view.Get(kv.Key(prefix, last))
+	data, err := view.Get(key)
 	if err == nil {
 		value, err = decode(data)
 	}
 	if errors.Is(err, kv.ErrNotFound) || errors.Is(err, wire.ErrMalformed) {
-		return value, kv.Damaged(fmt.Sprintf("ledger record %s%d: %v", prefix, last, err))
+		return value, kv.Damaged(fmt.Sprintf("ledger record %c%d: %v", key[0], last, err))
 	}
 	if err == nil {
 		cache.Add(last, value)
@@ -109,16 +109,16 @@ func cached[T any](view kv.View, cache *lru.Cache[uint64, T], prefix string, las
 }
 
 func (l *Ledger) group(view kv.View, last uint64) (*group, error) {
-	return cached(view, l.groupCache, groupPrefix, last, decodeGroup)
+	return cached(view, l.groupCache, kv.Key(groupPrefix, last), last, decodeGroup)
 }
 
 func (l *Ledger) entries(view kv.View, b block) ([]billing.Entry, error) {
-	return cached(view, l.entryCache, blockPrefix, b.last, entrypack.Decode)
+	return cached(view, l.entryCache, entriesPart.key(b.last), b.last, entrypack.Decode)
 }
 
 // evidence returns one element for each of the block's entries, nil where it is pruned.
 func (l *Ledger) evidence(view kv.View, b block) ([]billing.Evidence, error) {
-	return cached(view, l.evidenceCache, evidencePrefix, b.last, decodeEvidence)
+	return cached(view, l.evidenceCache, evidencePart.key(b.last), b.last, decodeEvidence)
 }
 
 func decodeEvidence(packed []byte) (all []billing.Evidence, _ error) {

@@ -26,14 +26,25 @@ const format = 1
 const UID = "ledger"
 
 // The keys. Groups and blocks are filed under their last position, so that a seek finds the one that holds a position.
+// Blocks are most of the bytes, and sort first: Badger then appends them, where it would rewrite
+// at each compaction all that lies between two kinds of new key.
 const (
 	groupPrefix       = "g" // last position
 	windowPrefix      = "w" // window start, the group's last position
-	blockPrefix       = "b" // last position
-	evidencePrefix    = "e" // the block's last position
+	blockPrefix       = "b" // last position, part
 	fingerprintPrefix = "f" // fingerprint
 	rejectPrefix      = "r" // id
 )
+
+// part is one of a block's two records.
+type part uint64
+
+const (
+	entriesPart part = iota
+	evidencePart
+)
+
+func (p part) key(last uint64) []byte { return kv.Key(blockPrefix, last, uint64(p)) }
 
 var retainedKey = []byte("pruned")
 

@@ -306,7 +306,8 @@ func TestRetriesOnAClockThatStandsStillAreFoundOnDisk(t *testing.T) {
 	require.Equal(t, billing.Counts{Received: 90, Accepted: 30, Duplicate: 60, Devices: 1}, meter.Counts())
 
 	f.runFor(8*day, usual, 0)
-	for pair := range f.db.Scan(kv.Range{Prefix: fingerprintPrefix}) {
+	for pair, err := range f.db.Scan(kv.Range{Prefix: fingerprintPrefix}) {
+		require.NoError(t, err)
 		t.Fatalf("fingerprint %x outlives its evidence", pair.Key)
 	}
 }

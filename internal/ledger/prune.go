@@ -142,8 +142,8 @@ func (l *Ledger) pruneEntries(g *group) error {
 		return err
 	}
 	for _, b := range g.blocks {
-		for _, prefix := range []string{blockPrefix, evidencePrefix} {
-			data, err := l.db.Get(kv.Key(prefix, b.last))
+		for _, p := range []part{entriesPart, evidencePart} {
+			data, err := l.db.Get(p.key(b.last))
 			if err != nil {
 				return err
 			}
@@ -172,7 +172,7 @@ func (l *Ledger) thin(g *group, keep func(*billing.Entry) bool) (changes []kv.Pa
 		if err != nil {
 			return nil, 0, err
 		}
-		packed, err := view.Get(kv.Key(evidencePrefix, b.last))
+		packed, err := view.Get(evidencePart.key(b.last))
 		if err != nil {
 			return nil, 0, err
 		}
@@ -191,7 +191,7 @@ func (l *Ledger) thin(g *group, keep func(*billing.Entry) bool) (changes []kv.Pa
 			kept = wire.Text(kept, evidence)
 		}
 		thinned := wire.Compress(kept)
-		changes, freed = append(changes, kv.Pair{Key: kv.Key(evidencePrefix, b.last), Value: thinned}), freed+int64(len(packed)-len(thinned))
+		changes, freed = append(changes, kv.Pair{Key: evidencePart.key(b.last), Value: thinned}), freed+int64(len(packed)-len(thinned))
 	}
 	return changes, freed, nil
 }

@@ -65,8 +65,8 @@ func (l *Ledger) discardAfter(t token) error {
 func deleteGroup(batch *kv.Batch, g *group) {
 	batch.Delete(g.windowKey())
 	for _, b := range g.blocks {
-		batch.Delete(kv.Key(blockPrefix, b.last))
-		batch.Delete(kv.Key(evidencePrefix, b.last))
+		batch.Delete(entriesPart.key(b.last))
+		batch.Delete(evidencePart.key(b.last))
 	}
 	batch.Delete(kv.Key(groupPrefix, g.last()))
 }

@@ -29,12 +29,12 @@ type record struct {
 // records reads a file as people save it. An error means that the file is unreadable or damaged.
 func records(file io.Reader) iter.Seq2[record, error] {
 	return func(yield func(record, error) bool) {
-		in, err := plainText(file)
-		if err != nil {
+		switch in, err := plainText(file); {
+		case err != nil:
 			yield(record{}, err)
-		} else if isDocument(in) {
+		case isDocument(in):
 			readDocument(in, yield)
-		} else {
+		default:
 			readLines(in, yield)
 		}
 	}
