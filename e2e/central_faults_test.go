@@ -145,6 +145,17 @@ func TestAGatewayMetersWithoutNATSAndSendsWhenItComes(t *testing.T) {
 	testenv.Until(t, "the problem is over", func() bool { return len(g.Status().GetGateway().GetProblems()) == 0 })
 }
 
+func TestADevicesWildClockDoesNotBlockTheUplink(t *testing.T) {
+	t.Parallel()
+	central := testenv.NewCentral(t).Start()
+	g := uplinked(t, central.NATS, "gw", "--billing-time", "device").Start()
+	testenv.Connect(t, g.Broker).Send("wild", `{"device_id":"wild","timestamp":"2400-01-01T00:00:00Z","up_bytes":0,"down_bytes":0}`)
+	testenv.Connect(t, g.Broker).Send("wild2", `{"device_id":"wild2","timestamp":"1800-01-01T00:00:00Z","up_bytes":0,"down_bytes":0}`)
+	billOnce(g, "sane")
+	testenv.Until(t, "all are billed or rejected", func() bool { return int64(len(g.Entries()))+g.Counts().GetRejected() == 3 })
+	requireAtCentral(central, g.Entries())
+}
+
 func TestClickHouseBeingDownOnlyDelays(t *testing.T) {
 	t.Parallel()
 	store := testenv.StartClickHouse(t)

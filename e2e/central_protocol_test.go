@@ -220,6 +220,19 @@ func TestEntriesStoredButNeverConfirmedAreCountedOnce(t *testing.T) {
 	require.Equal(t, []statementAmount{{"1.50", "0.00"}, {"1.00", "0.00"}}, statementOf(central, "2025-03"))
 }
 
+func TestAFencedGatewaysLargeExportKeepsItsIDs(t *testing.T) {
+	t.Parallel()
+	central := testenv.NewCentral(t).Start()
+	p, outbox := newPuppet(t, central.NATS, "gw"), busyOutbox("gw", 300, 15)
+	p.send(outbox.entries[:200])
+	p.postTakeover()
+	p.receipt()
+	var file strings.Builder
+	require.NoError(t, upload.Export(&file, "gw", outbox, upload.Unsent{Progress: upload.Progress{Epoch: 1, Instance: p.next.Instance}, End: 4500}))
+	testenv.Expect(t, 0, "imported 4300 entries; 200 were stored already", "central", "import", testenv.WriteFile(t, "unsent", file.String()), "--addr", central.GRPC)
+	requireAtCentral(central, api.Map(outbox.entries, api.Entry))
+}
+
 func TestARestoreCountsWhatClickHouseKeptAndReportsWhatIsLost(t *testing.T) {
 	t.Parallel()
 	store, url := testenv.StartClickHouse(t), testenv.StartNATS(t).URL

@@ -39,13 +39,35 @@ func (s *service) ImportEntries(stream grpc.ClientStreamingServer[pb.ImportEntri
 	}
 	im := &importer{own: map[billing.EntryID]bool{}, result: &pb.ImportEntriesResponse{}}
 	err = eachParcel(file.Bytes(), func(p *parcel) error {
-		_, err := s.inRound(stream.Context(), func(r *round) error { return im.take(stream.Context(), r, p) })
-		return err
+		for rest := p.entries; len(rest) > 0; p.Previous = p.Previous.After(p.entries) {
+			size := s.importStep(p.Sender, rest)
+			p.entries, rest = rest[:size], rest[size:]
+			if _, err := s.inRound(stream.Context(), func(r *round) error { return im.take(stream.Context(), r, p) }); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 	if err != nil {
 		return err
 	}
 	return stream.SendAndClose(im.result)
+}
+
+// importStep says how many entries one round takes. Each device of a fenced gateway costs
+// a query, and every gateway waits for the round.
+func (s *central) importStep(sender uplink.Sender, entries []billing.Entry) int {
+	const maxDevices = 128
+	if m := s.member(sender.Gateway); m == nil || m.epoch() == 0 || m.Logs[len(m.Logs)-1].Instance == sender.Instance {
+		return len(entries)
+	}
+	devices := map[string]bool{}
+	for i := range entries {
+		if devices[entries[i].Device] = true; len(devices) > maxDevices {
+			return i
+		}
+	}
+	return len(entries)
 }
 
 func eachParcel(file []byte, take func(*parcel) error) error {
