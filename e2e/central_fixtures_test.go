@@ -27,12 +27,19 @@ func uplinked(t testing.TB, natsURL, id string, flags ...string) *testenv.Server
 	return testenv.NewGateway(t, append([]string{"--nats-url", natsURL, "--gateway-id", id}, flags...)...)
 }
 
+// slowBeat sends a heartbeat of 150 MB from a clock that is an hour slow, so that a retry is late however fast the test runs.
+func slowBeat(publisher testenv.Publisher, device string) string {
+	payload := testenv.Heartbeat(device, time.Now().Add(-time.Hour), 150*mb)
+	publisher.Send(device, payload)
+	return payload
+}
+
 // billOnce sends a heartbeat of 150 MB, waits until the gateway has billed it, and returns its payload.
 func billOnce(g *testenv.Server, device string) string {
 	g.T.Helper()
 	before, publisher := testenv.Bytes(g.Entries()), testenv.Connect(g.T, g.Broker)
 	defer publisher.Disconnect(0)
-	payload := publisher.Beat(device, 150*mb)
+	payload := slowBeat(publisher, device)
 	g.AwaitBytes(before + 150*mb)
 	return payload
 }

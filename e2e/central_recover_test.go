@@ -53,7 +53,7 @@ func replaceGateway(t *testing.T, central *testenv.Server) {
 	old := uplinked(t, "nats://"+link.Addr, "gw").Start()
 	payloads := map[string]string{"in-snapshot": billOnce(old, "in-snapshot")}
 	// A clean stop syncs a snapshot, and this heartbeat's window is most likely open in it.
-	payloads["open"] = testenv.Connect(t, old.Broker).Beat("open", 150*mb)
+	payloads["open"] = slowBeat(testenv.Connect(t, old.Broker), "open")
 	testenv.Until(t, "it is accepted", func() bool { return old.Counts().GetAccepted() == 2 })
 	old.Stop()
 	old.Start().AwaitBytes(300 * mb)
