@@ -1,28 +1,43 @@
 TOOLS := $(CURDIR)/.tools/bin
 export PATH := $(TOOLS):$(PATH)
+# One way of building, so that every target shares the build cache.
+export CGO_ENABLED := 0
+export GOFLAGS := -trimpath
 
-.PHONY: build demo test lint proto
+.PHONY: build demo test lint proto dist check-dist
 
 build:
-	CGO_ENABLED=0 go build -trimpath -o bin/meterd ./cmd/meterd
+	go build -o bin/meterd ./cmd/meterd
 
 demo: build
 	bin/meterd demo
 
 # The end-to-end tests mostly wait for windows to close, so several run at once.
 test:
-	scripts/install-test-tools
+	scripts/install-packages mosquitto:mosquitto mosquitto_sub:mosquitto-clients chromedriver:chromium-driver \
+		systemd-analyze:systemd gcc:gcc npm:npm
+	scripts/install-clickhouse
 	go test -timeout 15m -parallel 6 ./...
 
 lint: $(TOOLS)/golangci-lint
 	go vet ./...
-	golangci-lint run
+	$(TOOLS)/golangci-lint run
 
 proto: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc
 	cd proto && buf lint && buf generate
 
+dist: build $(TOOLS)/nfpm
+	scripts/dist
+
+check-dist: dist
+	scripts/install-packages qemu-arm-static:qemu-user-static systemd-analyze:systemd
+	scripts/check-dist
+
+include proofs.mk
+
 # Build tools stay out of go.mod.
 golangci-lint := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+nfpm := github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 buf := github.com/bufbuild/buf/cmd/buf@v1.75.0
 protoc-gen-go := google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
 protoc-gen-go-grpc := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2

@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -29,9 +28,13 @@ var Binary string
 
 // Root returns the path of a file in the repository.
 func Root(path ...string) string {
-	_, here, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(here), "..", "..", filepath.Join(path...))
+	return filepath.Join(root(), filepath.Join(path...))
 }
+
+var root = sync.OnceValue(func() string {
+	goMod, _ := exec.Command("go", "env", "GOMOD").Output() // If it fails, so does the first use of a path.
+	return filepath.Dir(string(goMod))
+})
 
 // Main builds meterd and runs a package's tests. Call it from TestMain.
 func Main(m *testing.M) {
