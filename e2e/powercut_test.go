@@ -191,7 +191,9 @@ func TestPowerCutsLoseNothingThatWasAcknowledged(t *testing.T) {
 	t.Run("mosquitto", func(t *testing.T) {
 		require.NoError(t, cutPower(t, testenv.Binary, cuts, testenv.StartMosquitto(t).Flags...))
 	})
-	t.Run("embedded", func(t *testing.T) { require.NoError(t, cutPower(t, testenv.Binary, cuts, "--mqtt-sync-always", "--mqtt-queue-size", "32MB")) })
+	t.Run("embedded", func(t *testing.T) {
+		require.NoError(t, cutPower(t, testenv.Binary, cuts, "--mqtt-sync-always", "--mqtt-queue-size", "32MB"))
+	})
 }
 
 func TestPowerCutsCatchASkippedSync(t *testing.T) {
