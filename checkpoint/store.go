@@ -120,7 +120,11 @@ func (s *Store) Journal() iter.Seq2[[]byte, error] {
 }
 
 // Latest returns the last checkpoint, or nil. Its records are readable until the next Commit.
+// After a failed write it fails too: a newer manifest may have reached the disk, and only reopening tells.
 func (s *Store) Latest() (*state.Snapshot, error) {
+	if err := s.db.Err(); err != nil {
+		return nil, err
+	}
 	m := s.current()
 	if m.Number == 0 {
 		return nil, nil

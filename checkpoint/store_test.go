@@ -300,3 +300,36 @@ func TestAStoreOpensOnceAtATime(t *testing.T) {
 	_, err := Open(newStoreRig(t).dir)
 	assert.ErrorIs(t, err, ErrLocked)
 }
+
+// doubtfulEngine stores a write and then reports a failure, as a failed sync may.
+type doubtfulEngine struct {
+	kv.Engine
+	failing *bool
+}
+
+func (e doubtfulEngine) Write(pairs []kv.Pair) error {
+	if err := e.Engine.Write(pairs); err != nil || !*e.failing {
+		return err
+	}
+	return errors.New("the sync failed")
+}
+
+// A task that restarted from the older checkpoint would have its sink discard output that the newer one counts.
+func TestAfterAFailedWriteOnlyReopeningTellsTheLatestCheckpoint(t *testing.T) {
+	badger, failing := kv.OpenEngine, false
+	t.Cleanup(func() { kv.OpenEngine = badger })
+	kv.OpenEngine = func(dir string, options kv.Options) (kv.Engine, error) {
+		engine, err := badger(dir, options)
+		return doubtfulEngine{engine, &failing}, err
+	}
+	r := newStoreRig(t)
+	r.commit(nil)
+	failing = true
+	_, err := r.Commit(t.Context(), table{}.snapshot(false, 0), 0)
+	require.ErrorContains(t, err, "the sync failed")
+	_, err = r.Latest()
+	require.ErrorContains(t, err, "the sync failed")
+
+	require.NoError(t, r.reopen())
+	require.EqualValues(t, 2, r.current().Number)
+}

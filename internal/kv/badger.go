@@ -46,7 +46,7 @@ func (e *badgerEngine) open(dir string, opts Options) (err error) {
 	if e.mark, err = openMark(dir, opts.Format); err != nil {
 		return err
 	}
-	if err := removeEmptyLogs(dir); err != nil {
+	if err := settleLogs(dir); err != nil {
 		return err
 	}
 	if e.db, err = startBadger(dir, opts); err != nil {
@@ -89,8 +89,9 @@ func startBadger(dir string, opts Options) (db *badger.DB, err error) {
 	return db, err
 }
 
-// removeEmptyLogs clears what a crash between creating and sizing a log leaves, on which Badger's Open fails.
-func removeEmptyLogs(dir string) error {
+// settleLogs deals with what kill -9 leaves. Badger's Open fails on a log that was created and not yet sized.
+// And it shows a write that was stored but not yet synced, which a power cut must then no longer take back.
+func settleLogs(dir string) error {
 	files, err := os.ReadDir(dir)
 	if err != nil {
 		return err
@@ -99,9 +100,12 @@ func removeEmptyLogs(dir string) error {
 		if ext := filepath.Ext(file.Name()); ext != ".mem" && ext != ".vlog" {
 			continue
 		}
+		path := filepath.Join(dir, file.Name())
 		info, err := file.Info()
 		if err == nil && info.Size() == 0 {
-			err = os.Remove(filepath.Join(dir, file.Name()))
+			err = os.Remove(path)
+		} else if err == nil {
+			err = syncPath(path)
 		}
 		if err != nil {
 			return err

@@ -55,8 +55,10 @@ func MakeDir(dir string) error {
 }
 
 // SyncDir makes the names in dir durable.
-func SyncDir(dir string) error {
-	file, err := os.Open(dir)
+func SyncDir(dir string) error { return syncPath(dir) }
+
+func syncPath(path string) error {
+	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}

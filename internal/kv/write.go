@@ -32,6 +32,13 @@ func (db *DB) Write(pairs ...Pair) error {
 	return db.broken
 }
 
+// Err returns the failure that has ended all writing, if there was one.
+func (db *DB) Err() error {
+	db.writing.Lock()
+	defer db.writing.Unlock()
+	return db.broken
+}
+
 // Batch writes any number of pairs in order, in as many transactions as they need.
 // After a failure it does nothing, and Flush reports the cause.
 type Batch struct {
