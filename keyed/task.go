@@ -64,6 +64,7 @@ func (t *Task[In]) Run(ctx context.Context) error {
 	t.watermarks = newWatermarks(t.config.Sources, t.config.IdleAfter)
 	delays := backoff.NewExponentialBackOff()
 	delays.InitialInterval, delays.MaxInterval = t.config.RestartDelay, 30*t.config.RestartDelay
+	delays.RandomizationFactor = 0 // There is no crowd to spread out, and a simulation must replay.
 	for failures := 0; ; failures++ {
 		began := time.Now()
 		curable, err := t.attempt(ctx)

@@ -1,0 +1,272 @@
+package crashsim
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/checkpoint"
+	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/ledger"
+	"github.com/meterd/meterd/keyed"
+	"github.com/meterd/meterd/state"
+	"github.com/meterd/meterd/upload"
+)
+
+const gatewayID = "gw"
+
+var (
+	quiet         = slog.New(slog.DiscardHandler)
+	identityKey   = []byte("identity")
+	errCheckpoint = errors.New("simulated failure of a checkpoint")
+)
+
+// identity is the part of package gateway's record that matters here. Its Recover writes one too.
+type identity struct {
+	ID       string          `json:"id"`
+	Progress upload.Progress `json:"progress"`
+}
+
+// process is one run of the gateway, wired as package gateway wires it, but without sockets.
+type process struct {
+	s      *simulation
+	disk   *disk
+	state  *checkpoint.Store
+	ledger *ledger.Ledger
+	task   *keyed.Task[billing.Input]
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	parts  sync.WaitGroup
+	// killed ends every wait for the disk.
+	killed chan struct{}
+	// failing is how many checkpoints are yet to fail.
+	failing atomic.Int32
+
+	// These belong to the mailbox.
+	meter      *billing.Meter
+	lastOffset time.Duration
+	now        time.Time
+
+	// These belong to the world.
+	progress             upload.Progress
+	subscribed, stopping bool
+	// troubled says that its disk has failed it, which excuses it from keeping up.
+	troubled bool
+}
+
+func (s *simulation) boot() {
+	s.disk.powerOn()
+	g := &process{s: s, disk: s.disk, killed: make(chan struct{}), lastOffset: time.Duration(s.clockOffset.Load())}
+	if !s.must("open the stores", g.open(filepath.Join(s.config.DataDir, "store"))) {
+		return
+	}
+	s.note("the gateway starts")
+	s.gateway = g
+	g.ctx, g.cancel = context.WithCancel(context.Background())
+	job := keyed.Process(billing.UID, billing.Input.Key, func(r *state.Registry) *billing.Meter {
+		g.meter = billing.NewMeter(r, g.ledger)
+		return g.meter
+	}, keyed.Into[billing.Output](ledger.UID, slowLedger{g.ledger, g, s.split()}))
+	g.task = keyed.NewTask(job, keyed.Config[billing.Input]{
+		Store: slowStore{g.state, g, s.split(), s.split()}, Codec: billing.InputCodec(), Clock: g.clock, Logger: quiet,
+		Queue: 4 * inflight, CommitAfter: inflight, Linger: s.config.Linger, Checkpoints: s.config.Checkpoints, Restarts: 5,
+	})
+	if s.stormy && s.oneIn(5) {
+		s.armFuse(3) // A crash in the recovery from a crash.
+	}
+	g.start(g.task.Run)
+	g.after(time.Millisecond, g.begin)
+}
+
+func (g *process) open(dir string) (err error) {
+	if g.ledger, err = ledger.Open(filepath.Join(dir, "ledger"), ledger.Options{MaxRejectBytes: 1 << 20}); err != nil {
+		return err
+	}
+	self, err := kv.GetJSON[identity](g.ledger.Notes(), identityKey)
+	if g.progress = self.Progress; err == nil && self.ID == "" {
+		g.progress = upload.NewProgress(1)
+		err = g.saveProgress(g.progress)
+	}
+	if err != nil {
+		return err
+	}
+	g.ledger.Issue(gatewayID, g.progress.Epoch)
+	g.state, err = checkpoint.Open(filepath.Join(dir, "state"))
+	return err
+}
+
+func (g *process) saveProgress(p upload.Progress) error {
+	return kv.PutJSON(g.ledger.Notes(), identityKey, identity{gatewayID, p})
+}
+
+// start runs a part. Its end, unless that was asked for, ends the process.
+func (g *process) start(run func(context.Context) error) {
+	g.parts.Go(func() {
+		err := run(g.ctx)
+		g.post(func() {
+			if err != nil && !g.troubled {
+				g.s.violate("the gateway failed without a fault: %v", err)
+			}
+			if err != nil || !g.stopping {
+				g.s.end(g)
+			}
+		})
+	})
+}
+
+// post drops whatever a machine does once its power is cut.
+func (g *process) post(do func()) {
+	if !g.disk.isOff() {
+		g.s.post(func() {
+			if g.s.gateway == g {
+				do()
+			}
+		})
+	}
+}
+
+func (g *process) after(delay time.Duration, do func()) {
+	g.s.after(g.s.between(delay, 2*delay), func() {
+		if g.s.gateway == g && !g.stopping {
+			do()
+		}
+	})
+}
+
+func (g *process) begin() {
+	g.s.model.checkRestart(g.ledger)
+	g.apply(func() {
+		if g.subscribed = true; g.s.model.firstReady.IsZero() {
+			g.s.model.firstReady = time.Now()
+		}
+		g.s.deliver()
+		g.after(time.Millisecond, g.startUplink)
+		g.after(window/2, g.prune)
+	})
+}
+
+// apply puts the newest settings in force, as a start or a reload does.
+func (g *process) apply(then func()) {
+	settings := g.s.config.Billing
+	if g.task.Submit(g.s.never, nil, billing.Control{Settings: &settings}.Input()) != nil {
+		return
+	}
+	g.after(time.Microsecond, func() {
+		g.parts.Go(func() {
+			_ = g.task.Checkpoint(g.ctx) // A failed one is retried.
+			g.post(then)
+		})
+	})
+}
+
+func (g *process) clock(last time.Time) (_ time.Time, notices []billing.Input) {
+	offset := time.Duration(g.s.clockOffset.Load())
+	g.now, notices = g.meter.Clock(time.Now().Add(offset), last, offset-g.lastOffset)
+	g.lastOffset = offset
+	return g.now, notices
+}
+
+func (g *process) receive(m *message, acknowledged func()) {
+	inputs := g.s.decoder.Decode(nil, "devices/"+m.device+"/heartbeat", m.payload)
+	// It fails only while the task is failing, and the message then stays unacknowledged.
+	if g.task.Submit(g.s.never, func() { g.post(acknowledged) }, inputs...) != nil {
+		g.s.after(time.Second, func() { g.s.disconnect(); g.s.deliver() })
+	}
+}
+
+func (g *process) prune() {
+	if !g.s.plan.prunes {
+		return
+	}
+	err := g.ledger.Prune(g.ctx, ledger.Retention{Evidence: 7 * window, Entries: 10 * window, Budget: 1 << 30}, g.progress.Confirmed)
+	if !errors.Is(err, errPowerCut) && !errors.Is(err, errWrite) {
+		g.s.must("prune", err)
+	}
+	g.after(window/2, g.prune)
+}
+
+// end takes away a process that has lost power, failed or stopped, and starts another later.
+func (s *simulation) end(g *process) {
+	if s.gateway != g {
+		return
+	}
+	s.model.observe(g.ledger)
+	s.remove()
+	s.after(s.outage(), s.reboot)
+}
+
+func (s *simulation) remove() {
+	g := s.gateway
+	s.gateway, s.stopped = nil, time.Now()
+	g.disk.cutPower()
+	close(g.killed)
+	g.cancel()
+	g.parts.Wait()
+	s.disconnect()
+}
+
+// stop is SIGTERM: the task takes a last checkpoint, and its acknowledgements still go out.
+func (s *simulation) stop(g *process) {
+	g.subscribed, g.stopping = false, true
+	g.cancel()
+	s.after(5*time.Second, func() { s.end(g) })
+}
+
+// wait is the time that the disk takes. Now and then that is long.
+func (g *process) wait(d dice) {
+	took := d.between(100*time.Microsecond, 40*time.Millisecond)
+	if d.oneIn(40) {
+		took *= 30
+	}
+	select {
+	case <-time.After(took):
+	case <-g.killed:
+	}
+}
+
+// slowStore makes writes take time. The disk cannot: it is called under locks, which would stop the bubble's clock.
+type slowStore struct {
+	*checkpoint.Store
+	g                     *process
+	appending, committing dice
+}
+
+func (s slowStore) Append(batch []byte) (uint64, error) {
+	s.g.wait(s.appending)
+	defer s.g.wait(s.appending)
+	return s.Store.Append(batch)
+}
+
+func (s slowStore) Commit(ctx context.Context, snapshot *state.Snapshot, position uint64) (size int64, err error) {
+	s.g.wait(s.committing)
+	fails := s.g.failing.Add(-1) >= 0
+	if !fails || s.committing.oneIn(2) { // One that reports a failure may be on the disk all the same.
+		size, err = s.Store.Commit(ctx, snapshot, position)
+	}
+	if s.g.wait(s.committing); fails {
+		s.g.post(func() { s.g.s.fault("checkpoint fails") })
+		return 0, errCheckpoint
+	}
+	s.g.post(func() { s.g.s.model.observe(s.g.ledger) })
+	return size, err
+}
+
+type slowLedger struct {
+	*ledger.Ledger
+	g *process
+	dice
+}
+
+func (l slowLedger) Barrier() func() ([]byte, error) {
+	prepare := l.Ledger.Barrier()
+	return func() ([]byte, error) {
+		l.g.wait(l.dice)
+		return prepare()
+	}
+}

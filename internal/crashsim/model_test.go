@@ -1,0 +1,264 @@
+package crashsim
+
+import (
+	"cmp"
+	"maps"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/ledger"
+	"github.com/meterd/meterd/state"
+)
+
+// tolerance is the delay that is no fault.
+const tolerance = 3 * time.Second
+
+// message is what a device published, and the truth about it.
+type message struct {
+	device, payload string
+	sent            time.Time
+	stamp           int64
+	up, down        uint64
+	// reached is the disk of the gateway that it was last delivered to.
+	reached *disk
+	// excused says that it was delivered to a disk that was then lost. It may go unbilled, but not be billed twice.
+	excused bool
+}
+
+type tariff struct {
+	loaded       time.Time
+	allowance    uint64
+	nanosPerByte int64
+}
+
+// entry holds its tariff by name, so that two copies compare as equal.
+type entry struct {
+	billing.Entry
+	tariff string
+}
+
+func entryOf(e billing.Entry) entry {
+	name := e.Tariff.Name
+	e.Tariff = nil
+	return entry{e, name}
+}
+
+// model knows what was sent and what was ever shown, and nothing of how one became the other.
+type model struct {
+	*world
+	plan       plan
+	heartbeats map[string][]*message
+	junk       []*message
+	tariffs    map[string]tariff
+	seen       map[billing.EntryID]entry
+	// shown is the last position that the present disk's ledger has shown.
+	shown      uint64
+	lostDisk   bool
+	firstReady time.Time
+}
+
+func newModel(w *world, p plan) *model {
+	return &model{world: w, plan: p, heartbeats: map[string][]*message{}, tariffs: map[string]tariff{}, seen: map[billing.EntryID]entry{}}
+}
+
+func (m *model) see(shown billing.Entry) {
+	e := entryOf(shown)
+	switch was, known := m.seen[e.ID]; {
+	case !known:
+		m.seen[e.ID] = e
+		m.note("entry %s: %s %+v %v, %d heartbeats %v, %d bytes, %s at %s %v", e.ID, e.Device, e.Window, e.Kind, e.Heartbeats, e.Stamps, e.Up+e.Down, e.Amount, e.tariff, e.Flags.Names())
+	case !reflect.DeepEqual(was, e):
+		m.violate("promise 3: entry %s was %+v, and is now %+v", e.ID, was, e)
+	}
+}
+
+func (m *model) read(l *ledger.Ledger, after uint64) {
+	for stored, err := range l.Scan(ledger.Query{After: after}) {
+		if !m.must("read the ledger", err) {
+			return
+		}
+		m.see(stored.Entry)
+		m.shown = max(m.shown, stored.Position)
+	}
+}
+
+// observe is a caller who follows the ledger.
+func (m *model) observe(l *ledger.Ledger) { m.read(l, m.shown) }
+
+// checkRestart looks at a ledger that is restored, and has not checkpointed since.
+func (m *model) checkRestart(l *ledger.Ledger) {
+	if end := l.Extent().End; end < m.shown {
+		m.violate("promise 3: the ledger showed %d entries, and has %d after a restart", m.shown, end)
+	}
+	m.read(l, m.shown-min(m.shown, devices))
+}
+
+// loseDisk forgets what only a lost disk held. Central has the entries that are kept.
+func (m *model) loseDisk(lost *disk, kept []billing.Entry) {
+	for _, sent := range append(slices.Collect(maps.Values(m.heartbeats)), m.junk) {
+		for _, message := range sent {
+			message.excused = message.excused || message.reached == lost
+		}
+	}
+	maps.DeleteFunc(m.seen, func(id billing.EntryID, _ entry) bool {
+		return !slices.ContainsFunc(kept, func(e billing.Entry) bool { return e.ID == id })
+	})
+	m.shown, m.lostDisk = 0, true
+}
+
+// settled reports that the gateway holds no unbilled usage: nothing waits, and the last window has closed.
+func (s *simulation) settled() bool {
+	counts, _ := s.inspect()
+	if counts.Held > 0 || s.gateway.ledger.Extent().End != s.model.shown {
+		return false
+	}
+	for _, d := range s.devices {
+		last := d.sent[len(d.sent)-1]
+		if !last.excused && !slices.ContainsFunc(slices.Collect(maps.Values(s.model.seen)), func(e entry) bool { return e.Device == d.id && e.Stamps.Last == last.stamp }) {
+			return false
+		}
+	}
+	s.runFor(2 * window)
+	return true
+}
+
+func (s *simulation) inspect() (counts billing.Counts, rejected map[string]bool) {
+	g, rejected := s.gateway, map[string]bool{}
+	s.must("ask the task", g.task.Peek(g.ctx, billing.UID, "", func(state.Context) {
+		counts = g.meter.Counts()
+		for r, err := range g.ledger.Rejections(0) {
+			if err == nil && r.Cause != "" {
+				rejected[string(r.Payload)] = true
+			}
+		}
+	}))
+	return counts, rejected
+}
+
+func (s *simulation) auditGateway() {
+	if s.gateway == nil {
+		s.violate("the gateway has ended after the storm")
+		return
+	}
+	m := s.model
+	m.read(s.gateway.ledger, 0)
+	entries := slices.SortedFunc(maps.Values(m.seen), func(a, b entry) int {
+		return cmp.Or(cmp.Compare(a.ID.Epoch, b.ID.Epoch), cmp.Compare(a.ID.Seq, b.ID.Seq))
+	})
+	var sent int64
+	for _, d := range s.devices {
+		m.auditDevice(d.id, entries)
+		sent += int64(len(d.sent))
+	}
+	c, rejected := s.inspect()
+	if c.Received != c.Accepted+c.Duplicate+c.Rejected || c.Held != 0 || !m.lostDisk && c.Accepted != sent {
+		m.violate("promise 4: %d heartbeats were sent, and the counts are %+v", sent, c)
+	}
+	for _, junk := range m.junk {
+		if !junk.excused && !rejected[junk.payload] {
+			m.violate("promise 4: %q is not kept with a cause", junk.payload)
+		}
+	}
+}
+
+// account is one window of one device.
+type account struct {
+	billing.Window
+	entries    []entry
+	heartbeats []*message
+}
+
+// auditDevice finds the very heartbeats behind each entry, by their random byte counts.
+func (m *model) auditDevice(device string, entries []entry) {
+	unbilled := slices.Clone(m.heartbeats[device])
+	var accounts []*account
+	for _, e := range entries {
+		if e.Device != device {
+			continue
+		}
+		candidates := slices.DeleteFunc(slices.Clone(unbilled), func(h *message) bool { return h.stamp < e.Stamps.First || h.stamp > e.Stamps.Last })
+		billed, found := explain(candidates, e.Heartbeats, e.Up, e.Down)
+		if !found {
+			m.violate("promise 1: entry %s is no sum of heartbeats that were sent and not billed before", e.ID)
+			return
+		}
+		unbilled = slices.DeleteFunc(unbilled, func(h *message) bool { return slices.Contains(billed, h) })
+		at := slices.IndexFunc(accounts, func(a *account) bool { return a.Window == e.Window })
+		if at < 0 {
+			at, accounts = len(accounts), append(accounts, &account{Window: e.Window})
+		}
+		a := accounts[at]
+		a.entries, a.heartbeats = append(a.entries, e), append(a.heartbeats, billed...)
+	}
+	for _, h := range unbilled {
+		if !h.excused {
+			m.violate("promise 1: %s was never billed", h.payload)
+		}
+	}
+	for _, a := range accounts {
+		m.auditPrice(a)
+		m.auditPlace(a)
+	}
+}
+
+// explain picks count of the candidates, so that their bytes add up as given.
+func explain(candidates []*message, count, up, down uint64) ([]*message, bool) {
+	if count == 0 || uint64(len(candidates)) < count {
+		return nil, count == 0 && up == 0 && down == 0
+	}
+	rest, last := candidates[:len(candidates)-1], candidates[len(candidates)-1]
+	if last.up <= up && last.down <= down {
+		if picked, found := explain(rest, count-1, up-last.up, down-last.down); found {
+			return append(picked, last), true
+		}
+	}
+	return explain(rest, count, up, down)
+}
+
+// auditPrice demands one bill and then adjustments, which sum to the price of the window's bytes.
+func (m *model) auditPrice(a *account) {
+	bill := a.entries[0]
+	var bytes uint64
+	var amount billing.Money
+	for i, e := range a.entries {
+		if bytes, amount = bytes+e.Up+e.Down, amount+e.Amount; (e.Kind == billing.Bill) != (i == 0) || e.tariff != bill.tariff {
+			m.violate("promise 3: entry %s is number %d of its window, yet a %s at %s", e.ID, i+1, e.Kind, e.tariff)
+		}
+	}
+	t := m.tariffs[bill.tariff]
+	if want := billing.Money(int64(bytes-min(bytes, t.allowance)) * t.nanosPerByte); amount != want {
+		m.violate("promise 1: the window of entry %s has %d bytes, which cost %s and not %s", bill.ID, bytes, want, amount)
+	}
+	// A gateway's first tariff has to cover the time before it too.
+	if t.loaded.After(m.firstReady) && !m.plan.clockSteps && !m.lostDisk && t.loaded.Truncate(time.Millisecond).After(a.Begins()) {
+		m.violate("promise 2: entry %s is priced by a tariff that was loaded after its window began", bill.ID)
+	}
+}
+
+// auditPlace demands that no fault has crowded heartbeats into a window.
+func (m *model) auditPlace(a *account) {
+	if m.plan.time == billing.ByArrival || len(a.heartbeats) == 0 {
+		return
+	}
+	if m.plan.clockSteps || !m.plan.warmsUp || m.lostDisk {
+		// Time is an estimate here, so a window may gain two.
+		if most := int((window+tolerance)/interval) + 1 + 2; len(a.heartbeats) > most {
+			m.violate("promise 2: the window of entry %s holds %d heartbeats, and %d is the most", a.entries[0].ID, len(a.heartbeats), most)
+		}
+		return
+	}
+	// The one exception: a backlog cut off after its first heartbeat looks like a step of the device's clock.
+	mayGainOne := slices.ContainsFunc(a.entries, func(e entry) bool { return e.Flags&billing.FlagEstimated != 0 })
+	for _, h := range a.heartbeats {
+		switch {
+		case h.sent.After(a.Begins().Add(-tolerance)) && h.sent.Before(a.Ends().Add(tolerance)):
+		case mayGainOne:
+			mayGainOne = false
+			m.exceptions++
+		default:
+			m.violate("promise 2: %s was sent at %s, and is billed in the window of entry %s", h.payload, h.sent.UTC().Format(time.TimeOnly), a.entries[0].ID)
+		}
+	}
+}

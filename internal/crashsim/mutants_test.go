@@ -1,0 +1,56 @@
+package crashsim
+
+import (
+	"os"
+	"os/exec"
+	"regexp"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/meterd/meterd/internal/crashsim/mutant"
+)
+
+var mutants = map[string]mutant.Mutant{
+	"early acknowledgement": {
+		File: "keyed/journal.go",
+		Old:  "position, err := store.Append(b.data)",
+		New:  "for _, ack := range b.acks { ack() }; b.acks = nil; position, err := store.Append(b.data)",
+	},
+	"skipped sync": {
+		File: "checkpoint/store.go",
+		Old:  "kv.Options{Format: format}",
+		New:  "kv.Options{Format: format, Scratch: true}",
+	},
+	"no deduplication": {
+		File: "billing/identity.go",
+		Old:  "if id.stamp > v.newest {",
+		New:  "if true {",
+	},
+	"output before its checkpoint": {
+		File: "internal/ledger/sink.go",
+		Old:  "return json.Marshal(l.prepared)",
+		New:  "_ = l.show(l.prepared); return json.Marshal(l.prepared)",
+	},
+}
+
+func TestEachMutantIsCaught(t *testing.T) {
+	if os.Getenv("MUTANTS") == "" {
+		t.Skip("make mutants runs it")
+	}
+	seeds := func(flags ...string) ([]byte, error) {
+		return exec.Command("go", append([]string{"test", "-count=1", "-vet=off", "-run=TestSeeds"}, flags...)...).CombinedOutput()
+	}
+	output, err := seeds()
+	require.NoError(t, err, "without a mutant, the seeds must pass:\n%s", output)
+	for name, m := range mutants {
+		t.Run(name, func(t *testing.T) {
+			output, err := seeds(m.Flag(t))
+			require.Error(t, err, "it survived")
+			// A build that fails, or a panic, catches nothing.
+			catch := regexp.MustCompile(`seed \d+: promise \d.{0,150}`).Find(output)
+			require.NotNil(t, catch, "%s", output)
+			t.Logf("%s", catch)
+		})
+	}
+}

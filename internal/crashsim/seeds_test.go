@@ -1,0 +1,91 @@
+package crashsim
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/meterd/meterd/internal/wire"
+)
+
+func TestMain(m *testing.M) {
+	// zstd makes its channels at first use. Made in a bubble, they would be of no use in the next.
+	if _, err := wire.Expand(wire.Compress([]byte("first use"))); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
+
+func runSeed(t *testing.T, seed uint64, dir string) (w *world) {
+	synctest.Test(t, func(*testing.T) { w = simulate(seed, dir) })
+	return w
+}
+
+// runSeeds runs them one at a time, since the simulated disk and network stand in for the whole process.
+func runSeeds(t *testing.T, first, count uint64) (faults map[string]int, total int) {
+	faults, dir, failures, exceptions := map[string]int{}, t.TempDir(), 0, 0
+	for seed := first; seed < first+count; seed++ {
+		w := runSeed(t, seed, dir)
+		if count == 1 {
+			t.Log("\n" + strings.Join(w.trace, "\n"))
+		}
+		if w.violation != nil {
+			t.Errorf("seed %d: %v\nreplay: SEED=%d go test -v -run TestSeeds ./internal/crashsim", seed, w.violation, seed)
+			if failures++; failures == 20 {
+				t.FailNow()
+			}
+		}
+		exceptions += w.exceptions
+		for kind, n := range w.faults {
+			faults[kind], total = faults[kind]+n, total+n
+		}
+	}
+	var report strings.Builder
+	for _, kind := range slices.Sorted(maps.Keys(faults)) {
+		fmt.Fprintf(&report, "\n%9d %s", faults[kind], kind)
+	}
+	t.Logf("%d seeds, %d lone heartbeats billed on arrival, %d faults:%s", count, exceptions, total, &report)
+	return faults, total
+}
+
+func setting(name string) (uint64, bool) {
+	n, err := strconv.ParseUint(os.Getenv(name), 10, 64)
+	return n, err == nil
+}
+
+func TestSeeds(t *testing.T) {
+	if seed, ok := setting("SEED"); ok {
+		runSeeds(t, seed, 1)
+		return
+	}
+	faults, _ := runSeeds(t, 1, 300)
+	require.Len(t, faults, 12, "every kind of fault must strike")
+}
+
+func TestSoak(t *testing.T) {
+	seeds, ok := setting("SOAK_SEEDS")
+	if !ok {
+		t.Skip("make soak runs it")
+	}
+	_, total := runSeeds(t, 1, seeds)
+	require.GreaterOrEqual(t, total, 100*int(seeds))
+}
+
+// A trace holds every fault and entry, and its time to the nanosecond.
+func TestASeedReplaysIdentically(t *testing.T) {
+	dir := t.TempDir()
+	var previous []string
+	for seed := range uint64(30) {
+		trace := runSeed(t, seed, dir).trace
+		require.Equal(t, trace, runSeed(t, seed, dir).trace, "seed %d", seed)
+		require.NotEqual(t, previous, trace[1:])
+		previous = trace[1:]
+	}
+}
