@@ -76,7 +76,8 @@ func (l *Ledger) write(batch *kv.Batch, t *token, closed []*billing.Closed) {
 		}
 		if len(entries) == blockEntries || len(evidence) >= blockEvidence || i == len(closed)-1 {
 			packed, packedEvidence := entrypack.Encode(entries), wire.Compress(evidence)
-			pairs = append(pairs, kv.Pair{Key: entriesPart.key(t.End), Value: packed}, kv.Pair{Key: evidencePart.key(t.End), Value: packedEvidence})
+			pairs = append(pairs, kv.Pair{Key: entriesPart.key(t.End), Value: l.spool.put(packed)},
+				kv.Pair{Key: evidencePart.key(t.End), Value: l.spool.put(packedEvidence)})
 			g.blocks = append(g.blocks, block{t.End, entries[0].Device, c.Device})
 			t.Bytes += int64(len(packed) + len(packedEvidence))
 			entries, evidence = entries[:0], evidence[:0]
@@ -113,12 +114,12 @@ func (l *Ledger) group(view kv.View, last uint64) (*group, error) {
 }
 
 func (l *Ledger) entries(view kv.View, b block) ([]billing.Entry, error) {
-	return cached(view, l.entryCache, entriesPart.key(b.last), b.last, entrypack.Decode)
+	return cached(view, l.entryCache, entriesPart.key(b.last), b.last, unspooled(l.spool, entrypack.Decode))
 }
 
 // evidence returns one element for each of the block's entries, nil where it is pruned.
 func (l *Ledger) evidence(view kv.View, b block) ([]billing.Evidence, error) {
-	return cached(view, l.evidenceCache, evidencePart.key(b.last), b.last, decodeEvidence)
+	return cached(view, l.evidenceCache, evidencePart.key(b.last), b.last, unspooled(l.spool, decodeEvidence))
 }
 
 func decodeEvidence(packed []byte) (all []billing.Evidence, _ error) {

@@ -11,6 +11,7 @@ package ledger
 import (
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 	"time"
 
@@ -57,6 +58,8 @@ type Options struct {
 	MaxRejectBytes int64
 	// Scratch skips syncing, for a ledger that no one needs after a crash.
 	Scratch bool
+	// Spool, if set, is an empty file to keep the blocks in. Such a ledger cannot be pruned, saved or opened again.
+	Spool *os.File
 	// Observe, if set, sees each output as the meter emits it.
 	Observe func(billing.Output)
 }
@@ -87,6 +90,7 @@ type retained struct {
 // Ledger is an open ledger.
 type Ledger struct {
 	db      *kv.DB
+	spool   *spool
 	options Options
 	opened  time.Time
 	issuer  billing.EntryID
@@ -118,6 +122,9 @@ func Open(dir string, options Options) (*Ledger, error) {
 		return nil, err
 	}
 	l := &Ledger{db: db, options: options, opened: time.Now(), grown: make(chan struct{})}
+	if options.Spool != nil {
+		l.spool = &spool{file: options.Spool}
+	}
 	// New fails only on a size below 1.
 	l.entryCache, _ = lru.New[uint64, []billing.Entry](cachedBlocks)
 	l.evidenceCache, _ = lru.New[uint64, []billing.Evidence](cachedBlocks)

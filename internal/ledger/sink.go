@@ -126,7 +126,7 @@ func (l *Ledger) prepare(closed []*billing.Closed, rejections []*billing.Rejecti
 	if err := l.writeRejections(batch, t, rejections); err != nil {
 		return err
 	}
-	if err := batch.Flush(); err != nil {
+	if err := cmp.Or(l.spool.failure(), batch.Flush()); err != nil {
 		return err
 	}
 	return l.trimRejections()

@@ -80,10 +80,6 @@ func measure(b *testing.B, file *os.File, lines int) {
 	b.ReportMetric(float64(b.N*lines)/b.Elapsed().Seconds(), "lines/s")
 	b.ReportMetric(float64(b.N*lines)/(after-before).Seconds(), "lines/cpu-s")
 	b.ReportMetric(peak, "peak-MiB")
-	// The peak includes the pages of Badger's mapped files, which the kernel can take back. This does not.
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	b.ReportMetric(float64(stats.Sys)/(1<<20), "go-MiB")
 }
 
 func BenchmarkRate(b *testing.B) {

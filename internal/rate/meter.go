@@ -2,6 +2,7 @@ package rate
 
 import (
 	"errors"
+	"os"
 	"path/filepath"
 	"time"
 
@@ -16,6 +17,7 @@ const commitAfter = 20_000
 
 // meter is a gateway's job on a throwaway ledger, with the file as its clock.
 type meter struct {
+	spool    *os.File
 	ledger   *ledger.Ledger
 	pipeline *keyed.Pipeline[billing.Input]
 	function *billing.Meter
@@ -24,19 +26,25 @@ type meter struct {
 }
 
 func openMeter(dir string, emit func(*billing.Entry) error, observe func(billing.Output)) (*meter, error) {
-	l, err := ledger.Open(filepath.Join(dir, "ledger"), ledger.Options{Scratch: true, Observe: observe})
+	spool, err := os.Create(filepath.Join(dir, "blocks"))
 	if err != nil {
 		return nil, err
 	}
+	l, err := ledger.Open(filepath.Join(dir, "ledger"), ledger.Options{Scratch: true, Spool: spool, Observe: observe})
+	if err != nil {
+		return nil, errors.Join(err, spool.Close())
+	}
 	l.Issue("rate", 1)
-	m := &meter{ledger: l, emit: emit}
+	m := &meter{spool: spool, ledger: l, emit: emit}
 	if m.pipeline, err = keyed.Start(l.Job(&m.function), keyed.Options{}, nil); err != nil {
-		return nil, errors.Join(err, l.Close())
+		return nil, errors.Join(err, l.Close(), spool.Close())
 	}
 	return m, nil
 }
 
-func (m *meter) close() error { return errors.Join(m.pipeline.Close(), m.ledger.Close()) }
+func (m *meter) close() error {
+	return errors.Join(m.pipeline.Close(), m.ledger.Close(), m.spool.Close())
+}
 
 func (m *meter) configure(settings billing.Settings) error {
 	return m.pipeline.Process(billing.Control{Settings: &settings}.Input())

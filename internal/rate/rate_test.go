@@ -167,6 +167,22 @@ func TestBareLinesGiveTheSameEntriesInAnyOrder(t *testing.T) {
 	}
 }
 
+func TestRetriesAndLateUsageFindEntriesThatAreWrittenOut(t *testing.T) {
+	c, last := config.Default(config.Rating), start.Add(time.Hour)
+	c.Billing.Time = billing.ByDevice
+	var texts []string
+	for n := range commitAfter {
+		texts = append(texts, capture(start, "d", payload(fmt.Sprint("d", n), start, 90e6)))
+	}
+	texts = append(texts, capture(last, "d", payload("d1", last, 1)),
+		capture(last, "d", payload("d7", start, 90e6)), capture(last, "d", payload("d7", start, 60e6)))
+	got, err := rateWith(t, c, strings.NewReader(lines(texts...)))
+	require.NoError(t, err)
+	require.Equal(t, Summary{Accepted: commitAfter + 2, Duplicate: 1}, got.Summary)
+	_, amount := total(got.entries, nil)
+	require.Equal(t, "0.50", amount.String())
+}
+
 func TestTheSorterMergesItsRunsByTimestampAndThenLine(t *testing.T) {
 	s, random := sorter{dir: t.TempDir()}, rand.New(rand.NewPCG(3, 4))
 	var want, got []sorted
