@@ -33,6 +33,8 @@ type Mapping struct {
 	Counter string
 	// TimestampUnit overrides the unit that a numeric timestamp's size suggests.
 	TimestampUnit time.Duration
+	// IDLevel, if set, is the topic's level, from 1, that a payload's id must equal. Input without a topic is exempt.
+	IDLevel int
 
 	MaxPayload, MaxNesting, MaxIDLength int
 }

@@ -175,6 +175,18 @@ func TestTheDeviceMayComeFromTheTopic(t *testing.T) {
 	require.ErrorContains(t, err, "from 1")
 }
 
+func TestAnIDThatDiffersFromTheTopicsIsRejected(t *testing.T) {
+	d := decoderWith(t, func(m *Mapping) { m.IDLevel = 2 })
+	for _, topic := range []string{"devices/d/heartbeat", "devices/d", ""} {
+		require.Equal(t, plainHeartbeat, accepted(t, d.Decode(nil, topic, plainPayload)))
+	}
+	batch := d.Decode(nil, "devices/e/heartbeat", "["+plainPayload+","+with("device_id", `"e"`)+"]")
+	require.Equal(t, "e", accepted(t, batch[1:]).Device)
+	kept := batch[0].Control.Rejection
+	require.Regexp(t, `"d".*"e".*payload\.check_topic`, kept.Cause)
+	require.Equal(t, plainHeartbeat, accepted(t, decoderWith(t, nil).Redecode(kept)), "once the check is off")
+}
+
 func TestARejectionDecodesToTheSameHeartbeatOnceTheMappingIsFixed(t *testing.T) {
 	fixed := decoderWith(t, nested)
 	for name, spoil := range map[string]func(*Mapping){

@@ -21,11 +21,11 @@ var settingNames = [fieldCount]string{"device_id", "timestamp", "up_bytes", "dow
 // parse fills in the device id first, so that a later fault can name the device.
 func (d *Decoder) parse(h *billing.Heartbeat, topic string, found *fields) error {
 	if d.topicLevel > 0 {
-		levels := strings.Split(topic, "/")
-		if topic == "" || len(levels) < d.topicLevel {
+		id, ok := topicLevel(topic, d.topicLevel)
+		if !ok {
 			return fmt.Errorf("the topic %q has no level %d (payload.device_id)", topic, d.topicLevel)
 		}
-		found[deviceField] = gjson.Result{Type: gjson.String, Str: levels[d.topicLevel-1]}
+		found[deviceField] = gjson.Result{Type: gjson.String, Str: id}
 	}
 	for f := range fieldCount {
 		value := &found[f]
@@ -39,6 +39,14 @@ func (d *Decoder) parse(h *billing.Heartbeat, topic string, found *fields) error
 		if err := d.parseField(h, f, value); err != nil {
 			return fmt.Errorf("%s %s %w", settingNames[f], excerpt(value), err)
 		}
+	}
+	return d.checkID(h.Device, topic)
+}
+
+// checkID keeps one device from billing another: a broker controls topics, but not payloads.
+func (d *Decoder) checkID(device, topic string) error {
+	if id, ok := topicLevel(topic, d.mapping.IDLevel); ok && id != device && d.topicLevel == 0 {
+		return fmt.Errorf("the device id %q differs from the topic's, %.*q; set payload.check_topic = false to allow that", device, d.mapping.MaxIDLength, id)
 	}
 	return nil
 }

@@ -179,8 +179,14 @@ func (c *Config) finish() error {
 	if _, err := ingest.NewDecoder(c.Mapping); err != nil {
 		return fmt.Errorf("payload.device_id: %w", err)
 	}
-	if err := c.findIDLevel(); err != nil || fromTables {
+	if err := c.findIDLevel(); err != nil {
 		return err
+	}
+	if c.checkTopic {
+		c.Mapping.IDLevel = c.MQTT.IDLevel
+	}
+	if fromTables {
+		return nil
 	}
 	simple.Currency, simple.Tiers = strings.ToUpper(c.currency), []billing.Tier{{Above: c.allowance, PricePerMB: c.price}}
 	b.Tariffs = billing.Tariffs{simple}
