@@ -95,7 +95,7 @@ func connectJetStream(t testing.TB, url string, options ...nats.Option) jetstrea
 	conn, err := uplink.Connect(url, "test", options...)
 	require.NoError(t, err)
 	t.Cleanup(conn.Close)
-	js, err := jetstream.New(conn)
+	js, err := jetstream.New(conn.Conn)
 	require.NoError(t, err)
 	return js
 }

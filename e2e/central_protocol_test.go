@@ -180,7 +180,7 @@ func TestATakeoverDoesNotOvertakeABatchLostOnItsWayToCentral(t *testing.T) {
 // plant stores entries behind central's back, as a crash between its insert and its own commit leaves them.
 func plant(t *testing.T, store *testenv.ClickHouse, entries []billing.Entry) {
 	t.Helper()
-	direct, err := entrystore.OpenClickHouse(store.URL)
+	direct, err := entrystore.OpenClickHouse(store.URL, entrystore.Login{})
 	require.NoError(t, err)
 	require.NoError(t, direct.Insert(t.Context(), entries))
 	require.NoError(t, direct.Close())

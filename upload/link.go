@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"sync"
 	"time"
 
@@ -18,11 +17,9 @@ import (
 // slowestLink, in bytes a second, sizes the wait for an answer.
 const slowestLink = 4 << 10
 
-var errOffline = errors.New("NATS is out of reach; check the network and nats.url")
-
 // link is a gateway's connection to NATS.
 type link struct {
-	conn     *nats.Conn
+	conn     *uplink.Conn
 	js       jetstream.JetStream
 	subjects uplink.Subjects
 	gateway  string
@@ -55,13 +52,14 @@ func dial(route Route) (*link, error) {
 	quiet := func(*nats.Conn, *nats.Subscription, error) {}
 	var err error
 	// Answers come under the gateway's own subjects, so that its credentials need reach no other's.
-	inbox := strings.Replace(l.subjects.Fetch(route.Gateway), ".fetch.", ".inbox.", 1)
-	l.conn, err = uplink.Connect(route.URL, "meterd-"+route.Gateway, nats.CustomInboxPrefix(inbox),
-		nats.ConnectHandler(up), nats.ReconnectHandler(up), nats.DisconnectErrHandler(down), nats.ErrorHandler(quiet))
+	l.conn, err = uplink.Connect(route.URL, "meterd-"+route.Gateway, append([]nats.Option{
+		nats.CustomInboxPrefix(l.subjects.Inbox(route.Gateway)),
+		nats.ConnectHandler(up), nats.ReconnectHandler(up), nats.DisconnectErrHandler(down), nats.ErrorHandler(quiet),
+	}, route.Options...)...)
 	if err != nil {
 		return nil, fmt.Errorf("nats.url: %w", err)
 	}
-	if l.js, err = jetstream.New(l.conn); err == nil {
+	if l.js, err = jetstream.New(l.conn.Conn); err == nil {
 		_, err = l.conn.ChanSubscribe(l.subjects.Receipts(route.Gateway), l.receipts)
 	}
 	if err != nil {
@@ -79,14 +77,14 @@ func (l *link) exchange(ctx context.Context, size int, run func(context.Context)
 	l.abandon = cancel
 	l.mu.Unlock()
 	if !l.conn.IsConnected() {
-		return errOffline
+		return l.conn.Offline()
 	}
 	err := run(ctx)
 	switch {
 	case errors.Is(err, jetstream.ErrNoStreamResponse), errors.Is(err, nats.ErrNoResponders):
 		return fmt.Errorf("no central named %q answers on NATS; start meterd central, or check central.name", l.subjects.Central)
 	case errors.Is(err, context.Canceled):
-		return errOffline
+		return l.conn.Offline()
 	case errors.Is(err, context.DeadlineExceeded):
 		return errors.New("NATS did not answer in time; the link is slow, or these credentials may not publish")
 	}

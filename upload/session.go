@@ -96,8 +96,9 @@ func (s *session) run(ctx context.Context) error {
 			return nil
 		case <-finish:
 			finish, s.finishing, s.pause = nil, true, time.Time{}
-			s.dropSnapshot()
-			s.snapshotAt = time.Time{}
+			s.snapshotAfresh()
+		case <-s.hurry:
+			s.snapshotAfresh()
 		case m := <-s.receipts:
 			if receipt, _, err := uplink.Decode[uplink.Receipt](m.Data); err == nil && receipt.Instance == s.progress.Instance {
 				if err := s.take(receipt); err != nil {

@@ -30,6 +30,11 @@ func (s *snapshots) dropSnapshot() {
 	s.image, s.missing, s.offered = nil, nil, time.Time{}
 }
 
+func (s *snapshots) snapshotAfresh() {
+	s.dropSnapshot()
+	s.snapshotAt = time.Time{}
+}
+
 func (s *snapshots) snapshotDone() bool { return s.image == nil && time.Now().Before(s.snapshotAt) }
 
 // stepSnapshot sends one message of a snapshot, if one is due. Entries have gone first.

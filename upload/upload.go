@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
 )
@@ -58,6 +60,8 @@ type Route struct {
 	// URL lists NATS servers, separated by commas.
 	URL              string
 	Central, Gateway string
+	// Options carry the credentials and TLS settings.
+	Options []nats.Option
 }
 
 // Config describes an uploader.
@@ -86,6 +90,7 @@ type Uploader struct {
 	greeted chan struct{}
 	greet   sync.Once
 	finish  chan struct{}
+	hurry   chan struct{}
 
 	mu     sync.Mutex
 	status Status
@@ -93,7 +98,7 @@ type Uploader struct {
 
 // New makes an uploader, which connects when Run is called.
 func New(config Config, outbox Outbox) *Uploader {
-	return &Uploader{config: config, outbox: outbox, greeted: make(chan struct{}), finish: make(chan struct{})}
+	return &Uploader{config: config, outbox: outbox, greeted: make(chan struct{}), finish: make(chan struct{}), hurry: make(chan struct{}, 1)}
 }
 
 // Greeted is closed once central has first answered, or has been found out of reach.
@@ -103,6 +108,14 @@ func (u *Uploader) Greeted() <-chan struct{} { return u.greeted }
 // Finish makes Run return once every entry and a last snapshot are confirmed, or the uplink fails.
 // Call it once, after the outbox has stopped growing.
 func (u *Uploader) Finish() { close(u.finish) }
+
+// SnapshotNow has the latest checkpoint sent without waiting for the interval.
+func (u *Uploader) SnapshotNow() {
+	select {
+	case u.hurry <- struct{}{}:
+	default:
+	}
+}
 
 // Status reports on the upload.
 func (u *Uploader) Status() Status {

@@ -72,12 +72,12 @@ func Open(db *kv.DB) (*Registry, error) {
 			return nil, fmt.Errorf("read credentials: %w", err)
 		}
 		r.byKind[c.Kind][c.Name] = c
+		r.version = 1
 	}
 	return r, nil
 }
 
-// Put stores credentials as they are.
-func (r *Registry) Put(credentials ...Credential) error {
+func (r *Registry) put(credentials ...Credential) error {
 	batch := r.db.Batch()
 	for _, c := range credentials {
 		data, err := json.Marshal(c)
@@ -98,8 +98,8 @@ func (r *Registry) Put(credentials ...Credential) error {
 	return nil
 }
 
-// Version counts the changes since Open.
-func (r *Registry) Version() int {
+// currentVersion grows with each change, and is 0 while there are no credentials.
+func (r *Registry) currentVersion() int {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	return r.version
@@ -132,7 +132,7 @@ func (r *Registry) issue(kind Kind, names []string, admin bool) (secrets []strin
 		secrets = append(secrets, rand.Text())
 		credentials[i] = Credential{kind, name, hash(secrets[i]), admin, time.Now().UTC().Truncate(time.Second)}
 	}
-	return secrets, r.Put(credentials...)
+	return secrets, r.put(credentials...)
 }
 
 // Why a connection is refused.

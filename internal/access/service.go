@@ -95,7 +95,7 @@ func (s *Service) RevokeCredential(ctx context.Context, req *pb.RevokeCredential
 		return nil, errLockout
 	}
 	c.Kind, c.Name, c.Hash = kind, name, nil
-	if err := registry.Put(c); err != nil {
+	if err := registry.put(c); err != nil {
 		return nil, err
 	}
 	s.Changed(ctx, kind, []string{name})

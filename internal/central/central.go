@@ -57,14 +57,24 @@ func open(c *config.Config, dir string, logger *slog.Logger) (*central, error) {
 	if err = s.fleet.load(db); err == nil && c.ClickHouseURL == "" {
 		s.entries, err = entrystore.OpenBadger(filepath.Join(dir, "entries"))
 	} else if err == nil {
-		if s.entries, err = entrystore.OpenClickHouse(c.ClickHouseURL); err != nil {
-			err = fmt.Errorf("%w: clickhouse.url: %w", config.ErrInvalid, err)
-		}
+		s.entries, err = openClickHouse(c)
 	}
 	if err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
 	return s, nil
+}
+
+func openClickHouse(c *config.Config) (entrystore.Store, error) {
+	login, err := c.ClickHouse.Login()
+	if err != nil {
+		return nil, err
+	}
+	store, err := entrystore.OpenClickHouse(c.ClickHouseURL, entrystore.Login{Password: login.Password, TLS: login.TLS})
+	if err != nil {
+		return nil, fmt.Errorf("%w: clickhouse.url: %w", config.ErrInvalid, err)
+	}
+	return store, nil
 }
 
 func (s *central) close() error { return errors.Join(s.entries.Close(), s.db.Close()) }
@@ -92,7 +102,7 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 		return err
 	}
 	defer conn.close()
-	stopFetches, err := s.serveFetches(ctx, conn.Conn)
+	stopFetches, err := s.serveFetches(ctx, conn.Conn.Conn)
 	if err != nil {
 		return err
 	}

@@ -8,7 +8,6 @@ import (
 	"net"
 	"path/filepath"
 	"strconv"
-	"strings"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
@@ -21,7 +20,7 @@ import (
 
 // connection is central's to NATS, with the embedded server if there is one.
 type connection struct {
-	*nats.Conn
+	*uplink.Conn
 	embedded *natsd.Server
 	gate     *natsd.Gate
 }
@@ -68,10 +67,9 @@ func (s *central) embed(conn *connection, credentials *access.Registry) (addr st
 
 // scope confines a gateway to its own log, snapshots and answers.
 func (s *central) scope(gateway string) (*server.Permissions, error) {
-	inbox := strings.Replace(s.subjects.Fetch(gateway), ".fetch.", ".inbox.", 1)
 	return &server.Permissions{
 		Publish:   &server.SubjectPermission{Allow: []string{s.subjects.Log(gateway), s.subjects.Fetch(gateway)}},
-		Subscribe: &server.SubjectPermission{Allow: []string{s.subjects.Receipts(gateway), inbox + ".>"}},
+		Subscribe: &server.SubjectPermission{Allow: []string{s.subjects.Receipts(gateway), s.subjects.Inbox(gateway) + ".>"}},
 	}, config.CheckName(gateway)
 }
 

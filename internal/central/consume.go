@@ -28,20 +28,20 @@ const (
 )
 
 // consume takes messages until ctx ends, and starts over after any failure but one of its own store.
-func (s *central) consume(ctx context.Context, conn *nats.Conn) error {
-	js, err := jetstream.New(conn)
+func (s *central) consume(ctx context.Context, conn *uplink.Conn) error {
+	js, err := jetstream.New(conn.Conn)
 	if err != nil {
 		return err
 	}
 	delays := backoff.NewExponentialBackOff()
 	delays.InitialInterval, delays.MaxInterval = 100*time.Millisecond, 3*time.Second
 	for {
-		consumer, err := s.attach(ctx, js)
+		consumer, err := s.attach(ctx, conn, js)
 		in := &inflow{consumer: consumer, maxBytes: max(roundBytes, 2*int(conn.MaxPayload()))}
 		for checked := time.Now(); err == nil; {
 			s.report(nil)
 			var taken int
-			if taken, err = s.takeRound(ctx, conn, in); taken > 0 && err == nil {
+			if taken, err = s.takeRound(ctx, conn.Conn, in); taken > 0 && err == nil {
 				delays.Reset()
 			} else if err == nil && time.Since(checked) > checkEvery {
 				checked, err = time.Now(), briefly(ctx, in.check)
@@ -70,9 +70,9 @@ func briefly(ctx context.Context, call func(context.Context) error) error {
 
 // attach makes sure of the stream and the entry store, and starts a consumer. The stream comes first,
 // so that gateways can send while the store is down.
-func (s *central) attach(ctx context.Context, js jetstream.JetStream) (consumer jetstream.Consumer, _ error) {
-	if !js.Conn().IsConnected() {
-		return nil, errors.New("NATS is out of reach; check nats.url")
+func (s *central) attach(ctx context.Context, conn *uplink.Conn, js jetstream.JetStream) (consumer jetstream.Consumer, _ error) {
+	if !conn.IsConnected() {
+		return nil, conn.Offline()
 	}
 	name := s.subjects.Stream()
 	err := briefly(ctx, func(ctx context.Context) error {

@@ -1,7 +1,9 @@
 package entrystore
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"embed"
 	"encoding/json"
 	"errors"
@@ -27,13 +29,24 @@ type ClickHouse struct {
 	conn    driver.Conn
 }
 
+// Login holds what is better kept out of a DSN. Each part that is set overrides the DSN's.
+type Login struct {
+	Password string
+	TLS      *tls.Config
+}
+
 // OpenClickHouse reads the DSN. It connects when first used.
-func OpenClickHouse(dsn string) (*ClickHouse, error) {
+func OpenClickHouse(dsn string, login Login) (*ClickHouse, error) {
 	options, err := clickhouse.ParseDSN(dsn)
 	if err != nil {
 		// The driver's message would repeat the DSN, password and all.
-		return nil, errors.New("it is not a DSN such as clickhouse://127.0.0.1:9000/meterd")
+		return nil, errors.New("it is not a DSN such as clickhouse://127.0.0.1:9000/meterd or https://host:8443/meterd?secure=true")
 	}
+	if login.TLS != nil && options.Protocol == clickhouse.HTTP && options.TLS == nil {
+		// The driver would go by the scheme, and send in the clear.
+		return nil, errors.New("with a certificate or CA, write https:// and add ?secure=true")
+	}
+	options.Auth.Password, options.TLS = cmp.Or(login.Password, options.Auth.Password), cmp.Or(login.TLS, options.TLS)
 	settings := clickhouse.Settings{
 		"async_insert":                                0, // An insert must be on disk when it returns.
 		"max_partitions_per_insert_block":             0, // A batch over the default of 100 would fail on every retry.

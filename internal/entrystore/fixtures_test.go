@@ -50,7 +50,7 @@ func season() (entries []billing.Entry) {
 
 func openClickHouse(t testing.TB, dsn string) *entrystore.ClickHouse {
 	t.Helper()
-	store, err := entrystore.OpenClickHouse(dsn)
+	store, err := entrystore.OpenClickHouse(dsn, entrystore.Login{})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, store.Close()) })
 	require.NoError(t, store.Prepare(t.Context()))

@@ -146,7 +146,7 @@ func unlessStopped(ctx context.Context, err error) error {
 // begin recovers the task, and then opens the gateway to the uplink and the broker.
 func (g *gateway) begin(ctx context.Context) error {
 	c := g.config
-	g.task = keyed.NewTask(g.ledger.Job(&g.meter), keyed.Config[billing.Input]{
+	g.task = keyed.NewTask(g.job(&g.meter), keyed.Config[billing.Input]{
 		Options: pipelineOptions(c), Store: roomyStore{g.state, ctx, g.disk}, Codec: billing.InputCodec(), Clock: g.readClock, Logger: g.logger,
 		CommitAfter: c.Inflight(), Linger: c.Linger, Checkpoints: c.Checkpoints, Restarts: taskRestarts,
 	})
@@ -161,7 +161,9 @@ func (g *gateway) begin(ctx context.Context) error {
 	if err := g.task.Checkpoint(ctx); err != nil {
 		return g.metering.causeOf(err)
 	}
-	g.startUplink(ctx)
+	if err := g.startUplink(ctx); err != nil {
+		return err
+	}
 	if err := g.disk.Problem(); err != nil {
 		g.logger.Error("intake stopped", "cause", err)
 	}

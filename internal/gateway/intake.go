@@ -132,10 +132,11 @@ func (g *gateway) accessService(tokens *access.Tokens) *access.Service {
 		CheckMember: func(string) error {
 			return errors.New("this gateway uses an outside broker, which has credentials of its own")
 		},
-		Changed: func(_ context.Context, kind access.Kind, names []string) {
+		Changed: func(ctx context.Context, kind access.Kind, names []string) {
 			if kind == access.Device {
 				g.broker.Evict(names)
 			}
+			g.keepChange(ctx)
 		},
 	}
 	if g.broker != nil {

@@ -59,7 +59,7 @@ func Recover(ctx context.Context, c *config.Config, snapshotID string, progress 
 		if needed == NoSnapshot {
 			needed = ""
 		}
-		takeover, err := upload.TakeOver(ctx, route(c, c.GatewayID), needed)
+		takeover, err := takeOver(ctx, c, c.GatewayID, needed)
 		if err != nil {
 			return err
 		}
@@ -86,6 +86,14 @@ func Recover(ctx context.Context, c *config.Config, snapshotID string, progress 
 		return err
 	})
 	return r, err
+}
+
+func takeOver(ctx context.Context, c *config.Config, gateway, snapshotID string) (*upload.Takeover, error) {
+	r, err := route(c, gateway)
+	if err != nil {
+		return nil, err
+	}
+	return upload.TakeOver(ctx, r, snapshotID)
 }
 
 func offer(snapshots []upload.Snapshot) string {
@@ -117,7 +125,7 @@ func catchUp(ctx context.Context, c *config.Config, s *store, takeover *upload.T
 	if err = cmp.Or(err, s.ledger.Inherit(token, time.Now())); err != nil {
 		return 0, err
 	}
-	p, err := keyed.Start(s.ledger.Job(new(*billing.Meter)), pipelineOptions(c), latest)
+	p, err := keyed.Start(s.job(new(*billing.Meter)), pipelineOptions(c), latest)
 	if err != nil {
 		return 0, err
 	}
@@ -150,7 +158,7 @@ func catchUp(ctx context.Context, c *config.Config, s *store, takeover *upload.T
 		return 0, err
 	}
 	return count, s.change(func(self *identity) {
-		*self = identity{ID: c.GatewayID, Progress: takeover.Progress.From(s.ledger.Extent().End), Uplinked: true}
+		*self = identity{ID: c.GatewayID, Progress: takeover.Progress.From(s.ledger.Extent().End), Uplinked: true, InheritsTariffs: latest != nil}
 	})
 }
 
@@ -169,7 +177,7 @@ func renew(ctx context.Context, c *config.Config) (r Recovery, err error) {
 	if err != nil {
 		return r, err
 	}
-	takeover, err := upload.TakeOver(ctx, route(c, s.self.ID), "")
+	takeover, err := takeOver(ctx, c, s.self.ID, "")
 	if err != nil {
 		return r, err
 	}

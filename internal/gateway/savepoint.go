@@ -120,7 +120,7 @@ func restore(c *config.Config, logger *slog.Logger) error {
 			return err
 		}
 		// State that does not fit this build fails here, while nothing is in place yet.
-		trial, err := keyed.Start(s.ledger.Job(new(*billing.Meter)), pipelineOptions(c), savepoint.Snapshot())
+		trial, err := keyed.Start(s.job(new(*billing.Meter)), pipelineOptions(c), savepoint.Snapshot())
 		if err != nil {
 			return err
 		}

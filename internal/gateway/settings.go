@@ -41,9 +41,7 @@ func (g *gateway) reload(ctx context.Context, next *config.Config) error {
 	if err := g.apply(ctx, &merged); err != nil {
 		return err
 	}
-	if err := g.task.Checkpoint(ctx); err != nil {
-		g.logger.Warn("the reloaded settings are not checkpointed yet", "cause", err)
-	}
+	g.keepChange(ctx)
 	g.logger.Info("reloaded the tariffs and the payload paths; other settings need a restart", "tariffs", len(merged.Billing.Tariffs))
 	return nil
 }

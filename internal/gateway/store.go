@@ -17,6 +17,7 @@ import (
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/kv"
 	"github.com/meterd/meterd/internal/ledger"
+	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/upload"
 )
 
@@ -80,6 +81,11 @@ func openStore(dir string, options ledger.Options) (*store, error) {
 }
 
 func (s *store) close() error { return errors.Join(s.state.Close(), s.ledger.Close()) }
+
+// job is a gateway's chain of operators. Each start of it leaves its meter in *meter.
+func (s *store) job(meter **billing.Meter) keyed.Chain[billing.Input] {
+	return s.ledger.JobInto(meter, access.Mirror(s.credentials, keyed.Into[billing.Output](ledger.UID, s.ledger)))
+}
 
 // build creates the store, as fill leaves it.
 func build(c *config.Config, fill func(*store) error) error {

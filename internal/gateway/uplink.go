@@ -18,17 +18,22 @@ import (
 // replaced while it was off from taking its successor's heartbeats from the broker.
 const greetingWait = time.Second
 
-func route(c *config.Config, gateway string) upload.Route {
-	return upload.Route{URL: c.NATS.URL, Central: c.Central, Gateway: gateway}
+func route(c *config.Config, gateway string) (upload.Route, error) {
+	options, err := c.NATSOptions(gateway)
+	return upload.Route{URL: c.NATS.URL, Central: c.Central, Gateway: gateway, Options: options}, err
 }
 
-func (g *gateway) startUplink(ctx context.Context) {
+func (g *gateway) startUplink(ctx context.Context) error {
 	if g.config.NATS.URL == "" {
-		return
+		return nil
 	}
 	self := g.identity()
+	r, err := route(g.config, self.ID)
+	if err != nil {
+		return err
+	}
 	g.uploader = upload.New(upload.Config{
-		Route: route(g.config, self.ID), Progress: self.Progress,
+		Route: r, Progress: self.Progress,
 		Window: g.config.Billing.Window, SnapshotInterval: g.config.Snapshot.Interval, Logger: g.logger,
 	}, outbox{g})
 	g.uploading = g.start(g.uploader.Run)
@@ -36,6 +41,16 @@ func (g *gateway) startUplink(ctx context.Context) {
 	case <-g.uploader.Greeted():
 	case <-time.After(greetingWait):
 	case <-ctx.Done():
+	}
+	return nil
+}
+
+// keepChange hurries a change of tariffs or credentials into a snapshot, where a replacement finds it.
+func (g *gateway) keepChange(ctx context.Context) {
+	if err := g.task.Checkpoint(ctx); err != nil {
+		g.logger.Warn("the change is in force, but not checkpointed yet", "cause", err)
+	} else if g.uploader != nil {
+		g.uploader.SnapshotNow()
 	}
 }
 

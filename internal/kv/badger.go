@@ -66,7 +66,6 @@ func startBadger(dir string, opts Options) (db *badger.DB, err error) {
 	}()
 	settings := badger.DefaultOptions(dir).
 		WithLogger(nil).
-		WithMetricsEnabled(false).
 		WithSyncWrites(!opts.Scratch).
 		WithDetectConflicts(false).
 		WithChecksumVerificationMode(options.NoVerification). // checkTables does it, without panics.

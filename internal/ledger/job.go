@@ -8,8 +8,13 @@ import (
 
 // Job is the billing function in front of this ledger. Each start of it leaves its meter in *meter.
 func (l *Ledger) Job(meter **billing.Meter) keyed.Chain[billing.Input] {
+	return l.JobInto(meter, keyed.Into[billing.Output](UID, l))
+}
+
+// JobInto is Job with further operators. The tail must end in this ledger.
+func (l *Ledger) JobInto(meter **billing.Meter, tail keyed.Chain[billing.Output]) keyed.Chain[billing.Input] {
 	return keyed.Process(billing.UID, billing.Input.Key, func(r *state.Registry) *billing.Meter {
 		*meter = billing.NewMeter(r, l)
 		return *meter
-	}, keyed.Into[billing.Output](UID, l))
+	}, tail)
 }

@@ -12,8 +12,6 @@ import (
 	"hash/crc32"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
 	"github.com/meterd/meterd/internal/wire"
@@ -46,15 +44,6 @@ func (s Subjects) Fetch(gateway string) string { return "meterd." + s.Central + 
 
 // Inbox starts every subject on which a gateway takes answers.
 func (s Subjects) Inbox(gateway string) string { return "meterd." + s.Central + ".inbox." + gateway }
-
-// Connect returns a connection that never gives up, and that buffers nothing while it is down.
-func Connect(url, name string, options ...nats.Option) (*nats.Conn, error) {
-	return nats.Connect(url, append([]nats.Option{
-		nats.Name(name), nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.IgnoreAuthErrorAbort(),
-		nats.ReconnectBufSize(-1), nats.PingInterval(20 * time.Second), nats.MaxPingsOutstanding(3),
-		nats.CustomReconnectDelay(func(attempts int) time.Duration { return min(100*time.Millisecond<<min(attempts, 6), 5*time.Second) }),
-	}, options...)...)
-}
 
 // Position is a place in one epoch's log. The hash chains every entry up to it, however they were
 // batched, so two histories that differ anywhere differ here.
