@@ -48,7 +48,7 @@ func Dial(addr string) (*Client, error) { return Caller{}.Dial(addr) }
 func (c Caller) Dial(addr string) (*Client, error) {
 	transport := insecure.NewCredentials()
 	if c.TLS != nil {
-		transport = credentials.NewTLS(c.TLS)
+		transport = alerting{credentials.NewTLS(c.TLS)}
 	}
 	retry := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second}
 	conn, err := grpc.NewClient("passthrough:///"+addr,

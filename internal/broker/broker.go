@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"log/slog"
+	"math"
 	"net"
 	"strconv"
 	"sync"
@@ -72,6 +73,7 @@ func (b *Broker) Start() (err error) {
 	r := &run{Broker: b, admitted: make(chan struct{}), closed: make(chan struct{})}
 	r.server, err = natsd.Start(&server.Options{
 		DontListen: true, SyncAlways: b.config.SyncAlways, CustomClientAuthentication: r,
+		JetStreamMaxStore: math.MaxInt64, // The default, a share of the free space, may be less than the queue's bound.
 		MQTT: server.MQTTOpts{
 			Host: host, Port: port, AuthTimeout: 30, MaxAckPending: uint16(b.config.Inflight), TLSConfig: b.TLS, TLSTimeout: 10,
 			AckWait: 3 * time.Second, // After a crash, delivery stalls for this long. The default is 30 s.

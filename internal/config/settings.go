@@ -62,7 +62,7 @@ func (c *Config) Settings() []Setting {
 		{"mqtt.topic", rules | senders, text(&c.MQTT.Topic, ingest.CheckTopic), "the topic filter that heartbeats come on"},
 		{"mqtt.id_level", rules, whole(&c.MQTT.IDLevel, 0, 100), "the topic's level, from 1, that is the device's id; 0 takes a + that follows devices/"},
 		{"mqtt.inflight", Gateway, whole(&c.MQTT.Inflight, 0, 65535), "the broker's in-flight window; 0 means 20 for an outside broker and 1000 for the embedded one"},
-		{"mqtt.queue_size", Gateway, size(&c.MQTT.QueueSize, 1<<10, math.MaxInt64), "the embedded broker refuses publishes once it holds this much"},
+		{"mqtt.queue_size", Gateway, size(&c.MQTT.QueueSize, 1<<10, 1<<50), "the embedded broker refuses publishes once it holds this much"},
 		{"mqtt.sync_always", Gateway, boolean(&c.MQTT.SyncAlways), "the embedded broker syncs each message before it acknowledges it"},
 		{"mqtt.username", Gateway | senders, text(&c.MQTT.Username, nil), "user name on an outside broker"},
 		{"mqtt.password_file", Gateway | senders, text(&c.MQTT.SecretFile, nil), "a file with its password"},

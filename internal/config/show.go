@@ -16,17 +16,21 @@ func (c *Config) NamesTariffs() bool {
 	return cmp.Or(c.sources["tariff"], c.sources["billing.allowance"], c.sources["billing.price_per_mb"], c.sources["billing.currency"]) != ""
 }
 
-var (
-	userInfo      = regexp.MustCompile(`(^|,\s*|://)[^/,]*@`)
-	passwordParam = regexp.MustCompile(`(?i)(password=)[^&]*`)
-)
+var passwordParam = regexp.MustCompile(`(?i)(password=)[^&]*`)
 
 // Shown is the setting's value, without any credentials that a URL holds.
 func (s Setting) Shown() string {
 	if !strings.HasSuffix(s.Key, ".url") {
 		return s.Value.String()
 	}
-	return passwordParam.ReplaceAllString(userInfo.ReplaceAllString(s.Value.String(), "${1}***@"), "${1}***")
+	// The URL is not parsed: a password may be the very thing that makes it malformed.
+	parts := strings.Split(passwordParam.ReplaceAllString(s.Value.String(), "${1}***"), "://")
+	for i, part := range parts {
+		if at := strings.LastIndex(part, "@"); at >= 0 {
+			parts[i] = "***" + part[at:]
+		}
+	}
+	return strings.Join(parts, "://")
 }
 
 // Example is a settings file for a gateway or central, with every key commented out at its default.

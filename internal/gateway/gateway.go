@@ -4,6 +4,7 @@ package gateway
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"net/http"
 	"path/filepath"
@@ -157,8 +158,8 @@ func (g *gateway) begin(ctx context.Context) error {
 	if err := g.apply(ctx, c); err != nil {
 		return g.metering.causeOf(err)
 	}
-	// Queries need the settings to be in force, and a snapshot needs a checkpoint.
-	if err := g.task.Checkpoint(ctx); err != nil {
+	// Queries need the settings to be in force. The task itself judges a checkpoint that fails.
+	if err := g.task.Checkpoint(ctx); errors.Is(err, keyed.ErrStopped) || ctx.Err() != nil {
 		return g.metering.causeOf(err)
 	}
 	if err := g.startUplink(ctx); err != nil {

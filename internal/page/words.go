@@ -21,6 +21,9 @@ var words = template.FuncMap{
 	"size":   func(n int64) string { return humanize.Bytes(uint64(n)) },
 	"sum":    func(a, b uint64) uint64 { return a + b },
 	"span":   span,
+	"seconds": func(d *durationpb.Duration) string {
+		return span(durationpb.New(d.AsDuration().Truncate(time.Second) + time.Second))
+	},
 	"clock":  func(at *timestamppb.Timestamp) string { return at.AsTime().Format(time.TimeOnly) },
 	"moment": func(at *timestamppb.Timestamp) string { return at.AsTime().Format("2006-01-02 15:04:05.999") },
 	"ago": func(at *timestamppb.Timestamp) string {
