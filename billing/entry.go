@@ -140,20 +140,27 @@ type Stamps struct {
 	Boot uint32 `json:"boot,omitempty"`
 }
 
-// Total is the sum of one window's entries.
-type Total struct {
+// windowTotal is the sum of one window's entries.
+type windowTotal struct {
 	Bytes, Heartbeats uint64
 	Amount            Money
+	// First and Last are the extreme timestamps of its heartbeats.
+	First, Last int64
 	// Tariff is the bill's, or nil if the window has no entries.
 	Tariff *Tariff
 }
 
-func (t Total) plus(e *Entry) Total {
-	return Total{t.Bytes + e.Up + e.Down, t.Heartbeats + e.Heartbeats, t.Amount + e.Amount, e.Tariff}
+func (t windowTotal) plus(e *Entry) windowTotal {
+	if t.Heartbeats == 0 {
+		t.First, t.Last = e.Stamps.First, e.Stamps.Last
+	} else if e.Heartbeats > 0 {
+		t.First, t.Last = min(t.First, e.Stamps.First), max(t.Last, e.Stamps.Last)
+	}
+	return windowTotal{t.Bytes + e.Up + e.Down, t.Heartbeats + e.Heartbeats, t.Amount + e.Amount, t.First, t.Last, e.Tariff}
 }
 
-// Sum totals those of a device's entries that belong to the window.
-func Sum(entries []Closed, window Window) (total Total) {
+// totalOf totals those of a device's entries that belong to the window.
+func totalOf(entries []Closed, window Window) (total windowTotal) {
 	for i := range entries {
 		if e := &entries[i]; e.Window == window {
 			total = total.plus(&e.Entry)

@@ -23,8 +23,8 @@ func TestExceptionAVerySlowDrain(t *testing.T) {
 	requireRaised(t, plain(10*second, 2*hour, faults{OutageFrom: 5 * minute, OutageTo: 7 * minute, Spacing: 9700}))
 }
 
-func TestExceptionASlowFirstBacklog(t *testing.T) {
-	requireRaised(t, plain(10*second, 2*hour, faults{OutageTo: 5*minute + 30*second, Spacing: 9000}))
+func TestExceptionAFirstBacklogThatTricklesOutOfOrder(t *testing.T) {
+	requireRaised(t, plain(10*second, 2*hour, faults{OutageTo: 7*minute - 1, Spacing: 9000, Order: newestFirst}))
 }
 
 func TestExceptionAFrozenClock(t *testing.T) {

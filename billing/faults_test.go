@@ -147,13 +147,45 @@ func TestAClockStepAddsTwoHeartbeatsAtMost(t *testing.T) {
 	}
 }
 
-func TestAFirstBacklogAddsTwoHeartbeatsAtMost(t *testing.T) {
+func TestAFirstBacklogRaisesNoBill(t *testing.T) {
 	forSeeds(t, *seeds, func(t *testing.T, tr *trial, random *rand.Rand) {
 		tr.OutageFrom = pick(random, 0, random.Int64N(minute))
-		tr.Spacing = min(tr.Spacing, tr.Interval*71/100) // See TestExceptionASlowFirstBacklog.
+		if pick(random, false, true) {
+			tr.OutageTo = ceilTo(tr.OutageTo, minute) - 1 // The minute closes on a few, which look like no backlog yet.
+		}
 		tr.End = tr.drained() + 5*minute
 		faulty, clean := both(t, tr)
-		requireGain(t, tr, faulty, clean, tr.twoHeartbeats())
+		gain := floorTo(2*tolerance, tr.Interval)
+		if tr.Order != oldestFirst && tr.Spacing > 0 {
+			gain += tr.Interval // See TestExceptionAFirstBacklogThatTricklesOutOfOrder.
+		}
+		requireGain(t, tr, faulty, clean, gain)
+	})
+}
+
+func TestAFleetsBacklogIsPlacedInPiecesAndRaisesNoBill(t *testing.T) {
+	const devices, end = 2000, 20 * minute
+	r := newRig(t)
+	for at := 5 * second; at < end+3*minute; at += 10 * second {
+		for n := range int64(devices) {
+			h, arrival := heartbeat(at+(n%41-20)*17*second, 16*MB), max(at, end)
+			h.Device = fmt.Sprint(n)
+			r.deliver(arrival, h)
+		}
+		require.Less(t, r.meter.Counts().Held, int64(heldBudget+devices*minHeld))
+	}
+	require.EqualValues(t, devices*23*96*MB, r.settle().total().Bytes)
+	require.Zero(t, r.total().Amount)
+}
+
+func TestTheDaemonAndRateAgreeOnACapture(t *testing.T) {
+	forSeeds(t, *seeds, func(t *testing.T, tr *trial, random *rand.Rand) {
+		tr.DeviceStep, tr.Bursty, tr.Frozen = tr.drawStep(random), true, random.IntN(5) == 0
+		mode := pick(random, spreading, timeMode(ByProcessing))
+		tr.Daemon = true
+		daemon := tr.play(newRig(t, mode), nil)
+		tr.Daemon = false
+		require.Equal(t, daemon.closed, tr.play(newRig(t, mode), nil).closed)
 	})
 }
 

@@ -150,7 +150,7 @@ func (m *Meter) reject(c *keyed.Context[Output], r Rejection) {
 // credit undoes what the window is charged by now, so a second one finds nothing to undo.
 func (m *Meter) credit(c *keyed.Context[Output], credit *Credit) error {
 	entries, err := m.history.Closed(credit.Device, credit.Window.Start, credit.Window.Start, false)
-	if total := Sum(entries, credit.Window); err == nil && total.Amount > 0 {
+	if total := totalOf(entries, credit.Window); err == nil && total.Amount > 0 {
 		c.Emit(Output{Closed: &Closed{Entry: credit.Entry(total.Amount, total.Tariff)}})
 	}
 	return err

@@ -1,7 +1,6 @@
 package billing
 
 import (
-	"fmt"
 	"math"
 
 	"github.com/shopspring/decimal"
@@ -14,15 +13,6 @@ const (
 	moneyPlaces       = 9
 	maxMoney    Money = math.MaxInt64
 )
-
-// ParseMoney reads a decimal that Money can hold exactly.
-func ParseMoney(text string) (Money, error) {
-	amount, err := decimal.NewFromString(text)
-	if err != nil || abs(int64(amount.Exponent())) > 2*moneyPlaces || !moneyFrom(amount).Decimal().Equal(amount) {
-		return 0, fmt.Errorf("%q is not an amount with at most %d decimal places", text, moneyPlaces)
-	}
-	return moneyFrom(amount), nil
-}
 
 // moneyFrom rounds towards zero, and stops at the largest amount.
 func moneyFrom(amount decimal.Decimal) Money {

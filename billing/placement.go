@@ -40,6 +40,7 @@ type placer struct {
 	ledger     interface {
 		// overfull reports which spots would put a backlog on top of a window's own heartbeats.
 		overfull(held []beat, spots []spot) []bool
+		sidestep(spots []spot, delay int64, guessed bool)
 		cost(held []beat, spots []spot) Money
 	}
 }
@@ -101,14 +102,18 @@ func (p placer) atDelay(held []beat, delay int64, reason Reason) []spot {
 	for i := range held {
 		spots[i] = spot{at: held[i].stamp + delay, reason: reason}
 	}
+	if !p.wasLive {
+		p.ledger.sidestep(spots, delay, reason == reasonEarly)
+	}
 	var doubtful []beat
 	var indexes []int
 	overfull := p.ledger.overfull(held, spots)
 	for i, b := range held {
-		if late := b.arrival - spots[i].at; late < -tolerance || late > p.maxBacklog || overfull[i] {
+		if late := b.delay() - delay; late < -tolerance || late > p.maxBacklog || overfull[i] {
 			doubtful, indexes = append(doubtful, b), append(indexes, i)
+		} else if !spots[i].labelled {
+			spots[i].at = min(spots[i].at, b.arrival)
 		}
-		spots[i].at = min(spots[i].at, b.arrival)
 	}
 	for i, s := range p.untrusted(doubtful, held, reasonWrongClock) {
 		spots[indexes[i]] = s
@@ -135,7 +140,11 @@ func (p placer) within(held []beat, end int64, steps int) []spot {
 	// The median step measures the span, so that a clock step among them does not count as time.
 	strides := p.strides(held)
 	slices.Sort(strides)
-	if p.detour.lap != 0 || len(strides) > 0 && strides[(len(strides)-1)/2]*int64(len(strides)) > gap {
+	room := gap
+	if anyStill(held) {
+		room += gap / 8 // Their strides are the device's rhythm, which was measured with jitter.
+	}
+	if p.detour.lap != 0 || len(strides) > 0 && strides[(len(strides)-1)/2]*int64(len(strides)) > room {
 		return p.ownWindows(held)
 	}
 	spots := make([]spot, len(held))
@@ -204,9 +213,28 @@ func (p placer) isBacklog(held []beat) bool {
 	span := sum(p.strides(held))
 	if !anyStill(held) {
 		// Strides count the time around a straggler twice.
-		span = min(span, extent(held, func(b *beat) int64 { return b.stamp }))
+		span = min(span, extent(held, stampOf))
 	}
-	return span > extent(held, func(b *beat) int64 { return b.arrival })+tolerance
+	return span > extent(held, arrivalOf)+tolerance
+}
+
+// isReversed reports deltas whose timestamps mostly fall, and span more than their arrivals do.
+// isBacklog reads a fall or two as a clock step, but among so few they may as well be a queue.
+func (p placer) isReversed(held []beat) bool {
+	span := extent(held, stampOf)
+	return !p.cumulative && 2*countFalls(held) >= len(held) && span > extent(held, arrivalOf)+tolerance && span <= p.maxBacklog
+}
+
+func stampOf(b *beat) int64   { return b.stamp }
+func arrivalOf(b *beat) int64 { return b.arrival }
+
+func countFalls(held []beat) (falls int) {
+	for i := 1; i < len(held); i++ {
+		if held[i].stamp < held[i-1].stamp {
+			falls++
+		}
+	}
+	return falls
 }
 
 func extent(held []beat, instant func(*beat) int64) int64 {
@@ -244,12 +272,7 @@ func (p placer) strides(held []beat) []int64 {
 // inOrder sorts a backlog that drained out of order. A timestamp that falls once or twice
 // among many is a clock step, and then the order of arrival is the true one.
 func inOrder(held []beat, followed bool) []beat {
-	falls := 0
-	for i := 1; i < len(held); i++ {
-		if held[i].stamp < held[i-1].stamp {
-			falls++
-		}
-	}
+	falls := countFalls(held)
 	if falls == 0 {
 		return held
 	}

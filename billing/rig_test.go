@@ -25,6 +25,7 @@ const (
 // book is a ledger in memory: a meter's sink, and its History.
 type book struct {
 	closed     []Closed
+	byDevice   map[string][]int
 	rejections []Rejection
 	withdrawn  []uint64
 	warnings   []string
@@ -42,6 +43,7 @@ func (*book) Barrier() func() ([]byte, error) {
 func (b *book) Write(out Output) error {
 	switch {
 	case out.Closed != nil:
+		b.byDevice[out.Closed.Device] = append(b.byDevice[out.Closed.Device], len(b.closed))
 		b.closed = append(b.closed, *out.Closed)
 		for _, fingerprint := range out.Closed.Evidence.Fingerprints(&out.Closed.Entry) {
 			b.located[fingerprint] = out.Closed.Window.Start
@@ -57,8 +59,8 @@ func (b *book) Write(out Output) error {
 }
 
 func (b *book) Closed(device string, from, to int64, _ bool) (found []Closed, _ error) {
-	for i := range b.closed {
-		if c := &b.closed[i]; from <= c.Window.Start && c.Window.Start <= to && c.Device == device {
+	for _, i := range b.byDevice[device] {
+		if c := &b.closed[i]; from <= c.Window.Start && c.Window.Start <= to {
 			found = append(found, *c)
 		}
 	}
@@ -82,8 +84,8 @@ func (b *book) pruneEvidence(at int64) {
 }
 
 // windows sums the entries of each window.
-func (b *book) windows() map[Window]Total {
-	totals := map[Window]Total{}
+func (b *book) windows() map[Window]windowTotal {
+	totals := map[Window]windowTotal{}
 	for i := range b.closed {
 		w := b.closed[i].Window
 		totals[w] = totals[w].plus(&b.closed[i].Entry)
@@ -103,7 +105,7 @@ func (b *book) megabytes() map[int64]uint64 {
 	return bytes
 }
 
-func (b *book) total() (total Total) {
+func (b *book) total() (total windowTotal) {
 	for i := range b.closed {
 		total = total.plus(&b.closed[i].Entry)
 	}
@@ -141,7 +143,7 @@ func timeMode(mode TimeMode) option { return func(s *Settings) { s.Time = mode }
 func newRig(t testing.TB, options ...option) *rig { return newRigOn(t, state.Backend{}, options...) }
 
 func newRigOn(t testing.TB, backend state.Backend, options ...option) *rig {
-	r := &rig{book: &book{located: map[uint64]int64{}, horizon: never}, t: t, settings: DefaultSettings()}
+	r := &rig{book: &book{byDevice: map[string][]int{}, located: map[uint64]int64{}, horizon: never}, t: t, settings: DefaultSettings()}
 	r.harness = keyedtest.New(t, keyed.Options{Backend: backend}, func(keyed.Chain[Output]) keyed.Chain[Input] {
 		return keyed.Process(UID, Input.Key, func(registry *state.Registry) *Meter {
 			r.meter = NewMeter(registry, r.book)

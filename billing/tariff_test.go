@@ -95,15 +95,3 @@ func TestAReloadRepricesNoMinuteThatHadBegun(t *testing.T) {
 	r.stream(5*minute, 6*minute, 1, onTime, onTime)
 	r.expect("7.50", 60, 60, 150, 150, 150, 6)
 }
-
-func TestMoneyIsReadExactlyOrNotAtAll(t *testing.T) {
-	for _, text := range []string{"0.00", "0.004", "-0.50", "12.000000001"} {
-		amount, err := ParseMoney(text)
-		require.NoError(t, err)
-		require.Equal(t, text, amount.String())
-	}
-	for _, text := range []string{"", "one", "0.0000000001", "1e10", "1e999999999"} {
-		_, err := ParseMoney(text)
-		require.Error(t, err, text)
-	}
-}

@@ -25,7 +25,7 @@ type timing struct {
 	// settled is where the device's usage has been placed up to.
 	settled int64
 	streak  streak
-	// backlog says that the held heartbeats of a device that was never live have been judged one.
+	// backlog says that a device that was never live is draining one. Only silence ends that.
 	backlog bool
 	detour  detour
 }
@@ -148,6 +148,7 @@ func (v *visit) hold(b beat) {
 	v.tally.Counts.Held++
 	if n := len(v.held); n >= maxHeld || n >= minHeld && v.tally.Counts.Held > heldBudget && v.placer().isBacklog(v.held) {
 		held := inOrder(v.take(n), false)
+		v.timing.backlog = true
 		v.recordAll(held, v.placer().early(held))
 	}
 }
@@ -155,7 +156,7 @@ func (v *visit) hold(b beat) {
 // take removes the oldest held heartbeats.
 func (v *visit) take(count int) []beat {
 	taken := v.held[:count]
-	v.held, v.heldChanged, v.timing.backlog = v.held[count:], true, false
+	v.held, v.heldChanged = v.held[count:], true
 	v.tally.Counts.Held -= int64(count)
 	return taken
 }
@@ -188,13 +189,16 @@ func (v *visit) reviewHeld() {
 		return
 	}
 	if !v.timing.wasLive && !v.timing.backlog {
-		if v.placer().isBacklog(inOrder(slices.Clone(v.held), false)) {
+		if p := v.placer(); p.isBacklog(inOrder(slices.Clone(v.held), false)) || p.isReversed(v.held) {
 			v.timing.backlog = true
 			return
 		}
 		held := v.take(len(v.held))
 		v.recordAll(held, allOnArrival(held, reasonFirst))
 		return
+	}
+	if silence := v.now - v.held[len(v.held)-1].arrival; silence >= silentWindows*v.settings.window() {
+		v.timing.backlog = false
 	}
 	held := inOrder(v.take(len(v.held)), false)
 	v.recordAll(held, v.placer().unfollowed(held))

@@ -80,6 +80,15 @@ func TestHeldUpOnAClockThatStandsStillIsSpacedEvenly(t *testing.T) {
 	require.Equal(t, []int64{2, 3, 4}, r.flagged(FlagHeldUp))
 }
 
+func TestJitterOnAClockThatStandsStillIsNoStaleGatewayClock(t *testing.T) {
+	r := newRig(t)
+	r.stream(0, 2*minute, 10, stuck(0), func(at int64) int64 { return at + at/(10*second)%2*600 })
+	r.stream(2*minute, 12*minute, 10, stuck(0), stuck(12*minute))
+	r.stream(12*minute, 14*minute, 10, stuck(0), onTime)
+	require.Empty(t, r.settle().flagged(FlagClockStep))
+	require.Len(t, r.windows(), 14)
+}
+
 func TestAStaleGatewayClockGivesABacklogAllowancesOfItsOwn(t *testing.T) {
 	r := live(t)
 	r.stream(2*minute, 4*minute, 10, onTime, stuck(2*minute))

@@ -184,20 +184,20 @@ func (v *visit) entryFor(w *openWindow) Entry {
 }
 
 // billed totals a window's entries so far. A failure to read them fails the callback.
-func (v *visit) billed(w Window) Total {
+func (v *visit) billed(w Window) windowTotal {
 	if w.Start > v.closedTo || v.err != nil {
-		return Total{}
+		return windowTotal{}
 	}
 	var entries []Closed
 	entries, v.err = v.history.Closed(v.id, w.Start, w.Start, false)
-	return Sum(entries, w)
+	return totalOf(entries, w)
 }
 
 // sofar is billed plus what is open.
-func (v *visit) sofar(w Window) Total {
+func (v *visit) sofar(w Window) windowTotal {
 	total := v.billed(w)
 	if open := v.findOpen(w); open != nil {
-		total.Bytes, total.Heartbeats = total.Bytes+open.total(), total.Heartbeats+open.heartbeats
+		total = total.plus(&Entry{Up: open.up, Down: open.down, Heartbeats: open.heartbeats, Stamps: open.stamps, Tariff: total.Tariff})
 	}
 	return total
 }
@@ -244,6 +244,27 @@ func (v *visit) overfull(held []beat, spots []spot) []bool {
 		}
 	}
 	return marks
+}
+
+// sidestep keeps a new device's guessed heartbeats apart from its others, by moving spots to a twin of their
+// window that has an allowance of its own. The spots are at the given delay, which may be a guess too.
+func (v *visit) sidestep(spots []spot, delay int64, guessed bool) {
+	d := &v.timing.detour
+	lap := -d.laps - 1
+	for w, indexes := range v.byWindow(spots) {
+		if liveMayFollow := w == v.book.windowAt(v.now); guessed && liveMayFollow || holdsStrangers(w, v.sofar(w), delay) {
+			d.laps = -lap
+			for _, i := range indexes {
+				spots[i] = spot{spots[i].at - w.Lap, true, lap, reasonOwnWindows}
+			}
+		}
+	}
+}
+
+// holdsStrangers reports that a window has usage which, at the given delay, belongs in other windows.
+func holdsStrangers(w Window, own windowTotal, delay int64) bool {
+	start := w.Start + w.Lap
+	return own.Bytes > 0 && own.Heartbeats > 0 && (own.First+delay < start-tolerance || own.Last+delay >= start+w.Length+tolerance)
 }
 
 // byWindow returns the indexes of the spots in each window.
