@@ -68,6 +68,7 @@ func forms(t testing.TB) map[string]form {
 	plain, bad := lines(one, two, three), payload("d", start, -3)
 	return map[string]form{
 		"CRLF":                  {strings.ReplaceAll(plain, "\n", "\r\n"), nil},
+		"CR":                    {strings.ReplaceAll(plain, "\n", "\r"), nil},
 		"no last newline":       {strings.TrimSpace(plain), nil},
 		"byte-order marks":      {lines("\uFEFF"+one, two, "\uFEFF"+three), nil},
 		"UTF-16 LE":             {utf16(t, unicode.LittleEndian, plain), nil},
@@ -165,6 +166,15 @@ func TestBareLinesGiveTheSameEntriesInAnyOrder(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, want.entries, got.entries)
 	}
+}
+
+func TestBareCountersWithOneTimestampAreNoRestart(t *testing.T) {
+	c, later := config.Default(config.Rating), start.Add(time.Second)
+	c.Billing.Cumulative = true
+	got, err := rateWith(t, c, strings.NewReader(lines(payload("d", start, 0), payload("d", later, 150e6), payload("d", later, 60e6))))
+	require.NoError(t, err)
+	bytes, _ := total(got.entries, nil)
+	require.EqualValues(t, 150e6, bytes)
 }
 
 func TestRetriesAndLateUsageFindEntriesThatAreWrittenOut(t *testing.T) {

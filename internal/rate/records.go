@@ -64,7 +64,7 @@ func isDocument(in *bufio.Reader) bool {
 		}
 	}
 	if len(head) < 2 {
-		return len(head) == 1 && head[0][0] == '['
+		return len(head) == 1 && (head[0][0] == '[' || bytes.ContainsRune(head[0], '\r')) // To JSON, a lone CR is a space.
 	}
 	err := json.NewDecoder(bytes.NewReader(bytes.Join(head, []byte("\n")))).Decode(new(json.RawMessage))
 	return !json.Valid(head[0]) && (err == nil || len(head) == 3 && errors.Is(err, io.ErrUnexpectedEOF))

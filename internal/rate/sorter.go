@@ -19,7 +19,7 @@ const runBytes = 16 << 20
 
 var codec = billing.InputCodec()
 
-// sorter puts heartbeats in the order of their timestamps, and of their lines where those are equal.
+// sorter puts heartbeats in the order of their timestamps, then of their bytes, as a counter rises, and then of their lines.
 // It writes sorted runs to files and merges them, so a file of any size fits.
 type sorter struct {
 	dir    string
@@ -30,6 +30,7 @@ type sorter struct {
 
 type slot struct {
 	seconds    int64
+	bytes      uint64
 	nanos      int32
 	start, end int32
 }
@@ -45,8 +46,8 @@ func (s *sorter) add(line int, heartbeats []billing.Input) (err error) {
 		if s.packed, err = codec.Append(wire.Len(s.packed, line), heartbeats[i]); err != nil {
 			return err
 		}
-		stamp := heartbeats[i].Heartbeat.Timestamp
-		s.slots = append(s.slots, slot{stamp.Unix(), int32(stamp.Nanosecond()), int32(start), int32(len(s.packed))})
+		h := &heartbeats[i].Heartbeat
+		s.slots = append(s.slots, slot{h.Timestamp.Unix(), h.Up + h.Down, int32(h.Timestamp.Nanosecond()), int32(start), int32(len(s.packed))})
 	}
 	if len(s.packed) < runBytes {
 		return nil
@@ -60,7 +61,7 @@ func (s *sorter) writeRun() error {
 		return err
 	}
 	slices.SortFunc(s.slots, func(a, b slot) int {
-		return cmp.Or(cmp.Compare(a.seconds, b.seconds), int(a.nanos-b.nanos), int(a.start-b.start))
+		return cmp.Or(cmp.Compare(a.seconds, b.seconds), int(a.nanos-b.nanos), cmp.Compare(a.bytes, b.bytes), int(a.start-b.start))
 	})
 	w := bufio.NewWriter(file)
 	for _, slot := range s.slots {
@@ -94,7 +95,8 @@ func (r *run) advance() error {
 }
 
 func (r *run) compare(other *run) int {
-	return cmp.Or(r.next.input.Heartbeat.Timestamp.Compare(other.next.input.Heartbeat.Timestamp), r.index-other.index)
+	a, b := &r.next.input.Heartbeat, &other.next.input.Heartbeat
+	return cmp.Or(a.Timestamp.Compare(b.Timestamp), cmp.Compare(a.Up+a.Down, b.Up+b.Down), r.index-other.index)
 }
 
 // sorted yields everything that was added. It may be called once.
