@@ -13,7 +13,7 @@ import (
 	"github.com/meterd/meterd/internal/testenv"
 )
 
-func awaitReceived(t *testing.T, g *testenv.Server, count int64) {
+func awaitReceived(t testing.TB, g *testenv.Server, count int64) {
 	t.Helper()
 	testenv.Until(t, fmt.Sprint(count, " heartbeats are received"), func() bool { return g.Counts().GetReceived() >= count })
 }

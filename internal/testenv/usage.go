@@ -1,0 +1,38 @@
+package testenv
+
+import (
+	"time"
+
+	"github.com/prometheus/procfs"
+	"github.com/stretchr/testify/require"
+)
+
+// Usage is what a process has used so far, by Linux's account.
+type Usage struct {
+	CPU time.Duration
+	// PeakMemory is the most that was resident, mapped files included.
+	PeakMemory uint64
+	// Written counts whole pages on their way to the disk. It leaves out the filesystem's own journal.
+	Written uint64
+}
+
+// Usage measures the running program.
+func (d *Daemon) Usage() (u Usage) {
+	d.T.Helper()
+	process, err := procfs.NewProc(d.PID())
+	require.NoError(d.T, err)
+	status, err := process.NewStatus()
+	require.NoError(d.T, err)
+	io, err := process.IO()
+	require.NoError(d.T, err)
+	// The scheduler counts nanoseconds, where the process's own total counts ticks.
+	threads, err := procfs.AllThreads(d.PID())
+	require.NoError(d.T, err)
+	for _, thread := range threads {
+		stat, err := thread.Schedstat()
+		require.NoError(d.T, err)
+		u.CPU += time.Duration(stat.RunningNanoseconds)
+	}
+	u.PeakMemory, u.Written = status.VmHWM, io.WriteBytes
+	return u
+}
