@@ -3,6 +3,7 @@ package upload
 import (
 	"context"
 	"fmt"
+	"hash/crc32"
 	"math/rand/v2"
 	"time"
 
@@ -58,11 +59,16 @@ func (u *Uploader) Run(ctx context.Context) error {
 	}
 	defer u.update(func(status *Status) { status.Connected = false })
 	defer l.conn.Close()
-	s := &session{Uploader: u, link: l, progress: u.config.Progress, attempt: rand.Uint32(), delays: backoff.NewExponentialBackOff()}
-	s.delays.InitialInterval, s.delays.MaxInterval, s.delays.RandomizationFactor = 200*time.Millisecond, maxDelay*3/4, 0.3
+	s := &session{Uploader: u, link: l, progress: u.config.Progress, attempt: rand.Uint32(), delays: retryDelays(l.gateway)}
 	s.sent = s.confirmed()
 	defer s.dropSnapshot()
 	return s.run(ctx)
+}
+
+// retryDelays gives each gateway a pace of its own. That spreads a fleet out as chance would, and a simulation replays.
+func retryDelays(gateway string) *backoff.ExponentialBackOff {
+	longest := maxDelay/2 + time.Duration(crc32.ChecksumIEEE([]byte(gateway)))%(maxDelay*2/5)
+	return &backoff.ExponentialBackOff{InitialInterval: longest / 32, Multiplier: 1.5, MaxInterval: longest}
 }
 
 func (s *session) confirmed() uplink.Position {
@@ -77,9 +83,7 @@ func (s *session) run(ctx context.Context) error {
 	for s.progress.Fenced == "" {
 		end, grown := s.outbox.End()
 		busy, err := s.step(ctx, end)
-		s.update(func(status *Status) {
-			status.Connected, status.BytesSent = s.conn.IsConnected(), s.conn.Stats().OutBytes
-		})
+		s.update(func(status *Status) { status.Connected, status.BytesSent = s.conn.Status() })
 		if err != nil && ctx.Err() == nil {
 			s.greet.Do(func() { close(s.greeted) })
 			s.report(err.Error())
@@ -99,14 +103,14 @@ func (s *session) run(ctx context.Context) error {
 			s.snapshotAfresh()
 		case <-s.hurry:
 			s.snapshotAfresh()
-		case m := <-s.receipts:
+		case m := <-s.conn.Receipts():
 			if receipt, _, err := uplink.Decode[uplink.Receipt](m.Data); err == nil && receipt.Instance == s.progress.Instance {
 				if err := s.take(receipt); err != nil {
 					return fmt.Errorf("record central's receipt: %w", err)
 				}
 				s.greet.Do(func() { close(s.greeted) })
 			}
-		case <-s.reconnected:
+		case <-s.conn.Reconnected():
 			// Receipts sent while the link was down are gone.
 			s.pause, s.asked, s.heard = time.Time{}, time.Time{}, false
 		case <-grown:

@@ -94,7 +94,7 @@ func (t *Takeover) take(ctx context.Context, needed string) error {
 func (t *Takeover) awaitEpoch(ctx context.Context) error {
 	for timeout := time.After(maxDelay); ; {
 		select {
-		case m := <-t.link.receipts:
+		case m := <-t.link.conn.Receipts():
 			r, _, err := uplink.Decode[uplink.Receipt](m.Data)
 			if err != nil || r.Instance != t.Progress.Instance {
 				continue
@@ -113,8 +113,7 @@ func (t *Takeover) awaitEpoch(ctx context.Context) error {
 }
 
 func retry(ctx context.Context, try func() error) error {
-	delays := backoff.NewExponentialBackOff()
-	delays.InitialInterval, delays.MaxInterval = 100*time.Millisecond, 2*time.Second
+	delays := &backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, Multiplier: 1.5, MaxInterval: 2 * time.Second}
 	_, err := backoff.Retry(ctx, func() (struct{}, error) { return struct{}{}, try() }, backoff.WithBackOff(delays), backoff.WithMaxElapsedTime(patience))
 	return err
 }
@@ -125,19 +124,17 @@ func (t *Takeover) fetch(ctx context.Context, request uplink.Fetch) (holdings up
 		size = 0
 	}
 	err = retry(ctx, func() error {
-		return t.link.exchange(ctx, size, func(ctx context.Context) error {
-			reply, err := t.link.conn.RequestWithContext(ctx, t.link.subjects.Fetch(t.link.gateway), uplink.Encode(request, nil))
-			if err != nil {
-				return err
-			}
-			switch holdings, body, err = uplink.Decode[uplink.Holdings](reply.Data); {
-			case holdings.Damaged:
-				return backoff.Permanent(fmt.Errorf("%w at central: %s", checkpoint.ErrDamaged, holdings.Error))
-			case holdings.Error != "":
-				return errors.New("central: " + holdings.Error)
-			}
+		answer, err := t.link.conn.Fetch(ctx, uplink.Encode(request, nil), size)
+		if err != nil {
 			return err
-		})
+		}
+		switch holdings, body, err = uplink.Decode[uplink.Holdings](answer); {
+		case holdings.Damaged:
+			return backoff.Permanent(fmt.Errorf("%w at central: %s", checkpoint.ErrDamaged, holdings.Error))
+		case holdings.Error != "":
+			return errors.New("central: " + holdings.Error)
+		}
+		return err
 	})
 	return holdings, body, err
 }
@@ -158,20 +155,41 @@ func (t *Takeover) Image(ctx context.Context, s Snapshot, fetched func()) (*chec
 	})
 }
 
+// known returns the last entry of a log that the snapshot accounts for.
+func (s Snapshot) known(log uplink.Span) uint64 {
+	switch {
+	case log.Epoch == s.Epoch:
+		return min(max(log.After, s.End), log.Last)
+	case log.Epoch < s.Epoch:
+		// It knows of an earlier epoch's entries, but for those that were imported since.
+		return max(log.After, log.Handed)
+	}
+	return log.After
+}
+
 // EntriesAfter yields, in batches, what central stored that a snapshot does not hold, and says how
 // many entries that is at most. The zero Snapshot holds nothing.
 func (t *Takeover) EntriesAfter(ctx context.Context, s Snapshot) (batches iter.Seq2[[]billing.Entry, error], count uint64) {
 	spans := slices.Clone(t.logs)
 	for i := range spans {
-		switch span := &spans[i]; {
-		case span.Epoch == s.Epoch:
-			span.After = min(max(span.After, s.End), span.Last)
-		case span.Epoch < s.Epoch:
-			// The snapshot knows of an earlier epoch's entries, but for those that were imported since.
-			span.After = max(span.After, span.Handed)
-		}
+		spans[i].After = s.known(spans[i])
 		count += spans[i].Last - spans[i].After
 	}
+	return t.entries(ctx, spans), count
+}
+
+// EntriesBefore is like [Takeover.EntriesAfter], for the last entries that the snapshot holds, up to limit.
+func (t *Takeover) EntriesBefore(ctx context.Context, s Snapshot, limit uint64) (batches iter.Seq2[[]billing.Entry, error], count uint64) {
+	spans := slices.Clone(t.logs)
+	for i, log := range slices.Backward(spans) {
+		last := s.known(log)
+		taken := min(last-log.After, min(limit, s.End)-count)
+		spans[i].After, spans[i].Last, count = last-taken, last, count+taken
+	}
+	return t.entries(ctx, spans), count
+}
+
+func (t *Takeover) entries(ctx context.Context, spans []uplink.Span) iter.Seq2[[]billing.Entry, error] {
 	return func(yield func([]billing.Entry, error) bool) {
 		for _, span := range spans {
 			for span.After < span.Last {
@@ -189,5 +207,5 @@ func (t *Takeover) EntriesAfter(ctx context.Context, s Snapshot) (batches iter.S
 				span.After = entries[len(entries)-1].ID.Seq
 			}
 		}
-	}, count
+	}
 }

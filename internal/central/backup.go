@@ -34,7 +34,7 @@ func (s *service) Backup(_ *pb.BackupRequest, stream grpc.ServerStreamingServer[
 		func(out io.Writer) error { return s.backUp(stream.Context(), archive.NewWriter(out, backupKind)) })
 }
 
-func (s *central) backUp(ctx context.Context, w *archive.Writer) error {
+func (s *Central) backUp(ctx context.Context, w *archive.Writer) error {
 	s.writing.Lock()
 	view := s.db.View()
 	s.writing.Unlock()
@@ -53,7 +53,7 @@ func (s *central) backUp(ctx context.Context, w *archive.Writer) error {
 	return w.Close()
 }
 
-func (s *central) backUpEntries(ctx context.Context, w *archive.Writer, encodedMember []byte) error {
+func (s *Central) backUpEntries(ctx context.Context, w *archive.Writer, encodedMember []byte) error {
 	var m member
 	if err := json.Unmarshal(encodedMember, &m); err != nil {
 		return err
@@ -96,12 +96,12 @@ func Restore(ctx context.Context, c *config.Config, backup io.ReadSeeker, logger
 			return err
 		}
 		count, err = s.fill(ctx, backup)
-		return cmp.Or(err, s.close())
+		return cmp.Or(err, s.Close())
 	})
 	return count, err
 }
 
-func (s *central) fill(ctx context.Context, backup io.Reader) (count int, _ error) {
+func (s *Central) fill(ctx context.Context, backup io.Reader) (count int, _ error) {
 	if err := s.entries.Prepare(ctx); err != nil {
 		return 0, err
 	}
@@ -127,7 +127,7 @@ func (s *central) fill(ctx context.Context, backup io.Reader) (count int, _ erro
 
 // adoptSurvivors counts in what a ClickHouse that outlived central holds past the backup.
 // A gateway that has died since would never resend it, and statements would leave it out.
-func (s *central) adoptSurvivors(ctx context.Context) error {
+func (s *Central) adoptSurvivors(ctx context.Context) error {
 	if err := s.load(s.db); err != nil {
 		return err
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 // centralBooks reads the entry store. A listing's cursor is its last key, and a watch's is a frontier.
-type centralBooks struct{ s *central }
+type centralBooks struct{ s *Central }
 
 func encodeCursor[T entrystore.Key | books.Frontier](at T) string {
 	data, _ := json.Marshal(at) // Neither holds anything that JSON refuses.

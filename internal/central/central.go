@@ -28,7 +28,8 @@ import (
 
 const format = 1
 
-type central struct {
+// Central is the stores, and the rules for what enters them. [Run] connects one to NATS and the API.
+type Central struct {
 	config   *config.Config
 	logger   *slog.Logger
 	subjects uplink.Subjects
@@ -48,12 +49,17 @@ type central struct {
 
 func storeDir(c *config.Config) string { return filepath.Join(c.DataDir, "store") }
 
-func open(c *config.Config, dir string, logger *slog.Logger) (*central, error) {
+// Open opens or creates the stores of a data directory.
+func Open(c *config.Config, logger *slog.Logger) (*Central, error) {
+	return open(c, storeDir(c), logger)
+}
+
+func open(c *config.Config, dir string, logger *slog.Logger) (*Central, error) {
 	db, err := kv.Open(filepath.Join(dir, "fleet"), kv.Options{Format: format})
 	if err != nil {
 		return nil, err
 	}
-	s := &central{config: c, logger: logger, subjects: uplink.Subjects{Central: c.Central}, db: db, problem: errors.New("starting"), reported: time.Now()}
+	s := &Central{config: c, logger: logger, subjects: uplink.Subjects{Central: c.Central}, db: db, problem: errors.New("starting"), reported: time.Now()}
 	if err = s.fleet.load(db); err == nil && c.ClickHouseURL == "" {
 		s.entries, err = entrystore.OpenBadger(filepath.Join(dir, "entries"))
 	} else if err == nil {
@@ -77,17 +83,18 @@ func openClickHouse(c *config.Config) (entrystore.Store, error) {
 	return store, nil
 }
 
-func (s *central) close() error { return errors.Join(s.entries.Close(), s.db.Close()) }
+// Close closes the stores.
+func (s *Central) Close() error { return errors.Join(s.entries.Close(), s.db.Close()) }
 
 // Run serves until ctx ends. NATS or ClickHouse being down only delays it.
 func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error) {
 	restored, unsupervised := systemd.Supervise(ctx)
 	defer unsupervised()
-	s, err := open(c, storeDir(c), logger)
+	s, err := Open(c, logger)
 	if err != nil {
 		return err
 	}
-	defer func() { err = cmp.Or(err, s.close()) }()
+	defer func() { err = cmp.Or(err, s.Close()) }()
 	credentials, err := access.Open(s.db)
 	if err != nil {
 		return err
@@ -108,7 +115,7 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 	}
 	defer stopFetches()
 
-	reader, own := centralBooks{s}, &service{central: s}
+	reader, own := centralBooks{s}, &service{Central: s}
 	shared := &api.Ledger{Books: reader, Statements: books.NewStatements(reader, s.db), Status: s.status}
 	pb.RegisterLedgerServiceServer(front.GRPC, shared)
 	pb.RegisterCentralServiceServer(front.GRPC, own)
@@ -122,21 +129,21 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 	return s.consume(ctx, conn.Conn)
 }
 
-func (s *central) storeName() string {
+func (s *Central) storeName() string {
 	if s.config.ClickHouseURL != "" {
 		return "clickhouse"
 	}
 	return "badger"
 }
 
-func (s *central) currentProblem() error {
+func (s *Central) currentProblem() error {
 	s.problemMu.Lock()
 	defer s.problemMu.Unlock()
 	return s.problem
 }
 
 // healthy allows for a round that waits out its store's time limit, and then a check of the store that does too.
-func (s *central) healthy() error {
+func (s *Central) healthy() error {
 	s.problemMu.Lock()
 	defer s.problemMu.Unlock()
 	if time.Since(s.reported) > 3*storeTimeout {
@@ -146,7 +153,7 @@ func (s *central) healthy() error {
 }
 
 // report logs a problem when it begins, changes or ends.
-func (s *central) report(problem error) {
+func (s *Central) report(problem error) {
 	s.problemMu.Lock()
 	was := s.problem
 	s.problem, s.reported = problem, time.Now()

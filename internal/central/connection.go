@@ -25,7 +25,7 @@ type connection struct {
 	gate     *natsd.Gate
 }
 
-func (s *central) connect(credentials *access.Registry) (*connection, error) {
+func (s *Central) connect(credentials *access.Registry) (*connection, error) {
 	conn, url := &connection{}, s.config.NATS.URL
 	options, err := s.config.NATSOptions("central")
 	if url == "" {
@@ -44,7 +44,7 @@ func (s *central) connect(credentials *access.Registry) (*connection, error) {
 	return conn, nil
 }
 
-func (s *central) embed(conn *connection, credentials *access.Registry) (addr string, _ error) {
+func (s *Central) embed(conn *connection, credentials *access.Registry) (addr string, _ error) {
 	c := s.config
 	secure, err := c.NATS.ServerTLS()
 	conn.gate = natsd.NewGate(credentials, access.Gateway, secure, s.scope, s.logger)
@@ -66,7 +66,7 @@ func (s *central) embed(conn *connection, credentials *access.Registry) (addr st
 }
 
 // scope confines a gateway to its own log, snapshots and answers.
-func (s *central) scope(gateway string) (*server.Permissions, error) {
+func (s *Central) scope(gateway string) (*server.Permissions, error) {
 	return &server.Permissions{
 		Publish:   &server.SubjectPermission{Allow: []string{s.subjects.Log(gateway), s.subjects.Fetch(gateway)}},
 		Subscribe: &server.SubjectPermission{Allow: []string{s.subjects.Receipts(gateway), s.subjects.Inbox(gateway) + ".>"}},

@@ -27,8 +27,8 @@ const (
 	storeTimeout = time.Minute
 )
 
-// consume takes messages until ctx ends, and starts over after any failure but one of its own store.
-func (s *central) consume(ctx context.Context, conn *uplink.Conn) error {
+// consume takes messages until ctx ends, and starts over after any failure that is not [Fatal].
+func (s *Central) consume(ctx context.Context, conn *uplink.Conn) error {
 	js, err := jetstream.New(conn.Conn)
 	if err != nil {
 		return err
@@ -50,7 +50,7 @@ func (s *central) consume(ctx context.Context, conn *uplink.Conn) error {
 		if ctx.Err() != nil {
 			return nil
 		}
-		if errors.Is(err, errOwnStore) || errors.Is(err, kv.ErrNewer) || errors.Is(err, config.ErrInvalid) {
+		if Fatal(err) {
 			return err
 		}
 		s.report(err)
@@ -62,6 +62,11 @@ func (s *central) consume(ctx context.Context, conn *uplink.Conn) error {
 	}
 }
 
+// Fatal reports a failure that no retry cures, so that central must exit.
+func Fatal(err error) bool {
+	return errors.Is(err, kv.ErrBroken) || errors.Is(err, kv.ErrNewer) || errors.Is(err, config.ErrInvalid)
+}
+
 func briefly(ctx context.Context, call func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
@@ -70,7 +75,7 @@ func briefly(ctx context.Context, call func(context.Context) error) error {
 
 // attach makes sure of the stream and the entry store, and starts a consumer. The stream comes first,
 // so that gateways can send while the store is down.
-func (s *central) attach(ctx context.Context, conn *uplink.Conn, js jetstream.JetStream) (consumer jetstream.Consumer, _ error) {
+func (s *Central) attach(ctx context.Context, conn *uplink.Conn, js jetstream.JetStream) (consumer jetstream.Consumer, _ error) {
 	if !conn.IsConnected() {
 		return nil, conn.Offline()
 	}
@@ -85,7 +90,7 @@ func (s *central) attach(ctx context.Context, conn *uplink.Conn, js jetstream.Je
 	if err != nil {
 		return nil, fmt.Errorf("set up the stream %s; NATS needs JetStream, and nats.replicas servers: %w", name, err)
 	}
-	if err := s.checkStore(ctx); err != nil {
+	if err := s.CheckStore(ctx); err != nil {
 		return nil, err
 	}
 	err = briefly(ctx, func(ctx context.Context) error {
@@ -101,8 +106,8 @@ func (s *central) attach(ctx context.Context, conn *uplink.Conn, js jetstream.Je
 	return consumer, err
 }
 
-// checkStore refuses a store that lacks what was confirmed from it, as another database would.
-func (s *central) checkStore(ctx context.Context) error {
+// CheckStore refuses a store that lacks what was confirmed from it, as another database would.
+func (s *Central) CheckStore(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	if err := s.entries.Prepare(ctx); err != nil {
@@ -176,38 +181,23 @@ func (in *inflow) check(ctx context.Context) error {
 	return err
 }
 
-// takeRound stores one round of messages, and only then acknowledges and confirms them.
-func (s *central) takeRound(ctx context.Context, conn *nats.Conn, in *inflow) (int, error) {
+// takeRound acknowledges one round of messages, once it is stored.
+func (s *Central) takeRound(ctx context.Context, conn *nats.Conn, in *inflow) (int, error) {
 	messages, err := in.gather()
 	if err := cmp.Or(err, ctx.Err()); err != nil || len(messages) == 0 {
 		return 0, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
-	receipts, err := s.inRound(ctx, func(r *round) error {
-		for _, m := range messages {
-			gateway := lastToken(m.Subject())
-			if config.CheckName(gateway) != nil {
-				gateway = unnamed
-			}
-			if err := r.take(ctx, gateway, m.Data()); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	letters := make([]Letter, len(messages))
+	for i, m := range messages {
+		letters[i] = Letter{lastToken(m.Subject()), m.Data()}
+	}
+	// Neither answer needs to arrive: a message that comes again is known, and a gateway without a receipt asks.
+	err = s.Take(ctx, letters, func(receipt Letter) { _ = conn.Publish(s.subjects.Receipts(receipt.Gateway), receipt.Data) })
 	if err != nil {
 		return 0, err
-	}
-	// Neither needs to arrive: a message that comes again is known, and a gateway without a receipt asks.
-	for to, receipt := range receipts {
-		_ = conn.Publish(s.subjects.Receipts(to.gateway), uplink.Encode(receipt, nil))
 	}
 	for _, m := range messages {
 		_ = m.Ack()
 	}
 	return len(messages), nil
 }
-
-// unnamed stands for every subject that is no gateway's id. No gateway can have it.
-const unnamed = "_unnamed"

@@ -56,7 +56,7 @@ func (s *service) ImportEntries(stream grpc.ClientStreamingServer[pb.ImportEntri
 
 // importStep says how many entries one round takes. Each device of a fenced gateway costs
 // a query, and every gateway waits for the round.
-func (s *central) importStep(sender uplink.Sender, entries []billing.Entry) int {
+func (s *Central) importStep(sender uplink.Sender, entries []billing.Entry) int {
 	const maxDevices = 128
 	if m := s.member(sender.Gateway); m == nil || m.epoch() == 0 || m.Logs[len(m.Logs)-1].Instance == sender.Instance {
 		return len(entries)

@@ -7,7 +7,7 @@ import (
 	"github.com/meterd/meterd/internal/metrics"
 )
 
-func (s *central) collectMetrics(_ context.Context, scrape metrics.Scrape) error {
+func (s *Central) collectMetrics(_ context.Context, scrape metrics.Scrape) error {
 	scrape.Flag("ready", "Whether /readyz answers 200.", s.currentProblem() == nil)
 	scrape.Store("fleet", s.db.Levels())
 	members, _ := s.all()

@@ -3,11 +3,12 @@ package central
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/entrystore"
 	"github.com/meterd/meterd/internal/uplink"
 )
@@ -15,28 +16,58 @@ import (
 // round is some messages applied to copies of their members. Nothing shows, and no receipt may
 // go out, until it commits: entries first, and then the positions that vouch for them.
 type round struct {
-	*central
-	members  map[string]*member
-	pending  []billing.Entry
-	receipts map[recipient]uplink.Receipt
+	*Central
+	members map[string]*member
+	pending []billing.Entry
+	// receipts holds one for each sender, in the order of their first messages.
+	receipts []addressed
 	// aside holds the keys that record the messages set aside.
 	aside map[string]bool
 }
 
-// recipient tells senders apart. A clone shares its original's instance, but not its attempt.
-type recipient struct {
-	gateway, instance string
-	attempt           uint32
+type addressed struct {
+	gateway string
+	uplink.Receipt
 }
 
 // insertEntries bounds a round's memory: idle devices' entries pack into a few bytes each.
 const insertEntries = 200_000
 
+// Letter is an encoded message from a gateway, or an encoded receipt to it.
+type Letter struct {
+	Gateway string
+	Data    []byte
+}
+
+// unnamed stands for every subject that is no gateway's id. No gateway can have it.
+const unnamed = "_unnamed"
+
+// Take stores one round of messages, and only then confirms them. After a failure, all must come again.
+func (s *Central) Take(ctx context.Context, messages []Letter, confirm func(receipt Letter)) error {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	receipts, err := s.inRound(ctx, func(r *round) error {
+		for _, m := range messages {
+			if config.CheckName(m.Gateway) != nil {
+				m.Gateway = unnamed
+			}
+			if err := r.take(ctx, m.Gateway, m.Data); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	for _, receipt := range receipts {
+		confirm(Letter{receipt.gateway, uplink.Encode(receipt.Receipt, nil)})
+	}
+	return err
+}
+
 // inRound runs apply and commits its work.
-func (s *central) inRound(ctx context.Context, apply func(*round) error) (map[recipient]uplink.Receipt, error) {
+func (s *Central) inRound(ctx context.Context, apply func(*round) error) ([]addressed, error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	r := &round{central: s, members: map[string]*member{}, receipts: map[recipient]uplink.Receipt{}, aside: map[string]bool{}}
+	r := &round{Central: s, members: map[string]*member{}, aside: map[string]bool{}}
 	if err := apply(r); err != nil {
 		return nil, err
 	}
@@ -55,14 +86,11 @@ func (s *central) inRound(ctx context.Context, apply func(*round) error) (map[re
 		batch.Put([]byte(key), []byte{})
 	}
 	if err := batch.Flush(); err != nil {
-		return nil, fmt.Errorf("%w: %w", errOwnStore, err)
+		return nil, err
 	}
 	s.publish(r.members)
 	return r.receipts, nil
 }
-
-// errOwnStore marks a failure that no retry cures.
-var errOwnStore = errors.New("central's own store failed")
 
 func (r *round) insert(ctx context.Context) error {
 	if len(r.pending) == 0 {
@@ -153,15 +181,21 @@ func (r *round) take(ctx context.Context, gateway string, raw []byte) error {
 
 // answer keeps one receipt for each sender. A later one says all that an earlier one did, but for these.
 func (r *round) answer(gateway string, receipt uplink.Receipt) {
-	to := recipient{gateway, receipt.Instance, receipt.Attempt}
-	earlier := r.receipts[to]
-	if earlier.Verdict == uplink.Conflict {
+	// A clone shares its original's instance, but not its attempt.
+	i := slices.IndexFunc(r.receipts, func(a addressed) bool {
+		return a.Attempt == receipt.Attempt && a.Instance == receipt.Instance && a.gateway == gateway
+	})
+	if i < 0 {
+		r.receipts = append(r.receipts, addressed{gateway, receipt})
 		return
 	}
+	earlier := &r.receipts[i].Receipt
 	if receipt.Offered == "" {
 		receipt.Offered, receipt.Missing = earlier.Offered, earlier.Missing
 	}
-	r.receipts[to] = receipt
+	if earlier.Verdict != uplink.Conflict {
+		*earlier = receipt
+	}
 }
 
 // follow applies a message of the current epoch, or of a later one that this store never heard of.

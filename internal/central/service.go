@@ -15,10 +15,10 @@ import (
 // service is the central service. Importing and backing up have files of their own.
 type service struct {
 	pb.UnimplementedCentralServiceServer
-	*central
+	*Central
 }
 
-func (s *central) status(context.Context) (*pb.GetStatusResponse, error) {
+func (s *Central) status(context.Context) (*pb.GetStatusResponse, error) {
 	status := &pb.CentralStatus{State: "RUNNING", Store: s.storeName()}
 	if problem := s.currentProblem(); problem != nil {
 		status.State, status.Problems = "WAITING", []string{problem.Error()}

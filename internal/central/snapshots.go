@@ -100,7 +100,7 @@ func (r *round) collect(m *member, offered []checkpoint.ChunkID) error {
 }
 
 // serveFetches answers replacements until stop is called.
-func (s *central) serveFetches(ctx context.Context, conn *nats.Conn) (stop func(), _ error) {
+func (s *Central) serveFetches(ctx context.Context, conn *nats.Conn) (stop func(), _ error) {
 	requests := make(chan *nats.Msg, 64)
 	if _, err := conn.ChanSubscribe(s.subjects.Fetch("*"), requests); err != nil {
 		return nil, err
@@ -118,11 +118,14 @@ func (s *central) serveFetches(ctx context.Context, conn *nats.Conn) (stop func(
 				if !strings.HasPrefix(request.Reply, s.subjects.Inbox(gateway)+".") {
 					continue
 				}
-				holdings, body, err := s.fetch(ctx, gateway, request.Data)
-				if err != nil {
-					holdings = uplink.Holdings{Error: err.Error(), Damaged: errors.Is(err, kv.ErrDamaged) || errors.Is(err, kv.ErrNotFound)}
+				var answer []byte
+				if problem := s.currentProblem(); problem != nil {
+					// A takeover would wait in the log without a word, and fence the gateway at some later time.
+					answer = uplink.Encode(uplink.Holdings{Error: "not taking entries: " + problem.Error()}, nil)
+				} else {
+					answer = s.Answer(ctx, gateway, request.Data)
 				}
-				_ = request.Respond(uplink.Encode(holdings, body)) // The replacement asks again.
+				_ = request.Respond(answer) // The replacement asks again.
 			}
 		}
 	})
@@ -131,14 +134,19 @@ func (s *central) serveFetches(ctx context.Context, conn *nats.Conn) (stop func(
 
 func lastToken(subject string) string { return subject[strings.LastIndexByte(subject, '.')+1:] }
 
-func (s *central) fetch(ctx context.Context, gateway string, data []byte) (holdings uplink.Holdings, body []byte, err error) {
+// Answer returns the encoded answer to a replacement's fetch.
+func (s *Central) Answer(ctx context.Context, gateway string, request []byte) []byte {
+	holdings, body, err := s.fetch(ctx, gateway, request)
+	if err != nil {
+		holdings = uplink.Holdings{Error: err.Error(), Damaged: errors.Is(err, kv.ErrDamaged) || errors.Is(err, kv.ErrNotFound)}
+	}
+	return uplink.Encode(holdings, body)
+}
+
+func (s *Central) fetch(ctx context.Context, gateway string, data []byte) (holdings uplink.Holdings, body []byte, err error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	request, _, err := uplink.Decode[uplink.Fetch](data)
-	if problem := s.currentProblem(); problem != nil {
-		// A takeover would wait in the log without a word, and fence the gateway at some later time.
-		return holdings, nil, errors.New("not taking entries: " + problem.Error())
-	}
 	switch m := s.member(gateway); {
 	case err != nil || m == nil:
 	case request.Manifest != "":

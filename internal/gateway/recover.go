@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
+	"maps"
 	"slices"
 	"time"
 
@@ -23,6 +25,10 @@ const NoSnapshot = "none"
 
 // recoverBatch entries are taken in between checkpoints, which bounds memory.
 const recoverBatch = 50_000
+
+// recoverHistory entries from before the snapshot come along. Late usage in a window that
+// the ledger lacks would get a second bill, and a second allowance.
+const recoverHistory = 500_000
 
 // Recovery is what Recover did.
 type Recovery struct {
@@ -114,15 +120,30 @@ func install(ctx context.Context, s *store, takeover *upload.Takeover, snapshot 
 	return s.state.Install(image)
 }
 
-// catchUp tells the meter of the entries that were billed after the snapshot, and keeps them in the
-// ledger, so that late usage adjusts their windows. No timer fires until the gateway runs.
-func catchUp(ctx context.Context, c *config.Config, s *store, takeover *upload.Takeover, snapshot upload.Snapshot, progress Progress) (count uint64, err error) {
+// inherit returns the installed snapshot, or nil, set back so that the ledger can take some of its entries again.
+func inherit(s *store, entries uint64) (*state.Snapshot, error) {
 	latest, err := s.state.Latest()
-	var token []byte
-	if latest != nil {
-		token = latest.Sinks[ledger.UID]
+	if err != nil {
+		return nil, err
 	}
-	if err = cmp.Or(err, s.ledger.Inherit(token, time.Now())); err != nil {
+	if latest == nil {
+		_, err = s.ledger.Inherit(nil, 0, time.Now())
+		return nil, err
+	}
+	sinks := map[string][]byte{}
+	maps.Copy(sinks, latest.Sinks)
+	sinks[ledger.UID], err = s.ledger.Inherit(sinks[ledger.UID], entries, time.Now())
+	latest.Sinks = sinks
+	return latest, err
+}
+
+// catchUp fills the ledger with the latest entries, so that late usage adjusts their windows, and tells the
+// meter of those that were billed after the snapshot. No timer fires until the gateway runs.
+func catchUp(ctx context.Context, c *config.Config, s *store, takeover *upload.Takeover, snapshot upload.Snapshot, progress Progress) (count uint64, err error) {
+	earlier, earlierCount := takeover.EntriesBefore(ctx, snapshot, recoverHistory)
+	later, laterCount := takeover.EntriesAfter(ctx, snapshot)
+	latest, err := inherit(s, earlierCount)
+	if err != nil {
 		return 0, err
 	}
 	p, err := keyed.Start(s.job(new(*billing.Meter)), pipelineOptions(c), latest)
@@ -139,22 +160,27 @@ func catchUp(ctx context.Context, c *config.Config, s *store, takeover *upload.T
 		_, err := s.state.Commit(ctx, snapshot, 0)
 		return err
 	}
-	batches, total := takeover.EntriesAfter(ctx, snapshot)
-	done := progress("entries", int64(total))
-	for entries, err := range batches {
-		for i := 0; i < len(entries) && err == nil; i++ {
-			err = p.Process(billing.Control{Recovered: &entries[i]}.Input())
+	done := progress("entries", int64(earlierCount+laterCount))
+	each := func(batches iter.Seq2[[]billing.Entry, error], take func(*billing.Entry) error) error {
+		for entries, err := range batches {
+			for i := 0; i < len(entries) && err == nil; i++ {
+				err = take(&entries[i])
+			}
+			if err == nil && s.ledger.Uncommitted() >= recoverBatch {
+				err = p.Checkpoint(commit)
+			}
+			if err != nil {
+				return err
+			}
+			done(int64(len(entries)))
 		}
-		if err == nil && s.ledger.Uncommitted() >= recoverBatch {
-			err = p.Checkpoint(commit)
-		}
-		if err != nil {
-			return 0, err
-		}
-		count += uint64(len(entries))
-		done(int64(len(entries)))
+		return p.Checkpoint(commit)
 	}
-	if err := p.Checkpoint(commit); err != nil {
+	err = each(earlier, func(e *billing.Entry) error { return s.ledger.Write(billing.Output{Closed: &billing.Closed{Entry: *e}}) })
+	if err == nil {
+		err = each(later, func(e *billing.Entry) error { count++; return p.Process(billing.Control{Recovered: e}.Input()) })
+	}
+	if err != nil {
 		return 0, err
 	}
 	return count, s.change(func(self *identity) {

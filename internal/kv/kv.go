@@ -19,6 +19,8 @@ var (
 	ErrNewer    = errors.New("written by a newer meterd")
 	ErrLocked   = errors.New("in use by another process")
 	ErrNotFound = errors.New("not found")
+	// ErrBroken marks a failed write. The store takes no more until it is opened again.
+	ErrBroken = errors.New("the disk failed a write")
 )
 
 // Damaged returns an [ErrDamaged] that says what was found.

@@ -27,7 +27,7 @@ func (db *DB) Write(pairs ...Pair) error {
 	}
 	if err := db.engine.Write(pairs); err != nil {
 		// After a failed sync the kernel may drop the pages and report success next time.
-		db.broken = fmt.Errorf("write: %w", err)
+		db.broken = fmt.Errorf("%w: %w", ErrBroken, err)
 	}
 	return db.broken
 }

@@ -152,14 +152,18 @@ func (l *Ledger) show(t token) error {
 // Uncommitted counts the entries that wait for a checkpoint. Call it on the mailbox.
 func (l *Ledger) Uncommitted() int { return len(l.pending.closed) }
 
-// Inherit starts an empty ledger where a lost one stood at a snapshot's token, as if everything
-// up to there, and all evidence up to now, had been pruned.
-func (l *Ledger) Inherit(encoded []byte, now time.Time) error {
+// Inherit starts an empty ledger where a lost one stood some entries before a snapshot's token, as if
+// everything up to there, and all evidence up to now, had been pruned. It returns the token to restore.
+func (l *Ledger) Inherit(encoded []byte, before uint64, now time.Time) ([]byte, error) {
 	t, err := parseToken(encoded)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return l.retain(retained{Entries: t.End, Evidence: t.End, Horizon: now.UnixMilli(), Freed: t.Bytes})
+	t.End -= min(before, t.End)
+	if err := l.retain(retained{Entries: t.End, Evidence: t.End, Horizon: now.UnixMilli(), Freed: t.Bytes}); err != nil {
+		return nil, err
+	}
+	return json.Marshal(t)
 }
 
 // EndOf returns the last position that a token covers.
