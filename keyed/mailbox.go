@@ -31,12 +31,19 @@ type mailbox[In any] struct {
 
 // loop serves the task until ctx ends, the input finishes, or something fails.
 func (m *mailbox[In]) loop(ctx context.Context) error {
-	m.alarm = time.NewTimer(0)
+	m.alarm = time.NewTimer(housekeepingEvery)
 	defer m.alarm.Stop()
 	if m.handling {
 		if err := m.handle(m.current); err != nil {
 			return err
 		}
+	}
+	// Overdue timers go before whatever waits, so that the same input always gives the same run.
+	if err := m.advance(); err != nil {
+		return err
+	}
+	if err := m.attend(); err != nil {
+		return err
 	}
 	for ctx.Err() == nil {
 		input, writer, nextBatch := m.input, chan batch(nil), batch{}

@@ -39,6 +39,17 @@ type volume struct{ current, synced sortedPairs }
 
 func newDisk() *disk { return &disk{volumes: map[string]*volume{}} }
 
+// image returns a disk that holds what a power cut would leave of this one.
+func (d *disk) image() *disk {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	image := newDisk()
+	for name, v := range d.volumes {
+		image.volumes[name] = &volume{v.synced, v.synced}
+	}
+	return image
+}
+
 func (d *disk) arm(f fuse) {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -11,6 +11,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
+	"github.com/meterd/meterd/internal/access"
 	"github.com/meterd/meterd/internal/kv"
 	"github.com/meterd/meterd/internal/ledger"
 	"github.com/meterd/meterd/keyed"
@@ -34,24 +35,24 @@ type identity struct {
 
 // process is one run of the gateway, wired as package gateway wires it, but without sockets.
 type process struct {
-	s      *simulation
-	disk   *disk
-	state  *checkpoint.Store
-	ledger *ledger.Ledger
-	task   *keyed.Task[billing.Input]
+	s           *simulation
+	disk        *disk
+	state       *checkpoint.Store
+	ledger      *ledger.Ledger
+	task        *keyed.Task[billing.Input]
+	credentials *access.Registry
+	uploader    *upload.Uploader
 
-	ctx    context.Context
-	cancel context.CancelFunc
-	parts  sync.WaitGroup
-	// killed ends every wait for the disk.
-	killed chan struct{}
+	// ctx ends at a stop, and alive only with the process.
+	ctx, alive   context.Context
+	cancel, kill context.CancelFunc
+	parts        sync.WaitGroup
 	// failing is how many checkpoints are yet to fail.
 	failing atomic.Int32
 
 	// These belong to the mailbox.
 	meter      *billing.Meter
 	lastOffset time.Duration
-	now        time.Time
 
 	// These belong to the world.
 	progress             upload.Progress
@@ -62,17 +63,15 @@ type process struct {
 
 func (s *simulation) boot() {
 	s.disk.powerOn()
-	g := &process{s: s, disk: s.disk, killed: make(chan struct{}), lastOffset: time.Duration(s.clockOffset.Load())}
+	g := &process{s: s, disk: s.disk, lastOffset: time.Duration(s.clockOffset.Load())}
 	if !s.must("open the stores", g.open(filepath.Join(s.config.DataDir, "store"))) {
 		return
 	}
 	s.note("the gateway starts")
 	s.gateway = g
-	g.ctx, g.cancel = context.WithCancel(context.Background())
-	job := keyed.Process(billing.UID, billing.Input.Key, func(r *state.Registry) *billing.Meter {
-		g.meter = billing.NewMeter(r, g.ledger)
-		return g.meter
-	}, keyed.Into[billing.Output](ledger.UID, slowLedger{g.ledger, g, s.split()}))
+	g.alive, g.kill = context.WithCancel(s.alive)
+	g.ctx, g.cancel = context.WithCancel(g.alive)
+	job := g.ledger.JobInto(&g.meter, access.Mirror(g.credentials, keyed.Into[billing.Output](ledger.UID, slowLedger{g.ledger, g, s.split()})))
 	g.task = keyed.NewTask(job, keyed.Config[billing.Input]{
 		Store: slowStore{g.state, g, s.split(), s.split()}, Codec: billing.InputCodec(), Clock: g.clock, Logger: quiet,
 		Queue: 4 * inflight, CommitAfter: inflight, Linger: s.config.Linger, Checkpoints: s.config.Checkpoints, Restarts: 5,
@@ -94,6 +93,9 @@ func (g *process) open(dir string) (err error) {
 		err = g.saveProgress(g.progress)
 	}
 	if err != nil {
+		return err
+	}
+	if g.credentials, err = access.Open(g.ledger.Notes()); err != nil {
 		return err
 	}
 	g.ledger.Issue(gatewayID, g.progress.Epoch)
@@ -160,16 +162,17 @@ func (g *process) apply(then func()) {
 	g.after(time.Microsecond, func() {
 		g.parts.Go(func() {
 			_ = g.task.Checkpoint(g.ctx) // A failed one is retried.
+			time.Sleep(time.Microsecond) // The task may be ending at this instant, and posts too.
 			g.post(then)
 		})
 	})
 }
 
-func (g *process) clock(last time.Time) (_ time.Time, notices []billing.Input) {
+func (g *process) clock(last time.Time) (time.Time, []billing.Input) {
 	offset := time.Duration(g.s.clockOffset.Load())
-	g.now, notices = g.meter.Clock(time.Now().Add(offset), last, offset-g.lastOffset)
+	now, notices := g.meter.Clock(time.Now().Add(offset), last, offset-g.lastOffset)
 	g.lastOffset = offset
-	return g.now, notices
+	return now, notices
 }
 
 func (g *process) receive(m *message, acknowledged func()) {
@@ -205,8 +208,7 @@ func (s *simulation) remove() {
 	g := s.gateway
 	s.gateway, s.stopped = nil, time.Now()
 	g.disk.cutPower()
-	close(g.killed)
-	g.cancel()
+	g.kill()
 	g.parts.Wait()
 	s.disconnect()
 }
@@ -215,6 +217,7 @@ func (s *simulation) remove() {
 func (s *simulation) stop(g *process) {
 	g.subscribed, g.stopping = false, true
 	g.cancel()
+	g.finishUplink()
 	s.after(5*time.Second, func() { s.end(g) })
 }
 
@@ -226,7 +229,7 @@ func (g *process) wait(d dice) {
 	}
 	select {
 	case <-time.After(took):
-	case <-g.killed:
+	case <-g.alive.Done():
 	}
 }
 
@@ -244,6 +247,9 @@ func (s slowStore) Append(batch []byte) (uint64, error) {
 }
 
 func (s slowStore) Commit(ctx context.Context, snapshot *state.Snapshot, position uint64) (size int64, err error) {
+	if ctx.Err() != nil {
+		return 0, ctx.Err() // The task may as well not have called, so this must take no time.
+	}
 	s.g.wait(s.committing)
 	fails := s.g.failing.Add(-1) >= 0
 	if !fails || s.committing.oneIn(2) { // One that reports a failure may be on the disk all the same.

@@ -32,6 +32,12 @@ var mutants = map[string]mutant.Mutant{
 		Old:  "return json.Marshal(l.prepared)",
 		New:  "_ = l.show(l.prepared); return json.Marshal(l.prepared)",
 	},
+	"confirmation before the insert": {
+		File: "internal/central/round.go",
+		Old:  "		return nil\n	})\n	for _, receipt := range receipts {",
+		New: "for _, early := range r.receipts { confirm(Letter{early.gateway, uplink.Encode(early.Receipt, nil)}) }\n" +
+			"r.receipts = nil; return nil })\n for _, receipt := range receipts {",
+	},
 }
 
 func TestEachMutantIsCaught(t *testing.T) {

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"runtime"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,6 +22,9 @@ func TestMain(m *testing.M) {
 	if _, err := wire.Expand(wire.Compress([]byte("first use"))); err != nil {
 		panic(err)
 	}
+	// One goroutine runs at a time anyway, and handing over between threads would take most of the time.
+	runtime.GOMAXPROCS(1)
+	debug.SetGCPercent(1000)
 	m.Run()
 }
 
@@ -66,7 +71,7 @@ func TestSeeds(t *testing.T) {
 		return
 	}
 	faults, _ := runSeeds(t, 1, 300)
-	require.Len(t, faults, 12, "every kind of fault must strike")
+	require.Equal(t, 28, len(faults), "every kind of fault must strike")
 }
 
 func TestSoak(t *testing.T) {
@@ -82,9 +87,17 @@ func TestSoak(t *testing.T) {
 func TestASeedReplaysIdentically(t *testing.T) {
 	dir := t.TempDir()
 	var previous []string
-	for seed := range uint64(30) {
+	replays := uint64(30)
+	if seeds, ok := setting("SOAK_SEEDS"); ok {
+		replays = seeds / 20
+	}
+	for seed := range replays {
 		trace := runSeed(t, seed, dir).trace
-		require.Equal(t, trace, runSeed(t, seed, dir).trace, "seed %d", seed)
+		again := runSeed(t, seed, dir).trace
+		for i := range min(len(trace), len(again)) {
+			require.Equal(t, trace[i], again[i], "seed %d, after\n%s", seed, strings.Join(trace[max(0, i-8):i], "\n"))
+		}
+		require.Len(t, again, len(trace))
 		require.NotEqual(t, previous, trace[1:])
 		previous = trace[1:]
 	}

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,19 +17,22 @@ import (
 	"github.com/meterd/meterd/ingest"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/uplink"
 )
 
 const (
 	devices = 3
 	// The storm is the time of faults.
-	stormLength = 12 * window
+	stormLength = 13 * window
 )
 
 // plan is what kind of run a seed draws. Leaving some faults out of each run lets the model be strict about the rest.
 type plan struct {
 	time                                           billing.TimeMode
 	warmsUp, wrongDeviceClocks, clockSteps, prunes bool
-	losesDisks                                     bool
+	losesDisks, losesCentral                       bool
+	// batch is the most entries in one message.
+	batch int
 }
 
 func drawPlan(d dice) plan {
@@ -37,6 +42,9 @@ func drawPlan(d dice) plan {
 	}
 	// The ledger reads the bubble's clock for its horizon, and that one cannot step.
 	p.prunes = !p.clockSteps && d.percent(40)
+	// Only a gateway that still has all its entries can refill a central.
+	p.losesCentral = !p.prunes && !p.losesDisks
+	p.batch = []int{2, 5, uplink.BatchEntries}[d.IntN(3)]
 	p.wrongDeviceClocks = p.time != billing.ByDevice
 	return p
 }
@@ -50,6 +58,8 @@ type simulation struct {
 	decoder *ingest.Decoder
 	// never is a context that has ended, for calls that must not wait.
 	never context.Context
+	// alive ends with the run.
+	alive context.Context
 
 	devices []*device
 	broker  broker
@@ -58,7 +68,9 @@ type simulation struct {
 	stopped time.Time
 	// clockOffset is how far the gateway's clock is from the true time.
 	clockOffset atomic.Int64
-	uplink
+	network
+	headquarters
+	recoveries sync.WaitGroup
 
 	stormy, silent bool
 }
@@ -72,19 +84,28 @@ func simulate(seed uint64, dir string) *world {
 	s.note("seed %d: %+v", seed, s.plan)
 	s.config.DataDir, s.config.GatewayID, s.config.Billing.Time = filepath.Join(dir, "gateway"), gatewayID, s.plan.time
 	s.config.Checkpoints.Interval = s.between(20*time.Second, 2*window)
+	s.config.NATS.URL, s.config.Snapshot.Interval = "nats://simulated", s.between(30*time.Second, 6*window)
+	s.centralDisk, s.centralConfig = newDisk(), config.Default(config.Central)
+	s.centralConfig.DataDir = filepath.Join(dir, "central")
 	s.loadTariff()
 	var cancel context.CancelFunc
 	s.never, cancel = context.WithCancel(context.Background())
 	cancel()
+	s.alive, cancel = context.WithCancel(context.Background())
 
 	defer func(badger func(string, kv.Options) (kv.Engine, error)) { kv.OpenEngine = badger }(kv.OpenEngine)
 	kv.OpenEngine = func(path string, options kv.Options) (kv.Engine, error) {
+		if draft := filepath.Dir(path); strings.HasSuffix(draft, ".draft") {
+			return s.disk.open(filepath.Base(path), options), os.MkdirAll(draft, 0o700)
+		}
 		if strings.HasPrefix(path, s.config.DataDir) {
 			return s.disk.open(filepath.Base(path), options), nil
 		}
 		return s.centralDisk.open(filepath.Base(path), options), nil
 	}
-	defer s.connectUplink(filepath.Join(dir, "central"))()
+	realDial := uplink.Dial
+	defer func() { uplink.Dial = realDial }()
+	uplink.Dial = s.dial
 
 	var err error
 	if s.decoder, err = ingest.NewDecoder(s.config.Mapping); s.must("make a decoder", err) {
@@ -93,11 +114,14 @@ func simulate(seed uint64, dir string) *world {
 	if s.gateway != nil {
 		s.remove()
 	}
+	cancel()
+	s.recoveries.Wait()
 	return s.world
 }
 
 func (s *simulation) run() {
 	s.runFor(s.between(0, window))
+	s.bootCentral()
 	s.boot()
 	for i := range devices {
 		s.startDevice(fmt.Sprint("dev", i))
@@ -116,7 +140,7 @@ func (s *simulation) run() {
 	if g := s.gateway; g != nil && g.troubled {
 		s.end(g)
 	}
-	if !s.runUntil(20*window, func() bool { return s.gateway != nil && s.gateway.subscribed && !s.broker.down }) {
+	if !s.runUntil(20*window, func() bool { return s.gateway != nil && s.gateway.subscribed && !s.broker.down && !s.linkDown }) {
 		s.violate("the gateway does not come back")
 	}
 
@@ -159,8 +183,10 @@ func (s *simulation) strike() {
 		}
 	case roll < 68:
 		s.stepClock()
+	case roll < 80:
+		s.strikeNetwork()
 	default:
-		s.strikeUplink()
+		s.strikeCentral()
 	}
 }
 
@@ -208,7 +234,7 @@ func (s *simulation) reboot() {
 	}
 	if s.stormy && s.plan.losesDisks && s.heardOf && s.oneIn(6) {
 		s.fault("disk lost")
-		s.replaceGateway()
+		s.replaceGateway(s.disk)
 		return
 	}
 	s.boot()
