@@ -18,7 +18,9 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/ingest"
+	"github.com/meterd/meterd/internal/api"
 	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/report"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/state"
 )
@@ -64,12 +66,13 @@ func usage(b *testing.B) (cpu time.Duration, peakMiB float64) {
 	return time.Duration(u.Utime.Nano() + u.Stime.Nano()), peakMiB
 }
 
-// measure rates a file. The peak is the process's, so run one benchmark at a time to read it.
+// measure rates a file and prints it as JSON. The peak is the process's, so run one benchmark at a time to read it.
 func measure(b *testing.B, file *os.File, lines int) {
 	before, _ := usage(b)
 	for b.Loop() {
+		out := report.NewWriter(io.Discard, report.JSON, nil)
 		summary, err := Run(b.Context(), io.NewSectionReader(file, 0, 1<<62), config.Default(config.Rating), Listener{
-			Entry:    func(*billing.Entry) error { return nil },
+			Entry:    func(e *billing.Entry) error { return out.Write(report.Proto(api.Entry(e)).Without("tiers")) },
 			Rejected: func(int, string) {},
 			Warning:  func(string) {},
 		})

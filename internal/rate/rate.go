@@ -29,31 +29,22 @@ type Summary struct {
 	OtherTopics int64
 }
 
-// kind is what a file's records are. The first one that shows it decides.
-type kind string
-
-const (
-	bare     kind = "a bare payload"
-	captured kind = "a captured message"
-)
-
 type rating struct {
 	config   *config.Config
-	decoder  *ingest.Decoder
 	listener Listener
 	summary  Summary
 
 	kind   kind
 	meter  *meter
 	sorter sorter
-	inputs []billing.Input
 	line   int
 }
 
 // Run bills a capture in its own order, or bare payloads in the order of their timestamps.
 func Run(ctx context.Context, in io.Reader, c *config.Config, listener Listener) (_ Summary, err error) {
 	r := &rating{config: c, listener: listener}
-	if r.decoder, err = ingest.NewDecoder(c.Mapping); err != nil {
+	decoder, err := ingest.NewDecoder(c.Mapping)
+	if err != nil {
 		return Summary{}, err
 	}
 	if r.sorter.dir, err = os.MkdirTemp("", "meterd-rate-"); err != nil {
@@ -65,13 +56,10 @@ func Run(ctx context.Context, in io.Reader, c *config.Config, listener Listener)
 	}
 	defer func() { err = cmp.Or(err, r.meter.close()) }()
 
-	for record, err := range records(in) {
-		if err == nil {
-			err = cmp.Or(ctx.Err(), r.take(record))
-		}
-		if err != nil {
-			return r.summary, err
-		}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if err := r.takeAll(ctx, decodeAhead(ctx, in, decoder, c.MQTT.Topic)); err != nil {
+		return r.summary, err
 	}
 	for sorted, err := range r.sorter.sorted() {
 		if r.line = sorted.line; err == nil {
@@ -99,37 +87,43 @@ func (r *rating) reject(cause string) {
 	r.listener.Rejected(r.line, cause)
 }
 
-func (r *rating) take(record record) error {
-	if r.line = record.line; record.fault != nil {
-		r.reject(record.fault.Error())
-		return nil
-	}
-	message, isCapture, err := parseCapture(record.text)
-	switch {
-	case err != nil:
-		r.reject(err.Error())
-		return nil
-	case !isCapture:
-		return r.bill(bare, time.Time{}, r.decode("", record.text))
-	case !ingest.MatchTopic(r.config.MQTT.Topic, message.topic):
-		r.summary.OtherTopics++
-		return nil
-	}
-	return r.bill(captured, message.arrived, r.decode(message.topic, message.payload))
-}
-
-// decode returns a payload's heartbeats, and reports the rest.
-func (r *rating) decode(topic, payload string) []billing.Input {
-	r.inputs = r.decoder.Decode(r.inputs[:0], topic, payload)
-	heartbeats := r.inputs[:0]
-	for i := range r.inputs {
-		if control := r.inputs[i].Control; control != nil {
-			r.reject(control.Rejection.Cause)
-		} else {
-			heartbeats = append(heartbeats, r.inputs[i])
+func (r *rating) takeAll(ctx context.Context, batches <-chan *batch) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case b, more := <-batches:
+			if !more {
+				return ctx.Err()
+			}
+			for i := range b.records {
+				if err := r.take(&b.records[i]); err != nil {
+					return err
+				}
+			}
+			if b.err != nil {
+				return b.err
+			}
 		}
 	}
-	return heartbeats
+}
+
+// take bills a record's heartbeats, and reports the rest.
+func (r *rating) take(d *decoded) error {
+	if r.line = d.line; d.fault != nil {
+		r.reject(d.fault.Error())
+	} else if d.otherTopic {
+		r.summary.OtherTopics++
+	}
+	heartbeats := d.inputs[:0]
+	for i := range d.inputs {
+		if control := d.inputs[i].Control; control != nil {
+			r.reject(control.Rejection.Cause)
+		} else {
+			heartbeats = append(heartbeats, d.inputs[i])
+		}
+	}
+	return r.bill(d.kind, d.arrived, heartbeats)
 }
 
 func (r *rating) bill(k kind, arrived time.Time, heartbeats []billing.Input) error {

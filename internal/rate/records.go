@@ -41,7 +41,7 @@ func records(file io.Reader) iter.Seq2[record, error] {
 }
 
 func plainText(file io.Reader) (*bufio.Reader, error) {
-	raw := bufio.NewReader(file)
+	raw := bufio.NewReaderSize(file, 256<<10)
 	var in io.Reader = raw
 	if magic, _ := raw.Peek(2); string(magic) == "\x1f\x8b" {
 		unzipped, err := gzip.NewReader(raw)

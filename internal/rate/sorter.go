@@ -14,8 +14,8 @@ import (
 	"github.com/meterd/meterd/internal/wire"
 )
 
-// runBytes of packed heartbeats, about half a million, are sorted in memory at a time.
-const runBytes = 16 << 20
+// runBytes of packed heartbeats, about 150,000, are sorted in memory at a time.
+const runBytes = 4 << 20
 
 var codec = billing.InputCodec()
 

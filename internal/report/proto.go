@@ -19,10 +19,9 @@ func Proto(message proto.Message) Row {
 	fields := m.Descriptor().Fields()
 	row := make(Row, fields.Len())
 	for i := range row {
-		d := fields.Get(i)
-		switch name := string(d.Name()); {
+		switch d := fields.Get(i); {
 		case d.IsList():
-			row[i] = Field{name: name, kind: list}
+			row[i] = Field{name: string(d.Name()), kind: list}
 			for j, elements := 0, m.Get(d).List(); j < elements.Len(); j++ {
 				row[i].parts = append(row[i].parts, protoField(d, elements.Get(j)))
 			}
@@ -43,6 +42,10 @@ func protoField(d protoreflect.FieldDescriptor, value protoreflect.Value) Field 
 			return Amount(name, value.String())
 		}
 		return Text(name, value.String())
+	case protoreflect.Uint64Kind:
+		return Bytes(name, value.Uint())
+	case protoreflect.Int64Kind:
+		return Count(name, value.Int())
 	case protoreflect.BytesKind:
 		return Text(name, strings.ToValidUTF8(string(value.Bytes()), "\uFFFD"))
 	case protoreflect.EnumKind:

@@ -91,6 +91,9 @@ func (f Field) appendJSON(dst []byte) []byte {
 	case bare, duration:
 		return append(dst, f.value...)
 	case text, quoted:
+		if !strings.ContainsFunc(f.value, needsEscape) {
+			return append(append(append(dst, '"'), f.value...), '"')
+		}
 		encoded, _ := json.Marshal(f.value) // Any string has an encoding.
 		return append(dst, encoded...)
 	}
@@ -111,8 +114,14 @@ func (f Field) appendJSON(dst []byte) []byte {
 	return append(dst, brackets[1])
 }
 
+// needsEscape reports whether encoding/json might write a rune as anything but itself.
+func needsEscape(r rune) bool {
+	return r < ' ' || r > '~' || r == '"' || r == '\\' || r == '<' || r == '>' || r == '&'
+}
+
 // flat replaces each object with its fields, and each list with its elements joined.
-func (r Row) flat() (flat Row) {
+func (r Row) flat() Row {
+	flat := make(Row, 0, len(r))
 	for _, f := range r {
 		switch f.kind {
 		case object:

@@ -85,7 +85,7 @@ func (w *Writer) head(row Row) error {
 }
 
 func (w *Writer) line(row Row, inCSV, inTable func(Field) string) error {
-	var cells []string
+	cells := make([]string, 0, len(row))
 	for _, f := range row.flat() {
 		if w.format == CSV {
 			cells = append(cells, inCSV(f))

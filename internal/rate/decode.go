@@ -1,0 +1,86 @@
+package rate
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/ingest"
+)
+
+const (
+	// batchSize heartbeats are handed over together, and batchesAhead such batches may wait.
+	batchSize    = 512
+	batchesAhead = 4
+)
+
+// kind is what a file's records are. The first one that shows it decides.
+type kind string
+
+const (
+	bare     kind = "a bare payload"
+	captured kind = "a captured message"
+)
+
+// decoded is one record of a file: a fault, a message on another topic, or inputs for a meter.
+type decoded struct {
+	line       int
+	fault      error
+	otherTopic bool
+	kind       kind
+	arrived    time.Time
+	inputs     []billing.Input
+}
+
+// batch is some records in a row. An error means that the file cannot be read past them.
+type batch struct {
+	records []decoded
+	inputs  []billing.Input // backs those of the records
+	err     error
+}
+
+// decodeAhead reads and decodes a file on a goroutine of its own, since that is nearly half the work.
+// A batch is good until the next one is received. The goroutine ends with the file, or after ctx does.
+func decodeAhead(ctx context.Context, file io.Reader, decoder *ingest.Decoder, filter string) <-chan *batch {
+	out := make(chan *batch, batchesAhead)
+	go func() {
+		defer close(out)
+		var ring [batchesAhead + 2]batch // Beside those that wait, one is being filled and one billed.
+		b, sent := &ring[0], 0
+		send := func() {
+			select {
+			case out <- b:
+				sent++
+				b = &ring[sent%len(ring)]
+				b.records, b.inputs = b.records[:0], b.inputs[:0]
+			case <-ctx.Done():
+			}
+		}
+		for r, err := range records(file) {
+			if b.err = err; err != nil || ctx.Err() != nil {
+				break
+			}
+			if b.add(r, decoder, filter); max(len(b.records), len(b.inputs)) >= batchSize {
+				send()
+			}
+		}
+		send()
+	}()
+	return out
+}
+
+func (b *batch) add(r record, decoder *ingest.Decoder, filter string) {
+	d, m := decoded{line: r.line, fault: r.fault, kind: bare}, message{payload: r.text}
+	if d.fault == nil {
+		if found, isCapture, err := parseCapture(r.text); isCapture {
+			m, d.kind, d.arrived, d.fault = found, captured, found.arrived, err
+			d.otherTopic = err == nil && !ingest.MatchTopic(filter, m.topic)
+		}
+	}
+	if first := len(b.inputs); d.fault == nil && !d.otherTopic {
+		b.inputs = decoder.Decode(b.inputs, m.topic, m.payload)
+		d.inputs = b.inputs[first:]
+	}
+	b.records = append(b.records, d)
+}
