@@ -33,12 +33,14 @@ func (r run) sameClock(other run, window int64) bool {
 	return r.Boot == other.Boot && joined.maxLag-joined.minLag <= max(2*window, 4*tolerance)
 }
 
+// hole is the longest silence that a run goes on across.
+func (v *visit) hole() int64 { return 3 * max(v.settings.window(), v.rhythm.interval, tolerance) }
+
 // addRun records billed timestamps. It reports false if the runs cannot lead back to them.
 func (v *visit) addRun(added run) bool {
 	window := v.settings.window()
-	hole := 3 * max(window, v.rhythm.interval, tolerance)
 	for i, r := range slices.Backward(v.runs) {
-		if r.sameClock(added, window) && r.distance(added) <= hole {
+		if r.sameClock(added, window) && r.distance(added) <= v.hole() {
 			v.runs[i] = r.joined(added)
 			return true
 		}
@@ -54,12 +56,17 @@ func (v *visit) addRun(added run) bool {
 	return true
 }
 
-// dropRun makes room, by closing the oldest hole or else forgetting the oldest run without evidence.
+// dropRun makes room, by closing the oldest hole, or by joining timestamps that ran on while they
+// were billed far apart, or else by forgetting the oldest run without evidence.
 func (v *visit) dropRun() bool {
-	for i := range len(v.runs) - 1 {
-		if v.runs[i].sameClock(v.runs[i+1], v.settings.window()) {
-			v.runs = slices.Replace(v.runs, i, i+2, v.runs[i].joined(v.runs[i+1]))
-			return true
+	sameClock := func(a, b run) bool { return a.sameClock(b, v.settings.window()) }
+	runsOn := func(a, b run) bool { return a.Boot == b.Boot && b.First > a.Last && a.distance(b) <= v.hole() }
+	for _, joins := range []func(a, b run) bool{sameClock, runsOn} {
+		for i := range len(v.runs) - 1 {
+			if joins(v.runs[i], v.runs[i+1]) {
+				v.runs = slices.Replace(v.runs, i, i+2, v.runs[i].joined(v.runs[i+1]))
+				return true
+			}
 		}
 	}
 	i := slices.IndexFunc(v.runs, func(r run) bool { return v.history.Pruned(r.Last + r.maxLag) })

@@ -136,7 +136,7 @@ func (p placer) untrusted(held, among []beat, reason Reason) []spot {
 // within spaces heartbeats evenly over the given number of steps from the settled time to end,
 // unless they span more than that.
 func (p placer) within(held []beat, end int64, steps int) []spot {
-	gap := min(end-p.settled, p.maxBacklog)
+	gap := min(max(end-p.settled, 0), p.maxBacklog)
 	// The median step measures the span, so that a clock step among them does not count as time.
 	strides := p.strides(held)
 	slices.Sort(strides)

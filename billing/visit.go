@@ -108,6 +108,10 @@ func (v *visit) recover(e *Entry) {
 	v.held, v.heldChanged = slices.DeleteFunc(v.held, func(b beat) bool { return s.First <= b.stamp && b.stamp <= s.Last }), true
 	v.tally.Counts.Held -= int64(held - len(v.held))
 	v.newest = max(v.newest, s.Last)
+	if w := e.Window; w.Lap >= 0 && v.settings.Time == ByProcessing {
+		// Otherwise a backlog could be spaced out over the windows that were billed since the snapshot.
+		v.timing.settled = max(v.timing.settled, w.Start+w.Lap+min(s.Last-s.First, w.Length))
+	}
 	if s.First == s.Last && e.Heartbeats > 1 && v.last.still {
 		return // A clock that stands still leaves no run.
 	}

@@ -250,10 +250,18 @@ func (v *visit) overfull(held []beat, spots []spot) []bool {
 // window that has an allowance of its own. The spots are at the given delay, which may be a guess too.
 func (v *visit) sidestep(spots []spot, delay int64, guessed bool) {
 	d := &v.timing.detour
-	lap := -d.laps - 1
-	for w, indexes := range v.byWindow(spots) {
+	windows, before := v.byWindow(spots), d.laps
+	// Across a clock step two windows may share a label, and then their twins must not.
+	var laps []int64
+	for w := range windows {
+		laps = append(laps, w.Lap)
+	}
+	slices.Sort(laps)
+	laps = slices.Compact(laps)
+	for w, indexes := range windows {
 		if liveMayFollow := w == v.book.windowAt(v.now); guessed && liveMayFollow || holdsStrangers(w, v.sofar(w), delay) {
-			d.laps = -lap
+			lap := -before - 1 - int64(slices.Index(laps, w.Lap))
+			d.laps = max(d.laps, -lap)
 			for _, i := range indexes {
 				spots[i] = spot{spots[i].at - w.Lap, true, lap, reasonOwnWindows}
 			}
