@@ -81,18 +81,25 @@ func readSuffix(r *wire.Reader, previous string) string {
 }
 
 // Decode undoes [Encode].
-func Decode(pack []byte) ([]billing.Entry, error) {
+func Decode(pack []byte) ([]billing.Entry, error) { return DecodeUpTo(pack, MaxEntries) }
+
+// DecodeUpTo refuses a pack of more entries than limit, before it makes room for them.
+func DecodeUpTo(pack []byte, limit int) ([]billing.Entry, error) {
 	data, err := wire.Expand(pack)
 	if err != nil {
 		return nil, err
 	}
 	r := wire.Read(data)
-	count, encodedTariffs := r.Len(), wire.List(&r, r.Bytes)
+	count := r.Len()
+	if ahead := r; count > limit || ahead.Len() > count {
+		return nil, fmt.Errorf("%w: it claims over %d entries, or more tariffs than entries", wire.ErrMalformed, limit)
+	}
+	encodedTariffs := wire.List(&r, r.Bytes)
 	var columns [columnCount]wire.Reader
 	for i := range columns {
 		columns[i] = wire.Read(r.Bytes())
 	}
-	if err := r.Close(); err != nil || count > MaxEntries {
+	if err := r.Close(); err != nil {
 		return nil, wire.ErrMalformed
 	}
 	dictionary := make([]*billing.Tariff, len(encodedTariffs))

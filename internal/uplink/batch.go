@@ -25,5 +25,5 @@ func Unpack(body []byte) ([]billing.Entry, error) {
 	if len(body) == 0 {
 		return nil, nil
 	}
-	return entrypack.Decode(body)
+	return entrypack.DecodeUpTo(body, BatchEntries)
 }
