@@ -82,7 +82,7 @@ type Input struct {
 type Control struct {
 	Rejection *Rejection `json:"rejection,omitempty"`
 	Settings  *Settings  `json:"settings,omitempty"`
-	ClockStep *ClockStep `json:"clock_step,omitempty"`
+	ClockStep *clockStep `json:"clock_step,omitempty"`
 	Credit    *Credit    `json:"credit,omitempty"`
 	// Recovered is an entry that this gateway's predecessor billed after the restored snapshot.
 	// The meter emits it as it is.

@@ -185,7 +185,7 @@ func TestTheJournalKeepsEveryField(t *testing.T) {
 		{Heartbeat: heartbeat(0, 1)},
 		{Heartbeat: Heartbeat{"d", at, 1 << 63, 2, 3, true, "boot", "eth0", true, true, at.Truncate(time.Millisecond)}},
 		Control{Rejection: &Rejection{Topic: "t", Cause: "c", Form: FormMessage, Payload: []byte{0xff}}}.Input(),
-		Control{ClockStep: &ClockStep{1, 2, 3, 4}}.Input(),
+		Control{ClockStep: &clockStep{1, 2, 3, 4}}.Input(),
 	} {
 		data, err := codec.Append(nil, in)
 		require.NoError(t, err)

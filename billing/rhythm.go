@@ -67,7 +67,7 @@ func (v *visit) advise(b *beat) {
 	}
 	r.size = size
 	// By chance, one device in 720 starts with six rising deltas. That is worth a warning only where it costs.
-	if !v.warnedOfCounters && (r.rises >= 12 || r.rises >= 6 && size > 100*MB) {
+	if !v.warnedOfCounters && (r.rises >= 12 || r.rises >= 6 && size > 100*megabyte) {
 		v.warnedOfCounters = true
 		v.c.Emit(Output{Warning: fmt.Sprintf(
 			`the bytes of device %q have only ever risen, as a counter's do; if so, set payload.mode = "cumulative"`, v.id)})

@@ -15,6 +15,8 @@ import (
 
 // The tests count milliseconds from 2026-03-01 10:00 UTC.
 const (
+	MB = megabyte
+
 	epoch  int64 = 1772359200000
 	second int64 = 1000
 	minute       = 60 * second

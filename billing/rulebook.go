@@ -12,8 +12,8 @@ const tolerance int64 = 3000
 // The meter runs on steady time, which never goes back. Steady time is the gateway's clock plus a
 // shift. A step back adds whole windows to the shift, so windows keep their edges and their length.
 
-// ClockStep records a step of the gateway's clock. Only [Meter.Clock] makes them.
-type ClockStep struct {
+// clockStep records a step of the gateway's clock. Only [Meter.Clock] makes them.
+type clockStep struct {
 	// From is the steady time from which windows are labelled with this shift.
 	From  int64 `json:"from"`
 	Shift int64 `json:"shift"`
@@ -30,7 +30,7 @@ type rulebook struct {
 	Settings Settings `json:"settings"`
 	// Retired holds the tariffs that later settings replaced, oldest first.
 	Retired []retiredTariffs `json:"retired,omitempty"`
-	Steps   []ClockStep      `json:"steps,omitempty"`
+	Steps   []clockStep      `json:"steps,omitempty"`
 }
 
 type retiredTariffs struct {
@@ -59,10 +59,10 @@ func (b *rulebook) tariff(device string, w Window) *Tariff {
 	}
 	for _, retired := range b.Retired {
 		if start < retired.Until {
-			return retired.Tariffs.For(device, w.Begins())
+			return retired.Tariffs.find(device, w.Begins())
 		}
 	}
-	return b.Settings.Tariffs.For(device, w.Begins())
+	return b.Settings.Tariffs.find(device, w.Begins())
 }
 
 func (b *rulebook) shift() int64 {
@@ -102,7 +102,7 @@ func (b *rulebook) tickAfter(steady int64) int64 {
 
 func (b *rulebook) nearStep(w Window) bool {
 	start := w.Start + w.Lap
-	return slices.ContainsFunc(b.Steps, func(s ClockStep) bool { return start+w.Length > s.FlagFrom && start <= s.FlagUntil })
+	return slices.ContainsFunc(b.Steps, func(s clockStep) bool { return start+w.Length > s.FlagFrom && start <= s.FlagUntil })
 }
 
 // Clock turns a reading of the gateway's clock into the time to run the meter at, given the last
@@ -129,6 +129,6 @@ func (m *Meter) Clock(reading, last time.Time, jumped time.Duration) (time.Time,
 		return time.UnixMilli(now), nil
 	}
 	now = max(reading.UnixMilli()+shift, before)
-	step := ClockStep{From: m.book.closeAfter(before), Shift: shift, FlagFrom: before, FlagUntil: now + min(repeats, day.Milliseconds())}
+	step := clockStep{From: m.book.closeAfter(before), Shift: shift, FlagFrom: before, FlagUntil: now + min(repeats, day.Milliseconds())}
 	return last, []Input{Control{ClockStep: &step}.Input()}
 }

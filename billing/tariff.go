@@ -12,8 +12,8 @@ import (
 	"github.com/shopspring/decimal"
 )
 
-// MB is the unit of prices and allowances.
-const MB = 1_000_000
+// megabyte is the unit of prices and allowances.
+const megabyte = 1_000_000
 
 // Tier prices the bytes of a window from Above up to the next tier.
 type Tier struct {
@@ -35,7 +35,7 @@ type Tariff struct {
 
 // DefaultTariff is 100 MB free in each window, then 0.01 CNY for each MB.
 func DefaultTariff() Tariff {
-	return Tariff{Name: "standard", Currency: "CNY", Tiers: []Tier{{100 * MB, decimal.New(1, -2)}}}
+	return Tariff{Name: "standard", Currency: "CNY", Tiers: []Tier{{100 * megabyte, decimal.New(1, -2)}}}
 }
 
 // Share is the part of a window's bytes that falls in one tier.
@@ -82,9 +82,9 @@ func (t *Tariff) Price(bytes uint64) (amount Money, billable uint64) {
 // Tariffs are the versions of all tariffs, in the order of the configuration.
 type Tariffs []Tariff
 
-// For returns the tariff of a device's window: of the names that cover the device, the first to
+// find returns the tariff of a device's window: of the names that cover the device, the first to
 // be listed, in the version in force at the window's start. Valid tariffs always have one.
-func (ts Tariffs) For(device string, start time.Time) *Tariff {
+func (ts Tariffs) find(device string, start time.Time) *Tariff {
 	for i := range ts {
 		if version := ts.inForce(ts[i].Name, start); version != nil && covers(ts.patterns(version), device) {
 			return version

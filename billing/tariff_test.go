@@ -55,10 +55,10 @@ func TestTheFirstNameThatCoversADeviceAppliesInItsVersionAtTheTime(t *testing.T)
 		{Name: "standard", From: noon},
 		{Name: "cameras", From: noon.Add(time.Hour)},
 	}
-	require.Same(t, &ts[1], ts.For("cam-1", noon.Add(-time.Minute)))
-	require.Same(t, &ts[0], ts.For("cam-site/1", noon))
-	require.Same(t, &ts[3], ts.For("cam-1", noon.Add(time.Hour)))
-	require.Same(t, &ts[2], ts.For("pump", noon.Add(time.Hour)), "a version keeps the devices of the one before")
+	require.Same(t, &ts[1], ts.find("cam-1", noon.Add(-time.Minute)))
+	require.Same(t, &ts[0], ts.find("cam-site/1", noon))
+	require.Same(t, &ts[3], ts.find("cam-1", noon.Add(time.Hour)))
+	require.Same(t, &ts[2], ts.find("pump", noon.Add(time.Hour)), "a version keeps the devices of the one before")
 }
 
 func TestAFaultyTariffIsRefusedByItsPlace(t *testing.T) {
