@@ -33,6 +33,8 @@ type counter struct {
 	hole       hole
 	// passed counts the readings that had no sure place. The usage of later ones must cover their time.
 	passed int64
+	// perSecond is the bytes of each second in the last stretch that was spread.
+	perSecond uint64
 	// doubts are readings older than the last, in order: late ones, or the first on a clock that was set back.
 	// A counter loses nothing by waiting for more to tell, and a wrong guess would bill its whole value again.
 	doubts []reading
@@ -223,9 +225,9 @@ func (v *visit) advance(c *counter, r reading, doubted bool) usage {
 	default:
 		c.hole = hole{from.stamp, r.stamp, r.arrival, from.value(), r.value()}
 	}
-	over := v.stretchBetween(&from, &r, c.passed*v.rhythm.interval)
-	c.last, c.passed = r, max(c.passed-over.length/max(v.rhythm.interval, 1), 0)
 	used, restarted := difference(&from, &r, v.settings.CounterBits)
+	over := v.stretchBetween(c, &from, &r, used)
+	c.last, c.passed = r, max(c.passed-over.length/max(v.rhythm.interval, 1), 0)
 	if limit := v.settings.MaxUsage; used.up > limit || used.down > limit || used.total() > limit {
 		v.tally.Counts.Received--
 		v.tally.Counts.Accepted--

@@ -159,6 +159,21 @@ func TestAGatewayClockJumpDoesNotSpreadOneReadingOverDays(t *testing.T) {
 	require.Less(t, len(r.closed), 2*patientWindows)
 }
 
+func TestADeviceClockThatStepsForwardMovesNoneOfACountersUsage(t *testing.T) {
+	play := func(risesAtTheStep int64) *rig {
+		r, total := newRig(t, counters), int64(0)
+		for at := int64(0); at <= 6*minute; at += 10 * second {
+			if total += 25; at == 3*minute {
+				total += risesAtTheStep - 25
+			}
+			r.deliver(at, heartbeat(step{3 * minute, hour}.read(at), uint64(total*MB)))
+		}
+		return r.settle()
+	}
+	play(25).expect("3.00", 150, 150, 150, 150, 150, 150)
+	require.Equal(t, "2.75", play(3600).total().Amount.String(), "an hour's usage shows that the gateway was off")
+}
+
 func TestSpreadSharesADeltaOverTheTimeSinceTheOneBefore(t *testing.T) {
 	newRig(t, spreading).reads(0, read{0, 0, 0}, read{300, 300, 450}).expect("0.00", 90, 90, 90, 90, 90)
 	newRig(t).reads(0, read{0, 0, 0}, read{300, 300, 450}).expect("3.50", 0, 0, 0, 0, 0, 450)

@@ -115,7 +115,7 @@ func readDevice(r *wire.Reader) *device {
 func (c *counter) append(dst []byte) []byte {
 	h := &c.hole
 	dst = wire.Ints(wire.Bits(c.last.append(dst), c.earlier), c.since, c.fellAt, c.passed, h.from, h.to-h.from, h.at-h.to)
-	dst = wire.Len(wire.Uints(dst, uint64(c.formerBoot), h.low.up, h.low.down, h.high.up, h.high.down), len(c.doubts))
+	dst = wire.Len(wire.Uints(dst, uint64(c.formerBoot), c.perSecond, h.low.up, h.low.down, h.high.up, h.high.down), len(c.doubts))
 	for i := range c.doubts {
 		dst = c.doubts[i].append(dst)
 	}
@@ -129,7 +129,7 @@ func readCounter(r *wire.Reader) counter {
 	r.Ints(&c.since, &c.fellAt, &c.passed, &h.from)
 	h.to = h.from + r.Int()
 	h.at = h.to + r.Int()
-	c.formerBoot, h.low, h.high = uint32(r.Uint()), usage{r.Uint(), r.Uint()}, usage{r.Uint(), r.Uint()}
+	c.formerBoot, c.perSecond, h.low, h.high = uint32(r.Uint()), r.Uint(), usage{r.Uint(), r.Uint()}, usage{r.Uint(), r.Uint()}
 	c.doubts = wire.List(r, func() reading { return readReading(r) })
 	return c
 }

@@ -8,20 +8,25 @@ type stretch struct {
 	length int64
 }
 
-// stretchBetween returns the time from one reading to the next, which is known to be no less than least.
-func (v *visit) stretchBetween(from, to *reading, least int64) stretch {
+func (u usage) perSecond(length int64) uint64 { return fraction(u.total(), 1000, max(length, 1000)) }
+
+// stretchBetween returns the time from one reading of a counter to the next, and notes the counter's pace in it.
+func (v *visit) stretchBetween(c *counter, from, to *reading, used usage) stretch {
 	s, byClock := stretch{to.spot, to.spot.at - from.spot.at}, to.stamp-from.stamp
 	if byClock <= 0 || byClock > v.settings.maxBacklog() {
 		byClock = v.rhythm.interval
 	}
-	if byClock = max(byClock, least); from.spot.lap != to.spot.lap || from.spot.labelled != to.spot.labelled || s.length < -tolerance {
+	if byClock = max(byClock, c.passed*v.rhythm.interval); from.spot.lap != to.spot.lap || from.spot.labelled != to.spot.labelled || s.length < -tolerance {
 		// The two places cannot be compared, so only one interval is sure to be free.
 		if s.length = byClock; v.settings.Time == ByProcessing {
 			s.length = min(byClock, max(v.rhythm.interval, tolerance))
 		}
 	}
+	// Ordinary usage between two live readings shows that no time is missing, whatever the device's clock says.
+	ordinary := from.spot.reason == reasonLive && to.spot.reason == reasonLive && used.perSecond(s.length) <= 2*c.perSecond
+	c.perSecond = used.perSecond(max(s.length, byClock))
 	switch {
-	case v.settings.Time == ByProcessing && byClock > s.length+max(tolerance, 2*v.rhythm.interval):
+	case v.settings.Time == ByProcessing && !ordinary && byClock > s.length+max(tolerance, 2*v.rhythm.interval):
 		// More time passed than the gateway's clock shows.
 		own := detour{laps: v.timing.detour.laps}
 		_, label := v.locate(to.spot)
@@ -43,7 +48,7 @@ func (v *visit) spreadDelta(c *counter, r *reading) usage {
 		if c.last = *r; v.skipsAny(&from, r) && !from.spot.labelled && !r.spot.labelled {
 			c.hole = hole{from: from.stamp, to: r.stamp, at: r.spot.at, high: used}
 		}
-		return v.spread(used, v.stretchBetween(&from, r, 0), r, false)
+		return v.spread(used, v.stretchBetween(c, &from, r, used), r, false)
 	}
 	interval := v.rhythm.interval
 	if h := &c.hole; h.spans(r) && !r.spot.labelled {
