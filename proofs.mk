@@ -1,16 +1,19 @@
 # The proofs that are too long, or need too much, for make test. docs/guarantees.md says what each shows.
 
-.PHONY: soak mutants powercut fuzz flink
+.PHONY: soak mutants month powercut fuzz flink flink-bench
 
 SEEDS ?= 10000
 POWERCUTS ?= 100
 FUZZTIME ?= 10s
 
 soak:
-	SOAK_SEEDS=$(SEEDS) go test -count 1 -timeout 2h -v -run Soak ./internal/crashsim
+	SOAK_SEEDS=$(SEEDS) go test -count 1 -timeout 2h -v -run 'Soak|Replays' ./internal/crashsim
 
 mutants:
 	MUTANTS=1 go test -count 1 -timeout 30m -v -run Mutant ./internal/crashsim
+
+month:
+	MONTH=1 go test -count 1 -timeout 1h -v -run OverAMonth ./internal/ledger
 
 # It mounts loop devices, so it needs root and mkfs.ext4.
 powercut:
@@ -22,7 +25,11 @@ fuzz:
 		echo "$$target"; go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 1s "$$(dirname "$$file")"; \
 	done
 
-# It needs Java 17, and FLINK_LIB set to the lib folder of Flink 2.2.
+# These need Java 17, and FLINK_LIB set to the lib folder of Flink 2.2.
+with-flink = test -d "$(FLINK_LIB)" || { echo "set FLINK_LIB to Flink's lib folder; see docs/guarantees.md"; exit 2; }; FLINK_LIB=$(abspath $(FLINK_LIB))
+
 flink:
-	@test -d "$(FLINK_LIB)" || { echo "set FLINK_LIB to Flink's lib folder; see docs/guarantees.md"; exit 2; }
-	FLINK_LIB=$(abspath $(FLINK_LIB)) go test -count 1 -v ./internal/flinkoracle
+	@$(with-flink) go test -count 1 -v ./internal/flinkoracle
+
+flink-bench:
+	@$(with-flink) go test -run '^$$' -bench AgainstFlink -benchtime 1x ./internal/flinkoracle

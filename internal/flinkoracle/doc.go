@@ -1,3 +1,3 @@
-// Package flinkoracle runs one job on package keyed and on Apache Flink, over the same seeded
-// input, and demands the same output. It holds only a test, which make flink runs.
+// Package flinkoracle runs the same jobs on package keyed and on Apache Flink: one to demand the same
+// output, and one to compare their CPU time. It holds only tests, which make flink and make flink-bench run.
 package flinkoracle

@@ -3,9 +3,6 @@ package flinkoracle
 import (
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -50,24 +47,12 @@ func drawSteps() (steps []step) {
 	return steps
 }
 
-func onFlink(t *testing.T, lib string, steps []step) []string {
-	dir := t.TempDir()
-	input, output, jars := filepath.Join(dir, "input"), filepath.Join(dir, "output"), filepath.Join(lib, "*")
+func onFlink(t *testing.T, steps []step) []string {
 	var text strings.Builder
 	for _, s := range steps {
 		fmt.Fprintln(&text, s.key, s.now, s.verb, s.n)
 	}
-	require.NoError(t, os.WriteFile(input, []byte(text.String()), 0o600))
-	for _, command := range [][]string{
-		{"javac", "-nowarn", "-proc:none", "-cp", jars, "-d", dir, "testdata/Oracle.java"},
-		{"java", "-Djava.io.tmpdir=" + dir, "-cp", jars + string(os.PathListSeparator) + dir, "Oracle", input, output},
-	} {
-		said, err := exec.CommandContext(t.Context(), command[0], command[1:]...).CombinedOutput()
-		require.NoError(t, err, "%s", said)
-	}
-	data, err := os.ReadFile(output)
-	require.NoError(t, err)
-	return strings.Split(strings.TrimSpace(string(data)), "\n")
+	return strings.Split(strings.TrimSpace(runOnFlink(t, "Oracle", text.String())), "\n")
 }
 
 // onKeyed also restores from a snapshot now and then, which must change nothing.
@@ -104,12 +89,8 @@ func breakTies(lines []string) []string {
 }
 
 func TestKeyedAgreesWithFlink(t *testing.T) {
-	lib := os.Getenv("FLINK_LIB")
-	if lib == "" {
-		t.Skip("make flink runs it")
-	}
 	steps := drawSteps()
-	want := breakTies(onFlink(t, lib, steps))
+	want := breakTies(onFlink(t, steps))
 	var reads, minutes int
 	for _, line := range want {
 		if strings.HasPrefix(line, "read") {

@@ -1,0 +1,137 @@
+package ledger
+
+import (
+	"fmt"
+	"io/fs"
+	"math"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/checkpoint"
+	"github.com/meterd/meterd/keyed"
+	"github.com/meterd/meterd/state"
+)
+
+const (
+	monthDevices = 100
+	oneDay       = 24 * time.Hour
+)
+
+// monthRig is a meter, a journal, checkpoints and a ledger on Badger, with a clock that the test moves.
+type monthRig struct {
+	*testing.T
+	ledger   *Ledger
+	store    *checkpoint.Store
+	pipeline *keyed.Pipeline[billing.Input]
+	meter    *billing.Meter
+	random   *rand.Rand
+	minutes  int
+}
+
+// minute meters six heartbeats of each device and one bad payload, and then checkpoints and prunes.
+func (r *monthRig) minute(policy Retention) {
+	start, journal := r.pipeline.Now(), []byte(nil)
+	codec := billing.InputCodec()
+	take := func(in billing.Input) {
+		var err error
+		if journal, err = codec.Append(journal, in); err == nil {
+			err = r.pipeline.Process(in)
+		}
+		if err != nil {
+			r.Fatal(err)
+		}
+	}
+	for beat := range 6 {
+		now := start.Add(time.Duration(beat) * 10 * time.Second)
+		require.NoError(r, r.pipeline.Advance(now))
+		// Each hour one device goes for good, and a new one comes. One in ten is over its allowance.
+		for n := r.minutes / 60; n < r.minutes/60+monthDevices; n++ {
+			up := r.random.Uint64N(billing.MB)
+			if n%10 == 0 {
+				up += 20 * billing.MB
+			}
+			take(billing.Input{Heartbeat: billing.Heartbeat{Device: fmt.Sprint("dev", n), Timestamp: now, Up: up, Down: r.random.Uint64N(billing.MB)}})
+		}
+	}
+	take(billing.Control{Rejection: &billing.Rejection{Cause: "not JSON", Form: billing.FormMessage, Payload: []byte("junk")}}.Input())
+	position, err := r.store.Append(journal)
+	require.NoError(r, err)
+	r.minutes, r.ledger.ranBefore = r.minutes+1, r.ledger.ranBefore+time.Minute
+	require.NoError(r, r.pipeline.Advance(start.Add(time.Minute)))
+	require.NoError(r, r.pipeline.Checkpoint(func(s *state.Snapshot) error {
+		_, err := r.store.Commit(r.Context(), s, position)
+		return err
+	}))
+	require.NoError(r, r.ledger.Prune(r.Context(), policy, math.MaxUint64))
+}
+
+func allocatedOnDisk(dir string) (bytes int64) {
+	// Badger may delete a file during the walk.
+	_ = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
+		var stat syscall.Stat_t
+		if syscall.Stat(path, &stat) == nil {
+			bytes += stat.Blocks * 512
+		}
+		return nil
+	})
+	return bytes
+}
+
+func liveHeap() int64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+// Retention is shorter than by default, so that all of it has set in by the second week.
+func TestMemoryAndDiskLevelOffOverAMonth(t *testing.T) {
+	if os.Getenv("MONTH") == "" {
+		t.Skip("make month runs it")
+	}
+	policy, settings := Retention{Evidence: 2 * oneDay, Entries: 7 * oneDay, Budget: 4 << 30}, billing.DefaultSettings()
+	settings.MaxBacklog, settings.ForgetAfter = 7*oneDay, 7*oneDay
+	dir, r := t.TempDir(), &monthRig{T: t, random: rand.New(rand.NewPCG(1, 0))}
+	var err error
+	r.ledger, err = Open(filepath.Join(dir, "ledger"), Options{MaxRejectBytes: 1 << 20})
+	require.NoError(t, err)
+	r.store, err = checkpoint.Open(filepath.Join(dir, "state"))
+	require.NoError(t, err)
+	r.ledger.Issue("gw", 1)
+	r.pipeline, err = keyed.Start(r.ledger.Job(&r.meter), keyed.Options{}, nil)
+	require.NoError(t, err)
+	require.NoError(t, r.pipeline.Advance(time.Date(2024, 5, 1, 0, 0, 0, 0, time.UTC)))
+	require.NoError(t, r.pipeline.Process(billing.Control{Settings: &settings}.Input()))
+
+	var heap, disk, devices []int64
+	for day := 1; day <= 30; day++ {
+		var ledgerPeak, statePeak, heapPeak int64
+		for range 24 {
+			for range 60 {
+				r.minute(policy)
+			}
+			ledgerPeak, statePeak = max(ledgerPeak, allocatedOnDisk(dir+"/ledger")), max(statePeak, allocatedOnDisk(dir+"/state"))
+			heapPeak = max(heapPeak, liveHeap())
+		}
+		heap, disk, devices = append(heap, heapPeak), append(disk, ledgerPeak+statePeak), append(devices, r.meter.Counts().Devices)
+		t.Logf("day %2d: heap %3d MiB, ledger %3d MiB (%3d kept), state %3d MiB, %d devices known",
+			day, heapPeak>>20, ledgerPeak>>20, r.ledger.Extent().Bytes>>20, statePeak>>20, devices[day-1])
+	}
+	require.EqualValues(t, 6*monthDevices*r.minutes, r.meter.Counts().Accepted)
+	for name, peaks := range map[string][]int64{"heap": heap, "disk": disk, "devices": devices} {
+		// Growth at the pace of the first ten days would add half.
+		require.LessOrEqual(t, slices.Max(peaks[20:]), slices.Max(peaks[10:20])*115/100, "%s grows from the second ten days to the third", name)
+	}
+	require.NoError(t, r.pipeline.Close())
+	require.NoError(t, r.store.Close())
+	require.NoError(t, r.ledger.Close())
+}
