@@ -157,3 +157,38 @@ func TestAnUptimeStaysMillisecondsPastABillion(t *testing.T) {
 	r.expect("0.00", 60, 60, 60, 60, 60, 60)
 	require.Empty(t, r.flagged(FlagEstimated))
 }
+
+func TestABacklogThatIsSpacedOutOverHoursPushesOutNoRun(t *testing.T) {
+	r := newRig(t)
+	old := r.distinct(5*second, 10)
+	r.deliver(5*second, old)
+	r.stream(10*second, 3*minute, 10, onTime, onTime)
+	r.clock(4*minute, 0)
+	r.pruneEvidence(4 * minute)
+	// The gateway's clock jumps a day while more heartbeats queue than a device has runs.
+	const day = 24 * hour
+	r.stream(3*minute, 13*minute, 10, onTime, stuck(day+13*minute))
+	r.stream(13*minute, 16*minute, 10, onTime, off(day))
+	r.deliver(day+16*minute, old)
+	require.Len(t, r.settle().rejections, 1)
+}
+
+func TestAReplacementSpacesNoBacklogOverWindowsBilledSinceItsSnapshot(t *testing.T) {
+	lost := live(t)
+	lost.clock(2*minute, 0)
+	snapshot, before := lost.harness.Snapshot(), len(lost.closed)
+	lost.stream(2*minute, 5*minute, 10, onTime, onTime)
+	lost.settle()
+
+	r := newRig(t)
+	r.harness.Restore(snapshot)
+	for _, c := range lost.closed[before:] {
+		r.control(Control{Recovered: &c.Entry})
+	}
+	// The replacement's clock is half a minute ahead, so the usual delay does not place the backlog.
+	r.stream(5*minute, 8*minute, 10, onTime, stuck(8*minute+30*second))
+	r.stream(8*minute, 11*minute, 10, onTime, off(30*second))
+	for label, megabytes := range r.settle().megabytes() {
+		require.LessOrEqual(t, megabytes, uint64(70), "minute %d", label)
+	}
+}

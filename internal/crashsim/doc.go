@@ -2,7 +2,8 @@
 //
 // The real decoder, task, billing function, checkpoint store, ledger, uploader, recovery and central
 // run in a testing/synctest bubble, on a simulated clock, broker, disk and network. One seed draws
-// every fault. A model that shares no code with billing then checks what came out.
+// every fault. Only the wiring of package gateway and the calls to NATS are stood in for.
+// A model that shares no code with billing then checks what came out.
 //
 // A seed replays because the simulation never lets two goroutines race:
 //

@@ -70,10 +70,8 @@ func TestSeeds(t *testing.T) {
 		runSeeds(t, seed, 1)
 		return
 	}
-	// These found faults when they were added. Any change to the dice makes them ordinary ones.
-	for _, seed := range []uint64{700, 756, 1011} {
-		require.NoError(t, runSeed(t, seed, t.TempDir()).violation, "seed %d", seed)
-	}
+	// In this one, two windows with one label both need a twin. A change to the dice makes it an ordinary seed.
+	require.NoError(t, runSeed(t, 756, t.TempDir()).violation)
 	faults, _ := runSeeds(t, 1, 300)
 	require.Equal(t, 28, len(faults), "every kind of fault must strike")
 }
