@@ -174,6 +174,13 @@ func TestADeviceClockThatStepsForwardMovesNoneOfACountersUsage(t *testing.T) {
 	require.Equal(t, "2.75", play(3600).total().Amount.String(), "an hour's usage shows that the gateway was off")
 }
 
+func TestALostStretchOnAStaleGatewayClockIsNoStepOfTheDevices(t *testing.T) {
+	// Ten minutes at 60 MB pass in five and a half by the gateway's clock.
+	r := newRig(t, counters).reads(0, climb(read{0, 0, 0}, 180)...).reads(0, climb(read{510, 780, 780}, 720)...)
+	require.Zero(t, r.settle().total().Amount)
+	require.NotEmpty(t, r.flagged(FlagClockStep))
+}
+
 func TestSpreadSharesADeltaOverTheTimeSinceTheOneBefore(t *testing.T) {
 	newRig(t, spreading).reads(0, read{0, 0, 0}, read{300, 300, 450}).expect("0.00", 90, 90, 90, 90, 90)
 	newRig(t).reads(0, read{0, 0, 0}, read{300, 300, 450}).expect("3.50", 0, 0, 0, 0, 0, 450)

@@ -22,8 +22,9 @@ func (v *visit) stretchBetween(c *counter, from, to *reading, used usage) stretc
 			s.length = min(byClock, max(v.rhythm.interval, tolerance))
 		}
 	}
-	// Ordinary usage between two live readings shows that no time is missing, whatever the device's clock says.
-	ordinary := from.spot.reason == reasonLive && to.spot.reason == reasonLive && used.perSecond(s.length) <= 2*c.perSecond
+	// No time is missing between two live readings, whatever the device's clock says, if the usage is at most one interval's too much.
+	ordinary := from.spot.reason == reasonLive && to.spot.reason == reasonLive && c.passed == 0 &&
+		used.perSecond(s.length+v.rhythm.interval) <= c.perSecond
 	c.perSecond = used.perSecond(max(s.length, byClock))
 	switch {
 	case v.settings.Time == ByProcessing && !ordinary && byClock > s.length+max(tolerance, 2*v.rhythm.interval):
