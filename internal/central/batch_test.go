@@ -21,7 +21,7 @@ func entriesOf(count int, device func(i int) string) []billing.Entry {
 	for i := range entries {
 		entries[i] = billing.Entry{
 			ID: billing.EntryID{Gateway: "gw", Epoch: 1, Seq: uint64(i) + 1}, Device: device(i), Tariff: tariff,
-			Window: billing.Window{Start: 1_717_027_200_000, Length: 60_000}, Up: 150 * billing.MB, Heartbeats: 6,
+			Window: billing.Window{Start: 1_717_027_200_000, Length: 60_000}, Up: 150e6, Heartbeats: 6,
 		}
 	}
 	return entries

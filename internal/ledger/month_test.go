@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -55,11 +54,11 @@ func (r *monthRig) minute(policy Retention) {
 		require.NoError(r, r.pipeline.Advance(now))
 		// Each hour one device goes for good, and a new one comes. One in ten is over its allowance.
 		for n := r.minutes / 60; n < r.minutes/60+monthDevices; n++ {
-			up := r.random.Uint64N(billing.MB)
+			up := r.random.Uint64N(1e6)
 			if n%10 == 0 {
-				up += 20 * billing.MB
+				up += 20e6
 			}
-			take(billing.Input{Heartbeat: billing.Heartbeat{Device: fmt.Sprint("dev", n), Timestamp: now, Up: up, Down: r.random.Uint64N(billing.MB)}})
+			take(billing.Input{Heartbeat: billing.Heartbeat{Device: fmt.Sprint("dev", n), Timestamp: now, Up: up, Down: r.random.Uint64N(1e6)}})
 		}
 	}
 	take(billing.Control{Rejection: &billing.Rejection{Cause: "not JSON", Form: billing.FormMessage, Payload: []byte("junk")}}.Input())
@@ -112,25 +111,25 @@ func TestMemoryAndDiskLevelOffOverAMonth(t *testing.T) {
 	require.NoError(t, r.pipeline.Advance(time.Date(2024, 5, 1, 0, 0, 0, 0, time.UTC)))
 	require.NoError(t, r.pipeline.Process(billing.Control{Settings: &settings}.Input()))
 
-	var heap, disk, devices []int64
-	for day := 1; day <= 30; day++ {
-		var ledgerPeak, statePeak, heapPeak int64
-		for range 24 {
+	// Compactions make single samples jump, so it compares the means of ten days' hourly ones.
+	const hours = 10 * 24
+	var means [3]struct{ heap, disk, devices int64 }
+	for third := range means {
+		m := &means[third]
+		for range hours {
 			for range 60 {
 				r.minute(policy)
 			}
-			ledgerPeak, statePeak = max(ledgerPeak, allocatedOnDisk(dir+"/ledger")), max(statePeak, allocatedOnDisk(dir+"/state"))
-			heapPeak = max(heapPeak, liveHeap())
+			m.heap, m.disk, m.devices = m.heap+liveHeap(), m.disk+allocatedOnDisk(dir), m.devices+r.meter.Counts().Devices
 		}
-		heap, disk, devices = append(heap, heapPeak), append(disk, ledgerPeak+statePeak), append(devices, r.meter.Counts().Devices)
-		t.Logf("day %2d: heap %3d MiB, ledger %3d MiB (%3d kept), state %3d MiB, %d devices known",
-			day, heapPeak>>20, ledgerPeak>>20, r.ledger.Extent().Bytes>>20, statePeak>>20, devices[day-1])
+		m.heap, m.disk, m.devices = m.heap/hours, m.disk/hours, m.devices/hours
+		t.Logf("days %d to %d: heap %.1f MiB, disk %.1f MiB, %d devices known", 10*third+1, 10*third+10, float64(m.heap)/(1<<20), float64(m.disk)/(1<<20), m.devices)
 	}
 	require.EqualValues(t, 6*monthDevices*r.minutes, r.meter.Counts().Accepted)
-	for name, peaks := range map[string][]int64{"heap": heap, "disk": disk, "devices": devices} {
-		// Growth at the pace of the first ten days would add half.
-		require.LessOrEqual(t, slices.Max(peaks[20:]), slices.Max(peaks[10:20])*115/100, "%s grows from the second ten days to the third", name)
-	}
+	// Steady growth would add two thirds.
+	require.LessOrEqual(t, means[2].heap, means[1].heap*11/10)
+	require.LessOrEqual(t, means[2].disk, means[1].disk*11/10)
+	require.Equal(t, means[1].devices, means[2].devices)
 	require.NoError(t, r.pipeline.Close())
 	require.NoError(t, r.store.Close())
 	require.NoError(t, r.ledger.Close())
