@@ -34,6 +34,9 @@ type SourceConfig struct {
 	Topic    string
 	// HadSession says that an earlier run subscribed, so that a missing session means loss.
 	HadSession bool
+	// Inflight, if set, is the broker's in-flight window. The source then saves CPU by letting messages
+	// gather for up to 100 ms, as far as that window allows.
+	Inflight int
 	// MaxPayload is the largest payload that Deliver has a use for. Somewhat larger ones still reach it.
 	MaxPayload int
 	// Deliver takes a message, waiting while there is no room. It calls ack, unless that is nil, once the message is safe.
@@ -111,7 +114,7 @@ func (s *Source) Run(ctx context.Context) {
 func (s *Source) session(ctx context.Context) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
-	login := mqttconn.Login{Username: s.config.Username, Password: s.config.Password, TLS: s.config.TLS}
+	login := mqttconn.Login{Username: s.config.Username, Password: s.config.Password, TLS: s.config.TLS, Inflight: s.config.Inflight}
 	options := login.Options(ctx, s.config.URL, s.config.ClientID).
 		SetCleanSession(false).
 		SetAutoAckDisabled(true).

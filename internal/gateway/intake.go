@@ -32,7 +32,7 @@ func (g *gateway) prepareIntake() error {
 	c, self := g.config, g.identity()
 	source := ingest.SourceConfig{
 		URL: c.MQTT.URL, ClientID: "meterd-" + self.ID, Topic: c.MQTT.Topic, HadSession: self.Topic != "",
-		MaxPayload: c.Mapping.MaxPayload, Logger: g.logger,
+		Inflight: c.Inflight(), MaxPayload: c.Mapping.MaxPayload, Logger: g.logger,
 		Deliver: func(ctx context.Context, topic, payload string, ack func()) error {
 			return g.task.Submit(ctx, ack, g.decoder.Load().Decode(make([]billing.Input, 0, 1), topic, payload)...)
 		},

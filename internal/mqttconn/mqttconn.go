@@ -2,6 +2,7 @@
 package mqttconn
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -40,6 +41,8 @@ func ParseURL(text string) (*url.URL, error) {
 type Login struct {
 	Username, Password string
 	TLS                *tls.Config
+	// Inflight, if set, is the broker's window. Messages may then wait up to 100 ms, to be read together.
+	Inflight int
 }
 
 // Options is [Login.Options] for a broker that asks for nothing.
@@ -58,24 +61,32 @@ func (l Login) Options(ctx context.Context, brokerURL, clientID string) *mqtt.Cl
 		SetConnectTimeout(connectTimeout).
 		SetLogger(slog.New(slog.DiscardHandler)). // The default formats every debug line, and throws it away.
 		SetStore(noStore{}).
-		SetCustomOpenConnectionFn(func(u *url.URL, _ mqtt.ClientOptions) (net.Conn, error) { return dial(ctx, u, l.TLS) })
+		SetCustomOpenConnectionFn(func(u *url.URL, _ mqtt.ClientOptions) (net.Conn, error) { return l.dial(ctx, u) })
 	if u, err := ParseURL(brokerURL); err == nil {
 		options.Servers = []*url.URL{u}
 	}
 	return options
 }
 
-func dial(ctx context.Context, u *url.URL, secure *tls.Config) (conn net.Conn, err error) {
-	dialer := &net.Dialer{Timeout: connectTimeout}
-	if secure != nil || defaultPorts[u.Scheme] == "8883" {
-		conn, err = (&tls.Dialer{NetDialer: dialer, Config: secure}).DialContext(ctx, "tcp", u.Host)
-	} else {
-		conn, err = dialer.DialContext(ctx, "tcp", u.Host)
-	}
+func (l Login) dial(ctx context.Context, u *url.URL) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	conn, err := (&net.Dialer{}).DialContext(ctx, "tcp", u.Host)
 	if err != nil {
 		return nil, err
 	}
-	return buffer(conn), nil
+	// The pacing goes under TLS, which would hand over one message at a time.
+	if conn = pace(conn, l.Inflight); l.TLS == nil && defaultPorts[u.Scheme] != "8883" {
+		return buffer(conn), nil
+	}
+	settings := cmp.Or(l.TLS, &tls.Config{}).Clone()
+	settings.ServerName = cmp.Or(settings.ServerName, u.Hostname())
+	secure := tls.Client(conn, settings)
+	if err := secure.HandshakeContext(ctx); err != nil {
+		_ = conn.Close() // A handshake that timed out has closed it already.
+		return nil, err
+	}
+	return buffer(secure), nil
 }
 
 // Connect connects the client, and reports whether the broker still had its session.
