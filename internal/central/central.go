@@ -60,7 +60,7 @@ func open(c *config.Config, dir string, logger *slog.Logger) (*Central, error) {
 		return nil, err
 	}
 	s := &Central{config: c, logger: logger, subjects: uplink.Subjects{Central: c.Central}, db: db, problem: errors.New("starting"), reported: time.Now()}
-	if err = s.fleet.load(db); err == nil && c.ClickHouseURL == "" {
+	if err = s.load(db); err == nil && c.ClickHouseURL == "" {
 		s.entries, err = entrystore.OpenBadger(filepath.Join(dir, "entries"))
 	} else if err == nil {
 		s.entries, err = openClickHouse(c)
