@@ -70,10 +70,13 @@ func TestSeeds(t *testing.T) {
 		runSeeds(t, seed, 1)
 		return
 	}
-	// In this one, two windows with one label both need a twin. A change to the dice makes it an ordinary seed.
-	require.NoError(t, runSeed(t, 756, t.TempDir()).violation)
 	faults, _ := runSeeds(t, 1, 300)
 	require.Equal(t, 28, len(faults), "every kind of fault must strike")
+}
+
+// This seed found two such windows sharing one allowance. A change to the dice makes it an ordinary one.
+func TestTwoWindowsWithOneLabelGetATwinEach(t *testing.T) {
+	require.NoError(t, runSeed(t, 756, t.TempDir()).violation)
 }
 
 func TestSoak(t *testing.T) {
