@@ -14,6 +14,8 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    misspell:
+      ignore-rules: [mosquitto]
     errcheck:
       # Printing to a terminal or a log has no better place to report failure.
       exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/footprint"
 	"github.com/meterd/meterd/internal/gateway"
 	"github.com/meterd/meterd/internal/systemd"
 )
@@ -17,6 +18,7 @@ import (
 func runCommand() *cobra.Command {
 	c := newCommand("run", "Run a gateway: take heartbeats over MQTT, and bill them", config.Gateway)
 	return c.does(func(ctx context.Context, _ []string) error {
+		go footprint.Keep(ctx)
 		logger := c.logger()
 		return gateway.Run(ctx, c.config, gateway.Options{Logger: logger, Reloads: c.reloads(ctx, logger)})
 	})

@@ -17,7 +17,7 @@ import (
 	"github.com/dgraph-io/badger/v4/options"
 )
 
-const memTableSize = 4 << 20
+const memTableSize = 2 << 20
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
@@ -72,6 +72,8 @@ func startBadger(dir string, opts Options) (db *badger.DB, err error) {
 		WithCompression(options.None).                        // Values arrive compressed, and this needs no block cache.
 		WithBlockCacheSize(0).
 		WithMemTableSize(memTableSize).
+		WithBaseTableSize(memTableSize / 2).
+		WithBaseLevelSize(2 * memTableSize).
 		WithNumMemtables(2).
 		WithNumCompactors(2).
 		WithNumLevelZeroTables(2).

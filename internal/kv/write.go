@@ -4,7 +4,7 @@ import "fmt"
 
 const (
 	// maxWriteSize stays under Badger's limit on a transaction, 15% of the memtable.
-	maxWriteSize = 512 << 10
+	maxWriteSize = 288 << 10
 	// pairOverhead is more than Badger counts for a pair, so that its limit on their number holds too.
 	pairOverhead = 128
 )
@@ -13,7 +13,7 @@ const (
 type Pair struct{ Key, Value []byte }
 
 // Write stores the pairs atomically and returns once they are synced.
-// Together they must fit in 512 KiB, except that one value may take up to 15 MiB.
+// Together they must fit in 288 KiB, except that one value may take up to 15 MiB.
 func (db *DB) Write(pairs ...Pair) error {
 	db.writing.Lock()
 	defer db.writing.Unlock()

@@ -1,0 +1,30 @@
+// Package footprint keeps a server's resident memory near what it needs.
+package footprint
+
+import (
+	"context"
+	"os"
+	"runtime/debug"
+	"time"
+)
+
+const (
+	// gcPercent trades a little CPU for a heap that is a third over what is live. Go's default is twice.
+	gcPercent    = 33
+	releaseEvery = 10 * time.Second
+)
+
+// Keep runs until ctx ends. GOGC, if set, still decides how the heap grows.
+func Keep(ctx context.Context) {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
+	releaseProgram()
+	for ticks := time.Tick(releaseEvery); ; releaseTables() {
+		select {
+		case <-ticks:
+		case <-ctx.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,35 @@
+package footprint
+
+import (
+	"os"
+	"strings"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+)
+
+// releaseProgram unmaps the code that only start-up ran: that of ClickHouse, NATS and every other command.
+func releaseProgram() {
+	program, _ := os.Executable() // Without it, no mapping matches.
+	advise(unix.MADV_DONTNEED, func(m *procfs.ProcMap) bool { return program != "" && m.Pathname == program && !m.Perms.Write })
+}
+
+// releaseTables gives back Badger's tables. It writes them through a mapping, so the whole ledger would stay resident.
+// A compaction may unmap one meanwhile and the heap take its place, so this advice must be one that loses no data.
+func releaseTables() {
+	advise(unix.MADV_PAGEOUT, func(m *procfs.ProcMap) bool { return strings.HasSuffix(m.Pathname, ".sst") })
+}
+
+// advise ignores failure: the kernel takes these pages back anyway, once it needs them.
+func advise(advice uintptr, applies func(*procfs.ProcMap) bool) {
+	self, err := procfs.Self()
+	if err != nil {
+		return
+	}
+	mappings, _ := self.ProcMaps()
+	for _, m := range mappings {
+		if applies(m) {
+			_, _, _ = unix.Syscall(unix.SYS_MADVISE, m.StartAddr, m.EndAddr-m.StartAddr, advice)
+		}
+	}
+}

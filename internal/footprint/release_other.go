@@ -1,0 +1,6 @@
+//go:build !linux
+
+package footprint
+
+func releaseProgram() {}
+func releaseTables()  {}
