@@ -51,6 +51,9 @@ func runSeeds(t *testing.T, first, count uint64) (faults map[string]int, total i
 		for kind, n := range w.faults {
 			faults[kind], total = faults[kind]+n, total+n
 		}
+		if seed%1000 == 0 {
+			t.Logf("up to seed %d: %d faults, %d lone heartbeats billed on arrival", seed, total, exceptions)
+		}
 	}
 	var report strings.Builder
 	for _, kind := range slices.Sorted(maps.Keys(faults)) {
