@@ -190,19 +190,24 @@ func TestTheDaemonAndRateAgreeOnACapture(t *testing.T) {
 }
 
 func TestRestartsAndBackendsChangeNothing(t *testing.T) {
-	for name, count := range map[string]uint64{"memory": *seeds, "badger": *seeds / 25} {
+	for name, count := range map[string]uint64{"memory": *seeds, "packed": *seeds / 4, "badger": *seeds / 25} {
 		t.Run(name, func(t *testing.T) {
 			forSeeds(t, count, func(t *testing.T, tr *trial, random *rand.Rand) {
 				tr.DeviceStep, tr.GatewayStep, tr.Bursty, tr.Frozen = tr.drawStep(random), tr.drawStep(random), true, random.IntN(5) == 0
 				mode := pick(random, counters, spreading, timeMode(ByProcessing), timeMode(ByProcessing), timeMode(ByDevice))
 				backend, restarts := state.Backend{}, 60
-				if name == "badger" {
+				switch name {
+				case "badger":
 					backend, restarts = state.Backend{Dir: t.TempDir(), CachedKeys: 1}, 3
+				case "packed":
+					backend, restarts = state.Backend{CachedKeys: 1}, 3
 				}
 				steady, restarted := newRig(t, mode), newRigOn(t, backend, mode)
 				tr.Counters = steady.settings.Cumulative
-				// A second device makes the Badger backend spill the first.
+				// A second device takes the one cached place, so that the first is spilled or packed.
 				other := func(r *rig) { r.harness.Process(Input{Heartbeat: Heartbeat{Device: "other"}}) }
+				other(steady)
+				other(restarted)
 				tr.play(steady, func() { other(steady) })
 				tr.play(restarted, func() {
 					if other(restarted); random.IntN(int(tr.End/tr.Interval)) < restarts {

@@ -39,6 +39,7 @@ func spilling(t *testing.T) keyed.Options {
 
 func onBothBackends(t *testing.T, test func(*testing.T, keyed.Options)) {
 	t.Run("memory", func(t *testing.T) { test(t, keyed.Options{Backend: state.Memory()}) })
+	t.Run("memory, packed", func(t *testing.T) { test(t, keyed.Options{Backend: state.Backend{CachedKeys: 1}}) })
 	t.Run("badger", func(t *testing.T) { test(t, spilling(t)) })
 }
 

@@ -258,8 +258,8 @@ func (tr *trial) restore() {
 	latest, err := tr.store.Latest()
 	require.NoError(tr, err)
 	var options keyed.Options
-	if tr.random.IntN(2) == 0 {
-		options.Backend = state.Backend{Dir: tr.dir, CachedKeys: 1 + tr.random.IntN(modelKeys/2)}
+	if kind := tr.random.IntN(3); kind > 0 {
+		options.Backend = state.Backend{Dir: []string{"", tr.dir}[kind-1], CachedKeys: 1 + tr.random.IntN(modelKeys/2)}
 	}
 	tr.pipeline, err = keyed.Start(scripted("op", hooks[step]{
 		declare: func(r *state.Registry) {

@@ -49,7 +49,7 @@ type Pipeline[In any] struct {
 
 // Start builds the chain's operators, restores them from a snapshot if one is given, and opens them.
 func Start[In any](chain Chain[In], options Options, from *state.Snapshot) (*Pipeline[In], error) {
-	p := &Pipeline[In]{job: job{store: rows.NewMemory(), now: beginningOfTime, watermark: beginningOfTime}}
+	p := &Pipeline[In]{job: job{store: rows.NewMemory(options.Backend.CachedKeys), now: beginningOfTime, watermark: beginningOfTime}}
 	if dir := options.Backend.Dir; dir != "" {
 		var err error
 		if p.store, err = rows.NewSpilling(dir, options.Backend.CachedKeys); err != nil {

@@ -42,8 +42,9 @@ var ErrUnmatched = rows.ErrUnmatched
 type Backend struct {
 	// Dir, if set, is where the Badger backend keeps its scratch files.
 	Dir string
-	// CachedKeys is how many keys of each operator the Badger backend holds in memory.
-	// The default is 20,000.
+	// CachedKeys is how many keys of each operator are held as Go values. The Badger backend writes the
+	// rest out, and its default is 20,000. The memory backend keeps the rest encoded, which is smaller
+	// and slower, and by default has no such limit.
 	CachedKeys int
 }
 

@@ -17,7 +17,9 @@ func releaseProgram() {
 // releaseTables gives back Badger's tables. It writes them through a mapping, so the whole ledger would stay resident.
 // A compaction may unmap one meanwhile and the heap take its place, so this advice must be one that loses no data.
 func releaseTables() {
-	advise(unix.MADV_PAGEOUT, func(m *procfs.ProcMap) bool { return strings.HasSuffix(m.Pathname, ".sst") })
+	advise(unix.MADV_PAGEOUT, func(m *procfs.ProcMap) bool {
+		return strings.HasSuffix(m.Pathname, ".sst") && !strings.Contains(m.Pathname, "/spilled-state/") // That is read all the time.
+	})
 }
 
 // advise ignores failure: the kernel takes these pages back anyway, once it needs them.

@@ -35,6 +35,8 @@ const (
 	uploadUntil = 3 * time.Second
 	// taskRestarts is how often a failed task restarts before the process exits.
 	taskRestarts = 5
+	// unpackedDevices are held in memory as they are. Any more are held encoded.
+	unpackedDevices = 12_000
 )
 
 // Options are what a gateway needs besides its settings.
@@ -185,7 +187,7 @@ func (g *gateway) register(front *serve.Front) http.Handler {
 }
 
 func pipelineOptions(c *config.Config) keyed.Options {
-	options := keyed.Options{DropUnmatched: c.DropUnmatched}
+	options := keyed.Options{Backend: state.Backend{CachedKeys: unpackedDevices}, DropUnmatched: c.DropUnmatched}
 	if c.Backend == "badger" {
 		options.Backend = state.Badger(filepath.Join(c.DataDir, "scratch"))
 	}

@@ -176,7 +176,9 @@ func catchUp(ctx context.Context, c *config.Config, s *store, takeover *upload.T
 		}
 		return p.Checkpoint(commit)
 	}
-	err = each(earlier, func(e *billing.Entry) error { return s.ledger.Write(billing.Output{Closed: &billing.Closed{Entry: *e}}) })
+	err = each(earlier, func(e *billing.Entry) error {
+		return s.ledger.Write(billing.Output{Closed: &billing.Closed{Entry: *e}})
+	})
 	if err == nil {
 		err = each(later, func(e *billing.Entry) error { count++; return p.Process(billing.Control{Recovered: e}.Input()) })
 	}

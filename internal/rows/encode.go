@@ -58,7 +58,7 @@ func Parse(data []byte) (StoredRow, error) {
 		row.Cells = append(row.Cells, StoredCell{
 			Name:    r.Text(),
 			Version: int(r.Uint()),
-			Items:   wire.List(&r, func() Item { return Item{r.Int(), r.Bytes(), r.Bytes()} }),
+			Items:   wire.List(&r, func() Item { return readItem(&r) }),
 		})
 	}
 	return row, r.Close()
@@ -111,29 +111,38 @@ func (r *Row) encode(dst []byte) (_ []byte, err error) {
 }
 
 // decode fills the row. It skips cells that are no longer declared: the restore has vetted those.
+// It is [Parse] without the copies, since a packed row is decoded at each use.
 func (r *Row) decode(data []byte) error {
-	stored, err := Parse(data)
-	if err != nil {
-		return fmt.Errorf("decode key %q of operator %s: %w", r.key, r.table.uid, err)
-	}
-	for d, at := range stored.Timers {
+	in := wire.Read(data)
+	for d := range r.timers {
+		at := r.timers[d].at[:0]
+		for range in.Len() {
+			at = append(at, in.Int())
+		}
 		if r.timers[d].at = at; len(at) > 0 {
 			r.table.queues[d].schedule(r, at[0])
 		}
 	}
-	for _, storedCell := range stored.Cells {
-		st := r.table.state(storedCell.Name)
-		if st == nil {
-			continue
+	for in.More() {
+		st, version := r.table.state(string(in.Bytes())), int(in.Uint())
+		if st != nil {
+			r.cells[st.index] = st.NewCell()
 		}
-		cell := st.NewCell()
-		for _, item := range storedCell.Items {
+		for range in.Len() {
+			item := readItem(&in)
+			if st == nil || in.Failed() {
+				continue
+			}
 			item.Stamp = max(item.Stamp, st.ttlSince)
-			if err := cell.Decode(storedCell.Version, item); err != nil {
+			if err := r.cells[st.index].Decode(version, item); err != nil {
 				return fmt.Errorf("decode state %s of key %q: %w", st.ID(), r.key, err)
 			}
 		}
-		r.cells[st.index] = cell
+	}
+	if err := in.Close(); err != nil {
+		return fmt.Errorf("decode key %q of operator %s: %w", r.key, r.table.uid, err)
 	}
 	return nil
 }
+
+func readItem(r *wire.Reader) Item { return Item{r.Int(), r.Bytes(), r.Bytes()} }

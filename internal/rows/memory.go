@@ -2,23 +2,77 @@ package rows
 
 import (
 	"bytes"
+	"cmp"
+	"math"
 	"slices"
 )
 
 // pageSize is how much is allocated at a time for encoded rows, so that none is copied as a buffer grows.
 const pageSize = 256 << 10
 
-// memory is the backend that keeps every row resident.
+// memory is the backend that keeps every row on the heap. Past its capacity it packs each row after
+// use, which halves its size. The first rows stay as they are: keys that come in turn would defeat any cache.
 type memory struct {
-	store *Store
+	store    *Store
+	capacity int
+	scratch  []byte
 	// cut holds the rows of the snapshot in progress.
 	cut []*Row
 }
 
-func (*memory) load(*Table, string) ([]byte, error) { return nil, nil }
-func (*memory) settle(*Table) error                 { return nil }
-func (*memory) sweep(*Table, int, int64) error      { return nil }
-func (*memory) close() error                        { return nil }
+// NewMemory returns a store that keeps every row in memory, and packs those past capacity unless that is 0.
+func NewMemory(capacity int) *Store {
+	s := &Store{}
+	s.backend = &memory{store: s, capacity: cmp.Or(capacity, math.MaxInt)}
+	return s
+}
+
+func (*memory) load(t *Table, key string) ([]byte, error) {
+	if row := t.rows[key]; row != nil {
+		return row.packed, nil
+	}
+	return nil, nil
+}
+
+// settle packs the newest resident row, unless that is empty and about to go.
+func (m *memory) settle(t *Table) (err error) {
+	if len(t.resident) <= m.capacity {
+		return nil
+	}
+	row := t.resident[len(t.resident)-1]
+	if !row.live {
+		return nil
+	}
+	if !row.listed && row.expires() {
+		row.listed, t.expiring = true, append(t.expiring, row)
+	}
+	if m.scratch, err = row.encode(m.scratch[:0]); err == nil {
+		row.packed = bytes.Clone(m.scratch)
+		t.release(row)
+	}
+	return err
+}
+
+// sweep unpacks the next rows that held something with a TTL when they were packed.
+func (m *memory) sweep(t *Table, count int, now int64) error {
+	for range min(count, len(t.expiring)) {
+		row := t.expiring[0]
+		row.listed, t.expiring = false, t.expiring[1:]
+		if row.packed == nil {
+			continue
+		}
+		if _, err := t.fetch(row.key); err != nil {
+			return err
+		}
+		row.expire(now)
+		if err := m.settle(t); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (*memory) close() error { return nil }
 
 func (m *memory) restored() error {
 	if !m.store.rewrite {
@@ -60,15 +114,18 @@ func (s *Store) encodeDirty(now int64) (records []Record, live int, err error) {
 		if cap(page) < 1<<10 {
 			page = make([]byte, 0, min(pageSize, (len(s.dirty)+8)<<8))
 		}
-		if row.table.hasTTL {
-			row.expire(now)
-		}
 		page = row.appendKey(page)
-		keyEnd := len(page)
-		if page, err = row.encode(page); err != nil {
-			return nil, 0, err
+		record := Record{slices.Clip(page), row.packed}
+		if record.Value == nil {
+			if row.table.hasTTL {
+				row.expire(now)
+			}
+			if page, err = row.encode(page); err != nil {
+				return nil, 0, err
+			}
+			record.Value = slices.Clip(page[len(record.Key):])
 		}
-		records = append(records, Record{page[:keyEnd:keyEnd], slices.Clip(page[keyEnd:])})
+		records = append(records, record)
 		if page = page[len(page):]; row.live {
 			live++
 		}

@@ -25,7 +25,7 @@ func (s *Scope) Peeking() bool { return s.peeking }
 // EnterKeyless points the scope at the table alone, for callbacks that have no key.
 func (s *Scope) EnterKeyless(t *Table, now int64) { *s = Scope{now: now, table: t} }
 
-// Enter points the scope at a key, loading its row if that was spilled.
+// Enter points the scope at a key, loading its row if that was spilled or packed.
 func (s *Scope) Enter(t *Table, key string, now int64) error {
 	row, err := t.fetch(key)
 	*s = Scope{key: key, now: now, table: t, row: row, keyed: true}
@@ -41,9 +41,15 @@ func (t *Table) fetch(key string) (*Row, error) {
 	if err != nil || len(data) == 0 {
 		return nil, err
 	}
-	row := t.add(key)
+	row := t.rows[key]
+	var packed []byte
+	if row != nil {
+		packed = row.packed
+	}
+	row = t.add(key)
 	row.live = true
 	if err := row.decode(data); err != nil {
+		row.packed = packed
 		t.release(row) // A failed Peek must not leave half a row for the next callback.
 		return nil, err
 	}

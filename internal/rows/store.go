@@ -56,11 +56,13 @@ type Cell interface {
 type Row struct {
 	table  *Table
 	key    string
-	cells  []Cell // nil while spilled
+	cells  []Cell // nil while spilled or packed
+	packed []byte // the encoded row, which is never changed in place
 	timers [domains]timerSet
 	slot   int32 // in table.resident
 	dirty  bool  // changed since the last barrier or, when spilling, since it was last spilled
 	live   bool  // counted in Store.live
+	listed bool  // in table.expiring
 	used   bool  // entered since the last eviction passed it
 }
 
@@ -77,6 +79,7 @@ type Table struct {
 	states   []*State
 	rows     map[string]*Row
 	resident []*Row // the rows whose cells are in memory
+	expiring []*Row // packed rows for the sweep to visit
 	keyless  *Row
 	queues   [domains]timerQueue
 	hasTTL   bool
@@ -107,13 +110,6 @@ type backend interface {
 	snapshot(now int64) (*Snapshot, error)
 	finish(completed bool) error
 	close() error
-}
-
-// NewMemory returns a store that keeps every row in memory.
-func NewMemory() *Store {
-	s := &Store{}
-	s.backend = &memory{store: s}
-	return s
 }
 
 // Close frees the backend.
@@ -193,12 +189,12 @@ func (t *Table) add(key string) *Row {
 		row = &Row{table: t, key: strings.Clone(key)}
 		t.rows[row.key] = row
 	}
-	row.cells, row.slot = make([]Cell, len(t.states)), int32(len(t.resident))
+	row.cells, row.packed, row.slot = make([]Cell, len(t.states)), nil, int32(len(t.resident))
 	t.resident = append(t.resident, row)
 	return row
 }
 
-// release takes a row's cells out of memory, and the row too unless it has timers.
+// release takes a row's cells out of memory, and the row too unless it has timers or is packed.
 func (t *Table) release(row *Row) {
 	end := len(t.resident) - 1
 	last := t.resident[end]
@@ -206,7 +202,7 @@ func (t *Table) release(row *Row) {
 	t.resident[end] = nil
 	t.resident = t.resident[:end]
 	row.cells = nil
-	if !row.hasTimers() {
+	if !row.hasTimers() && row.packed == nil {
 		t.queues[Processing].remove(row)
 		t.queues[Event].remove(row)
 		delete(t.rows, row.key)
@@ -230,6 +226,16 @@ func (r *Row) recount() {
 		r.live = true
 		r.table.store.live++
 	}
+}
+
+// expires reports whether the row holds anything with a TTL.
+func (r *Row) expires() bool {
+	for i, cell := range r.cells {
+		if cell != nil && r.table.states[i].TTL > 0 && cell.Len() > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // expire drops the row's expired items.
