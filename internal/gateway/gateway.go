@@ -118,7 +118,7 @@ func Run(ctx context.Context, c *config.Config, options Options) (err error) {
 	if g.store, err = openOrCreate(c, g.logger, g.observe); err != nil {
 		return err
 	}
-	defer func() { err = cmp.Or(err, g.store.close()) }()
+	defer func() { err = cmp.Or(err, g.close()) }()
 	front, err := serve.Open(c, g.credentials, g.logger)
 	if err != nil {
 		return err

@@ -75,8 +75,8 @@ func (s *service) settle(ctx context.Context, stop bool) error {
 	if err := s.metering.stop(); err != nil {
 		return err
 	}
-	for range s.state.Journal() {
-		return errors.New("the last checkpoint ran out of time; start the gateway and try again")
+	for _, err := range s.state.Journal() {
+		return cmp.Or(err, errors.New("the last checkpoint ran out of time; start the gateway and try again"))
 	}
 	return nil
 }

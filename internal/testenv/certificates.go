@@ -30,8 +30,8 @@ func NewCA(t testing.TB) *Certificate {
 }
 
 // Issue makes a certificate for a client, or for a server on loopback. A negative life makes an expired one.
-func (ca *Certificate) Issue(name string, life time.Duration) *Certificate {
-	return sign(ca.t, ca, &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}, name, life)
+func (c *Certificate) Issue(name string, life time.Duration) *Certificate {
+	return sign(c.t, c, &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}, name, life)
 }
 
 // Flags name the pair in a section of the settings.
