@@ -192,3 +192,20 @@ func TestAReplacementSpacesNoBacklogOverWindowsBilledSinceItsSnapshot(t *testing
 		require.LessOrEqual(t, megabytes, uint64(70), "minute %d", label)
 	}
 }
+
+func TestAReplacementWhoseClockIsBehindReopensNoBilledWindow(t *testing.T) {
+	lost := live(t)
+	snapshot, before := lost.harness.Snapshot(), len(lost.closed)
+	lost.stream(2*minute, 6*minute, 10, onTime, onTime)
+	lost.settle()
+
+	r := newRig(t)
+	r.harness.Restore(snapshot)
+	for _, c := range lost.closed[before:] {
+		r.control(Control{Recovered: &c.Entry})
+	}
+	r.stream(6*minute, 10*minute, 10, onTime, off(-3*minute))
+	for window, total := range r.settle().windows() {
+		require.LessOrEqual(t, total.Heartbeats, uint64(8), "%+v", window)
+	}
+}

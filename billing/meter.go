@@ -104,6 +104,10 @@ func (m *Meter) control(c *keyed.Context[Output], in *Control) error {
 	case in.Credit != nil:
 		return m.credit(c, in.Credit)
 	case in.Recovered != nil:
+		if w := in.Recovered.Window; w.Lap >= 0 && m.book.Settings.Time != ByDevice {
+			m.book.Reached = max(m.book.Reached, w.Start+w.Lap+w.Length)
+			m.keptBook.Set(c, m.book)
+		}
 		v := m.visit(c, c.Now().UnixMilli())
 		v.recover(in.Recovered)
 		c.Emit(Output{Closed: &Closed{Entry: *in.Recovered}})

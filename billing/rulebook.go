@@ -31,6 +31,8 @@ type rulebook struct {
 	// Retired holds the tariffs that later settings replaced, oldest first.
 	Retired []retiredTariffs `json:"retired,omitempty"`
 	Steps   []clockStep      `json:"steps,omitempty"`
+	// Reached is the steady time up to which a lost gateway had billed. Its replacement goes on from there.
+	Reached int64 `json:"reached,omitempty"`
 }
 
 type retiredTariffs struct {
@@ -114,6 +116,9 @@ func (m *Meter) Clock(reading, last time.Time, jumped time.Duration) (time.Time,
 		return reading, nil
 	}
 	shift, length, before := m.book.shift(), m.book.Settings.window(), last.UnixMilli()
+	if m.book.Reached != 0 {
+		before = max(before, m.book.Reached)
+	}
 	now := reading.UnixMilli() + shift
 	var repeats int64
 	switch ahead := now - before; {
