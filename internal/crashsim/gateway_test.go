@@ -144,6 +144,9 @@ func (g *process) after(delay time.Duration, do func()) {
 func (g *process) begin() {
 	g.s.model.checkRestart(g.ledger)
 	g.apply(func() {
+		if g.stopping {
+			return
+		}
 		if g.subscribed = true; g.s.model.firstReady.IsZero() {
 			g.s.model.firstReady = time.Now()
 		}
@@ -179,7 +182,13 @@ func (g *process) receive(m *message, acknowledged func()) {
 	inputs := g.s.decoder.Decode(nil, "devices/"+m.device+"/heartbeat", m.payload)
 	// It fails only while the task is failing, and the message then stays unacknowledged.
 	if g.task.Submit(g.s.never, func() { g.post(acknowledged) }, inputs...) != nil {
-		g.s.after(time.Second, func() { g.s.disconnect(); g.s.deliver() })
+		connection := g.s.broker.connection
+		g.s.after(time.Second, func() {
+			if connection == g.s.broker.connection {
+				g.s.disconnect()
+				g.s.deliver()
+			}
+		})
 	}
 }
 
