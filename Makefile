@@ -4,7 +4,7 @@ export PATH := $(TOOLS):$(PATH)
 export CGO_ENABLED := 0
 export GOFLAGS := -trimpath
 
-.PHONY: build demo test lint proto dist check-dist
+.PHONY: build demo test test-32 lint bench proto dist check-dist
 
 build:
 	go build -o bin/meterd ./cmd/meterd
@@ -19,6 +19,10 @@ test:
 	scripts/install-clickhouse
 	go test -timeout 15m -parallel 6 ./...
 
+# Badger has faults that only 32 bits show, and qemu-arm hides some of them. This needs an x86 machine.
+test-32:
+	GOARCH=386 go test ./internal/kv ./internal/ledger ./checkpoint
+
 lint: $(TOOLS)/golangci-lint
 	go vet ./...
 	$(TOOLS)/golangci-lint run
@@ -29,7 +33,7 @@ proto: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc
 dist: build $(TOOLS)/nfpm
 	scripts/dist
 
-check-dist: dist
+check-dist: dist test-32
 	scripts/install-packages qemu-arm-static:qemu-user-static systemd-analyze:systemd
 	scripts/check-dist
 

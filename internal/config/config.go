@@ -5,6 +5,7 @@ package config
 import (
 	"cmp"
 	"log/slog"
+	"math/bits"
 	"os"
 	"strings"
 	"time"
@@ -117,6 +118,9 @@ func Default(role Role) *Config {
 	c.maxPayload = uint64(c.Mapping.MaxPayload)
 	c.MQTT.Listen, c.MQTT.Topic, c.MQTT.QueueSize = "127.0.0.1:1883", ingest.DefaultTopic, 1<<30
 	c.Retention.Evidence, c.Retention.Entries, c.Retention.Budget, c.Retention.Rejects = 7*day, 90*day, 4<<30, 64<<20
+	if bits.UintSize == 32 {
+		c.Retention.Budget = 1 << 30 // Badger maps the whole ledger.
+	}
 	c.NATS.Listen, c.NATS.Replicas = "127.0.0.1:4222", 1
 	c.Snapshot.Interval, c.Snapshot.Keep = time.Hour, 3
 	return c

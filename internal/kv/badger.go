@@ -81,6 +81,7 @@ func startBadger(dir string, opts Options) (db *badger.DB, err error) {
 		WithValueLogFileSize(16 << 20)    // The default cannot be mapped on 32 bits.
 	// A compaction builds a dozen tables in memory at once, so they must not grow with the store.
 	settings.TableSizeMultiplier = 1
+	settings = fitWordSize(settings)
 	if err = checkTables(settings); err == nil {
 		db, err = badger.Open(settings)
 	}
