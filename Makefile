@@ -37,6 +37,9 @@ check-dist: dist test-32
 	scripts/install-packages qemu-arm-static:qemu-user-static systemd-analyze:systemd
 	scripts/check-dist
 
+bench:
+	scripts/bench $(ONLY)
+
 include proofs.mk
 
 # Build tools stay out of go.mod.

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"math"
@@ -27,13 +28,31 @@ const (
 
 // monthRig is a meter, a journal, checkpoints and a ledger on Badger, with a clock that the test moves.
 type monthRig struct {
-	*testing.T
+	testing.TB
 	ledger   *Ledger
 	store    *checkpoint.Store
 	pipeline *keyed.Pipeline[billing.Input]
 	meter    *billing.Meter
 	random   *rand.Rand
 	minutes  int
+}
+
+func newMonthRig(t testing.TB, dir string) *monthRig {
+	settings := billing.DefaultSettings()
+	settings.MaxBacklog, settings.ForgetAfter = 7*oneDay, 7*oneDay
+	r := &monthRig{TB: t, random: rand.New(rand.NewPCG(1, 0))}
+	var err error
+	r.ledger, err = Open(filepath.Join(dir, "ledger"), Options{MaxRejectBytes: 1 << 20})
+	require.NoError(t, err)
+	r.store, err = checkpoint.Open(filepath.Join(dir, "state"))
+	require.NoError(t, err)
+	r.ledger.Issue("gw", 1)
+	r.pipeline, err = keyed.Start(r.ledger.Job(&r.meter), keyed.Options{}, nil)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, errors.Join(r.pipeline.Close(), r.store.Close(), r.ledger.Close())) })
+	require.NoError(t, r.pipeline.Advance(time.Date(2024, 5, 1, 0, 0, 0, 0, time.UTC)))
+	require.NoError(t, r.pipeline.Process(billing.Control{Settings: &settings}.Input()))
+	return r
 }
 
 // minute meters six heartbeats of each device and one bad payload, and then checkpoints and prunes.
@@ -97,19 +116,8 @@ func TestMemoryAndDiskLevelOffOverAMonth(t *testing.T) {
 	if os.Getenv("MONTH") == "" {
 		t.Skip("make month runs it")
 	}
-	policy, settings := Retention{Evidence: 2 * oneDay, Entries: 7 * oneDay, Budget: 4 << 30}, billing.DefaultSettings()
-	settings.MaxBacklog, settings.ForgetAfter = 7*oneDay, 7*oneDay
-	dir, r := t.TempDir(), &monthRig{T: t, random: rand.New(rand.NewPCG(1, 0))}
-	var err error
-	r.ledger, err = Open(filepath.Join(dir, "ledger"), Options{MaxRejectBytes: 1 << 20})
-	require.NoError(t, err)
-	r.store, err = checkpoint.Open(filepath.Join(dir, "state"))
-	require.NoError(t, err)
-	r.ledger.Issue("gw", 1)
-	r.pipeline, err = keyed.Start(r.ledger.Job(&r.meter), keyed.Options{}, nil)
-	require.NoError(t, err)
-	require.NoError(t, r.pipeline.Advance(time.Date(2024, 5, 1, 0, 0, 0, 0, time.UTC)))
-	require.NoError(t, r.pipeline.Process(billing.Control{Settings: &settings}.Input()))
+	dir := t.TempDir()
+	r, policy := newMonthRig(t, dir), Retention{Evidence: 2 * oneDay, Entries: 7 * oneDay, Budget: 4 << 30}
 
 	// Compactions make single samples jump, so it compares the means of ten days' hourly ones.
 	const hours = 10 * 24
@@ -130,7 +138,40 @@ func TestMemoryAndDiskLevelOffOverAMonth(t *testing.T) {
 	require.LessOrEqual(t, means[2].heap, means[1].heap*11/10)
 	require.LessOrEqual(t, means[2].disk, means[1].disk*11/10)
 	require.Equal(t, means[1].devices, means[2].devices)
-	require.NoError(t, r.pipeline.Close())
-	require.NoError(t, r.store.Close())
-	require.NoError(t, r.ledger.Close())
+}
+
+// BenchmarkHistory meters 500 more minutes after some history, and then lists one device's last hour from cold caches.
+func BenchmarkHistory(b *testing.B) {
+	const more = 500
+	keepAll := Retention{Evidence: 90 * oneDay, Entries: 90 * oneDay, Budget: 4 << 30}
+	cpu := func() time.Duration {
+		var usage syscall.Rusage
+		require.NoError(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+	}
+	for _, minutes := range []int{1000, 10_000} {
+		b.Run(fmt.Sprint(minutes, "_minutes"), func(b *testing.B) {
+			r := newMonthRig(b, b.TempDir())
+			for range minutes {
+				r.minute(keepAll)
+			}
+			before := cpu()
+			for range more {
+				r.minute(keepAll)
+			}
+			spent, now := cpu()-before, r.pipeline.Now()
+			query := Query{Device: fmt.Sprint("dev", r.minutes/60+monthDevices/2), Timed: true, From: now.Add(-time.Hour).UnixMilli(), To: now.UnixMilli()}
+			for b.Loop() {
+				r.ledger.entryCache.Purge()
+				r.ledger.groupCache.Purge()
+				found := 0
+				for _, err := range r.ledger.Scan(query) {
+					require.NoError(b, err)
+					found++
+				}
+				require.Equal(b, 60, found)
+			}
+			b.ReportMetric(float64(spent.Nanoseconds())/(more*6*monthDevices), "cpu-ns/heartbeat")
+		})
+	}
 }
