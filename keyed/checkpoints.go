@@ -8,7 +8,8 @@ import (
 )
 
 // checkpointAfterBytes of journal trigger a checkpoint, which bounds the replay after a crash.
-const checkpointAfterBytes = 16 << 20
+// A minute of 100,000 devices fits: a checkpoint in mid-window is four times the size of one at its end.
+const checkpointAfterBytes = 32 << 20
 
 // retryAfter keeps output that a failed checkpoint held from waiting a whole interval.
 const retryAfter = time.Second

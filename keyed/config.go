@@ -60,7 +60,7 @@ type Config[In any] struct {
 }
 
 // CheckpointPolicy says when checkpoints run. They also run when an operator asks, and when
-// the journal has grown by 16 MiB. None runs while nothing has changed.
+// the journal has grown by 32 MiB. None runs while nothing has changed.
 type CheckpointPolicy struct {
 	// Interval is the time from one's start to the next. The default is a minute.
 	Interval time.Duration

@@ -20,6 +20,7 @@ func Keep(ctx context.Context) {
 		debug.SetGCPercent(gcPercent)
 	}
 	releaseProgram()
+	time.AfterFunc(releaseEvery, releaseProgram) // By then the gateway's own start-up is over too.
 	for ticks := time.Tick(releaseEvery); ; releaseTables() {
 		select {
 		case <-ticks:
