@@ -173,7 +173,7 @@ func TestReplayFiresTimersInTheOrderOfTheFirstRun(t *testing.T) {
 func TestALongJournalTriggersACheckpoint(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		task := run(t, byText("op", hooks[string]{process: func(callback, string) error { return nil }}, new(ledger).sink()), config{})
-		for range 17 {
+		for range 33 {
 			task.submit(strings.Repeat("x", 1<<20))
 		}
 		synctest.Wait()
