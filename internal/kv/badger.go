@@ -72,14 +72,15 @@ func startBadger(dir string, opts Options) (db *badger.DB, err error) {
 		WithCompression(options.None).                        // Values arrive compressed, and this needs no block cache.
 		WithBlockCacheSize(0).
 		WithMemTableSize(memTableSize).
-		WithBaseTableSize(memTableSize / 2).
-		WithBaseLevelSize(2 * memTableSize).
+		WithBaseTableSize(memTableSize).
+		WithBaseLevelSize(memTableSize).
 		WithNumMemtables(2).
 		WithNumCompactors(2).
-		WithNumLevelZeroTables(2).
+		WithNumLevelZeroTables(1).
 		WithValueThreshold(maxWriteSize). // Space in the value log is never reclaimed; in the tree it is.
 		WithValueLogFileSize(16 << 20)    // The default cannot be mapped on 32 bits.
-	// A compaction builds a dozen tables in memory at once, so they must not grow with the store.
+	// A compaction builds up to a dozen tables in memory at once, each in twice its size plus 3 MiB.
+	// So the two top levels hold one table each, and tables do not grow with the store.
 	settings.TableSizeMultiplier = 1
 	settings = fitWordSize(settings)
 	if err = checkTables(settings); err == nil {
