@@ -38,7 +38,7 @@ check-dist: dist test-32
 	scripts/check-dist
 
 bench:
-	scripts/bench $(ONLY)
+	scripts/bench '$(ONLY)'
 
 include proofs.mk
 

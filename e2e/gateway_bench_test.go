@@ -99,6 +99,16 @@ func timeToBill(g *testenv.Server, devices int) time.Duration {
 	return time.Since(ended)
 }
 
+// BenchmarkHalfHour runs 10,000 devices ten times as fast as usual, so that the ledger grows enough to be compacted.
+func BenchmarkHalfHour(b *testing.B) {
+	broker := testenv.StartMosquitto(b)
+	g := testenv.NewGateway(b, append(broker.Flags, "--window", "6s")...).Start()
+	sent, err := fleetOf(broker.URL, 10_000, time.Second, 3*time.Minute).Run(b.Context())
+	require.NoError(b, err)
+	awaitReceived(b, g, sent.Heartbeats)
+	b.ReportMetric(float64(g.Usage().PeakMemory)/mib, "peak-MiB")
+}
+
 // BenchmarkThroughput offers 10,000 devices' heartbeats faster than they can go, with a window closing every 10 s.
 func BenchmarkThroughput(b *testing.B) {
 	broker := testenv.StartMosquitto(b)
