@@ -11,6 +11,8 @@ import (
 
 const (
 	maxSegments = 16
+	// mergeAbove is low because a snapshot sends each new segment, and the same busy keys are in all of them.
+	mergeAbove = 6
 	// maxStaleFactor bounds the stored records, as a multiple of the live ones.
 	maxStaleFactor = 3
 )
@@ -64,8 +66,7 @@ func (m *manifest) add(records rows.Records, put chunkSink) error {
 	return err
 }
 
-// compact merges segments when they are many or mostly stale. It spares the oldest while it can:
-// that one is the largest, and central already has its chunks.
+// compact merges segments when they are many or mostly stale.
 func (m *manifest) compact(live int, get chunkSource, put chunkSink) error {
 	stored := 0
 	for _, s := range m.Segments {
@@ -76,10 +77,22 @@ func (m *manifest) compact(live int, get chunkSource, put chunkSink) error {
 	case len(m.Segments) > 1 && stored > maxStaleFactor*live:
 		records = m.snapshot(get).Records
 		m.Segments = nil
-	case len(m.Segments) > maxSegments:
-		m.Segments, records = m.Segments[:1], merged(m.Segments[1:], get, true)
+	case len(m.Segments) > mergeAbove:
+		spared := m.spared()
+		m.Segments, records = m.Segments[:spared], merged(m.Segments[spared:], get, spared > 0)
 	default:
 		return nil
 	}
 	return m.add(records, put)
+}
+
+// spared counts the old segments that a merge leaves alone, since central already has their chunks.
+// The newer half is merged, and with it each one before that is no larger than what is merged so far.
+func (m *manifest) spared() int {
+	count, merging := len(m.Segments), 0
+	for count > mergeAbove/2 || count > 0 && m.Segments[count-1].Records <= merging {
+		count--
+		merging += m.Segments[count].Records
+	}
+	return count
 }

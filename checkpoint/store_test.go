@@ -135,18 +135,34 @@ func TestACheckpointWritesOnlyWhatChanged(t *testing.T) {
 	r.verify()
 }
 
-func TestCompactionBoundsSegmentsAndSparesTheOldest(t *testing.T) {
+func TestCompactionBoundsSegmentsAndSparesTheLarge(t *testing.T) {
 	r := newStoreRig(t)
+	r.commit(noiseRows(0, 1, 100)) // A task's first checkpoint is nearly empty.
 	r.commit(noiseRows(0, 1000, 100))
-	oldest := r.current().Segments[0]
+	large := r.current().Segments[1]
 	for round := range byte(40) {
 		changes := noiseRows(round+1, 10, 100)
-		changes[fmt.Sprintf("op\x00%05d", 500+int(round))] = "" // It must go on hiding the oldest segment's row.
+		changes[fmt.Sprintf("op\x00%05d", 500+int(round))] = "" // It must go on hiding the large segment's row.
 		r.commit(changes)
-		require.LessOrEqual(t, len(r.current().Segments), maxSegments)
+		require.LessOrEqual(t, len(r.current().Segments), mergeAbove)
 	}
-	assert.Equal(t, oldest, r.current().Segments[0])
+	assert.Equal(t, large, r.current().Segments[1])
 	r.verify()
+}
+
+func TestCompactionKeepsEveryRowWhateverTheSizesOfTheChanges(t *testing.T) {
+	r, random := newStoreRig(t), rand.New(rand.NewPCG(1, 2))
+	for round := range 200 {
+		changes := table{}
+		for range 1 << random.IntN(8) {
+			changes[fmt.Sprintf("op\x00%05d", random.IntN(1000))] = []string{"", fmt.Sprint(round)}[min(random.IntN(5), 1)]
+		}
+		r.commit(changes)
+		require.LessOrEqual(t, len(r.current().Segments), mergeAbove)
+		if round%20 == 0 {
+			r.verify()
+		}
+	}
 }
 
 func TestCompactionBoundsSpace(t *testing.T) {
