@@ -82,17 +82,17 @@ func BenchmarkFleet(b *testing.B) {
 			b.ReportMetric(own.Seconds()/others.Seconds(), "cpu-ratio")
 			b.ReportMetric(float64(after.PeakMemory)/mib, "peak-MiB")
 			b.ReportMetric(float64(after.Written-before.Written)/count, "written-B/heartbeat")
-			b.ReportMetric(slowest.Seconds(), "slowest-bill-s")
+			b.ReportMetric(slowest.Seconds(), "p99-bill-s")
 			status := g.Status().GetGateway()
 			b.ReportMetric(float64(status.GetLedgerBytes())/float64(status.GetEntries()), "ledger-B/entry")
 		})
 	}
 }
 
-// timeToBill waits for the minute to end, and returns how much later the last of its bills is in the ledger.
+// timeToBill waits for the minute to end, and returns how much later 99% of its bills are in the ledger.
 func timeToBill(g *testenv.Server, devices int) time.Duration {
 	sleepUntilSecond(59 * time.Second)
-	want := g.Status().GetGateway().GetEntries() + uint64(devices)
+	want := g.Status().GetGateway().GetEntries() + uint64(devices*99/100)
 	sleepUntilSecond(0)
 	ended := time.Now().Truncate(time.Minute)
 	testenv.Until(g.T, "the minute is billed", func() bool { return g.Status().GetGateway().GetEntries() >= want })
