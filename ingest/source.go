@@ -143,8 +143,8 @@ func (s *Source) session(ctx context.Context) error {
 }
 
 func (s *Source) subscribe(ctx context.Context, client mqtt.Client) error {
-	token := client.Subscribe(s.config.Topic, 1, nil)
-	if err := mqttconn.Wait(ctx, token); err != nil {
+	token, err := mqttconn.Ask(ctx, func() mqtt.Token { return client.Subscribe(s.config.Topic, 1, nil) })
+	if err != nil {
 		return fmt.Errorf("subscribe to %q: %w", s.config.Topic, err)
 	}
 	// A refusal or a downgrade is no error to paho.
@@ -171,7 +171,8 @@ func (s *Source) Unsubscribe(ctx context.Context, topic string) error {
 	if client == nil {
 		return errors.New("not connected")
 	}
-	return mqttconn.Wait(ctx, client.Unsubscribe(topic))
+	_, err := mqttconn.Ask(ctx, func() mqtt.Token { return client.Unsubscribe(topic) })
+	return err
 }
 
 func (s *Source) receive(ctx context.Context, m mqtt.Message) {

@@ -120,6 +120,19 @@ func Wait(ctx context.Context, token mqtt.Token) error {
 	}
 }
 
+// Ask makes a request and waits for its result. If the connection ends just then, paho blocks
+// for 30 s before it even returns a token, so the request has a goroutine of its own.
+func Ask(ctx context.Context, request func() mqtt.Token) (mqtt.Token, error) {
+	sent := make(chan mqtt.Token, 1)
+	go func() { sent <- request() }()
+	select {
+	case token := <-sent:
+		return token, Wait(ctx, token)
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
 // IsOversized reports a connection that ended on a packet past the client's limit.
 func IsOversized(err error) bool { return errors.Is(err, packets.ErrPacketTooLarge) }
 
