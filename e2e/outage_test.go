@@ -79,6 +79,9 @@ func TestTheDaemonAndRateAgreeOnACapture(t *testing.T) {
 	var held []string
 	rhythm(16, func(second int) {
 		devices.Send("steady", devices.Beat("steady", 40*mb))
+		if second == 10 {
+			return // It would be delayed by just 3 s, where a millisecond decides whether it is live.
+		}
 		if held = append(held, testenv.Heartbeat("late", time.Now().Add(-time.Hour), 30*mb)); second < 6 || second > 12 {
 			for _, payload := range held {
 				devices.Send("late", payload)
@@ -88,7 +91,7 @@ func TestTheDaemonAndRateAgreeOnACapture(t *testing.T) {
 	})
 	devices.Send("steady", "the end")
 	capture.AwaitLog("the end")
-	g.AwaitBytes(16 * 70 * mb)
+	g.AwaitBytes((16*40 + 15*30) * mb)
 
 	type entry struct {
 		Device string          `json:"device_id"`
