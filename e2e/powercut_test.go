@@ -180,7 +180,9 @@ func (f *cutFleet) settle(g *testenv.Server) error {
 		}
 	}
 	if billed != f.bytes || heartbeats != f.sent {
-		return fmt.Errorf("%d heartbeats with %d bytes were acknowledged, and %d with %d are billed", f.sent, f.bytes, heartbeats, billed)
+		// The counts tell heartbeats that were rejected or are still open from those that are gone.
+		return fmt.Errorf("%d heartbeats with %d bytes were acknowledged, and %d with %d are billed; the gateway counts %v",
+			f.sent, f.bytes, heartbeats, billed, g.Counts())
 	}
 	f.t.Logf("%d heartbeats billed once each, in %d entries; %d came again", f.sent, len(g.Entries()), g.Counts().GetDuplicate())
 	return nil
