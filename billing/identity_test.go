@@ -5,7 +5,19 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/meterd/meterd/state"
 )
+
+// replacement starts from a lost gateway's snapshot, and takes in what that billed afterwards.
+func replacement(t *testing.T, snapshot *state.Snapshot, billedSince []Closed) *rig {
+	r := newRig(t)
+	r.harness.Restore(snapshot)
+	for _, c := range billedSince {
+		r.control(Control{Recovered: &c.Entry})
+	}
+	return r
+}
 
 func (r *rig) requireCounts(accepted, duplicate, rejected int64) {
 	r.t.Helper()
@@ -180,11 +192,7 @@ func TestAReplacementSpacesNoBacklogOverWindowsBilledSinceItsSnapshot(t *testing
 	lost.stream(2*minute, 5*minute, 10, onTime, onTime)
 	lost.settle()
 
-	r := newRig(t)
-	r.harness.Restore(snapshot)
-	for _, c := range lost.closed[before:] {
-		r.control(Control{Recovered: &c.Entry})
-	}
+	r := replacement(t, snapshot, lost.closed[before:])
 	// The replacement's clock is half a minute ahead, so the usual delay does not place the backlog.
 	r.stream(5*minute, 8*minute, 10, onTime, stuck(8*minute+30*second))
 	r.stream(8*minute, 11*minute, 10, onTime, off(30*second))
@@ -199,11 +207,7 @@ func TestAReplacementWhoseClockIsBehindReopensNoBilledWindow(t *testing.T) {
 	lost.stream(2*minute, 6*minute, 10, onTime, onTime)
 	lost.settle()
 
-	r := newRig(t)
-	r.harness.Restore(snapshot)
-	for _, c := range lost.closed[before:] {
-		r.control(Control{Recovered: &c.Entry})
-	}
+	r := replacement(t, snapshot, lost.closed[before:])
 	r.stream(6*minute, 10*minute, 10, onTime, off(-3*minute))
 	for window, total := range r.settle().windows() {
 		require.LessOrEqual(t, total.Heartbeats, uint64(8), "%+v", window)
