@@ -6,7 +6,6 @@ import (
 	"iter"
 	"log/slog"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -14,6 +13,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/ingest"
+	"github.com/meterd/meterd/internal/testenv"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/state"
 )
@@ -34,6 +34,7 @@ type tally struct {
 type sum struct {
 	sofar state.Value[int64]
 	*tally
+	b *testing.B
 }
 
 func (s sum) Process(c *keyed.Context[int64], in billing.Input) error {
@@ -45,7 +46,7 @@ func (s sum) Process(c *keyed.Context[int64], in billing.Input) error {
 	s.sofar.Set(c, sofar+bytes)
 	s.bytes += bytes
 	if s.seen++; s.seen == warmUp || s.seen == warmUp+measured {
-		s.cpu = processCPU() - s.cpu
+		s.cpu = testenv.OwnUsage(s.b).CPU - s.cpu
 	}
 	return nil
 }
@@ -56,12 +57,6 @@ func (s sum) OnTimer(c *keyed.Context[int64], _ time.Time) error {
 	s.sofar.Clear(c)
 	s.timers++
 	return nil
-}
-
-func processCPU() time.Duration {
-	var usage syscall.Rusage
-	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // It fails only on a bad argument.
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 // noDisk takes the journal and the checkpoints, which the task still encodes, and drops them.
@@ -79,7 +74,7 @@ func sumOnKeyed(b *testing.B, payloads []string) (result tally) {
 	decoder, err := ingest.NewDecoder(ingest.DefaultMapping())
 	require.NoError(b, err)
 	task := keyed.NewTask(keyed.Process("sum", billing.Input.Key,
-		func(r *state.Registry) sum { return sum{state.NewValue(r, "sum", state.Int64()), &result} },
+		func(r *state.Registry) sum { return sum{state.NewValue(r, "sum", state.Int64()), &result, b} },
 		keyed.Output("out", state.Int64(), func(uint64, []int64) error { return nil }),
 	), keyed.Config[billing.Input]{Store: noDisk{}, Codec: billing.InputCodec(), Queue: 16, Logger: slog.New(slog.DiscardHandler)})
 	ended := make(chan error, 1)

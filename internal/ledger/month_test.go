@@ -17,6 +17,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
+	"github.com/meterd/meterd/internal/testenv"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/state"
 )
@@ -144,22 +145,17 @@ func TestMemoryAndDiskLevelOffOverAMonth(t *testing.T) {
 func BenchmarkHistory(b *testing.B) {
 	const more = 500
 	keepAll := Retention{Evidence: 90 * oneDay, Entries: 90 * oneDay, Budget: 4 << 30}
-	cpu := func() time.Duration {
-		var usage syscall.Rusage
-		require.NoError(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
-		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
-	}
 	for _, minutes := range []int{1000, 10_000} {
 		b.Run(fmt.Sprint(minutes, "_minutes"), func(b *testing.B) {
 			r := newMonthRig(b, b.TempDir())
 			for range minutes {
 				r.minute(keepAll)
 			}
-			before := cpu()
+			before := testenv.OwnUsage(b).CPU
 			for range more {
 				r.minute(keepAll)
 			}
-			spent, now := cpu()-before, r.pipeline.Now()
+			spent, now := testenv.OwnUsage(b).CPU-before, r.pipeline.Now()
 			query := Query{Device: fmt.Sprint("dev", r.minutes/60+monthDevices/2), Timed: true, From: now.Add(-time.Hour).UnixMilli(), To: now.UnixMilli()}
 			for b.Loop() {
 				r.ledger.entryCache.Purge()

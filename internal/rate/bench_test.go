@@ -1,5 +1,3 @@
-//go:build unix
-
 package rate
 
 import (
@@ -8,9 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strconv"
-	"syscall"
 	"testing"
 	"time"
 
@@ -21,6 +17,7 @@ import (
 	"github.com/meterd/meterd/internal/api"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/report"
+	"github.com/meterd/meterd/internal/testenv"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/state"
 )
@@ -56,19 +53,9 @@ func fleetFile(b *testing.B, lines int, arrival func(stamp time.Time) time.Time)
 	return file
 }
 
-// usage returns the process's CPU time on all cores, and its peak memory.
-func usage(b *testing.B) (cpu time.Duration, peakMiB float64) {
-	var u syscall.Rusage
-	require.NoError(b, syscall.Getrusage(syscall.RUSAGE_SELF, &u))
-	if peakMiB = float64(u.Maxrss) / 1024; runtime.GOOS == "darwin" {
-		peakMiB /= 1024
-	}
-	return time.Duration(u.Utime.Nano() + u.Stime.Nano()), peakMiB
-}
-
 // measure rates a file and prints it as JSON. The peak is the process's, so run one benchmark at a time to read it.
 func measure(b *testing.B, file *os.File, lines int) {
-	before, _ := usage(b)
+	before := testenv.OwnUsage(b)
 	for b.Loop() {
 		out := report.NewWriter(io.Discard, report.JSON, nil)
 		summary, err := Run(b.Context(), io.NewSectionReader(file, 0, 1<<62), config.Default(config.Rating), Listener{
@@ -79,10 +66,10 @@ func measure(b *testing.B, file *os.File, lines int) {
 		require.NoError(b, err)
 		require.Equal(b, Summary{Accepted: int64(lines)}, summary)
 	}
-	after, peak := usage(b)
+	after := testenv.OwnUsage(b)
 	b.ReportMetric(float64(b.N*lines)/b.Elapsed().Seconds(), "lines/s")
-	b.ReportMetric(float64(b.N*lines)/(after-before).Seconds(), "lines/cpu-s")
-	b.ReportMetric(peak, "peak-MiB")
+	b.ReportMetric(float64(b.N*lines)/(after.CPU-before.CPU).Seconds(), "lines/cpu-s")
+	b.ReportMetric(float64(after.PeakMemory)/(1<<20), "peak-MiB")
 }
 
 func BenchmarkRate(b *testing.B) {
@@ -136,7 +123,7 @@ func BenchmarkEngine(b *testing.B) {
 			payloads[i] = payload("dev_"+strconv.Itoa(i%devices), at(first+i), bytes)
 		}
 		b.StartTimer()
-		before, _ := usage(b)
+		before := testenv.OwnUsage(b)
 		for i, text := range payloads[:min(len(payloads), b.N-first)] {
 			inputs = decoder.Decode(inputs[:0], "", text)
 			if err = pipeline.Advance(at(first + i)); err == nil {
@@ -146,8 +133,7 @@ func BenchmarkEngine(b *testing.B) {
 				b.Fatal(err)
 			}
 		}
-		after, _ := usage(b)
-		cpu += after - before
+		cpu += testenv.OwnUsage(b).CPU - before.CPU
 	}
 	b.ReportMetric(float64(cpu.Nanoseconds())/float64(b.N), "cpu-ns/op")
 }

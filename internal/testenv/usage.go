@@ -1,6 +1,9 @@
 package testenv
 
 import (
+	"runtime"
+	"syscall"
+	"testing"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -34,5 +37,16 @@ func (d *Daemon) Usage() (u Usage) {
 		u.CPU += time.Duration(stat.RunningNanoseconds)
 	}
 	u.PeakMemory, u.Written = status.VmHWM, io.WriteBytes
+	return u
+}
+
+// OwnUsage measures the test's own process, but for what it has written.
+func OwnUsage(t testing.TB) Usage {
+	var own syscall.Rusage
+	require.NoError(t, syscall.Getrusage(syscall.RUSAGE_SELF, &own))
+	u := Usage{CPU: time.Duration(own.Utime.Nano() + own.Stime.Nano()), PeakMemory: uint64(own.Maxrss)}
+	if runtime.GOOS != "darwin" { // It counts bytes, and the others KiB.
+		u.PeakMemory <<= 10
+	}
 	return u
 }
