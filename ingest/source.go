@@ -46,6 +46,7 @@ type SourceConfig struct {
 
 // SourceStatus is what a source knows of its broker.
 type SourceStatus struct {
+	// Subscribed says that the broker has confirmed the subscription, or is delivering on it.
 	Subscribed bool
 	// Problem says why it is not, with the remedy.
 	Problem error
@@ -69,7 +70,7 @@ func NewSource(config SourceConfig) *Source {
 	return &Source{config: config, subscribed: make(chan struct{}, 1), status: SourceStatus{Problem: errors.New("connecting")}}
 }
 
-// Subscribed gets a signal each time the subscription is made.
+// Subscribed gets a signal each time the broker confirms the subscription.
 func (s *Source) Subscribed() <-chan struct{} { return s.subscribed }
 
 // Status reports on the connection.
@@ -115,12 +116,16 @@ func (s *Source) session(ctx context.Context) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	login := mqttconn.Login{Username: s.config.Username, Password: s.config.Password, TLS: s.config.TLS, Inflight: s.config.Inflight}
+	var delivering sync.Once
 	options := login.Options(ctx, s.config.URL, s.config.ClientID).
 		SetCleanSession(false).
 		SetAutoAckDisabled(true).
 		SetMaxIncomingPacketSize(uint32(max(minPacketLimit, 2*s.config.MaxPayload))).
 		// A resumed session delivers before Subscribe returns, so the handler must be the default one.
-		SetDefaultPublishHandler(func(_ mqtt.Client, m mqtt.Message) { s.receive(ctx, m) }).
+		SetDefaultPublishHandler(func(_ mqtt.Client, m mqtt.Message) {
+			delivering.Do(func() { s.noteFirst(ctx, m) })
+			s.receive(ctx, m)
+		}).
 		SetConnectionLostHandler(func(_ mqtt.Client, err error) { end(s.explainLoss(err)) })
 	client := mqtt.NewClient(options)
 	resumed, err := mqttconn.Connect(ctx, client)
@@ -173,6 +178,16 @@ func (s *Source) Unsubscribe(ctx context.Context, topic string) error {
 	}
 	_, err := mqttconn.Ask(ctx, func() mqtt.Token { return client.Unsubscribe(topic) })
 	return err
+}
+
+// noteFirst takes a connection's first message as proof of the subscription.
+// The broker's confirmation comes only after the backlog, which may be long.
+func (s *Source) noteFirst(ctx context.Context, m mqtt.Message) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if ctx.Err() == nil && m.Qos() == 1 && MatchTopic(s.config.Topic, m.Topic()) {
+		s.status.Subscribed, s.status.Problem = true, nil
+	}
 }
 
 func (s *Source) receive(ctx context.Context, m mqtt.Message) {

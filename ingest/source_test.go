@@ -2,6 +2,7 @@ package ingest
 
 import (
 	"context"
+	"io"
 	"log/slog"
 	"net"
 	"testing"
@@ -34,5 +35,56 @@ func TestASessionEndsWhenTheBrokerHangsUpDuringTheSubscription(t *testing.T) {
 	for range 300 {
 		require.Error(t, source.session(ctx))
 		require.NoError(t, ctx.Err())
+	}
+}
+
+// neverConfirm is a broker whose backlog of one message keeps it from ever confirming a subscription.
+func neverConfirm(listener net.Listener, topic string, qos byte) {
+	conn, err := listener.Accept()
+	if err != nil {
+		return
+	}
+	defer func() { _ = conn.Close() }()
+	_, _ = packets.ReadPacket(conn) // The source reports a failure of any of these.
+	_ = packets.NewControlPacket(packets.Connack).Write(conn)
+	queued := packets.PublishPacket{FixedHeader: packets.FixedHeader{MessageType: packets.Publish, Qos: qos}, TopicName: topic, MessageID: 1}
+	_ = queued.Write(conn)
+	_, _ = io.Copy(io.Discard, conn)
+}
+
+func TestABacklogOnTheTopicProvesTheSubscription(t *testing.T) {
+	for name, c := range map[string]struct {
+		topic  string
+		qos    byte
+		proves bool
+	}{
+		"on the topic":        {"devices/a/heartbeat", 1, true},
+		"on an earlier topic": {"meters/a", 1, false},
+		"downgraded":          {"devices/a/heartbeat", 0, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+			require.NoError(t, err)
+			defer func() { require.NoError(t, listener.Close()) }()
+			go neverConfirm(listener, c.topic, c.qos)
+
+			ctx, stop := context.WithTimeout(t.Context(), time.Minute)
+			defer stop()
+			var source *Source
+			seen := make(chan SourceStatus, 1)
+			source = NewSource(SourceConfig{
+				URL: listener.Addr().String(), ClientID: "gw", Topic: DefaultTopic, Logger: slog.New(slog.DiscardHandler),
+				Deliver: func(context.Context, string, string, func()) error {
+					seen <- source.Status()
+					stop()
+					return nil
+				},
+			})
+			source.Run(ctx)
+			require.Len(t, seen, 1)
+			require.Equal(t, c.proves, (<-seen).Subscribed)
+			require.Empty(t, source.Subscribed(), "only a confirmation may let devices in")
+			require.False(t, source.Status().Subscribed)
+		})
 	}
 }

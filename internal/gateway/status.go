@@ -30,7 +30,8 @@ func (g *gateway) ready() error {
 	if state := g.task.Status().State; state != keyed.Running {
 		return errors.New("the task is " + string(state))
 	}
-	if problem := cmp.Or(g.disk.Problem(), g.source.Status().Problem); problem != nil || g.open.Load() {
+	nothingToOpen := g.broker == nil && g.identity().Topic == g.config.MQTT.Topic
+	if problem := cmp.Or(g.disk.Problem(), g.source.Status().Problem); problem != nil || nothingToOpen || g.open.Load() {
 		return problem
 	}
 	return errors.New("opening the broker to devices")
