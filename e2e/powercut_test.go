@@ -54,23 +54,28 @@ func (d loopDisk) run(program string, args ...string) {
 
 // cut freezes the gateway, and replaces its disk with the image of that moment.
 func (d loopDisk) cut(g *testenv.Server) {
-	g.Signal(syscall.SIGSTOP)
-	testenv.Until(d.t, "every thread has stopped", func() bool {
-		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", g.PID()))
-		return g.HasExited() || !slices.ContainsFunc(threads, func(path string) bool {
-			status, _ := os.ReadFile(path)
-			return !strings.Contains(string(status), "(stopped)")
-		})
-	})
-	// The kernel may write back during a copy, which would then be of no one moment.
-	testenv.Until(d.t, "the image holds still", func() bool {
+	// A copy is of no one moment if the kernel wrote back meanwhile, or if job control woke the gateway:
+	// it would then acknowledge heartbeats that only the discarded image holds.
+	testenv.Until(d.t, "the gateway and the image hold still", func() bool {
+		if !isFrozen(g) {
+			g.Signal(syscall.SIGSTOP)
+			return false
+		}
 		d.run("cp", "--sparse=always", d.image, d.image+".cut")
-		return exec.Command("cmp", "-s", d.image, d.image+".cut").Run() == nil
+		return exec.Command("cmp", "-s", d.image, d.image+".cut").Run() == nil && isFrozen(g)
 	})
 	g.Kill()
 	d.run("umount", d.dir)
 	require.NoError(d.t, os.Rename(d.image+".cut", d.image))
 	d.run("mount", "-o", "loop", d.image, d.dir)
+}
+
+func isFrozen(g *testenv.Server) bool {
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", g.PID()))
+	return g.HasExited() || !slices.ContainsFunc(threads, func(path string) bool {
+		status, _ := os.ReadFile(path)
+		return !strings.Contains(string(status), "(stopped)")
+	})
 }
 
 // cutFleet is devices that send again only what their broker has not acknowledged.
@@ -180,9 +185,9 @@ func (f *cutFleet) settle(g *testenv.Server) error {
 		}
 	}
 	if billed != f.bytes || heartbeats != f.sent {
-		// The counts tell heartbeats that were rejected or are still open from those that are gone.
-		return fmt.Errorf("%d heartbeats with %d bytes were acknowledged, and %d with %d are billed; the gateway counts %v",
-			f.sent, f.bytes, heartbeats, billed, g.Counts())
+		// The status tells heartbeats that were rejected or are still open from those that are gone.
+		return fmt.Errorf("%d heartbeats with %d bytes were acknowledged, and %d with %d are billed; the gateway says %v",
+			f.sent, f.bytes, heartbeats, billed, g.Status())
 	}
 	f.t.Logf("%d heartbeats billed once each, in %d entries; %d came again", f.sent, len(g.Entries()), g.Counts().GetDuplicate())
 	return nil
