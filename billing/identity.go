@@ -166,18 +166,35 @@ func (v *visit) clockRepeats(b *beat) bool {
 }
 
 // readTimestamp settles a guess of seconds: a clock that counts milliseconds from boot
-// stays so when it runs on past 10^9.
-func (v *visit) readTimestamp(h *Heartbeat) {
+// stays so when it runs on past 10^9. A retry is read as its first copy was, whatever the guess is by now.
+func (v *visit) readTimestamp(h *Heartbeat) error {
 	if !h.GuessedSeconds {
-		return
+		return nil
 	}
-	const slack = int64(time.Hour / time.Millisecond)
-	asMillis, expected := h.Timestamp.Unix(), v.heard.stamp
+	other := *h
+	other.Timestamp = time.UnixMilli(h.Timestamp.Unix()).Add(time.Duration(h.Timestamp.Nanosecond() / 1000))
+	if v.uptimeReaches(other.Timestamp.UnixMilli()) {
+		h.Timestamp, other.Timestamp = other.Timestamp, h.Timestamp
+	}
+	found, err := v.recognise(identify(&other))
+	if found != fresh {
+		h.Timestamp = other.Timestamp
+	}
+	return err
+}
+
+// uptimeReaches reports that the device's clock counts from boot, and can have come as far as stamp.
+func (v *visit) uptimeReaches(stamp int64) bool {
+	const slack, firstDate = int64(time.Hour / time.Millisecond), 1e11
+	reached := v.heard.stamp
+	if v.newest < firstDate {
+		reached = v.newest // The last one heard may be a straggler.
+	}
+	if reached >= firstDate {
+		return false
+	}
 	if !v.settings.Untimed {
-		expected += v.now - v.heard.arrival
+		reached += v.now - v.heard.arrival
 	}
-	runsOn := v.heard.stamp-slack <= asMillis && asMillis <= expected+slack
-	if runsOn || slices.ContainsFunc(v.runs, func(r run) bool { return r.covers(asMillis, r.Boot) }) {
-		h.Timestamp = time.UnixMilli(asMillis).Add(time.Duration(h.Timestamp.Nanosecond() / 1000))
-	}
+	return stamp <= reached+slack
 }

@@ -170,6 +170,44 @@ func TestAnUptimeStaysMillisecondsPastABillion(t *testing.T) {
 	require.Empty(t, r.flagged(FlagEstimated))
 }
 
+func TestALongBacklogOfUptimesPastABillionIsRecognisedWhileHeld(t *testing.T) {
+	r := newRig(t)
+	const boot, lost, back = 1e9 - 2*minute, 3 * minute, 2 * hour
+	for at := 5 * second; at < lost; at += 10 * second {
+		r.deliver(at, uptime(boot+at))
+	}
+	for range 2 {
+		for at := lost + 5*second; at < back-minute; at += 10 * second {
+			r.deliver(back, uptime(boot+at))
+		}
+	}
+	r.requireCounts(714, 696, 0)
+}
+
+func TestAnUptimePastABillionSurvivesAnOldStraggler(t *testing.T) {
+	r := newRig(t)
+	const boot = 1e9 - minute
+	for _, from := range []int64{0, 2 * hour} {
+		for at := from + 5*second; at < from+4*minute; at += 10 * second {
+			r.deliver(at, uptime(boot+at))
+			if at == 2*hour+2*minute+5*second {
+				r.deliver(at+second, uptime(boot+30*minute+5*second))
+			}
+		}
+	}
+	require.Equal(t, uint64(10), r.settle().megabytes()[30])
+	require.Empty(t, r.flagged(FlagEstimated))
+}
+
+func TestARetryIsReadInTheUnitOfItsFirstCopy(t *testing.T) {
+	r := newRig(t)
+	early := uptime(1e9 + 5*second)
+	r.deliver(5*second, early) // With nothing before it, this is seconds.
+	r.deliver(15*second, uptime(1e9-5*second))
+	r.deliver(25*second, early)
+	r.requireCounts(2, 1, 0)
+}
+
 func TestABacklogThatIsSpacedOutOverHoursPushesOutNoRun(t *testing.T) {
 	r := newRig(t)
 	old := r.distinct(5*second, 10)

@@ -171,7 +171,9 @@ func (v *visit) receive(h *Heartbeat) {
 		return
 	}
 	v.meet()
-	v.readTimestamp(h)
+	if v.err = v.readTimestamp(h); v.err != nil {
+		return
+	}
 	b := beat{identity: identify(h), arrival: v.now, superseded: h.Superseded}
 	b.still = b.stamp == v.last.stamp && b.arrival-v.last.since > tolerance && !v.settings.Untimed
 
