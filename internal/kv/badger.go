@@ -93,19 +93,22 @@ func startBadger(dir string, opts Options) (db *badger.DB, err error) {
 }
 
 // settleLogs deals with what kill -9 leaves. Badger's Open fails on a log that was created and not yet sized.
-// And it shows a write that was stored but not yet synced, which a power cut must then no longer take back.
+// And it builds on a write or a change to its manifest that was stored but not yet synced, which a power cut
+// must then no longer take back.
 func settleLogs(dir string) error {
 	files, err := os.ReadDir(dir)
 	if err != nil {
 		return err
 	}
 	for _, file := range files {
-		if ext := filepath.Ext(file.Name()); ext != ".mem" && ext != ".vlog" {
+		ext := filepath.Ext(file.Name())
+		isLog := ext == ".mem" || ext == ".vlog"
+		if !isLog && file.Name() != badger.ManifestFilename {
 			continue
 		}
 		path := filepath.Join(dir, file.Name())
 		info, err := file.Info()
-		if err == nil && info.Size() == 0 {
+		if err == nil && isLog && info.Size() == 0 {
 			err = os.Remove(path)
 		} else if err == nil {
 			err = syncPath(path)
