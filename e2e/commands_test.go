@@ -183,6 +183,8 @@ func TestReloadingTariffs(t *testing.T) {
 	require.Equal(t, "1.00", charge(t, g, "first"))
 	reload(t, g, settings, "\n\n"+tariff("-1"))
 	g.AwaitLog("meterd.toml:3: tariff 1: tier 1 has a negative price")
+	reload(t, g, settings, "payload.mode = 'cumulative'\n"+tariff("0.03"))
+	g.AwaitLog("payload.mode has changed from delta to cumulative, which needs a restart")
 	require.Equal(t, "1.00", charge(t, g, "second"))
 	reload(t, g, settings, tariff("0.04"))
 	require.Equal(t, "2.00", charge(t, g, "third"))

@@ -35,7 +35,7 @@ func (c *command) reloads(ctx context.Context, logger *slog.Logger) <-chan *conf
 	go func() {
 		for range hangups {
 			systemd.Reloading(func() {
-				next, err := c.loader.Load()
+				next, err := c.loader.Reload(c.config)
 				if err != nil {
 					logger.Error("not reloaded; the old settings stay in force", "cause", err)
 					return

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -77,6 +78,22 @@ func (l *Loader) Load() (*Config, error) {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	return c, nil
+}
+
+// Reload is Load for a running gateway. It refuses a change that needs a restart if that alters what the new
+// tariffs or paths mean: an allowance for another window, say, or counters that would be billed as deltas.
+func (l *Loader) Reload(running *Config) (*Config, error) {
+	next, err := l.Load()
+	if err != nil {
+		return nil, err
+	}
+	fixed, was := []string{"billing.window", "payload.mode", "payload.counter_bits", "mqtt.topic"}, running.Settings()
+	for i, s := range next.Settings() {
+		if slices.Contains(fixed, s.Key) && s.Shown() != was[i].Shown() {
+			return nil, fmt.Errorf("%w: %s has changed from %s to %s, which needs a restart", ErrInvalid, s.Key, was[i].Shown(), s.Shown())
+		}
+	}
+	return next, nil
 }
 
 func (l *Loader) apply(c *Config) error {

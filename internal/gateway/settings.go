@@ -42,6 +42,6 @@ func (g *gateway) reload(ctx context.Context, next *config.Config) error {
 		return err
 	}
 	g.keepChange(ctx)
-	g.logger.Info("reloaded the tariffs and the payload paths; other settings need a restart", "tariffs", len(merged.Billing.Tariffs))
+	g.logger.Info("reloaded the tariffs and the payload mapping; other settings need a restart", "tariffs", len(merged.Billing.Tariffs))
 	return nil
 }
