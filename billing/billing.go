@@ -75,6 +75,8 @@ type Counts struct {
 	Held int64 `json:"held"`
 	// Replayed is how many of the accepted ones were rejected at first.
 	Replayed int64 `json:"replayed"`
+	// Withdrawn is how many rejections a replay has taken off Received and Rejected.
+	Withdrawn int64 `json:"withdrawn,omitempty"`
 	// Missing is how many never came, going by sequence numbers and rhythm.
 	Missing int64 `json:"missing"`
 	Devices int64 `json:"devices"`

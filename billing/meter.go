@@ -100,6 +100,7 @@ func (m *Meter) control(c *keyed.Context[Output], in *Control) error {
 	case in.Replayed != 0:
 		m.tally.Counts.Received--
 		m.tally.Counts.Rejected--
+		m.tally.Counts.Withdrawn++
 		c.Emit(Output{Replayed: in.Replayed})
 	case in.Credit != nil:
 		return m.credit(c, in.Credit)

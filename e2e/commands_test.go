@@ -5,6 +5,7 @@ import (
 	"encoding/csv"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"os"
 	"strings"
 	"syscall"
@@ -210,6 +211,8 @@ func TestReplayingRejects(t *testing.T) {
 	require.Equal(t, arrived.Truncate(time.Second), g.AwaitBytes(150 * mb)[0].GetWindowStart().AsTime())
 	counts := g.Counts()
 	require.Equal(t, []int64{3, 1, 1, 1}, []int64{counts.GetReceived(), counts.GetAccepted(), counts.GetDuplicate(), counts.GetRejected()})
+	_, metrics := get(t, http.DefaultClient, "http://"+g.HTTP+"/metrics", nil)
+	require.Contains(t, metrics, `meterd_heartbeats_total{outcome="rejected"} 3`, "a counter never falls")
 }
 
 func TestRateAndExitStatuses(t *testing.T) {

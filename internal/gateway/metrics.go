@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/metrics"
 	"github.com/meterd/meterd/internal/savepoint"
 	"github.com/meterd/meterd/keyed"
@@ -18,6 +19,11 @@ func (g *gateway) collect(ctx context.Context, s metrics.Scrape) error {
 		return err
 	}
 	collectStatus(s, status.GetGateway())
+	if status.GetGateway().GetHeartbeats() != nil { // Otherwise the task does not answer.
+		if counts, err := g.counts(ctx); err == nil {
+			collectCounts(s, counts)
+		}
+	}
 	s.Flag("ready", "Whether /readyz answers 200.", g.ready() == nil)
 	collectCheckpoints(s, g.task.Status().Checkpoints)
 	s.Store("state", g.state.Levels())
@@ -30,15 +36,18 @@ func (g *gateway) collect(ctx context.Context, s metrics.Scrape) error {
 	return err
 }
 
-func collectStatus(s metrics.Scrape, g *pb.GatewayStatus) {
-	if counts := g.GetHeartbeats(); counts != nil {
-		for outcome, count := range map[string]int64{"accepted": counts.GetAccepted(), "duplicate": counts.GetDuplicate(), "rejected": counts.GetRejected()} {
-			s.Counter("heartbeats", "Heartbeats received, by outcome. A replay takes its heartbeats off rejected.", float64(count), "outcome", outcome)
-		}
-		s.Counter("heartbeats_missing", "Heartbeats that never came, going by sequence numbers and rhythm.", float64(counts.GetMissing()))
-		s.Gauge("heartbeats_held", "Accepted heartbeats that wait for their window to be chosen.", float64(counts.GetHeld()))
-		s.Gauge("devices", "Devices that the gateway knows.", float64(g.GetDevices()))
+func collectCounts(s metrics.Scrape, counts billing.Counts) {
+	// Prometheus takes a counter that falls to have restarted from zero.
+	everRejected := counts.Rejected + counts.Withdrawn
+	for outcome, count := range map[string]int64{"accepted": counts.Accepted, "duplicate": counts.Duplicate, "rejected": everRejected} {
+		s.Counter("heartbeats", "Heartbeats received, by outcome. One that is replayed counts again.", float64(count), "outcome", outcome)
 	}
+	s.Counter("heartbeats_missing", "Heartbeats that never came, going by sequence numbers and rhythm.", float64(counts.Missing))
+	s.Gauge("heartbeats_held", "Accepted heartbeats that wait for their window to be chosen.", float64(counts.Held))
+	s.Gauge("devices", "Devices that the gateway knows.", float64(counts.Devices))
+}
+
+func collectStatus(s metrics.Scrape, g *pb.GatewayStatus) {
 	if lag := g.GetLag(); lag != nil {
 		s.Gauge("lag_seconds", "Time since the end of the last window that is known to be billed.", lag.AsDuration().Seconds())
 	}

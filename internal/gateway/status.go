@@ -81,10 +81,7 @@ func (g *gateway) status(ctx context.Context) (*pb.GetStatusResponse, error) {
 	problem(len(self.Stranded) > 0, "an earlier epoch left entries unsent; save them with meterd export")
 	problem(extent.Bytes > int64(g.config.Retention.Budget), "the ledger is over retention.budget; entries that central has not confirmed are never pruned")
 
-	var counts billing.Counts
-	ctx, cancel := context.WithTimeout(ctx, countsWait)
-	defer cancel()
-	if err := g.peek(ctx, "", func(state.Context) { counts = g.meter.Counts() }); err != nil {
+	if counts, err := g.counts(ctx); err != nil {
 		problem(true, "the task does not answer, so the counts are unknown")
 	} else {
 		s.Devices, s.Heartbeats = counts.Devices, &pb.HeartbeatCounts{
@@ -100,6 +97,13 @@ func (g *gateway) status(ctx context.Context) (*pb.GetStatusResponse, error) {
 		err = g.describeUnsent(s.Uplink, self.Progress.Confirmed)
 	}
 	return &pb.GetStatusResponse{Version: serve.Version(), Role: &pb.GetStatusResponse_Gateway{Gateway: s}}, err
+}
+
+func (g *gateway) counts(ctx context.Context) (counts billing.Counts, err error) {
+	ctx, cancel := context.WithTimeout(ctx, countsWait)
+	defer cancel()
+	err = g.peek(ctx, "", func(state.Context) { counts = g.meter.Counts() })
+	return counts, err
 }
 
 func (g *gateway) describeUnsent(s *pb.UplinkStatus, confirmed uint64) error {
