@@ -122,7 +122,9 @@ func TestAnOldSavepointRestoresIntoStateWithANewField(t *testing.T) {
 	upgraded.Advance(time.Minute)
 	require.Equal(t, []accountV2{{3, "cn-east"}, {1, "cn-east"}, {1, ""}}, upgraded.Output())
 
-	require.ErrorContains(t, startOn(jobV1, codecV1, newer.Snapshot()), "visits/account is stored at version 2, and this build reads up to 1")
+	err = startOn(jobV1, codecV1, newer.Snapshot())
+	require.ErrorIs(t, err, ErrNewer)
+	require.ErrorContains(t, err, "visits/account is stored at version 2, and this build reads up to 1")
 }
 
 func TestASavepointWithAnyCutOrFlipIsRefused(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/meterd/meterd/internal/kv"
 	"github.com/meterd/meterd/internal/wire"
 	"github.com/meterd/meterd/state"
 )
@@ -157,8 +158,11 @@ func replay[In any](p *Pipeline[In], codec state.Codec[In], data []byte) error {
 }
 
 func checkVersion[T any](codec state.Codec[T], stored int) error {
-	if stored < 1 || stored > codec.Version {
-		return fmt.Errorf("%s is stored at version %d, and this build reads up to %d", codec.Type, stored, codec.Version)
+	switch {
+	case stored < 1:
+		return kv.Damaged(fmt.Sprintf("%s is stored at version %d", codec.Type, stored))
+	case stored > codec.Version:
+		return fmt.Errorf("%w: %s is stored at version %d, and this build reads up to %d", kv.ErrNewer, codec.Type, stored, codec.Version)
 	}
 	return nil
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+
+	"github.com/meterd/meterd/internal/kv"
 )
 
 // ErrUnmatched reports stored state that the job does not declare.
@@ -109,7 +111,7 @@ func (s *Store) match(stored Meta, dropUnmatched bool) error {
 		case st.Kind != was.Kind || st.Type != was.Type || st.Keyless != was.Keyless:
 			return fmt.Errorf("state %s is stored as %s, but declared as %s", was.ID(), was.shape(), st.shape())
 		case st.Version < was.Version:
-			return fmt.Errorf("state %s is stored at version %d, and this build reads up to %d", was.ID(), was.Version, st.Version)
+			return fmt.Errorf("%w: state %s is stored at version %d, and this build reads up to %d", kv.ErrNewer, was.ID(), was.Version, st.Version)
 		case st.Declaration != was:
 			s.rewrite = true
 			if was.TTL == 0 {
