@@ -103,8 +103,8 @@ func (c *Config) Settings() []Setting {
 		{"checkpoint.min_pause", Gateway, duration(&c.Checkpoints.MinPause, 0, year), "least time from one checkpoint's end to the next periodic one"},
 		{"checkpoint.timeout", Gateway, duration(&c.Checkpoints.Timeout, time.Millisecond, year), "a checkpoint that takes longer fails"},
 		{"checkpoint.tolerance", Gateway, whole(&c.Checkpoints.Tolerance, 0, 1000), "checkpoints that may fail in a row before the task does"},
-		{"state.backend", Gateway, choice(&c.Backend, "memory", "badger"), "where state lives; badger is for more than memory holds"},
-		{"state.drop_unmatched", Gateway, boolean(&c.DropUnmatched), "drop stored state that this build does not declare"},
+		{"state.backend", Gateway | Recovering, choice(&c.Backend, "memory", "badger"), "where state lives; badger is for more than memory holds"},
+		{"state.drop_unmatched", Gateway | Recovering, boolean(&c.DropUnmatched), "drop stored state that this build does not declare"},
 		{"restore", Gateway, text(&c.Restore, nil), "a savepoint to fill an empty data directory from"},
 
 		{"retention.evidence", Gateway, duration(&c.Retention.Evidence, time.Second, 20*year), "running time that a free, unflagged window's heartbeats are kept"},
