@@ -1,6 +1,7 @@
 package ingest
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -67,6 +68,7 @@ type Source struct {
 
 // NewSource makes a source, which connects when Run is called.
 func NewSource(config SourceConfig) *Source {
+	config.Logger = cmp.Or(config.Logger, slog.Default())
 	return &Source{config: config, subscribed: make(chan struct{}, 1), status: SourceStatus{Problem: errors.New("connecting")}}
 }
 

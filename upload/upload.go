@@ -6,6 +6,7 @@
 package upload
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"log/slog"
@@ -98,6 +99,7 @@ type Uploader struct {
 
 // New makes an uploader, which connects when Run is called.
 func New(config Config, outbox Outbox) *Uploader {
+	config.Logger = cmp.Or(config.Logger, slog.Default())
 	return &Uploader{config: config, outbox: outbox, greeted: make(chan struct{}), finish: make(chan struct{}), hurry: make(chan struct{}, 1)}
 }
 
