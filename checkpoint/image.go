@@ -61,7 +61,7 @@ func (i *Image) Snapshot() *state.Snapshot { return i.manifest.snapshot(i.get) }
 
 // Install makes the image the first checkpoint of an empty store. If it fails, the store is still empty.
 func (s *Store) Install(image *Image) error {
-	if !s.Empty() {
+	if !s.empty() {
 		return errors.New("install checkpoint: the store holds data")
 	}
 	s.mu.Lock()

@@ -62,5 +62,5 @@ func TestADamagedImageLeavesTheStoreEmpty(t *testing.T) {
 	require.NoError(t, err)
 	require.ErrorIs(t, to.Install(image), ErrDamaged)
 	require.NoError(t, to.reopen())
-	assert.True(t, to.Empty())
+	assert.True(t, to.empty())
 }

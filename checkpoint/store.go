@@ -84,8 +84,8 @@ func missingBatch(number uint64) error {
 // Close closes the store. Everything in it is already synced.
 func (s *Store) Close() error { return s.db.Close() }
 
-// Empty reports whether nothing was ever journaled or checkpointed here.
-func (s *Store) Empty() bool { return s.current().Number == 0 && s.end.Load() == 0 }
+// empty reports whether nothing was ever journaled or checkpointed here.
+func (s *Store) empty() bool { return s.current().Number == 0 && s.end.Load() == 0 }
 
 func (s *Store) current() manifest {
 	s.mu.Lock()

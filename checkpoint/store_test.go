@@ -225,9 +225,9 @@ func TestASinkTokenMayOutgrowBadgersLargestValue(t *testing.T) {
 
 func TestTheJournalHoldsWhatCameAfterTheCheckpoint(t *testing.T) {
 	r := newStoreRig(t)
-	assert.True(t, r.Empty())
+	assert.True(t, r.empty())
 	r.append("1", "2", "", "3")
-	assert.False(t, r.Empty())
+	assert.False(t, r.empty())
 	_, err := r.Commit(t.Context(), table{}.snapshot(true, 0), 2)
 	require.NoError(t, err)
 	require.NoError(t, r.reopen())

@@ -17,9 +17,6 @@ import (
 	"github.com/meterd/meterd/internal/mqttconn"
 )
 
-// ErrRefused reports a broker that will not give the subscription at QoS 1.
-var ErrRefused = errors.New("subscription refused")
-
 // minPacketLimit is well above the packet limit of the shipped broker settings. A message past
 // the client's limit cannot be acknowledged, so it would come again at every reconnect.
 const minPacketLimit = 4 << 20
@@ -156,7 +153,7 @@ func (s *Source) subscribe(ctx context.Context, client mqtt.Client) error {
 	}
 	// A refusal or a downgrade is no error to paho.
 	if result, ok := token.(*mqtt.SubscribeToken); !ok || result.Result()[s.config.Topic] != 1 {
-		return fmt.Errorf("%w: let this client read %q at QoS 1 in the broker's access rules, or change mqtt.topic", ErrRefused, s.config.Topic)
+		return fmt.Errorf("subscription refused: let this client read %q at QoS 1 in the broker's access rules, or change mqtt.topic", s.config.Topic)
 	}
 	s.config.HadSession = true
 	s.config.Logger.Info("subscribed", "topic", s.config.Topic)

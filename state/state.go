@@ -54,7 +54,7 @@ func Memory() Backend { return Backend{} }
 // Badger keeps state that is larger than memory in scratch files under dir. Timers stay in memory.
 // A key, with its operator's UID, must stay under 65,000 bytes, and one key's state under 15 MiB:
 // past either, the job fails and names the key.
-func Badger(dir string) Backend { return Backend{Dir: dir, CachedKeys: rows.DefaultCapacity} }
+func Badger(dir string) Backend { return Backend{Dir: dir} }
 
 // Option changes a declaration.
 type Option func(*handle)

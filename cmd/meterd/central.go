@@ -30,8 +30,7 @@ func centralCommand() *cobra.Command {
 
 func backupCommand() *cobra.Command {
 	c := newCommand("backup", "Copy a running central's entries, snapshots and positions to a file", config.QueryingCentral)
-	out := c.Flags().String("out", "", "the file to create")
-	c.require("out")
+	out := c.outFile()
 	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
 		return createFile(*out, func(w io.Writer) error {
 			stream, err := client.Backup(ctx, &pb.BackupRequest{})

@@ -58,6 +58,12 @@ func (c *command) require(flags ...string) {
 	}
 }
 
+func (c *command) outFile() *string {
+	out := c.Flags().String("out", "", "the file to create")
+	c.require("out")
+	return out
+}
+
 // does sets the command's work, which runs with its settings loaded.
 func (c *command) does(work func(ctx context.Context, args []string) error) *cobra.Command {
 	c.RunE = func(cmd *cobra.Command, args []string) (err error) {

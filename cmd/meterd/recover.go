@@ -42,8 +42,7 @@ func recoverCommand() *cobra.Command {
 
 func exportCommand() *cobra.Command {
 	c := newCommand("export", "Save a fenced or offline gateway's unsent entries, for meterd central import", config.Querying)
-	out := c.Flags().String("out", "", "the file to create")
-	c.require("out")
+	out := c.outFile()
 	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
 		return createFile(*out, func(w io.Writer) error {
 			stream, err := client.ExportUnsent(ctx, &pb.ExportUnsentRequest{})

@@ -22,9 +22,8 @@ func savepointCommand() *cobra.Command {
 
 func createCommand() *cobra.Command {
 	c := newCommand("create", "Take a savepoint of a running gateway", config.Querying)
-	out := c.Flags().String("out", "", "the file to create")
+	out := c.outFile()
 	stop := c.Flags().Bool("stop", false, "stop the gateway at the savepoint, so that the file holds everything it acknowledged")
-	c.require("out")
 	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
 		return createFile(*out, func(w io.Writer) error {
 			stream, err := client.CreateSavepoint(ctx, &pb.CreateSavepointRequest{Stop: *stop})
@@ -87,12 +86,11 @@ func valueRow(v savepoint.Value) report.Row {
 func editCommand() *cobra.Command {
 	c := newCommand("edit FILE", "Write a copy of a savepoint without a state, some keys, or expired entries", 0)
 	var edit savepoint.Edit
-	out := c.Flags().String("out", "", "the file to create")
+	out := c.outFile()
 	c.Flags().StringArrayVar(&edit.States, "drop-state", nil, "a state to drop, as operator/state; may be repeated")
 	c.Flags().StringArrayVar(&edit.Keys, "drop-key", nil, "a key to drop; may be repeated")
 	expired := c.Flags().Bool("drop-expired", false, "drop what a TTL has ended by now")
 	force := c.Flags().Bool("force", false, "go on even though unbilled usage is dropped")
-	c.require("out")
 	return c.opens(func(s *checkpoint.Savepoint) error {
 		if *expired {
 			edit.ExpiredAt = time.Now()

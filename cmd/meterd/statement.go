@@ -18,7 +18,7 @@ func statementCommand() *cobra.Command {
 	c.Flags().StringVar(&req.TimeZone, "tz", "UTC", "the zone of the month's edges, such as Asia/Shanghai")
 	c.Flags().BoolVar(&req.IncludeSimulated, "include-simulated", false, "also count devices whose id starts with sim-")
 	closing := c.Flags().Bool("close", false, "freeze the month; later entries for it are carried over to the next")
-	force := c.Flags().Bool("force", false, "close even though a gateway is behind")
+	force := c.Flags().Bool("force", false, "close even though the month is still running, or a gateway is behind")
 	c.require("month")
 	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
 		if *closing {

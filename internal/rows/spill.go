@@ -24,8 +24,8 @@ type spill struct {
 	deletions [][]byte // in the snapshot in progress
 }
 
-// DefaultCapacity is what a capacity of 0 stands for.
-const DefaultCapacity = 20_000
+// defaultCapacity is what a capacity of 0 stands for.
+const defaultCapacity = 20_000
 
 // NewSpilling returns a store that keeps about capacity rows in memory and the rest in dir.
 // Checkpoints do not depend on dir, which is emptied now and at Close.
@@ -42,7 +42,7 @@ func NewSpilling(dir string, capacity int) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{}
-	s.backend = &spill{store: s, db: db, dir: dir, capacity: max(cmp.Or(capacity, DefaultCapacity), 1), now: BeginningOfTime}
+	s.backend = &spill{store: s, db: db, dir: dir, capacity: max(cmp.Or(capacity, defaultCapacity), 1), now: BeginningOfTime}
 	return s, nil
 }
 
