@@ -54,7 +54,11 @@ func Example(role Role) string {
 		}
 		text[section] += fmt.Sprintf("## %s\n# %s = %s\n", s.Help, key, value)
 	}
-	example := "## meterd's settings, at their defaults. After a change, run: meterd config check\n\n" + text[""]
+	check := "meterd config check --config FILE"
+	if role == Central {
+		check += " --central"
+	}
+	example := "## meterd's settings, at their defaults. After a change, run: " + check + "\n\n" + text[""]
 	for _, section := range sections[1:] {
 		example += "\n[" + section + "]\n" + text[section]
 	}
