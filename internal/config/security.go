@@ -25,7 +25,7 @@ type Security struct {
 	Username, SecretFile string
 }
 
-// secretPath looks for a bare name among systemd's credentials.
+// secretPath looks for a relative path among systemd's credentials.
 func secretPath(path string) string {
 	if dir := os.Getenv("CREDENTIALS_DIRECTORY"); dir != "" && !filepath.IsAbs(path) {
 		return filepath.Join(dir, path)

@@ -41,7 +41,7 @@ func (c *Config) Settings() []Setting {
 	b, m := &c.Billing, &c.Mapping
 	return []Setting{
 		{"data_dir", servers | Recovering, text(&c.DataDir, notEmpty), "where the data goes; $STATE_DIRECTORY if that is set"},
-		{"gateway_id", Gateway | Recovering, text(&c.GatewayID, optional(CheckName)), "the gateway's name; generated once if not given"},
+		{"gateway_id", Gateway | Recovering, text(&c.GatewayID, optional(CheckName)), "the gateway's name, of up to 64 letters, digits, - and _; generated once if not given"},
 		{"grpc.listen", servers, text(&c.GRPCListen, address), "address of the gRPC API"},
 		{"http.listen", servers, text(&c.HTTPListen, address), "address of the page, /metrics, /readyz and /healthz"},
 		{"http.debug", servers, boolean(&c.HTTPDebug), "serve pprof and a goroutine dump under /debug/pprof/, to admins"},
