@@ -1,4 +1,4 @@
-// Package footprint keeps a server's resident memory near what it needs.
+// Package footprint keeps a server's resident memory and CPU time near what it needs.
 package footprint
 
 import (
@@ -14,8 +14,11 @@ const (
 	releaseEvery = 10 * time.Second
 )
 
-// Keep runs until ctx ends. GOGC, if set, still decides how the heap grows.
+// Keep runs until ctx ends. GOGC and GOMAXPROCS, if set, still decide how the heap grows and how many cores are used.
 func Keep(ctx context.Context) {
+	if os.Getenv("GOMAXPROCS") == "" {
+		go fitCores(ctx, ownCPUTime)
+	}
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}
