@@ -3,6 +3,7 @@ package billing
 import (
 	"math"
 
+	"github.com/bojanz/currency"
 	"github.com/shopspring/decimal"
 )
 
@@ -39,4 +40,12 @@ func FormatAmount(amount decimal.Decimal) string {
 		return amount.StringFixed(2)
 	}
 	return amount.String()
+}
+
+// CurrencyPlaces returns the decimal places of a currency in ISO 4217, or 2 for a code that it does not list.
+func CurrencyPlaces(code string) int32 {
+	if places, listed := currency.GetDigits(code); listed {
+		return int32(places)
+	}
+	return 2
 }
