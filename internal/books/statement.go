@@ -8,7 +8,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-	_ "time/tzdata" // A gateway's image may have no zone files.
 
 	"github.com/shopspring/decimal"
 	"golang.org/x/text/currency"
@@ -20,37 +19,6 @@ import (
 const SimulatedPrefix = "sim-"
 
 var closingsKey = []byte("closings")
-
-// BillingMonth is a calendar month in a zone.
-type BillingMonth struct {
-	Name string    `json:"name"`
-	Zone string    `json:"zone"`
-	From time.Time `json:"from"`
-	To   time.Time `json:"to"`
-}
-
-// ParseZone reads an IANA zone name. Empty means UTC.
-func ParseZone(name string) (*time.Location, error) {
-	zone, err := time.LoadLocation(name)
-	if err != nil || name == "Local" {
-		return nil, fmt.Errorf("%w: unknown time zone %q; use a name such as Asia/Shanghai or UTC", ErrInvalid, name)
-	}
-	return zone, nil
-}
-
-// ParseMonth reads a month such as 2026-03.
-func ParseMonth(name, zoneName string) (BillingMonth, error) {
-	zone, err := ParseZone(zoneName)
-	if err != nil {
-		return BillingMonth{}, err
-	}
-	first, err := time.Parse("2006-1", name)
-	if err != nil {
-		return BillingMonth{}, fmt.Errorf("%w: %q is not a month such as 2026-03", ErrInvalid, name)
-	}
-	year, month, _ := first.Date()
-	return BillingMonth{first.Format("2006-01"), zone.String(), midnight(year, month, 1, zone), midnight(year, month+1, 1, zone)}, nil
-}
 
 // closing freezes a month: its statement holds the entries within the frontier, for ever.
 type closing struct {

@@ -13,49 +13,11 @@ import (
 	"github.com/meterd/meterd/billing"
 )
 
-// Period is a unit of the calendar. The zero value is all time.
-type Period int
-
-// The periods.
-const (
-	Hour Period = iota + 1
-	Day
-	Month
-)
-
 // Grouping says what totals are kept apart by, besides currency.
 type Grouping struct {
 	Device, Gateway bool
 	Period          Period
 	Zone            *time.Location
-}
-
-// PeriodStart returns the start of the period that holds an instant, in Unix milliseconds.
-func (g Grouping) PeriodStart(millis int64) int64 {
-	t := time.UnixMilli(millis).In(cmp.Or(g.Zone, time.UTC))
-	switch year, month, day := t.Date(); g.Period {
-	case Hour:
-		// Subtracting keeps apart the two hours that share a name when the clocks go back.
-		return millis - int64(t.Minute()*60_000+t.Second()*1000+t.Nanosecond()/1e6)
-	case Day:
-		return midnight(year, month, day, t.Location()).UnixMilli()
-	case Month:
-		return midnight(year, month, 1, t.Location()).UnixMilli()
-	}
-	return 0
-}
-
-// midnight returns a day's first instant, also where a change of the clocks skips or repeats 00:00.
-func midnight(year int, month time.Month, day int, zone *time.Location) time.Time {
-	want := time.Date(year, month, day, 12, 0, 0, 0, zone).Day()
-	t := time.Date(year, month, day, 0, 0, 0, 0, zone)
-	if start, end := t.ZoneBounds(); t.Day() != want {
-		return end
-	} else if before := start.Add(-time.Nanosecond); !start.IsZero() && before.Day() == want {
-		_, offset := before.Zone()
-		return time.Date(year, month, day, 0, 0, 0, 0, time.FixedZone("", offset)).In(zone)
-	}
-	return t
 }
 
 // Key names one total. Fields that are not grouped by are zero.
