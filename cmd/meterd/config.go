@@ -34,11 +34,14 @@ func configSubcommand(name, short string, work func(*command, config.Role) error
 }
 
 func checkConfig(c *command, _ config.Role) error {
-	_, err := c.config.CheckFiles()
-	if err == nil {
-		c.note("the settings are valid")
+	if _, err := c.config.CheckFiles(); err != nil {
+		return err
 	}
-	return err
+	for _, warning := range c.config.Warnings() {
+		c.note("warning: " + warning)
+	}
+	c.note("the settings are valid")
+	return nil
 }
 
 func showConfig(c *command, role config.Role) error {

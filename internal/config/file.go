@@ -68,7 +68,7 @@ func (c *Config) readTable(path, prefix string, t table) error {
 			for _, s := range settings {
 				keys = append(keys, s.Key)
 			}
-			return fmt.Errorf("unknown setting %q; did you mean %q?", key, Nearest(key, keys))
+			return fmt.Errorf("unknown setting %q; %s", key, Suggest(key, keys, "meterd config example lists them all"))
 		}
 		if c.sources[settings[i].Key] != "" {
 			return fmt.Errorf("%s is set twice", settings[i].Key)
@@ -114,7 +114,7 @@ func list[T any](t table, key string) (elements []T, ok bool) {
 func onlyKeys(t table, known ...string) error {
 	for _, key := range slices.Sorted(maps.Keys(t)) {
 		if !slices.Contains(known, key) {
-			return fmt.Errorf("unknown key %q; did you mean %q?", key, Nearest(key, known))
+			return fmt.Errorf("unknown key %q; %s", key, Suggest(key, known, "the keys are "+strings.Join(known, ", ")))
 		}
 	}
 	return nil

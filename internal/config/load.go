@@ -35,6 +35,8 @@ type Loader struct {
 	file *string
 	// given holds the flags' text, which is applied last.
 	given map[string]string
+	// keys holds the setting's key for each flag.
+	keys map[string]string
 }
 
 // recorder checks a flag at once, and keeps its text for Load.
@@ -50,7 +52,7 @@ func (r recorder) Set(text string) error {
 
 // NewLoader adds --config and the role's settings to flags.
 func NewLoader(role Role, flags *pflag.FlagSet) *Loader {
-	l := &Loader{Role: role, given: map[string]string{}}
+	l := &Loader{Role: role, given: map[string]string{}, keys: map[string]string{}}
 	l.file = flags.String("config", "", "settings file (default "+DefaultFile+")")
 	for _, s := range Default(role).Settings() {
 		if s.Roles&role == 0 {
@@ -60,12 +62,17 @@ func NewLoader(role Role, flags *pflag.FlagSet) *Loader {
 		if flag := flags.VarPF(value, s.Flag(), "", s.Help); s.Value.Type() == "bool" {
 			flag.NoOptDefVal = "true"
 		}
+		l.keys[s.Flag()] = s.Key
 		if s.Key == "billing.window" {
 			flags.Var(value, "window", "short for --billing-window")
+			l.keys["window"] = s.Key
 		}
 	}
 	return l
 }
+
+// KeyOf returns the key of the setting that a flag sets, or "" for a flag of the command's own.
+func (l *Loader) KeyOf(flag string) string { return l.keys[flag] }
 
 // Load reads the file, the variables and the flags, and checks the result.
 func (l *Loader) Load() (*Config, error) {
@@ -133,27 +140,22 @@ func (c *Config) readVariables() error {
 			if err := s.Value.Set(text); err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			}
-		} else if nearest := Nearest(name, names); levenshtein.ComputeDistance(name, nearest) <= 3 {
-			// A name unlike any is left alone: container platforms and scripts make up their own.
-			return fmt.Errorf("unknown variable %s; did you mean %s?", name, nearest)
+		} else if err := refuseVariable(name, names); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// Nearest returns the candidate most like name. A name that lacks only its section counts as a match.
-func Nearest(name string, candidates []string) (nearest string) {
-	best := 0
-	for _, candidate := range candidates {
-		distance := 2 * levenshtein.ComputeDistance(name, candidate)
-		if _, key, ok := strings.Cut(candidate, "."); ok {
-			distance = min(distance, 2*levenshtein.ComputeDistance(name[strings.LastIndex(name, ".")+1:], key)+1)
-		}
-		if nearest == "" || distance < best {
-			nearest, best = candidate, distance
-		}
+// refuseVariable leaves alone a name that is unlike any known one: container platforms and scripts make up their own.
+func refuseVariable(name string, known []string) error {
+	if !slices.ContainsFunc(known, func(k string) bool { return levenshtein.ComputeDistance(name, k) <= 3 }) {
+		return nil
 	}
-	return nearest
+	if meant := nearest(name, known); meant != "" {
+		return fmt.Errorf("unknown variable %s; did you mean %s?", name, meant)
+	}
+	return fmt.Errorf("unknown variable %s", name)
 }
 
 var timestampUnits = map[string]time.Duration{"s": time.Second, "ms": time.Millisecond, "us": time.Microsecond, "ns": time.Nanosecond}

@@ -48,7 +48,8 @@ func (e Edit) Check(s *checkpoint.Savepoint) (loss Loss, _ error) {
 	}
 	for _, name := range e.States {
 		if !slices.Contains(known, name) {
-			return loss, fmt.Errorf("%w: the savepoint has no state %q; did you mean %q?", config.ErrInvalid, name, config.Nearest(name, known))
+			hint := config.Suggest(name, known, "meterd savepoint inspect lists its states")
+			return loss, fmt.Errorf("%w: the savepoint has no state %q; %s", config.ErrInvalid, name, hint)
 		}
 	}
 	absent := slices.Clone(e.Keys)
