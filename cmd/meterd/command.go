@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -36,6 +37,7 @@ func newCommand(use, short string, role config.Role) *command {
 		}
 		return nil
 	}
+	c.PersistentPreRunE = func(*cobra.Command, []string) error { return c.checkRepeats(os.Args[1:]) }
 	c.loader = config.NewLoader(role, c.Flags())
 	return c
 }
