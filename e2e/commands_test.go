@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -146,6 +147,12 @@ func TestExplainCreditAndStatement(t *testing.T) {
 	g.Kill()
 	g.Start()
 	testenv.Expect(t, 0, "nothing to credit", credit...)
+	for _, device := range []string{"pmup", "pu*"} {
+		mistaken := slices.Replace(slices.Clone(credit), 4, 5, device)
+		testenv.Expect(t, 3, fmt.Sprintf("knows no device %q", device), mistaken...)
+		testenv.Expect(t, 3, "knows no device", append(mistaken, "--dry-run")...)
+	}
+	testenv.Expect(t, 0, "nothing to credit", "credit", "--addr", g.GRPC, "--device", "pump", "--from", "3h", "--to", "2h", "--reason", "idle")
 	require.Len(t, bills(t, g), 2)
 
 	require.Equal(t, "0.50", due(), "a closed month never changes")
@@ -228,4 +235,36 @@ func TestRateAndExitStatuses(t *testing.T) {
 	testenv.Expect(t, 2, "Did you mean this?", "bils")
 	testenv.Expect(t, 2, "unknown command", "savepoint", "make")
 	testenv.Expect(t, 2, "table, json or csv", "version", "--format", "xml")
+}
+
+func TestARepeatedFlagIsNeverSilentlyDropped(t *testing.T) {
+	t.Parallel()
+	for _, args := range [][]string{
+		{"credit", "--from", "1h", "--to", "now", "--reason", "r", "--device", "a", "--device=b"},
+		{"bills", "--device", "a", "--device=b"},
+		{"bills", "--from", "1h", "--from=2h"},
+		{"totals", "--gateway", "a", "--gateway=b"},
+		{"simulate", "--devices", "1", "--devices=2"},
+		{"token", "add", "name", "--out", "a", "--out=b"},
+		{"usage", "--device", "a", "--device=b"},
+		{"statement", "--month", "2026-01", "--month=2026-02"},
+		{"savepoint", "inspect", "file", "--key", "a", "--key=b"},
+	} {
+		flag, _, _ := strings.Cut(args[len(args)-1], "=")
+		testenv.Expect(t, 2, flag+" takes one value", append(args, "--config", "missing.toml")...)
+	}
+	overridden := testenv.Expect(t, 0, "warning: --billing-window is given more than once", "config", "show", "--window", "2m", "--billing-window", "3m", "--format", "csv")
+	require.Contains(t, overridden.Stdout, "billing.window,3m")
+	require.Empty(t, testenv.Run(t, "version", "--format", "csv", "--format", "csv").Stderr, "nothing is lost where the values agree")
+	testenv.Expect(t, 1, "no such file", "savepoint", "edit", "missing", "--out", "x", "--drop-key", "a", "--drop-key", "b")
+}
+
+func TestConfigCheckWarnsOfATariffThatCanNeverApply(t *testing.T) {
+	t.Parallel()
+	cameras := strings.Replace(tariff("0.01"), "'plan'", "'cameras'\ndevices = ['cam-*']", 1)
+	check := func(settings string) string {
+		return testenv.Run(t, "config", "check", "--config", testenv.WriteFile(t, "meterd.toml", settings)).Stderr
+	}
+	require.Contains(t, check(tariff("0.02")+cameras), `warning: tariff 2 ("cameras") can never apply`)
+	require.NotContains(t, check(cameras+tariff("0.02")), "warning")
 }

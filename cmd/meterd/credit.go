@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -23,6 +24,9 @@ func creditCommand() *cobra.Command {
 		resp, err := client.Credit(ctx, req)
 		if err != nil {
 			return err
+		}
+		if resp.GetUnknownDevice() {
+			return finding(fmt.Sprintf("nothing was credited: the gateway knows no device %q; --device takes one exact id, not a pattern", req.DeviceId))
 		}
 		if len(resp.GetEntries()) == 0 {
 			c.note("nothing to credit: no window of this device in that period is still charged")

@@ -20,7 +20,9 @@ func explainCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if explained.GetEvidenceGone() {
+		if explained.GetEvidenceLost() {
+			c.note("this entry was recovered from central, and its heartbeats went with the old disk")
+		} else if explained.GetEvidenceGone() {
 			c.note("this entry's heartbeats are no longer kept")
 		}
 		if c.format != report.Table {

@@ -31,8 +31,15 @@ func (s *service) Credit(ctx context.Context, req *pb.CreditRequest) (*pb.Credit
 	defer s.admin.Unlock()
 	before := s.ledger.Extent().End
 	planned, err := s.planCredits(ctx, filter, reason)
-	if err != nil || req.GetDryRun() {
-		return &pb.CreditResponse{Entries: api.Map(planned, api.Entry)}, err
+	if err != nil {
+		return nil, err
+	}
+	if len(planned) == 0 {
+		known, err := s.knows(ctx, filter)
+		return &pb.CreditResponse{UnknownDevice: !known}, err
+	}
+	if req.GetDryRun() {
+		return &pb.CreditResponse{Entries: api.Map(planned, api.Entry)}, nil
 	}
 	// The meter works each amount out again, from what the window is charged by then.
 	for _, e := range planned {
@@ -50,6 +57,17 @@ func (s *service) Credit(ctx context.Context, req *pb.CreditRequest) (*pb.Credit
 		}
 		return true
 	})
+}
+
+// knows reports whether the meter knows the filter's device or, since it forgets silent ones, the period has an entry of it.
+func (s *service) knows(ctx context.Context, filter books.Filter) (known bool, _ error) {
+	_, known, err := s.usage(ctx, filter.Device)
+	if err != nil || known {
+		return known, err
+	}
+	filter.Charged = false
+	err = gatewayBooks{s.gateway}.each(ctx, filter, 0, func(*ledger.Stored) bool { known = true; return false })
+	return known, err
 }
 
 // planCredits returns an adjustment for each window that is still charged.

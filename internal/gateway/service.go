@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -35,11 +34,8 @@ func (s *service) GetUsage(ctx context.Context, req *pb.GetUsageRequest) (*pb.Ge
 	if device == "" {
 		return nil, errNoDevice
 	}
-	var usage billing.Usage
-	var known bool
-	var usageErr error
-	err := s.peek(ctx, device, func(c state.Context) { usage, known, usageErr = s.meter.Usage(c, device, time.Now()) })
-	if err = cmp.Or(err, usageErr); err != nil {
+	usage, known, err := s.usage(ctx, device)
+	if err != nil {
 		return nil, err
 	}
 	resp := &pb.GetUsageResponse{Held: int64(usage.Held), RecentDuplicates: api.Map(usage.Duplicates, heartbeat)}
@@ -50,6 +46,17 @@ func (s *service) GetUsage(ctx context.Context, req *pb.GetUsageRequest) (*pb.Ge
 		resp.RecentRejects = append(resp.RecentRejects[max(0, len(resp.RecentRejects)-recentRejects+1):], reject(r))
 		return true
 	})
+}
+
+// usage returns a device's open window, and whether the meter knows the device.
+func (s *service) usage(ctx context.Context, device string) (billing.Usage, bool, error) {
+	var usage billing.Usage
+	var known bool
+	var usageErr error
+	if err := s.peek(ctx, device, func(c state.Context) { usage, known, usageErr = s.meter.Usage(c, device, time.Now()) }); err != nil {
+		return billing.Usage{}, false, err
+	}
+	return usage, known, usageErr
 }
 
 func heartbeat(o *billing.Observation) *pb.Heartbeat {

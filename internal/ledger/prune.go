@@ -101,6 +101,14 @@ func (l *Ledger) finishPrune(view kv.View) error {
 	return batch.Flush()
 }
 
+// isNotable reports whether an entry's window keeps its evidence for as long as its entries.
+func isNotable(e *billing.Entry) bool { return e.Amount != 0 || e.Flags != 0 }
+
+// MayHavePrunedEvidence reports whether pruning can be why an entry has no evidence.
+func (l *Ledger) MayHavePrunedEvidence(e *Stored) bool {
+	return e.Position <= l.pruned().Evidence && !isNotable(&e.Entry)
+}
+
 func (l *Ledger) pruneEvidence(g *group) error {
 	next := l.pruned()
 	next.Evidence, next.Horizon = g.last(), g.written
@@ -114,7 +122,7 @@ func (l *Ledger) pruneEvidence(g *group) error {
 		if err != nil {
 			return err
 		}
-		if e.Amount != 0 || e.Flags != 0 {
+		if isNotable(&e.Entry) {
 			notable[deviceWindow{e.Device, e.Window}] = true
 		}
 	}

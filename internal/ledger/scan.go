@@ -56,6 +56,20 @@ func (l *Ledger) Scan(q Query) iter.Seq2[*Stored, error] {
 	}
 }
 
+// At returns the committed entry at a position, with its evidence, or nil if there is none.
+func (l *Ledger) At(position uint64) (*Stored, error) {
+	if position == 0 {
+		return nil, nil
+	}
+	for stored, err := range l.Scan(Query{After: position - 1, Evidence: true}) {
+		if err != nil || stored.Position == position {
+			return stored, err
+		}
+		break
+	}
+	return nil, nil
+}
+
 func (l *Ledger) scanGroup(view kv.View, g *group, q Query, yield func(*Stored, error) bool) (more bool, _ error) {
 	for _, b := range g.blocks {
 		if b.last <= q.After || !b.mayHold(q.Device) {

@@ -579,7 +579,9 @@ type ExplainEntryResponse struct {
 	// The price of the window's bytes up to and including this entry, tier by tier.
 	Charges []*TierCharge `protobuf:"bytes,6,rep,name=charges,proto3" json:"charges,omitempty"`
 	// The same in words, a step to a line. The wording may change.
-	Arithmetic    []string `protobuf:"bytes,7,rep,name=arithmetic,proto3" json:"arithmetic,omitempty"`
+	Arithmetic []string `protobuf:"bytes,7,rep,name=arithmetic,proto3" json:"arithmetic,omitempty"`
+	// The entry came back from central in a recovery, and its heartbeats went with the old disk. It implies evidence_gone.
+	EvidenceLost  bool `protobuf:"varint,8,opt,name=evidence_lost,json=evidenceLost,proto3" json:"evidence_lost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -661,6 +663,13 @@ func (x *ExplainEntryResponse) GetArithmetic() []string {
 		return x.Arithmetic
 	}
 	return nil
+}
+
+func (x *ExplainEntryResponse) GetEvidenceLost() bool {
+	if x != nil {
+		return x.EvidenceLost
+	}
+	return false
 }
 
 // Placement is one heartbeat's part in an entry.
@@ -873,7 +882,9 @@ func (x *CreditRequest) GetDryRun() bool {
 type CreditResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The adjustments. Those of a dry run have no id.
-	Entries       []*Entry `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
+	Entries []*Entry `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
+	// The gateway does not know the device, and has no entry of it in the period.
+	UnknownDevice bool `protobuf:"varint,2,opt,name=unknown_device,json=unknownDevice,proto3" json:"unknown_device,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -913,6 +924,13 @@ func (x *CreditResponse) GetEntries() []*Entry {
 		return x.Entries
 	}
 	return nil
+}
+
+func (x *CreditResponse) GetUnknownDevice() bool {
+	if x != nil {
+		return x.UnknownDevice
+	}
+	return false
 }
 
 type ListCheckpointsRequest struct {
@@ -1375,7 +1393,7 @@ const file_meterd_v1_gateway_proto_rawDesc = "" +
 	"heartbeats\x12%\n" +
 	"\x0estill_rejected\x18\x03 \x01(\x04R\rstillRejected\"%\n" +
 	"\x13ExplainEntryRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\xb6\x02\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\xdb\x02\n" +
 	"\x14ExplainEntryResponse\x12&\n" +
 	"\x05entry\x18\x01 \x01(\v2\x10.meterd.v1.EntryR\x05entry\x124\n" +
 	"\n" +
@@ -1387,7 +1405,8 @@ const file_meterd_v1_gateway_proto_rawDesc = "" +
 	"\acharges\x18\x06 \x03(\v2\x15.meterd.v1.TierChargeR\acharges\x12\x1e\n" +
 	"\n" +
 	"arithmetic\x18\a \x03(\tR\n" +
-	"arithmetic\"\x91\x01\n" +
+	"arithmetic\x12#\n" +
+	"\revidence_lost\x18\b \x01(\bR\fevidenceLost\"\x91\x01\n" +
 	"\tPlacement\x122\n" +
 	"\theartbeat\x18\x01 \x01(\v2\x14.meterd.v1.HeartbeatR\theartbeat\x12\x19\n" +
 	"\bup_bytes\x18\x02 \x01(\x04R\aupBytes\x12\x1d\n" +
@@ -1404,9 +1423,10 @@ const file_meterd_v1_gateway_proto_rawDesc = "" +
 	"\x04from\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04from\x12*\n" +
 	"\x02to\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x02to\x12\x16\n" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x17\n" +
-	"\adry_run\x18\x05 \x01(\bR\x06dryRun\"<\n" +
+	"\adry_run\x18\x05 \x01(\bR\x06dryRun\"c\n" +
 	"\x0eCreditResponse\x12*\n" +
-	"\aentries\x18\x01 \x03(\v2\x10.meterd.v1.EntryR\aentries\"\x18\n" +
+	"\aentries\x18\x01 \x03(\v2\x10.meterd.v1.EntryR\aentries\x12%\n" +
+	"\x0eunknown_device\x18\x02 \x01(\bR\runknownDevice\"\x18\n" +
 	"\x16ListCheckpointsRequest\"\x9a\x02\n" +
 	"\n" +
 	"Checkpoint\x12\x16\n" +
