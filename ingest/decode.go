@@ -91,29 +91,37 @@ func NewDecoder(m Mapping) (*Decoder, error) {
 }
 
 // Decode appends one input for each heartbeat in the payload: itself, or its rejection.
-// The inputs may share memory with payload and topic.
+// The inputs of a short message may share memory with payload and topic.
 func (d *Decoder) Decode(dst []billing.Input, topic, payload string) []billing.Input {
 	if len(payload) > d.mapping.MaxPayload {
 		cause := fmt.Errorf("the payload of %d bytes is over limits.payload (%d)", len(payload), d.mapping.MaxPayload)
 		return append(dst, rejection("", topic, payload[:min(len(payload), keptPayload)], billing.FormFinal, cause))
 	}
+	first := len(dst)
 	var found fields
 	var h billing.Heartbeat
 	if d.nested == nil && d.mapping.Records == "" && d.extractFlat(payload, &found) && d.parse(&h, topic, &found) == nil {
-		return append(dst, billing.Input{Heartbeat: h})
+		dst = append(dst, billing.Input{Heartbeat: h})
+	} else {
+		dst = d.decodeAny(dst, topic, payload)
 	}
-	return d.decodeAny(dst, topic, payload)
+	if len(topic)+len(payload) > sharedBytes {
+		detach(dst[first:])
+	}
+	return dst
 }
 
 func (d *Decoder) decodeAny(dst []billing.Input, topic, payload string) []billing.Input {
-	first := len(dst)
+	first, seen := len(dst), &tally{limit: d.mapping.MaxPayload / bytesPerRecord}
 	err := d.checkSyntax(payload)
 	if err == nil {
-		dst, err = d.decodeMessage(dst, topic, gjson.Parse(payload))
+		dst, err = d.decodeMessage(dst, topic, gjson.Parse(payload), seen)
 	}
 	if err != nil {
+		clear(dst[first:])
 		return append(dst[:first], rejection("", topic, payload, billing.FormMessage, err))
 	}
+	dst = dst[:first+len(seen.foldRejections(dst[first:], topic, payload))]
 	if len(dst) > first+1 {
 		markSuperseded(dst[first:])
 	}
@@ -176,14 +184,20 @@ func depth(text string) (deepest int) {
 }
 
 // decodeMessage fails if the message as a whole is unusable.
-func (d *Decoder) decodeMessage(dst []billing.Input, topic string, message gjson.Result) ([]billing.Input, error) {
+func (d *Decoder) decodeMessage(dst []billing.Input, topic string, message gjson.Result, seen *tally) ([]billing.Input, error) {
 	if !message.IsArray() && d.mapping.Records == "" {
 		return append(dst, d.decodeRecord(topic, message, nil, billing.FormMessage)), nil
 	}
 	first := len(dst)
-	for _, item := range message.Array() {
+	items := elements(message, seen.limit)
+	if err := seen.count(len(items)); err != nil {
+		return dst, err
+	}
+	for _, item := range items {
 		if d.mapping.Records == "" {
-			dst = append(dst, d.decodeRecord(topic, item, nil, billing.FormRecord))
+			if dst = append(dst, d.decodeRecord(topic, item, nil, billing.FormRecord)); dst[len(dst)-1].Control == nil {
+				seen.accepted = append(seen.accepted, item)
+			}
 			continue
 		}
 		records := item.Get(d.mapping.Records)
@@ -195,7 +209,11 @@ func (d *Decoder) decodeMessage(dst []billing.Input, topic string, message gjson
 			dst = append(dst, rejection("", topic, item.Raw, billing.FormMessage, err))
 			continue
 		}
-		dst = d.decodeBatch(dst, topic, item, records.Array())
+		batch := elements(records, seen.limit)
+		if err := seen.count(len(batch) - 1); err != nil {
+			return dst, err
+		}
+		dst = d.decodeBatch(dst, topic, item, batch, seen)
 	}
 	if len(dst) == first {
 		return dst, errors.New("the payload holds no heartbeat")
@@ -204,7 +222,7 @@ func (d *Decoder) decodeMessage(dst []billing.Input, topic string, message gjson
 }
 
 // decodeBatch reads nested records, which may leave the device id and boot_id to the object around them.
-func (d *Decoder) decodeBatch(dst []billing.Input, topic string, batch gjson.Result, records []gjson.Result) []billing.Input {
+func (d *Decoder) decodeBatch(dst []billing.Input, topic string, batch gjson.Result, records []gjson.Result, seen *tally) []billing.Input {
 	var envelope fields
 	_ = d.extract(batch, &envelope) // A doubled key matters only in a record.
 	first, anonymous := len(dst), 0
@@ -212,6 +230,8 @@ func (d *Decoder) decodeBatch(dst []billing.Input, topic string, batch gjson.Res
 		in := d.decodeRecord(topic, record, &envelope, billing.FormRecord)
 		if dst = append(dst, in); in.Control != nil && in.Control.Rejection.Device == "" {
 			anonymous++
+		} else if in.Control == nil {
+			seen.accepted = append(seen.accepted, record)
 		}
 	}
 	if anonymous > 0 && anonymous == len(records) {
@@ -237,7 +257,8 @@ func (d *Decoder) decodeRecord(topic string, record gjson.Result, envelope *fiel
 	}
 	if err != nil {
 		if in = rejection(in.Heartbeat.Device, topic, record.Raw, form, err); envelope != nil {
-			in.Control.Rejection.BootID, _ = d.name(&envelope[bootField]) // A faulty one is as good as none.
+			boot, _ := d.name(&envelope[bootField]) // A faulty one is as good as none.
+			in.Control.Rejection.BootID = strings.Clone(boot)
 		}
 	}
 	return in
@@ -284,6 +305,6 @@ func markSuperseded(batch []billing.Input) {
 func rejection(device, topic, payload string, form billing.Form, cause error) billing.Input {
 	topic = strings.ToValidUTF8(topic[:min(len(topic), keptPayload)], "\uFFFD")
 	return billing.Control{Rejection: &billing.Rejection{
-		Device: device, Topic: topic, Cause: strings.ToValidUTF8(cause.Error(), "\uFFFD"), Form: form, Payload: []byte(payload),
+		Device: strings.Clone(device), Topic: strings.Clone(topic), Cause: strings.ToValidUTF8(cause.Error(), "\uFFFD"), Form: form, Payload: []byte(payload),
 	}}.Input()
 }

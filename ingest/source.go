@@ -21,6 +21,10 @@ import (
 // the client's limit cannot be acknowledged, so it would come again at every reconnect.
 const minPacketLimit = 4 << 20
 
+// unblockedAfter is how long a connection must last to show that an oversized message is gone.
+// A broker may wait a few seconds before it sends a message again.
+const unblockedAfter = 5 * time.Second
+
 // SourceConfig describes a subscription.
 type SourceConfig struct {
 	URL                string
@@ -61,6 +65,8 @@ type Source struct {
 	mu     sync.Mutex
 	status SourceStatus
 	client mqtt.Client
+	// blockage is an oversized message. It outlasts the connection, since each new one looks well until it meets the message.
+	blockage error
 }
 
 // NewSource makes a source, which connects when Run is called.
@@ -76,7 +82,17 @@ func (s *Source) Subscribed() <-chan struct{} { return s.subscribed }
 func (s *Source) Status() SourceStatus {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.status
+	status := s.status
+	if s.blockage != nil {
+		status.Subscribed, status.Problem = false, s.blockage
+	}
+	return status
+}
+
+func (s *Source) setBlockage(cause error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.blockage = cause
 }
 
 // Run connects, and reconnects for ever, until ctx ends. It may then be called again.
@@ -94,6 +110,7 @@ func (s *Source) Run(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
+		err = s.Status().Problem
 		if time.Since(began) > 10*time.Second {
 			delays.Reset()
 			logged = ""
@@ -129,9 +146,13 @@ func (s *Source) session(ctx context.Context) error {
 	client := mqtt.NewClient(options)
 	resumed, err := mqttconn.Connect(ctx, client)
 	if err != nil {
+		if !mqttconn.IsOversized(err) {
+			s.setBlockage(nil) // A broker that is out of reach is the nearer problem.
+		}
 		return err
 	}
 	defer client.Disconnect(250)
+	defer time.AfterFunc(unblockedAfter, func() { s.setBlockage(nil) }).Stop()
 	if s.config.HadSession && !resumed {
 		s.config.Logger.Error("the broker lost the session: heartbeats queued there, or sent since, are gone; turn its persistence on")
 		s.mu.Lock()
@@ -202,7 +223,9 @@ func (s *Source) receive(ctx context.Context, m mqtt.Message) {
 
 func (s *Source) explainLoss(err error) error {
 	if mqttconn.IsOversized(err) {
-		return fmt.Errorf("a queued message is too large to receive, and blocks the rest; set the broker's max_packet_size and clear it: %w", err)
+		err = fmt.Errorf("a queued message is too large to receive, and blocks the rest; set the broker's max_packet_size and clear it: %w", err)
+		s.setBlockage(err)
+		return err
 	}
 	return fmt.Errorf("the broker closed the connection; if this repeats, another client may be using the id %q: %w", s.config.ClientID, err)
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -86,5 +87,48 @@ func TestABacklogOnTheTopicProvesTheSubscription(t *testing.T) {
 			require.Empty(t, source.Subscribed(), "only a confirmation may let devices in")
 			require.False(t, source.Status().Subscribed)
 		})
+	}
+}
+
+// blocked is a broker whose queue holds a heartbeat, and then a message that no client can take.
+func blocked(listener net.Listener) {
+	for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+		_, _ = packets.ReadPacket(conn) // The source reports a failure of any of these.
+		_ = packets.NewControlPacket(packets.Connack).Write(conn)
+		queued := packets.PublishPacket{FixedHeader: packets.FixedHeader{MessageType: packets.Publish, Qos: 1}, TopicName: "devices/a/heartbeat", MessageID: 1}
+		_ = queued.Write(conn)
+		_, _ = conn.Write([]byte{packets.Publish<<4 | 2, 0xff, 0xff, 0xff, 0x7f})
+		_, _ = io.Copy(io.Discard, conn)
+		_ = conn.Close()
+	}
+}
+
+func TestAnOversizedMessageStaysTheProblemAcrossReconnects(t *testing.T) {
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer func() { require.NoError(t, listener.Close()) }()
+	go blocked(listener)
+
+	ctx, stop := context.WithTimeout(t.Context(), time.Minute)
+	defer stop()
+	var source *Source
+	var deliveries atomic.Int32
+	seen := make(chan SourceStatus, 100)
+	source = NewSource(SourceConfig{
+		URL: listener.Addr().String(), ClientID: "gw", Topic: DefaultTopic, Logger: slog.New(slog.DiscardHandler),
+		Deliver: func(context.Context, string, string, func()) error {
+			if seen <- source.Status(); deliveries.Add(1) == 4 {
+				stop()
+			}
+			return nil
+		},
+	})
+	source.Run(ctx)
+	require.GreaterOrEqual(t, len(seen), 4)
+	<-seen // The first connection had not met the message yet.
+	for range 3 {
+		status := <-seen
+		require.ErrorContains(t, status.Problem, "too large")
+		require.False(t, status.Subscribed)
 	}
 }

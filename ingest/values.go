@@ -23,7 +23,7 @@ func (d *Decoder) parse(h *billing.Heartbeat, topic string, found *fields) error
 	if d.topicLevel > 0 {
 		id, ok := topicLevel(topic, d.topicLevel)
 		if !ok {
-			return fmt.Errorf("the topic %q has no level %d (payload.device_id)", topic, d.topicLevel)
+			return fmt.Errorf("the topic %.200q has no level %d (payload.device_id)", topic, d.topicLevel)
 		}
 		found[deviceField] = gjson.Result{Type: gjson.String, Str: id}
 	}

@@ -59,6 +59,8 @@ func (m *mailbox[In]) checkpointDue(now time.Time) string {
 		return "operator"
 	case m.journal.grown > checkpointAfterBytes:
 		return "journal"
+	case m.pipeline.OutputFull():
+		return "output"
 	case m.changed() && !now.Before(m.schedule.periodicAt(m.config.Checkpoints)):
 		return "interval"
 	}

@@ -39,6 +39,8 @@ type Config[In any] struct {
 
 	// Queue bounds the calls to Submit that wait for the mailbox. The default is 1,024.
 	Queue int
+	// Size, if set, estimates the memory that a record holds. Submit then also waits while 4 MiB are queued.
+	Size func(In) int
 	// CommitAfter syncs the journal once this many acknowledgements wait. The default is 1,000.
 	CommitAfter int
 	// Linger syncs the journal this long after its first unsynced record. The default is 500 ms.
@@ -60,7 +62,7 @@ type Config[In any] struct {
 }
 
 // CheckpointPolicy says when checkpoints run. They also run when an operator asks, and when
-// the journal has grown by 32 MiB. None runs while nothing has changed.
+// the journal has grown by 32 MiB or a [SizedSink] by 4 MiB. None runs while nothing has changed.
 type CheckpointPolicy struct {
 	// Interval is the time from one's start to the next. The default is a minute.
 	Interval time.Duration

@@ -86,7 +86,7 @@ func (m *mailbox[In]) loop(ctx context.Context) error {
 
 // congested reports that the disk is behind, so that input must wait.
 func (m *mailbox[In]) congested() bool {
-	return len(m.journal.sealed) > 0 || m.journal.grown > 2*checkpointAfterBytes
+	return len(m.journal.sealed) > 0 || m.journal.grown > 2*checkpointAfterBytes || m.pipeline.OutputFull()
 }
 
 func (m *mailbox[In]) handleBurst(next message[In]) error {
@@ -124,6 +124,9 @@ func (m *mailbox[In]) handle(next message[In]) error {
 		err = m.process(next.records, next.ack)
 	}
 	m.handling = err != nil
+	if err == nil {
+		m.release(next.bytes)
+	}
 	return err
 }
 

@@ -37,6 +37,8 @@ type job struct {
 	now       int64
 	watermark int64
 	requested bool
+	// written counts the bytes that a SizedSink has taken since the last barrier.
+	written int
 }
 
 // Pipeline is a running chain, driven by its caller from one goroutine.
@@ -124,6 +126,9 @@ func (p *Pipeline[In]) Process(record In) error {
 	p.sinceSweep = 0
 	return p.store.Sweep(sweepRows/16, p.now)
 }
+
+// OutputFull reports that a [SizedSink] holds so much that a checkpoint should come before more input.
+func (p *Pipeline[In]) OutputFull() bool { return p.written > outputBytes }
 
 // Sweep drops expired state from the next few keys. Call it when idle.
 func (p *Pipeline[In]) Sweep() error { return p.store.Sweep(sweepRows, p.now) }
@@ -246,6 +251,7 @@ func (j *job) cutBarrier() (barrier, error) {
 		return barrier{}, err
 	}
 	snapshot.Watermark, j.requested = j.watermark, false
+	j.written = 0
 	prepare := j.sink.Barrier()
 	return barrier{snapshot, func() error {
 		token, err := prepare()

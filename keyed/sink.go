@@ -23,6 +23,16 @@ type Sink[T any] interface {
 	Commit(token []byte) error
 }
 
+// SizedSink is a sink whose memory is bounded. Once it has taken 4 MiB since the last barrier,
+// its task starts a checkpoint, and takes no input until it can.
+type SizedSink[T any] interface {
+	Sink[T]
+	// Size estimates the memory that a record holds until it is committed.
+	Size(record T) int
+}
+
+const outputBytes = 4 << 20
+
 // committer is a sink without its type.
 type committer interface {
 	Restore(token []byte) error
@@ -34,7 +44,14 @@ type committer interface {
 func Into[T any](uid string, sink Sink[T]) Chain[T] {
 	return Chain[T]{func(j *job) func(T) error {
 		j.sinkUID, j.sink = uid, sink
-		return sink.Write
+		sized, ok := sink.(SizedSink[T])
+		if !ok {
+			return sink.Write
+		}
+		return func(record T) error {
+			j.written += sized.Size(record)
+			return sink.Write(record)
+		}
 	}}
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/meterd/meterd/state"
 )
@@ -23,6 +24,7 @@ type Task[In any] struct {
 	config Config[In]
 
 	input chan message[In]
+	room  *semaphore.Weighted // the bytes that input may still take
 	// A peek is given the pipeline, or the failure that has just ended it.
 	peeks   chan func(*Pipeline[In], error)
 	started chan struct{}
@@ -39,6 +41,7 @@ type Task[In any] struct {
 // message is one thing for the mailbox to do, in the order of the input.
 type message[In any] struct {
 	records    []In
+	bytes      int64
 	ack        func()
 	watermark  *sourceWatermark
 	checkpoint chan<- error
@@ -49,7 +52,7 @@ type message[In any] struct {
 func NewTask[In any](chain Chain[In], config Config[In]) *Task[In] {
 	config.fillDefaults()
 	return &Task[In]{
-		chain: chain, config: config,
+		chain: chain, config: config, room: semaphore.NewWeighted(queueBytes),
 		input: make(chan message[In], config.Queue), peeks: make(chan func(*Pipeline[In], error)),
 		started: make(chan struct{}), stopped: make(chan struct{}),
 		monitor: monitor{logger: config.Logger, status: Status{State: Created, Since: time.Now()}},
@@ -96,7 +99,15 @@ func (t *Task[In]) Started() <-chan struct{} { return t.started }
 // submission, on the journal's goroutine. Only ack says that they are safe: a task that stops
 // may leave queued records behind.
 func (t *Task[In]) Submit(ctx context.Context, ack func(), records ...In) error {
-	return t.send(ctx, message[In]{records: records, ack: ack})
+	bytes := t.measure(records)
+	if err := t.reserve(ctx, bytes); err != nil {
+		return err
+	}
+	err := t.send(ctx, message[In]{records: records, bytes: bytes, ack: ack})
+	if err != nil {
+		t.release(bytes)
+	}
+	return err
 }
 
 // Watermark says that the source, numbered from 0, has no more records up to that event time.

@@ -46,6 +46,33 @@ func (s *service) eachReject(ctx context.Context, after uint64, device string, v
 	return nil
 }
 
+// rejectsUpTo yields the kept rejections up to an id. It reads a page at a time, so that the caller may change the store.
+func (s *service) rejectsUpTo(ctx context.Context, last uint64) iter.Seq2[*billing.Rejection, error] {
+	return func(yield func(*billing.Rejection, error) bool) {
+		for after := uint64(0); ; {
+			var page []*billing.Rejection
+			size := 0
+			err := s.eachReject(ctx, after, "", func(r *billing.Rejection) bool {
+				page = append(page, r)
+				size += len(r.Payload) + len(r.Topic)
+				return len(page) < rejectsPageSize && size < rejectsPageBytes
+			})
+			if err != nil {
+				yield(nil, err)
+			}
+			if err != nil || len(page) == 0 {
+				return
+			}
+			for _, r := range page {
+				if r.ID > last || !yield(r, nil) {
+					return
+				}
+				after = r.ID
+			}
+		}
+	}
+}
+
 func (s *service) ListRejects(ctx context.Context, req *pb.ListRejectsRequest) (*pb.ListRejectsResponse, error) {
 	after, err := strconv.ParseUint("0"+req.GetPageToken(), 10, 64)
 	if err != nil || req.GetPageSize() < 0 {
@@ -69,15 +96,18 @@ func (s *service) ReplayRejects(ctx context.Context, _ *pb.ReplayRejectsRequest)
 		return nil, err
 	}
 	resp, decoder := &pb.ReplayRejectsResponse{}, s.decoder.Load()
-	var kept []*billing.Rejection // Read whole first: replaying may add to the store.
-	if err := s.eachReject(ctx, 0, "", func(r *billing.Rejection) bool { kept = append(kept, r); return true }); err != nil {
+	var last uint64 // Replaying may add rejections, which must not be replayed in turn.
+	if err := s.eachReject(ctx, 0, "", func(r *billing.Rejection) bool { last = r.ID; return true }); err != nil {
 		return nil, err
 	}
 	var before, after billing.Counts
 	if err := s.peek(ctx, "", func(state.Context) { before = s.meter.Counts() }); err != nil {
 		return nil, err
 	}
-	for _, r := range kept {
+	for r, err := range s.rejectsUpTo(ctx, last) {
+		if err != nil {
+			return nil, err
+		}
 		inputs := decoder.Redecode(r)
 		if !slices.ContainsFunc(inputs, func(in billing.Input) bool { return in.Control == nil }) {
 			continue

@@ -7,11 +7,13 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/ingest"
+	"github.com/meterd/meterd/internal/ledger"
 )
 
 const (
-	// batchSize heartbeats are handed over together, and batchesAhead such batches may wait.
+	// A batch is handed over once it holds batchSize records or batchBytes, and batchesAhead batches may wait.
 	batchSize    = 512
+	batchBytes   = 512 << 10
 	batchesAhead = 4
 )
 
@@ -37,6 +39,7 @@ type decoded struct {
 type batch struct {
 	records []decoded
 	inputs  []billing.Input // backs those of the records
+	bytes   int
 	err     error
 }
 
@@ -53,7 +56,7 @@ func decodeAhead(ctx context.Context, file io.Reader, decoder *ingest.Decoder, f
 			case out <- b:
 				sent++
 				b = &ring[sent%len(ring)]
-				b.records, b.inputs = b.records[:0], b.inputs[:0]
+				b.reset()
 			case <-ctx.Done():
 			}
 		}
@@ -61,13 +64,20 @@ func decodeAhead(ctx context.Context, file io.Reader, decoder *ingest.Decoder, f
 			if b.err = err; err != nil || ctx.Err() != nil {
 				break
 			}
-			if b.add(r, decoder, filter); max(len(b.records), len(b.inputs)) >= batchSize {
+			if b.add(r, decoder, filter); len(b.records) >= batchSize || b.bytes >= batchBytes {
 				send()
 			}
 		}
 		send()
 	}()
 	return out
+}
+
+// reset lets go of what the records held, which the next ones may not overwrite.
+func (b *batch) reset() {
+	clear(b.records)
+	clear(b.inputs)
+	b.records, b.inputs, b.bytes = b.records[:0], b.inputs[:0], 0
 }
 
 func (b *batch) add(r record, decoder *ingest.Decoder, filter string) {
@@ -81,6 +91,9 @@ func (b *batch) add(r record, decoder *ingest.Decoder, filter string) {
 	if first := len(b.inputs); d.fault == nil && !d.otherTopic {
 		b.inputs = decoder.Decode(b.inputs, m.topic, m.payload)
 		d.inputs = b.inputs[first:]
+	}
+	for i := range d.inputs {
+		b.bytes += ledger.InputSize(d.inputs[i])
 	}
 	b.records = append(b.records, d)
 }

@@ -8,7 +8,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/ingest"
+	"github.com/meterd/meterd/internal/config"
 )
 
 func allocatedBy(run func()) uint64 {
@@ -58,4 +60,33 @@ func TestAPayloadPastALimitIsRefusedInLittleMemory(t *testing.T) {
 		require.Contains(t, cause, says)
 		require.Less(t, allocated, uint64(1<<20), says)
 	}
+}
+
+func TestFewLargeRecordsWaitToBeBilled(t *testing.T) {
+	decoder, err := ingest.NewDecoder(ingest.DefaultMapping())
+	require.NoError(t, err)
+	line := `{"junk":"` + strings.Repeat("x", 60<<10) + "\"}\n"
+	total := 0
+	for b := range decodeAhead(t.Context(), strings.NewReader(strings.Repeat(line, 100)), decoder, ingest.DefaultTopic) {
+		require.LessOrEqual(t, len(b.records)*len(line), batchBytes+len(line))
+		total += len(b.records)
+	}
+	require.Equal(t, 100, total)
+}
+
+func TestTheMetersOwnRejectionsDoNotPileUp(t *testing.T) {
+	m, err := openMeter(t.TempDir(), nil, nil)
+	require.NoError(t, err)
+	defer func() { require.NoError(t, m.close()) }()
+	require.NoError(t, m.configure(config.Default(config.Rating).Billing))
+	const rejected = 20_000
+	for range rejected {
+		require.NoError(t, m.at(start, billing.Input{Heartbeat: billing.Heartbeat{Device: "d", Timestamp: start, Up: 1 << 60}}))
+	}
+	held := 0
+	for _, err := range m.ledger.Rejections(0) {
+		require.NoError(t, err)
+		held++
+	}
+	require.Less(t, held, rejected/2)
 }

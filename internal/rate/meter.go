@@ -71,7 +71,7 @@ func (m *meter) at(now time.Time, inputs ...billing.Input) error {
 			return err
 		}
 	}
-	if m.ledger.Uncommitted() < commitAfter {
+	if m.ledger.Uncommitted() < commitAfter && !m.pipeline.OutputFull() {
 		return nil
 	}
 	return m.commit()
