@@ -20,6 +20,7 @@ import (
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/disk"
+	"github.com/meterd/meterd/internal/ledger"
 	"github.com/meterd/meterd/internal/metrics"
 	"github.com/meterd/meterd/internal/page"
 	"github.com/meterd/meterd/internal/serve"
@@ -151,7 +152,7 @@ func (g *gateway) begin(ctx context.Context) error {
 	c := g.config
 	g.task = keyed.NewTask(g.job(&g.meter), keyed.Config[billing.Input]{
 		Options: pipelineOptions(c), Store: roomyStore{g.state, ctx, g.disk}, Codec: billing.InputCodec(), Clock: g.readClock, Logger: g.logger,
-		CommitAfter: c.Inflight(), Linger: c.Linger, Checkpoints: c.Checkpoints, Restarts: taskRestarts,
+		CommitAfter: c.Inflight(), Linger: c.Linger, Checkpoints: c.Checkpoints, Restarts: taskRestarts, Size: ledger.InputSize,
 	})
 	if err := g.prepareIntake(); err != nil {
 		return err
