@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,8 +17,8 @@ func statementCommand() *cobra.Command {
 	c := newCommand("statement", "Total a month for each device and currency, rounded once", config.Querying).printing()
 	req := &pb.GetStatementRequest{}
 	c.Flags().StringVar(&req.Month, "month", "", "the month, such as 2026-03")
-	c.Flags().StringVar(&req.TimeZone, "tz", "UTC", "the zone of the month's edges, such as Asia/Shanghai")
-	c.Flags().BoolVar(&req.IncludeSimulated, "include-simulated", false, "also count devices whose id starts with sim-")
+	c.Flags().StringVar(&req.TimeZone, "tz", "", "the zone of the month's edges, such as Asia/Shanghai (default: the zone last closed in, or UTC)")
+	c.Flags().BoolVar(&req.IncludeSimulated, "include-simulated", false, "also count the devices that meterd simulate made")
 	closing := c.Flags().Bool("close", false, "freeze the month; later entries for it are carried over to the next")
 	force := c.Flags().Bool("force", false, "close even though the month is still running, or a gateway is behind")
 	c.require("month")
@@ -32,12 +34,27 @@ func statementCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if closed := statement.GetClosedAt(); closed != nil {
-			c.note(req.Month + " was closed at " + closed.AsTime().Format(time.RFC3339))
-		} else {
-			c.note(req.Month + " is open, so entries may still be added")
-			c.noteCompleteness(statement.GetCompleteness())
+		c.noteStatement(req, statement)
+		if *closing && req.TimeZone == "" {
+			c.note("no --tz was given; a later month may close in another zone, and starts where this one ends")
 		}
 		return printAll(c, statement.GetLines())
 	})
+}
+
+func (c *command) noteStatement(req *pb.GetStatementRequest, statement *pb.GetStatementResponse) {
+	zone := cmp.Or(statement.GetTimeZone(), req.GetTimeZone(), "UTC") // An older server names none.
+	c.note(fmt.Sprintf("%s in %s runs from %s to %s", req.GetMonth(), zone,
+		statement.GetPeriodStart().AsTime().Format(time.RFC3339), statement.GetPeriodEnd().AsTime().Format(time.RFC3339)))
+	if closed := statement.GetClosedAt(); closed != nil {
+		c.note(req.GetMonth() + " was closed at " + closed.AsTime().Format(time.RFC3339))
+	} else {
+		c.note(req.GetMonth() + " is open, so entries may still be added")
+		c.noteCompleteness(statement.GetCompleteness())
+	}
+	if count := statement.GetSimulatedDevicesLeftOut(); count == 1 {
+		c.note("left out 1 simulated device; --include-simulated counts it")
+	} else if count > 1 {
+		c.note(fmt.Sprintf("left out %d simulated devices; --include-simulated counts them", count))
+	}
 }

@@ -106,15 +106,15 @@ func (l *Ledger) GetTotals(ctx context.Context, req *pb.GetTotalsRequest) (*pb.G
 
 // GetStatement implements the service.
 func (l *Ledger) GetStatement(ctx context.Context, req *pb.GetStatementRequest) (*pb.GetStatementResponse, error) {
-	month, err := books.ParseMonth(req.GetMonth(), req.GetTimeZone())
+	month, err := l.Statements.Month(req.GetMonth(), req.GetTimeZone())
 	if err != nil {
 		return nil, err
 	}
 	complete := l.Books.Completeness("", month.To)
 	statement, err := l.Statements.Statement(ctx, month, req.GetIncludeSimulated())
 	return &pb.GetStatementResponse{
-		PeriodStart: Timestamp(month.From), PeriodEnd: Timestamp(month.To), ClosedAt: Timestamp(statement.ClosedAt),
-		Completeness: completeness(complete),
+		PeriodStart: Timestamp(statement.Month.From), PeriodEnd: Timestamp(statement.Month.To), TimeZone: statement.Month.Zone,
+		ClosedAt: Timestamp(statement.ClosedAt), Completeness: completeness(complete), SimulatedDevicesLeftOut: uint64(len(statement.Simulated)),
 		Lines: Map(statement.Lines, func(l *books.Line) *pb.StatementLine {
 			return &pb.StatementLine{
 				DeviceId: l.Device, Currency: l.Currency, UpBytes: l.Up, DownBytes: l.Down, BillableBytes: l.Billable,
@@ -126,7 +126,7 @@ func (l *Ledger) GetStatement(ctx context.Context, req *pb.GetStatementRequest) 
 
 // ClosePeriod implements the service.
 func (l *Ledger) ClosePeriod(_ context.Context, req *pb.ClosePeriodRequest) (*pb.ClosePeriodResponse, error) {
-	month, err := books.ParseMonth(req.GetMonth(), req.GetTimeZone())
+	month, err := l.Statements.Month(req.GetMonth(), req.GetTimeZone())
 	if err != nil {
 		return nil, err
 	}

@@ -56,7 +56,7 @@ func (s *shelf) charge(device string, at time.Time, amount billing.Money, curren
 }
 
 func (s *shelf) month(name string) BillingMonth {
-	month, err := ParseMonth(name, s.zone)
+	month, err := s.Month(name, s.zone)
 	require.NoError(s.t, err)
 	return month
 }
@@ -121,9 +121,9 @@ func TestAStatementRoundsOnceForEachDeviceAndCurrency(t *testing.T) {
 	}
 	s.charge("half", utc(3, 1), fen/2, "CNY")
 	s.charge("half", utc(3, 2), 150*fen, "JPY")
-	s.charge("sim-1-1", utc(3, 1), fen, "CNY")
+	s.charge("sim-k3xq7a-0", utc(3, 1), fen, "CNY")
 	require.Equal(t, []string{"half 0.01 CNY 0", "half 2 JPY 0", "small 4.00 CNY 0"}, s.due("2024-03", false))
-	require.Contains(t, s.due("2024-03", true), "sim-1-1 0.01 CNY 0")
+	require.Contains(t, s.due("2024-03", true), "sim-k3xq7a-0 0.01 CNY 0")
 }
 
 func TestALateEntryIsCarriedOverToExactlyOneStatement(t *testing.T) {
@@ -158,8 +158,9 @@ func TestClosingIsRefused(t *testing.T) {
 	require.ErrorContains(t, s.Close(s.month("2024-01"), false), "waiting for gw-7")
 	require.NoError(t, s.Close(s.month("2024-01"), true))
 	require.ErrorContains(t, s.Close(s.month("2024-03"), true), "in order")
-	s.zone = "Europe/Berlin"
-	require.ErrorIs(t, s.Close(s.month("2024-02"), true), ErrRefused)
+	again, err := ParseMonth("2024-01", "Europe/Berlin")
+	require.NoError(t, err)
+	require.ErrorContains(t, s.Close(again, true), "was closed in UTC")
 }
 
 func TestABadMonthOrZoneIsInvalid(t *testing.T) {

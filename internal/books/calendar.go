@@ -81,3 +81,9 @@ func ParseMonth(name, zoneName string) (BillingMonth, error) {
 	year, month, _ := first.Date()
 	return BillingMonth{first.Format("2006-01"), zone.String(), midnight(year, month, 1, zone), midnight(year, month+1, 1, zone)}, nil
 }
+
+// nameAfter names the month that lies some months later or, for a negative count, earlier.
+func (m BillingMonth) nameAfter(months int) string {
+	first, _ := time.Parse("2006-01", m.Name) // ParseMonth wrote the name.
+	return first.AddDate(0, months, 0).Format("2006-01")
+}

@@ -67,7 +67,7 @@ func (p Plan) Rounds() int { return int((p.Duration + p.Interval - 1) / p.Interv
 // Fleet is one run of a plan.
 type Fleet struct {
 	Plan
-	// Prefix starts each device's id, and differs from run to run.
+	// Prefix starts each device's id, and differs from run to run. Statements know a run by the ids' shape.
 	Prefix  string
 	devices []device
 	began   time.Time

@@ -1104,9 +1104,9 @@ type GetStatementRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Such as "2026-03".
 	Month string `protobuf:"bytes,1,opt,name=month,proto3" json:"month,omitempty"`
-	// An IANA name. UTC by default.
+	// An IANA name. By default a closed month's own, or else that of the last month closed, or else UTC.
 	TimeZone string `protobuf:"bytes,2,opt,name=time_zone,json=timeZone,proto3" json:"time_zone,omitempty"`
-	// Also count devices whose id starts with "sim-".
+	// Also count the devices that meterd simulate made.
 	IncludeSimulated bool `protobuf:"varint,3,opt,name=include_simulated,json=includeSimulated,proto3" json:"include_simulated,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
@@ -1174,7 +1174,7 @@ type StatementLine struct {
 	Charges string `protobuf:"bytes,6,opt,name=charges,proto3" json:"charges,omitempty"`
 	// The exact sum of entries for earlier months that came after those were closed.
 	CarriedOver string `protobuf:"bytes,7,opt,name=carried_over,json=carriedOver,proto3" json:"carried_over,omitempty"`
-	// Their sum, rounded once, half away from zero, to the currency's usual places.
+	// Their sum, rounded once, half away from zero, to the currency's places in ISO 4217.
 	Amount        string `protobuf:"bytes,8,opt,name=amount,proto3" json:"amount,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1272,10 +1272,14 @@ type GetStatementResponse struct {
 	PeriodStart *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=period_start,json=periodStart,proto3" json:"period_start,omitempty"`
 	PeriodEnd   *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=period_end,json=periodEnd,proto3" json:"period_end,omitempty"`
 	// Unset while the period is open.
-	ClosedAt      *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=closed_at,json=closedAt,proto3" json:"closed_at,omitempty"`
-	Completeness  *Completeness          `protobuf:"bytes,5,opt,name=completeness,proto3" json:"completeness,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ClosedAt     *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=closed_at,json=closedAt,proto3" json:"closed_at,omitempty"`
+	Completeness *Completeness          `protobuf:"bytes,5,opt,name=completeness,proto3" json:"completeness,omitempty"`
+	// The zone that was used. A month starts where the closed one before it ended, also if that had another zone.
+	TimeZone string `protobuf:"bytes,6,opt,name=time_zone,json=timeZone,proto3" json:"time_zone,omitempty"`
+	// How many devices include_simulated would add.
+	SimulatedDevicesLeftOut uint64 `protobuf:"varint,7,opt,name=simulated_devices_left_out,json=simulatedDevicesLeftOut,proto3" json:"simulated_devices_left_out,omitempty"`
+	unknownFields           protoimpl.UnknownFields
+	sizeCache               protoimpl.SizeCache
 }
 
 func (x *GetStatementResponse) Reset() {
@@ -1343,10 +1347,25 @@ func (x *GetStatementResponse) GetCompleteness() *Completeness {
 	return nil
 }
 
+func (x *GetStatementResponse) GetTimeZone() string {
+	if x != nil {
+		return x.TimeZone
+	}
+	return ""
+}
+
+func (x *GetStatementResponse) GetSimulatedDevicesLeftOut() uint64 {
+	if x != nil {
+		return x.SimulatedDevicesLeftOut
+	}
+	return 0
+}
+
 type ClosePeriodRequest struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Month    string                 `protobuf:"bytes,1,opt,name=month,proto3" json:"month,omitempty"`
-	TimeZone string                 `protobuf:"bytes,2,opt,name=time_zone,json=timeZone,proto3" json:"time_zone,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Month string                 `protobuf:"bytes,1,opt,name=month,proto3" json:"month,omitempty"`
+	// As in GetStatementRequest.
+	TimeZone string `protobuf:"bytes,2,opt,name=time_zone,json=timeZone,proto3" json:"time_zone,omitempty"`
 	// Close even though a gateway is behind.
 	Force         bool `protobuf:"varint,3,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1542,14 +1561,16 @@ const file_meterd_v1_ledger_proto_rawDesc = "" +
 	"\x0ebillable_bytes\x18\x05 \x01(\x04R\rbillableBytes\x12\x18\n" +
 	"\acharges\x18\x06 \x01(\tR\acharges\x12!\n" +
 	"\fcarried_over\x18\a \x01(\tR\vcarriedOver\x12\x16\n" +
-	"\x06amount\x18\b \x01(\tR\x06amount\"\xb6\x02\n" +
+	"\x06amount\x18\b \x01(\tR\x06amount\"\x90\x03\n" +
 	"\x14GetStatementResponse\x12.\n" +
 	"\x05lines\x18\x01 \x03(\v2\x18.meterd.v1.StatementLineR\x05lines\x12=\n" +
 	"\fperiod_start\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\vperiodStart\x129\n" +
 	"\n" +
 	"period_end\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tperiodEnd\x127\n" +
 	"\tclosed_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\bclosedAt\x12;\n" +
-	"\fcompleteness\x18\x05 \x01(\v2\x17.meterd.v1.CompletenessR\fcompleteness\"]\n" +
+	"\fcompleteness\x18\x05 \x01(\v2\x17.meterd.v1.CompletenessR\fcompleteness\x12\x1b\n" +
+	"\ttime_zone\x18\x06 \x01(\tR\btimeZone\x12;\n" +
+	"\x1asimulated_devices_left_out\x18\a \x01(\x04R\x17simulatedDevicesLeftOut\"]\n" +
 	"\x12ClosePeriodRequest\x12\x14\n" +
 	"\x05month\x18\x01 \x01(\tR\x05month\x12\x1b\n" +
 	"\ttime_zone\x18\x02 \x01(\tR\btimeZone\x12\x14\n" +

@@ -1,0 +1,95 @@
+package books
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/meterd/meterd/internal/kv"
+)
+
+var closingsKey = []byte("closings")
+
+// closing freezes a month: its statement holds the entries within the frontier, for ever.
+type closing struct {
+	BillingMonth
+	At       time.Time `json:"at"`
+	Frontier Frontier  `json:"frontier"`
+	// Rules is nil in a month that the first release closed.
+	Rules *rules `json:"rules,omitempty"`
+}
+
+// closings are the closed months, in order. Each starts where the one before it ends.
+type closings []closing
+
+func (s *Statements) closings() (closings, error) { return kv.GetJSON[closings](s.db, closingsKey) }
+
+// find returns the closing of a month, or nil while the month is open.
+func (cs closings) find(name string) *closing {
+	if i := slices.IndexFunc(cs, func(c closing) bool { return c.Name == name }); i >= 0 {
+		return &cs[i]
+	}
+	return nil
+}
+
+// fit gives a closed month the edges that it was closed with, and makes an open month meet its closed neighbour.
+// So the hours between two zones' midnights are in exactly one month.
+func (cs closings) fit(month BillingMonth) (BillingMonth, error) {
+	if closed := cs.find(month.Name); closed != nil {
+		if closed.Zone != month.Zone {
+			return month, fmt.Errorf("%w: %s was closed in %s and stays so; leave out --tz to see it. A later month may close in %s",
+				ErrRefused, month.Name, closed.Zone, month.Zone)
+		}
+		return closed.BillingMonth, nil
+	}
+	if before := cs.find(month.nameAfter(-1)); before != nil {
+		month.From = before.To
+	}
+	if after := cs.find(month.nameAfter(1)); after != nil {
+		month.To = after.From
+	}
+	return month, nil
+}
+
+// Month reads a month as its statement has it. Without a zone, a closed month is in its own, and an open month
+// is in that of the last one closed, or in UTC.
+func (s *Statements) Month(name, zone string) (BillingMonth, error) {
+	month, err := ParseMonth(name, zone)
+	if err != nil {
+		return month, err
+	}
+	closed, err := s.closings()
+	if err != nil {
+		return month, err
+	}
+	if zone == "" && len(closed) > 0 {
+		zone = cmp.Or(closed.find(month.Name), &closed[len(closed)-1]).Zone
+		if month, err = ParseMonth(name, zone); err != nil {
+			return month, err
+		}
+	}
+	return closed.fit(month)
+}
+
+// Close freezes a month. Unless forced, it refuses while a gateway has not reported up to the month's end.
+func (s *Statements) Close(month BillingMonth, force bool) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	closed, err := s.closings()
+	if err != nil {
+		return err
+	}
+	if month, err = closed.fit(month); err != nil || closed.find(month.Name) != nil {
+		return err
+	}
+	if len(closed) > 0 && closed.find(month.nameAfter(-1)) == nil {
+		return fmt.Errorf("%w: months close in order, and the last one closed is %s", ErrRefused, closed[len(closed)-1].Name)
+	}
+	if complete := s.books.Completeness("", month.To); !force && (len(complete.Behind) > 0 || time.Now().Before(month.To)) {
+		return fmt.Errorf("%w: %s is not complete, waiting for %s; wait, retire a gateway that is gone, or use --force",
+			ErrRefused, month.Name, cmp.Or(strings.Join(complete.Behind, ", "), "its end"))
+	}
+	return kv.PutJSON(s.db, closingsKey, append(closed, closing{month, time.Now().UTC(), s.books.Frontier(), currentRules()}))
+}
