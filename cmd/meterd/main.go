@@ -12,11 +12,13 @@ import (
 
 	"github.com/meterd/meterd/internal/report"
 	"github.com/meterd/meterd/internal/serve"
+	"github.com/meterd/meterd/internal/systemd"
 )
 
 func main() { os.Exit(execute()) }
 
 func execute() int {
+	systemd.CrashBySignal()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop)   // A second signal ends the process at once.
