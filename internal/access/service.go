@@ -55,6 +55,9 @@ func (s *Service) IssueCredentials(ctx context.Context, req *pb.IssueCredentials
 	if err != nil {
 		return nil, err
 	}
+	if len(names) == 0 {
+		return nil, fmt.Errorf("%w: name at least one %s", books.ErrInvalid, kind)
+	}
 	if kind == Token && !req.GetAdmin() && !s.Tokens.hasAdminBesides(names...) {
 		return nil, errLockout
 	}

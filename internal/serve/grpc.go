@@ -4,11 +4,14 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"log/slog"
 	"path"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
@@ -34,11 +37,18 @@ var readOnly = []string{
 	"ListCheckpoints", "CheckStore", "ListGateways", "ListOverlaps", "ServerReflectionInfo",
 }
 
-func (f *Front) newGRPC(secure *tls.Config) *grpc.Server {
+func (f *Front) newGRPC(secure *tls.Config, logger *slog.Logger) *grpc.Server {
+	survive := recovery.WithRecoveryHandlerContext(func(ctx context.Context, cause any) error {
+		method, _ := grpc.Method(ctx)
+		logger.Error("a call panicked", "method", method, "cause", cause, "stack", string(debug.Stack()))
+		return status.Error(codes.Internal, "the call met a fault in meterd; the server's log has the details")
+	})
 	options := []grpc.ServerOption{
 		grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(maxRequest), grpc.MaxHeaderListSize(maxHeader), grpc.MaxConcurrentStreams(64),
 		grpc.ConnectionTimeout(requestTimeout), grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: 5 * time.Minute, Time: time.Minute}),
-		grpc.InTapHandle(startClock), grpc.UnaryInterceptor(f.unary), grpc.StreamInterceptor(f.stream),
+		grpc.InTapHandle(startClock),
+		grpc.ChainUnaryInterceptor(recovery.UnaryServerInterceptor(survive), f.unary),
+		grpc.ChainStreamInterceptor(recovery.StreamServerInterceptor(survive), f.stream),
 	}
 	if secure != nil {
 		options = append(options, grpc.Creds(credentials.NewTLS(secure)))

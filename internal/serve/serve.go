@@ -93,7 +93,7 @@ func Open(c *config.Config, credentials *access.Registry, logger *slog.Logger) (
 	if f.httpAddr = httpListener.Addr().String(); secure != nil {
 		httpListener = tls.NewListener(httpListener, secure)
 	}
-	f.GRPC = f.newGRPC(secure)
+	f.GRPC = f.newGRPC(secure, logger)
 	grpc_health_v1.RegisterHealthServer(f.GRPC, f.health)
 	reflection.Register(f.GRPC)
 
