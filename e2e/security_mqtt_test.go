@@ -9,9 +9,12 @@ import (
 
 	mqtt "github.com/eclipse/paho.mqtt.golang"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/meterd/meterd/internal/mqttconn"
 	"github.com/meterd/meterd/internal/testenv"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
 func logIn(t *testing.T, url, clientID string, login mqttconn.Login) (mqtt.Client, error) {
@@ -102,4 +105,30 @@ func TestMosquittoWithTLSAndAPassword(t *testing.T) {
 	testenv.Connect(t, broker.URL).Beat("pump", 5)
 	g.AwaitBytes(5)
 	require.NotContains(t, g.Log.String()+g.Status().String(), "s3cret")
+}
+
+func TestCredentialsForAnOutsideServerAreRefused(t *testing.T) {
+	t.Parallel()
+	nowhere := testenv.Addr(t)
+	for kind, s := range map[pb.CredentialKind]*testenv.Server{
+		pb.CredentialKind_CREDENTIAL_KIND_DEVICE:  testenv.NewGateway(t, "--mqtt-url", nowhere),
+		pb.CredentialKind_CREDENTIAL_KIND_GATEWAY: testenv.NewCentral(t, "--nats-url", nowhere),
+	} {
+		s.Launch()
+		s.Status()
+		for _, names := range [][]string{nil, {"pump"}} {
+			_, err := s.Client.IssueCredentials(t.Context(), &pb.IssueCredentialsRequest{Kind: kind, Names: names})
+			require.Equal(t, codes.InvalidArgument, status.Code(err), err)
+		}
+		s.Stop()
+	}
+}
+
+func TestMosquittosAccessRulesWithholdWithoutRefusing(t *testing.T) {
+	t.Parallel()
+	broker := testenv.StartMosquitto(t, "acl_file "+testenv.WriteFile(t, "acl", "topic write devices/#\n"))
+	g := testenv.NewGateway(t, broker.Flags...).Start()
+	testenv.Connect(t, g.Broker).Beat("pump", 5)
+	report := testenv.Try(t, append([]string{"doctor"}, g.Args[1:]...)...).Stdout
+	require.Regexp(t, `has matched nothing\n.*\n.*access rules`, report)
 }

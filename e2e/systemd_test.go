@@ -65,6 +65,33 @@ func TestNotifyProtocol(t *testing.T) {
 	}
 }
 
+// The units restart whatever ends by a signal, and nothing that exits 2.
+func TestTheWatchdogsAbortIsNotTakenForBadSettings(t *testing.T) {
+	t.Parallel()
+	for _, s := range []*testenv.Server{testenv.NewGateway(t), testenv.NewCentral(t)} {
+		s.Start().Signal(syscall.SIGABRT)
+		ended := s.Wait().Sys().(syscall.WaitStatus)
+		require.Equal(t, syscall.SIGABRT, ended.Signal())
+		require.Contains(t, s.Log.String(), "goroutine")
+		testenv.Expect(t, 2, "unknown setting", append(s.Args, "--config", testenv.WriteFile(t, "meterd.toml", "nonsense = 1"))...)
+	}
+}
+
+func TestAFailedReloadShowsUntilOneSucceeds(t *testing.T) {
+	t.Parallel()
+	settings := testenv.WriteFile(t, "meterd.toml", "")
+	g := testenv.NewGateway(t, "--config", settings).Start()
+	require.NoError(t, os.WriteFile(settings, []byte("nonsense = 1"), 0o600))
+	g.Signal(syscall.SIGHUP)
+	testenv.Until(t, "status shows it", func() bool { return strings.Contains(problems(g), "reload failed") })
+	require.Contains(t, problems(g), "nonsense")
+	g.AwaitReady()
+	require.NoError(t, os.WriteFile(settings, nil, 0o600))
+	require.Contains(t, faults(t, g)["reload"], "nonsense")
+	g.Signal(syscall.SIGHUP)
+	testenv.Until(t, "status is clear", func() bool { return problems(g) == "" })
+}
+
 func TestUnitsAreValidAndConfined(t *testing.T) {
 	t.Parallel()
 	analyze := testenv.Program(t, "systemd-analyze")

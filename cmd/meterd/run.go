@@ -19,8 +19,7 @@ func runCommand() *cobra.Command {
 	c := newCommand("run", "Run a gateway: take heartbeats over MQTT, and bill them", config.Gateway)
 	return c.does(func(ctx context.Context, _ []string) error {
 		go footprint.Keep(ctx)
-		logger := c.logger()
-		return gateway.Run(ctx, c.config, gateway.Options{Logger: logger, Reloads: c.reloads(ctx, logger)})
+		return gateway.Run(ctx, c.config, gateway.Options{Logger: c.logger(), Reloads: c.reloads(ctx)})
 	})
 }
 
@@ -28,20 +27,16 @@ func (c *command) logger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(c.ErrOrStderr(), &slog.HandlerOptions{Level: c.config.LogLevel}))
 }
 
-// reloads delivers the settings at each SIGHUP, if they are valid.
-func (c *command) reloads(ctx context.Context, logger *slog.Logger) <-chan *config.Config {
-	hangups, reloads := make(chan os.Signal, 1), make(chan *config.Config)
+// reloads delivers the settings at each SIGHUP, or what is wrong with them.
+func (c *command) reloads(ctx context.Context) <-chan gateway.Reload {
+	hangups, reloads := make(chan os.Signal, 1), make(chan gateway.Reload)
 	signal.Notify(hangups, syscall.SIGHUP)
 	go func() {
 		for range hangups {
 			systemd.Reloading(func() {
 				next, err := c.loader.Reload(c.config)
-				if err != nil {
-					logger.Error("not reloaded; the old settings stay in force", "cause", err)
-					return
-				}
 				select {
-				case reloads <- next:
+				case reloads <- gateway.Reload{Config: next, Err: err}:
 				case <-ctx.Done():
 				}
 			})

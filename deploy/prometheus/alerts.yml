@@ -21,6 +21,14 @@ groups:
         expr: meterd_broker_lost_sessions_total > 0
         labels: { severity: critical }
         annotations: { summary: "The broker of {{ $labels.instance }} lost its queue. Turn its persistence on." }
+      - alert: MeterdBrokerQueueDamaged
+        expr: meterd_broker_queue_losses_total > 0
+        labels: { severity: critical }
+        annotations: { summary: "Heartbeats were lost from the queue on {{ $labels.instance }}. meterd status says how many." }
+      - alert: MeterdReloadFailed
+        expr: meterd_reload_failed == 1
+        labels: { severity: warning }
+        annotations: { summary: "{{ $labels.instance }} still bills by its old settings. meterd status says why." }
       - alert: MeterdRejectingInput
         expr: >-
           sum by (instance) (rate(meterd_heartbeats_total{outcome="rejected"}[15m]))

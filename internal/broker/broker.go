@@ -4,20 +4,27 @@ package broker
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math"
 	"net"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/time/rate"
 
 	"github.com/meterd/meterd/internal/access"
 	"github.com/meterd/meterd/internal/natsd"
 )
+
+// salvageEvery spaces out the restarts that damage causes, in case they do not cure it.
+const salvageEvery = 10 * time.Second
 
 // Config describes the broker.
 type Config struct {
@@ -42,14 +49,35 @@ type Broker struct {
 	config Config
 	addr   string
 	run    atomic.Pointer[run] // nil while stopped
+
+	lossMu   sync.Mutex
+	losses   int
+	lastLoss string
 }
 
 // run is one start of the broker.
 type run struct {
 	*Broker
-	server           *natsd.Server
-	admitted, closed chan struct{}
-	admit            sync.Once
+	server *natsd.Server
+	js     jetstream.JetStream
+	began  time.Time
+	// ctx ends when the run does.
+	ctx      context.Context
+	end      context.CancelFunc
+	admitted chan struct{}
+	admit    sync.Once
+
+	watching sync.WaitGroup
+	woken    chan struct{}
+	dropLogs rate.Sometimes
+	// refusedAt is when the queue last refused a publish, or nil once it has room.
+	refusedAt atomic.Pointer[time.Time]
+
+	// wounds are cut out of the queue, and not yet reported.
+	wounds          []wound
+	askedForMissing bool
+	// metDamage says that the server could not read a queued message.
+	metDamage atomic.Bool
 }
 
 // New describes a broker.
@@ -70,20 +98,56 @@ func (b *Broker) Reserve() (addr string, _ error) {
 func (b *Broker) Start() (err error) {
 	host, portText, _ := net.SplitHostPort(b.addr)
 	port, _ := strconv.Atoi(portText)
-	r := &run{Broker: b, admitted: make(chan struct{}), closed: make(chan struct{})}
+	r := &run{
+		Broker: b, began: time.Now(), admitted: make(chan struct{}), woken: make(chan struct{}, 1),
+		dropLogs: rate.Sometimes{First: 10, Interval: time.Minute},
+	}
+	if err := salvage(b.config.Dir, r.noteWound); err != nil {
+		return fmt.Errorf("check the embedded broker's queue: %w", err)
+	}
+	r.ctx, r.end = context.WithCancel(context.Background())
 	r.server, err = natsd.Start(&server.Options{
 		DontListen: true, SyncAlways: b.config.SyncAlways, CustomClientAuthentication: r,
 		JetStreamMaxStore: math.MaxInt64, // The default, a share of the free space, may be less than the queue's bound.
 		MQTT: server.MQTTOpts{
-			Host: host, Port: port, AuthTimeout: 30, MaxAckPending: uint16(b.config.Inflight), TLSConfig: b.TLS, TLSTimeout: 10,
+			Host: host, Port: port, AuthTimeout: 30, MaxAckPending: uint16(b.inflight()), TLSConfig: b.TLS, TLSTimeout: 10,
 			AckWait: 3 * time.Second, // After a crash, delivery stalls for this long. The default is 30 s.
 		},
-	}, b.config.Dir, b.config.Logger)
+	}, b.config.Dir, b.config.Logger, r.hear)
 	if err != nil {
+		r.end()
 		return fmt.Errorf("start the embedded broker: %w", err)
+	}
+	if err = r.connect(); err == nil {
+		err = r.mend(r.ctx)
+	}
+	if err != nil {
+		r.stop()
+		return fmt.Errorf("open the embedded broker's queue: %w", err)
 	}
 	b.run.Store(r)
 	return nil
+}
+
+// inflight is each consumer's window. A session's windows must add up to at most 65,535, and a filter that ends in /# takes two.
+func (b *Broker) inflight() int {
+	if strings.HasSuffix(b.config.Topic, "/#") {
+		return min(b.config.Inflight, math.MaxUint16/2)
+	}
+	return b.config.Inflight
+}
+
+// hear picks out what the server tells only its log.
+func (r *run) hear(trouble string) {
+	switch {
+	case strings.Contains(trouble, server.ErrMaxBytes.Error()):
+		r.refusedAt.Store(new(time.Now()))
+		r.wake()
+	case strings.Contains(trouble, "malformed or corrupt message"), strings.Contains(trouble, "indexCacheBuf corrupt"):
+		r.metDamage.Store(true)
+	case strings.Contains(trouble, queueStream) && strings.Contains(trouble, "delivered sequence") && strings.Contains(trouble, "past last stream sequence"):
+		r.reportLoss("its end was cut off, so queued heartbeats may be lost")
+	}
 }
 
 // Check is nats-server's hook for authentication. It runs on the connection's own goroutine.
@@ -93,11 +157,18 @@ func (r *run) Check(c server.ClientAuthentication) bool {
 	}
 	select {
 	case <-r.admitted:
-	case <-r.closed:
+	case <-r.ctx.Done():
 		return false
 	}
 	found, err := r.server.Connz(&server.ConnzOptions{CID: c.GetID()})
-	return err == nil && len(found.Conns) == 1 && found.Conns[0].MQTTClient != r.config.ClientID && r.Gate.Check(c)
+	if err != nil || len(found.Conns) != 1 {
+		return false
+	}
+	if found.Conns[0].MQTTClient == r.config.ClientID {
+		r.LogRefusal(c, errors.New("it uses the gateway's own client id"))
+		return false
+	}
+	return r.Gate.Check(c)
 }
 
 // Admit bounds the queue, and lets devices in. Call it once the gateway has subscribed.
@@ -106,10 +177,18 @@ func (b *Broker) Admit(ctx context.Context) error {
 	if r == nil {
 		return nil
 	}
+	// A queue that was lost whole exists again only now.
+	if err := r.mend(ctx); err != nil {
+		return fmt.Errorf("open the embedded broker's queue: %w", err)
+	}
+	_, _ = r.look(ctx) // Stored guests make room before devices come. The watch retries, and logs, a failure.
 	if err := r.bound(ctx); err != nil {
 		return fmt.Errorf("bound the embedded broker's queue by mqtt.queue_size: %w", err)
 	}
-	r.admit.Do(func() { close(r.admitted) })
+	r.admit.Do(func() {
+		r.watching.Go(r.watch)
+		close(r.admitted)
+	})
 	return nil
 }
 
@@ -120,16 +199,25 @@ func (b *Broker) Evict(sortedNames []string) {
 	}
 }
 
-// RanOutOfSpace reports that a write has failed since the start. The queue may then take nothing until the next.
-func (b *Broker) RanOutOfSpace() bool {
+// NeedsRestart reports trouble that may last until the next start: a write that failed on a full disk,
+// after which the queue takes nothing, or damage, at which it stalls.
+func (b *Broker) NeedsRestart() bool {
 	r := b.run.Load()
-	return r != nil && r.server.RanOutOfSpace()
+	return r != nil && (r.server.RanOutOfSpace() || r.metDamage.Load() && time.Since(r.began) > salvageEvery)
 }
 
 // Stop stops the broker, if it runs. Its queue stays on disk.
 func (b *Broker) Stop() {
 	if r := b.run.Swap(nil); r != nil {
-		close(r.closed)
-		r.server.Stop()
+		r.stop()
 	}
+}
+
+func (r *run) stop() {
+	r.end()
+	r.watching.Wait()
+	if r.js != nil {
+		r.js.Conn().Close()
+	}
+	r.server.Stop()
 }

@@ -6,58 +6,127 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/time/rate"
 
 	"github.com/meterd/meterd/internal/natsd"
 )
 
-// queueStream is where nats-server keeps MQTT messages until their subscribers acknowledge them.
-const queueStream = "$MQTT_msgs"
+const (
+	// queueStream is where nats-server keeps MQTT messages until their subscribers acknowledge them.
+	queueStream = "$MQTT_msgs"
+	// heldStream keeps a message at QoS 2 until its sender releases it into the queue.
+	heldStream = "$MQTT_qos2in"
+	// lookEvery is how often the queue is looked at while it is full, has guests or is being drained.
+	lookEvery = 50 * time.Millisecond
+	// fullFor is how long a refused publish is reported at least, so that a queue at its bound does not flicker.
+	fullFor = 5 * time.Second
+)
 
-// withQueue runs use on the queue, which exists once the gateway has connected.
-func (r *run) withQueue(ctx context.Context, use func(jetstream.JetStream, *jetstream.StreamInfo) error) error {
-	conn, err := nats.Connect("", nats.InProcessServer(r.server), nats.UserInfo(natsd.Owner, r.Password))
+// connect opens the run's own way to the queue. Each new subscriber above QoS 0 then wakes the watch.
+func (r *run) connect() error {
+	conn, err := nats.Connect("", nats.InProcessServer(r.server), nats.UserInfo(natsd.Owner, r.Password), nats.MaxReconnects(-1))
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
-	js, err := jetstream.New(conn)
-	if err != nil {
+	if r.js, err = jetstream.New(conn); err != nil {
+		conn.Close()
 		return err
 	}
-	queue, err := js.Stream(ctx, queueStream)
-	if err != nil {
-		return err
+	_, err = conn.Subscribe(server.JSAdvisoryConsumerCreatedPre+"."+queueStream+".*", func(*nats.Msg) { r.wake() })
+	return err
+}
+
+func (r *run) wake() {
+	select {
+	case r.woken <- struct{}{}:
+	default:
 	}
-	return use(js, queue.CachedInfo())
+}
+
+// watch looks after the queue until the run ends. It sleeps while there is no guest and no refusal.
+func (r *run) watch() {
+	failureLogs := rate.Sometimes{Interval: time.Minute}
+	for {
+		again, err := r.look(r.ctx)
+		if err != nil && r.ctx.Err() == nil {
+			failureLogs.Do(func() { r.config.Logger.Warn("cannot look after the embedded broker's queue; retrying", "cause", err) })
+		}
+		woken, due := r.woken, (<-chan time.Time)(nil)
+		if again || err != nil {
+			woken, due = nil, time.After(lookEvery)
+		}
+		select {
+		case <-woken:
+		case <-due:
+		case <-r.ctx.Done():
+			return
+		}
+	}
+}
+
+func (r *run) look(ctx context.Context) (again bool, _ error) {
+	queue, err := r.js.Stream(ctx, queueStream)
+	if err != nil {
+		return false, err
+	}
+	refused := r.refusedAt.Load()
+	if refused != nil && time.Since(*refused) > fullFor && int64(queue.CachedInfo().State.Bytes) <= r.config.QueueSize/10*9 {
+		r.refusedAt.CompareAndSwap(refused, nil)
+	}
+	hasGuests, err := r.limitGuests(ctx, queue)
+	return hasGuests || refused != nil, err
 }
 
 // bound makes a full queue refuse new messages. A lowered bound must not drop queued ones.
 func (r *run) bound(ctx context.Context) error {
-	return r.withQueue(ctx, func(js jetstream.JetStream, info *jetstream.StreamInfo) error {
-		info.Config.Discard, info.Config.MaxBytes = jetstream.DiscardNew, max(r.config.QueueSize, int64(info.State.Bytes))
-		info.Config.MaxMsgSize = -1
-		_, err := js.UpdateStream(ctx, info.Config)
+	queue, err := r.js.Stream(ctx, queueStream)
+	if err != nil {
 		return err
-	})
+	}
+	info := queue.CachedInfo()
+	info.Config.Discard, info.Config.MaxBytes = jetstream.DiscardNew, max(r.config.QueueSize, int64(info.State.Bytes))
+	info.Config.MaxMsgSize = -1
+	_, err = r.js.UpdateStream(ctx, info.Config)
+	return err
 }
 
 // Drain refuses further publishes, until Admit, and waits for the gateway to acknowledge what is queued.
+// It does not wait for other subscribers.
 func (b *Broker) Drain(ctx context.Context) error {
 	r := b.run.Load()
 	if r == nil {
 		return errors.New("the embedded broker is stopped, so its queue cannot be drained")
 	}
-	return r.withQueue(ctx, func(js jetstream.JetStream, info *jetstream.StreamInfo) error {
-		info.Config.MaxMsgSize = 1
-		queue, err := js.UpdateStream(ctx, info.Config)
-		for err == nil {
-			if info, err = queue.Info(ctx); err == nil && info.State.Msgs == 0 {
-				return nil
-			}
-			time.Sleep(50 * time.Millisecond)
-		}
+	if err := r.drain(ctx); err != nil {
 		return fmt.Errorf("drain the embedded broker: %w", err)
-	})
+	}
+	return nil
+}
+
+func (r *run) drain(ctx context.Context) error {
+	if err := r.mend(ctx); err != nil {
+		return err
+	}
+	queue, err := r.js.Stream(ctx, queueStream)
+	if err != nil {
+		return err
+	}
+	closed := queue.CachedInfo().Config
+	closed.MaxMsgSize = 1
+	if _, err := r.js.UpdateStream(ctx, closed); err != nil {
+		return err
+	}
+	own, err := r.ownConsumers(ctx)
+	if err != nil {
+		return err
+	}
+	for {
+		time.Sleep(lookEvery) // A consumer counts a message just after the queue has taken it.
+		if owed, err := ownBacklog(ctx, queue, own); err != nil || owed == 0 {
+			return err
+		}
+	}
 }

@@ -57,7 +57,7 @@ func (s *Central) embed(conn *connection, credentials *access.Registry) (addr st
 		return "", err
 	}
 	options := &server.Options{Host: host, Port: port, CustomClientAuthentication: conn.gate, TLSConfig: secure, TLSTimeout: 30, AuthTimeout: 30}
-	if conn.embedded, err = natsd.Start(options, filepath.Join(c.DataDir, "nats"), s.logger); err != nil {
+	if conn.embedded, err = natsd.Start(options, filepath.Join(c.DataDir, "nats"), s.logger, nil); err != nil {
 		return "", fmt.Errorf("start the embedded NATS server: %w", err)
 	}
 	addr = net.JoinHostPort(host, strconv.Itoa(port))
@@ -86,7 +86,7 @@ func (c *connection) accessService(tokens *access.Tokens) *access.Service {
 			return errors.New("this central uses an outside NATS server, which has credentials of its own")
 		},
 		Changed: func(_ context.Context, kind access.Kind, names []string) {
-			if kind == access.Gateway {
+			if kind == access.Gateway && c.embedded != nil {
 				natsd.Evict(c.embedded.Server, names)
 			}
 		},

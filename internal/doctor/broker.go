@@ -51,6 +51,13 @@ func (c *check) broker(ctx context.Context) string {
 	if b.GetLostSessions() > 0 {
 		c.fault("the broker lost the gateway's session, and any heartbeats queued in it", "turn its persistence on, and let no other client use the gateway's id; "+shipped)
 	}
+	queue := c.running.GetQueue()
+	if queue.GetLosses() > 0 {
+		c.fault(queue.GetLastLoss(), "check the storage; devices that send counters make up for the loss, and a restart clears this report")
+	}
+	if queue.GetFull() {
+		c.fault("the embedded broker's queue is full, so it refuses publishes", "raise mqtt.queue_size; if the gateway does not catch up, raise mqtt.inflight or replace the storage")
+	}
 	if b != nil && !b.GetSubscribed() && c.running.GetState() != "FENCED" && !c.running.GetDisk().GetIntakeStopped() {
 		c.fault(c.running.GetProblems()[0], "the gateway keeps trying, and resumes by itself once the broker lets it in")
 		return ""
@@ -80,13 +87,15 @@ func (c *check) heartbeats(ctx context.Context) string {
 		return ""
 	case counts.GetReceived() == 0:
 		cause := "the subscription to " + topic + " has matched nothing"
+		remedy := "set mqtt.topic to what the devices publish on; meterd send tries it"
 		if c.config.MQTT.URL != "" {
+			remedy += "; check too that the broker's access rules let the gateway read it, since Mosquitto's withhold messages without a word"
 			// The broker's check reports a failure to connect.
 			if other, _ := c.overhear(ctx, "#", func(seen string) bool { return !ingest.MatchTopic(topic, seen) }); other != nil {
 				cause += fmt.Sprintf(", while the broker carries %.100q", other.Topic())
 			}
 		}
-		c.fault(cause, "set mqtt.topic to what the devices publish on; meterd send tries it")
+		c.fault(cause, remedy)
 	case counts.GetRejected() > counts.GetAccepted():
 		c.fault(fmt.Sprintf("%d of %d heartbeats were rejected", counts.GetRejected(), counts.GetReceived()),
 			"see why with meterd rejects, correct the settings under [payload], reload, and run meterd rejects replay")

@@ -95,6 +95,7 @@ func Examine(ctx context.Context, patient Patient) []Finding {
 	if e.run(ctx, "gateway", Open, (*check).reach); e.client != nil {
 		defer func() { _ = e.client.Close() }() // Nothing is pending on it.
 	}
+	e.run(ctx, "reload", Configure, (*check).reload)
 	e.run(ctx, "disk", Checkpoint, (*check).space)
 	e.run(ctx, "sync", Checkpoint, (*check).syncSpeed)
 	e.run(ctx, "store", Restore, (*check).store)
@@ -152,6 +153,13 @@ func (c *check) reach(ctx context.Context) string {
 			"find the cause under \"task failed\" in the log; no acknowledged heartbeat is lost meanwhile")
 	}
 	return c.running.GetGatewayId() + " is running"
+}
+
+func (c *check) reload(context.Context) string {
+	if cause := c.running.GetReloadProblem(); cause != "" {
+		c.fault("the last reload failed, so the old settings stay in force: "+cause, "correct the settings and reload again, or restart the gateway")
+	}
+	return ""
 }
 
 func (c *check) fenced(cause string) {

@@ -44,7 +44,7 @@ const (
 type Options struct {
 	Logger *slog.Logger
 	// Reloads delivers new settings. Only the tariffs and the payload mapping take effect.
-	Reloads <-chan *config.Config
+	Reloads <-chan Reload
 	// Ready, if set, is called once the gateway is restored and subscribed.
 	Ready func(grpcAddr, brokerURL string)
 }
@@ -54,6 +54,8 @@ type gateway struct {
 	config  *config.Config
 	logger  *slog.Logger
 	decoder atomic.Pointer[ingest.Decoder]
+	// refusedReload is why the last reload failed, or nil.
+	refusedReload atomic.Pointer[string]
 
 	task *keyed.Task[billing.Input]
 	// meter belongs to the mailbox.

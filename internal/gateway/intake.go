@@ -72,7 +72,7 @@ func (g *gateway) prepareBroker(clientID string) error {
 func (g *gateway) adjustIntake() error {
 	roomy := g.disk.Check() == disk.Roomy
 	wanted := roomy && g.fencedProblem() == ""
-	if g.receiving != nil && (!wanted || g.broker != nil && g.broker.RanOutOfSpace()) {
+	if g.receiving != nil && (!wanted || g.broker != nil && g.broker.NeedsRestart()) {
 		g.stopIntake()
 		if !roomy {
 			g.logger.Error("intake stopped", "cause", g.disk.Problem())
@@ -133,7 +133,7 @@ func (g *gateway) accessService(tokens *access.Tokens) *access.Service {
 			return errors.New("this gateway uses an outside broker, which has credentials of its own")
 		},
 		Changed: func(ctx context.Context, kind access.Kind, names []string) {
-			if kind == access.Device {
+			if kind == access.Device && g.broker != nil {
 				g.broker.Evict(names)
 			}
 			g.keepChange(ctx)

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"strings"
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/ingest"
@@ -33,7 +34,19 @@ func (g *gateway) apply(ctx context.Context, c *config.Config) error {
 	return g.task.Submit(ctx, nil, billing.Control{Settings: &settings}.Input())
 }
 
-func (g *gateway) reload(ctx context.Context, next *config.Config) error {
+// Reload is new settings, or why they could not be read.
+type Reload struct {
+	Config *config.Config
+	Err    error
+}
+
+func (g *gateway) reload(ctx context.Context, reload Reload) error {
+	if reload.Err != nil {
+		g.logger.Error("not reloaded; the old settings stay in force", "cause", reload.Err)
+		g.refusedReload.Store(new(strings.ToValidUTF8(reload.Err.Error(), "\uFFFD"))) // The API takes only UTF-8.
+		return nil
+	}
+	next := reload.Config
 	merged := *next
 	merged.Billing = g.config.Billing
 	merged.Billing.Tariffs = next.Billing.Tariffs
@@ -41,6 +54,7 @@ func (g *gateway) reload(ctx context.Context, next *config.Config) error {
 	if err := g.apply(ctx, &merged); err != nil {
 		return err
 	}
+	g.refusedReload.Store(nil)
 	g.keepChange(ctx)
 	g.logger.Info("reloaded the tariffs and the payload mapping; other settings need a restart", "tariffs", len(merged.Billing.Tariffs))
 	return nil

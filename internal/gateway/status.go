@@ -23,12 +23,17 @@ const countsWait = 3 * time.Second
 // stuckAfter is how long the mailbox may go without coming round before the gateway is unhealthy.
 const stuckAfter = 30 * time.Second
 
+var errQueueFull = errors.New("the embedded broker's queue is full, so it refuses publishes; raise mqtt.queue_size, or run meterd doctor")
+
 func (g *gateway) ready() error {
 	if problem := g.fencedProblem(); problem != "" {
 		return errors.New(problem)
 	}
 	if state := g.task.Status().State; state != keyed.Running {
 		return errors.New("the task is " + string(state))
+	}
+	if g.broker != nil && g.broker.QueueStatus().Full {
+		return errQueueFull
 	}
 	nothingToOpen := g.broker == nil && g.identity().Topic == g.config.MQTT.Topic
 	if problem := cmp.Or(g.disk.Problem(), g.source.Status().Problem); problem != nil || nothingToOpen || g.open.Load() {
@@ -78,6 +83,16 @@ func (g *gateway) status(ctx context.Context) (*pb.GetStatusResponse, error) {
 		problem(true, "the task failed: "+task.Failure.Error())
 	}
 	problem(source.LostSessions > 0, "the broker lost the session, and any heartbeats queued in it; turn its persistence on")
+	if g.broker != nil {
+		queue := g.broker.QueueStatus()
+		s.Queue = &pb.QueueStatus{Full: queue.Full, Losses: int32(queue.Losses), LastLoss: queue.LastLoss}
+		problem(queue.Full, errQueueFull.Error())
+		problem(queue.Losses > 0, queue.LastLoss)
+	}
+	if cause := g.refusedReload.Load(); cause != nil {
+		s.ReloadProblem = *cause
+		problem(true, "the last reload failed, so the old settings stay in force: "+*cause)
+	}
 	problem(len(self.Stranded) > 0, "an earlier epoch left entries unsent; save them with meterd export")
 	problem(extent.Bytes > int64(g.config.Retention.Budget), "the ledger is over retention.budget; entries that central has not confirmed are never pruned")
 

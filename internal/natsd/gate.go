@@ -71,12 +71,17 @@ func (g *Gate) Check(c server.ClientAuthentication) bool {
 		user.Permissions, err = g.scope(name)
 	}
 	if err != nil {
-		g.refusals.Do(func() { g.logger.Warn("refused a "+string(g.kind), "from", c.RemoteAddress(), "cause", err) })
+		g.LogRefusal(c, err)
 		return false
 	}
 	options.Username, options.Token = name, "" // Evict goes by it.
 	c.RegisterUser(user)
 	return true
+}
+
+// LogRefusal says why a connection is refused, without letting it flood the log.
+func (g *Gate) LogRefusal(c server.ClientAuthentication, cause error) {
+	g.refusals.Do(func() { g.logger.Warn("refused a "+string(g.kind), "from", c.RemoteAddress(), "cause", cause) })
 }
 
 // Evict ends the connections of the named members, and those that came in without a name.

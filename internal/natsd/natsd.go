@@ -3,12 +3,8 @@ package natsd
 
 import (
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
-	"strings"
-	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -40,14 +36,15 @@ type Server struct {
 }
 
 // Start runs a server with JetStream in dir, and returns once it takes connections.
-func Start(options *server.Options, dir string, logger *slog.Logger) (*Server, error) {
+// The server tells of some trouble only in its log, so hear, unless nil, gets each warning. It must not block.
+func Start(options *server.Options, dir string, logger *slog.Logger, hear func(trouble string)) (*Server, error) {
 	options.ServerName, options.JetStream, options.StoreDir, options.NoSigs = "meterd", true, dir, true
 	options.SyncInterval = time.Second // The default is two minutes.
 	inner, err := server.NewServer(options)
 	if err != nil {
 		return nil, err
 	}
-	log := &relay{logger: logger, sometimes: rate.Sometimes{First: 5, Interval: time.Minute}}
+	log := &relay{logger: logger, hear: hear, kinds: map[string]*rate.Sometimes{}}
 	s := &Server{inner, log}
 	s.SetLogger(log, false, false)
 	s.Start()
@@ -70,25 +67,3 @@ func (s *Server) Stop() {
 
 // RanOutOfSpace reports whether a write has failed on a full disk. The server says so only in its log.
 func (s *Server) RanOutOfSpace() bool { return s.log.outOfSpace.Load() }
-
-// relay passes the server's trouble to our log. A client can cause any amount of it, so it is thinned.
-type relay struct {
-	logger     *slog.Logger
-	sometimes  rate.Sometimes
-	fatal      atomic.Pointer[string]
-	outOfSpace atomic.Bool
-}
-
-func (r *relay) Fatalf(format string, args ...any) { r.fatal.Store(new(fmt.Sprintf(format, args...))) }
-func (r *relay) Errorf(format string, args ...any) { r.Warnf(format, args...) }
-func (*relay) Noticef(string, ...any)              {}
-func (*relay) Debugf(string, ...any)               {}
-func (*relay) Tracef(string, ...any)               {}
-
-func (r *relay) Warnf(format string, args ...any) {
-	text := fmt.Sprintf(format, args...)
-	if strings.Contains(text, syscall.ENOSPC.Error()) || strings.Contains(text, "will be DISABLED") {
-		r.outOfSpace.Store(true)
-	}
-	r.sometimes.Do(func() { r.logger.Warn("embedded server", "says", text) })
-}

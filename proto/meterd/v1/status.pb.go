@@ -47,8 +47,12 @@ type GatewayStatus struct {
 	// Since the end of the last window that is known to be billed. Unset before there is one.
 	Lag *durationpb.Duration `protobuf:"bytes,15,opt,name=lag,proto3" json:"lag,omitempty"`
 	// Steps of the gateway's clock since the start.
-	ClockSteps    int32 `protobuf:"varint,16,opt,name=clock_steps,json=clockSteps,proto3" json:"clock_steps,omitempty"`
-	MaxDevices    int64 `protobuf:"varint,17,opt,name=max_devices,json=maxDevices,proto3" json:"max_devices,omitempty"`
+	ClockSteps int32 `protobuf:"varint,16,opt,name=clock_steps,json=clockSteps,proto3" json:"clock_steps,omitempty"`
+	MaxDevices int64 `protobuf:"varint,17,opt,name=max_devices,json=maxDevices,proto3" json:"max_devices,omitempty"`
+	// Why the last reload was refused. Empty once one succeeds.
+	ReloadProblem string `protobuf:"bytes,18,opt,name=reload_problem,json=reloadProblem,proto3" json:"reload_problem,omitempty"`
+	// Unset with an outside broker.
+	Queue         *QueueStatus `protobuf:"bytes,19,opt,name=queue,proto3" json:"queue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -202,6 +206,84 @@ func (x *GatewayStatus) GetMaxDevices() int64 {
 	return 0
 }
 
+func (x *GatewayStatus) GetReloadProblem() string {
+	if x != nil {
+		return x.ReloadProblem
+	}
+	return ""
+}
+
+func (x *GatewayStatus) GetQueue() *QueueStatus {
+	if x != nil {
+		return x.Queue
+	}
+	return nil
+}
+
+// QueueStatus describes the embedded broker's queue.
+type QueueStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It has reached mqtt.queue_size, and refuses publishes.
+	Full bool `protobuf:"varint,1,opt,name=full,proto3" json:"full,omitempty"`
+	// Times since the start that damage was found which may have cost heartbeats.
+	Losses int32 `protobuf:"varint,2,opt,name=losses,proto3" json:"losses,omitempty"`
+	// What the latest of them was.
+	LastLoss      string `protobuf:"bytes,3,opt,name=last_loss,json=lastLoss,proto3" json:"last_loss,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QueueStatus) Reset() {
+	*x = QueueStatus{}
+	mi := &file_meterd_v1_status_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QueueStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QueueStatus) ProtoMessage() {}
+
+func (x *QueueStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_meterd_v1_status_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QueueStatus.ProtoReflect.Descriptor instead.
+func (*QueueStatus) Descriptor() ([]byte, []int) {
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *QueueStatus) GetFull() bool {
+	if x != nil {
+		return x.Full
+	}
+	return false
+}
+
+func (x *QueueStatus) GetLosses() int32 {
+	if x != nil {
+		return x.Losses
+	}
+	return 0
+}
+
+func (x *QueueStatus) GetLastLoss() string {
+	if x != nil {
+		return x.LastLoss
+	}
+	return ""
+}
+
 type DiskStatus struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	FreeBytes uint64                 `protobuf:"varint,1,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
@@ -214,7 +296,7 @@ type DiskStatus struct {
 
 func (x *DiskStatus) Reset() {
 	*x = DiskStatus{}
-	mi := &file_meterd_v1_status_proto_msgTypes[1]
+	mi := &file_meterd_v1_status_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -226,7 +308,7 @@ func (x *DiskStatus) String() string {
 func (*DiskStatus) ProtoMessage() {}
 
 func (x *DiskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[1]
+	mi := &file_meterd_v1_status_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -239,7 +321,7 @@ func (x *DiskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiskStatus.ProtoReflect.Descriptor instead.
 func (*DiskStatus) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{1}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *DiskStatus) GetFreeBytes() uint64 {
@@ -280,7 +362,7 @@ type HeartbeatCounts struct {
 
 func (x *HeartbeatCounts) Reset() {
 	*x = HeartbeatCounts{}
-	mi := &file_meterd_v1_status_proto_msgTypes[2]
+	mi := &file_meterd_v1_status_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -292,7 +374,7 @@ func (x *HeartbeatCounts) String() string {
 func (*HeartbeatCounts) ProtoMessage() {}
 
 func (x *HeartbeatCounts) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[2]
+	mi := &file_meterd_v1_status_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -305,7 +387,7 @@ func (x *HeartbeatCounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatCounts.ProtoReflect.Descriptor instead.
 func (*HeartbeatCounts) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{2}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *HeartbeatCounts) GetReceived() int64 {
@@ -364,7 +446,7 @@ type BrokerStatus struct {
 
 func (x *BrokerStatus) Reset() {
 	*x = BrokerStatus{}
-	mi := &file_meterd_v1_status_proto_msgTypes[3]
+	mi := &file_meterd_v1_status_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -376,7 +458,7 @@ func (x *BrokerStatus) String() string {
 func (*BrokerStatus) ProtoMessage() {}
 
 func (x *BrokerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[3]
+	mi := &file_meterd_v1_status_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -389,7 +471,7 @@ func (x *BrokerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BrokerStatus.ProtoReflect.Descriptor instead.
 func (*BrokerStatus) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{3}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *BrokerStatus) GetAddress() string {
@@ -439,7 +521,7 @@ type TaskStatus struct {
 
 func (x *TaskStatus) Reset() {
 	*x = TaskStatus{}
-	mi := &file_meterd_v1_status_proto_msgTypes[4]
+	mi := &file_meterd_v1_status_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -451,7 +533,7 @@ func (x *TaskStatus) String() string {
 func (*TaskStatus) ProtoMessage() {}
 
 func (x *TaskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[4]
+	mi := &file_meterd_v1_status_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -464,7 +546,7 @@ func (x *TaskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStatus.ProtoReflect.Descriptor instead.
 func (*TaskStatus) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{4}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *TaskStatus) GetRestarts() int32 {
@@ -505,7 +587,7 @@ type UplinkStatus struct {
 
 func (x *UplinkStatus) Reset() {
 	*x = UplinkStatus{}
-	mi := &file_meterd_v1_status_proto_msgTypes[5]
+	mi := &file_meterd_v1_status_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -517,7 +599,7 @@ func (x *UplinkStatus) String() string {
 func (*UplinkStatus) ProtoMessage() {}
 
 func (x *UplinkStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[5]
+	mi := &file_meterd_v1_status_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -530,7 +612,7 @@ func (x *UplinkStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UplinkStatus.ProtoReflect.Descriptor instead.
 func (*UplinkStatus) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{5}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *UplinkStatus) GetConnected() bool {
@@ -591,7 +673,7 @@ type CentralStatus struct {
 
 func (x *CentralStatus) Reset() {
 	*x = CentralStatus{}
-	mi := &file_meterd_v1_status_proto_msgTypes[6]
+	mi := &file_meterd_v1_status_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -603,7 +685,7 @@ func (x *CentralStatus) String() string {
 func (*CentralStatus) ProtoMessage() {}
 
 func (x *CentralStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[6]
+	mi := &file_meterd_v1_status_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -616,7 +698,7 @@ func (x *CentralStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CentralStatus.ProtoReflect.Descriptor instead.
 func (*CentralStatus) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{6}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *CentralStatus) GetState() string {
@@ -672,7 +754,7 @@ var File_meterd_v1_status_proto protoreflect.FileDescriptor
 
 const file_meterd_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x16meterd/v1/status.proto\x12\tmeterd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9b\x05\n" +
+	"\x16meterd/v1/status.proto\x12\tmeterd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf0\x05\n" +
 	"\rGatewayStatus\x12\x1d\n" +
 	"\n" +
 	"gateway_id\x18\x01 \x01(\tR\tgatewayId\x12\x14\n" +
@@ -696,7 +778,13 @@ const file_meterd_v1_status_proto_rawDesc = "" +
 	"\vclock_steps\x18\x10 \x01(\x05R\n" +
 	"clockSteps\x12\x1f\n" +
 	"\vmax_devices\x18\x11 \x01(\x03R\n" +
-	"maxDevices\"s\n" +
+	"maxDevices\x12%\n" +
+	"\x0ereload_problem\x18\x12 \x01(\tR\rreloadProblem\x12,\n" +
+	"\x05queue\x18\x13 \x01(\v2\x16.meterd.v1.QueueStatusR\x05queue\"V\n" +
+	"\vQueueStatus\x12\x12\n" +
+	"\x04full\x18\x01 \x01(\bR\x04full\x12\x16\n" +
+	"\x06losses\x18\x02 \x01(\x05R\x06losses\x12\x1b\n" +
+	"\tlast_loss\x18\x03 \x01(\tR\blastLoss\"s\n" +
 	"\n" +
 	"DiskStatus\x12\x1d\n" +
 	"\n" +
@@ -754,35 +842,37 @@ func file_meterd_v1_status_proto_rawDescGZIP() []byte {
 	return file_meterd_v1_status_proto_rawDescData
 }
 
-var file_meterd_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_meterd_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_meterd_v1_status_proto_goTypes = []any{
 	(*GatewayStatus)(nil),         // 0: meterd.v1.GatewayStatus
-	(*DiskStatus)(nil),            // 1: meterd.v1.DiskStatus
-	(*HeartbeatCounts)(nil),       // 2: meterd.v1.HeartbeatCounts
-	(*BrokerStatus)(nil),          // 3: meterd.v1.BrokerStatus
-	(*TaskStatus)(nil),            // 4: meterd.v1.TaskStatus
-	(*UplinkStatus)(nil),          // 5: meterd.v1.UplinkStatus
-	(*CentralStatus)(nil),         // 6: meterd.v1.CentralStatus
-	(*durationpb.Duration)(nil),   // 7: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
+	(*QueueStatus)(nil),           // 1: meterd.v1.QueueStatus
+	(*DiskStatus)(nil),            // 2: meterd.v1.DiskStatus
+	(*HeartbeatCounts)(nil),       // 3: meterd.v1.HeartbeatCounts
+	(*BrokerStatus)(nil),          // 4: meterd.v1.BrokerStatus
+	(*TaskStatus)(nil),            // 5: meterd.v1.TaskStatus
+	(*UplinkStatus)(nil),          // 6: meterd.v1.UplinkStatus
+	(*CentralStatus)(nil),         // 7: meterd.v1.CentralStatus
+	(*durationpb.Duration)(nil),   // 8: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
 }
 var file_meterd_v1_status_proto_depIdxs = []int32{
-	2,  // 0: meterd.v1.GatewayStatus.heartbeats:type_name -> meterd.v1.HeartbeatCounts
-	7,  // 1: meterd.v1.GatewayStatus.window:type_name -> google.protobuf.Duration
-	7,  // 2: meterd.v1.GatewayStatus.closes_in:type_name -> google.protobuf.Duration
-	3,  // 3: meterd.v1.GatewayStatus.broker:type_name -> meterd.v1.BrokerStatus
-	4,  // 4: meterd.v1.GatewayStatus.task:type_name -> meterd.v1.TaskStatus
-	5,  // 5: meterd.v1.GatewayStatus.uplink:type_name -> meterd.v1.UplinkStatus
-	1,  // 6: meterd.v1.GatewayStatus.disk:type_name -> meterd.v1.DiskStatus
-	7,  // 7: meterd.v1.GatewayStatus.lag:type_name -> google.protobuf.Duration
-	7,  // 8: meterd.v1.TaskStatus.back_pressure:type_name -> google.protobuf.Duration
-	7,  // 9: meterd.v1.UplinkStatus.unsent_age:type_name -> google.protobuf.Duration
-	8,  // 10: meterd.v1.UplinkStatus.last_snapshot:type_name -> google.protobuf.Timestamp
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	3,  // 0: meterd.v1.GatewayStatus.heartbeats:type_name -> meterd.v1.HeartbeatCounts
+	8,  // 1: meterd.v1.GatewayStatus.window:type_name -> google.protobuf.Duration
+	8,  // 2: meterd.v1.GatewayStatus.closes_in:type_name -> google.protobuf.Duration
+	4,  // 3: meterd.v1.GatewayStatus.broker:type_name -> meterd.v1.BrokerStatus
+	5,  // 4: meterd.v1.GatewayStatus.task:type_name -> meterd.v1.TaskStatus
+	6,  // 5: meterd.v1.GatewayStatus.uplink:type_name -> meterd.v1.UplinkStatus
+	2,  // 6: meterd.v1.GatewayStatus.disk:type_name -> meterd.v1.DiskStatus
+	8,  // 7: meterd.v1.GatewayStatus.lag:type_name -> google.protobuf.Duration
+	1,  // 8: meterd.v1.GatewayStatus.queue:type_name -> meterd.v1.QueueStatus
+	8,  // 9: meterd.v1.TaskStatus.back_pressure:type_name -> google.protobuf.Duration
+	8,  // 10: meterd.v1.UplinkStatus.unsent_age:type_name -> google.protobuf.Duration
+	9,  // 11: meterd.v1.UplinkStatus.last_snapshot:type_name -> google.protobuf.Timestamp
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_meterd_v1_status_proto_init() }
@@ -796,7 +886,7 @@ func file_meterd_v1_status_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_meterd_v1_status_proto_rawDesc), len(file_meterd_v1_status_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
