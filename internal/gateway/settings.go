@@ -30,6 +30,9 @@ func (g *gateway) apply(ctx context.Context, c *config.Config) error {
 	if err != nil {
 		return err
 	}
+	for _, warning := range c.Warnings() {
+		g.logger.Warn(warning)
+	}
 	g.decoder.Store(decoder)
 	return g.task.Submit(ctx, nil, billing.Control{Settings: &settings}.Input())
 }
