@@ -98,7 +98,7 @@ func TestAFullQueueIsReportedUntilItHasRoom(t *testing.T) {
 	t.Parallel()
 	g := testenv.NewGateway(t, "--mqtt-queue-size", "2KiB", "--journal-linger", "2s").Start()
 	testenv.Until(t, "readyz, status and doctor say that the queue is full", func() bool {
-		burst(testenv.Connect(t, g.Broker), 50)
+		go burst(testenv.Connect(t, g.Broker), 50) // paho may block for 30 s when the broker cuts it off.
 		resp, err := http.Get("http://" + g.HTTP + "/readyz")
 		require.NoError(t, err)
 		defer func() { require.NoError(t, resp.Body.Close()) }()
