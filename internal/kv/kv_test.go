@@ -124,3 +124,20 @@ func TestBatchOutgrowsATransaction(t *testing.T) {
 	}
 	require.EqualValues(t, 30_000, count)
 }
+
+func TestAWriteThatIsTooLargeBreaksNothing(t *testing.T) {
+	db, err := Open(t.TempDir(), Options{Scratch: true})
+	require.NoError(t, err)
+	defer func() { require.NoError(t, db.Close()) }()
+	for _, size := range []int{0, 1000, 100 << 10, maxWriteSize - 5} {
+		var pairs []Pair
+		for err = nil; err == nil; {
+			for range 1 + len(pairs)/100 {
+				pairs = append(pairs, Pair{Key("k", uint64(len(pairs))), make([]byte, size)})
+			}
+			err = db.Write(pairs...)
+		}
+		require.ErrorContains(t, err, "too large")
+		require.NoError(t, db.Err())
+	}
+}

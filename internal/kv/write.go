@@ -1,9 +1,14 @@
 package kv
 
-import "fmt"
+import (
+	"fmt"
+	"hash/crc32"
+)
 
 const (
-	// maxWriteSize stays under Badger's limit on a transaction, 15% of the memtable.
+	// maxTransaction is Badger's limit, 15% of the memtable, less room for the markers.
+	maxTransaction = memTableSize*15/100 - 1024
+	// maxWriteSize is where a [Batch] starts a new transaction. A value of this size goes to Badger's value log.
 	maxWriteSize = 288 << 10
 	// pairOverhead is more than Badger counts for a pair, so that its limit on their number holds too.
 	pairOverhead = 128
@@ -13,23 +18,40 @@ const (
 type Pair struct{ Key, Value []byte }
 
 // Write stores the pairs atomically and returns once they are synced.
-// Together they must fit in 288 KiB, except that one value may take up to 15 MiB.
+// Together they must fit in 288 KiB, not counting values larger than that, which may take up to 15 MiB.
+// A write that does not fit is refused, and the store goes on.
 func (db *DB) Write(pairs ...Pair) error {
 	db.writing.Lock()
 	defer db.writing.Unlock()
 	if db.broken != nil {
 		return db.broken
 	}
-	for _, pair := range pairs {
-		if len(pair.Key) > MaxKey || len(pair.Value) > MaxValue {
-			return fmt.Errorf("write: a key of %d bytes with a value of %d is too large", len(pair.Key), len(pair.Value))
-		}
+	if err := checkSize(pairs); err != nil {
+		return err
 	}
 	if err := db.engine.Write(pairs); err != nil {
 		// After a failed sync the kernel may drop the pages and report success next time.
 		db.broken = fmt.Errorf("%w: %w", ErrBroken, err)
 	}
 	return db.broken
+}
+
+// checkSize refuses what Badger would, since a refusal from there counts as a failed disk.
+func checkSize(pairs []Pair) error {
+	size := 0
+	for _, pair := range pairs {
+		if len(pair.Key) > MaxKey || len(pair.Value) > MaxValue {
+			return fmt.Errorf("write: a key of %d bytes with a value of %d is too large", len(pair.Key), len(pair.Value))
+		}
+		size += len(pair.Key) + pairOverhead
+		if len(pair.Value)+crc32.Size < maxWriteSize {
+			size += len(pair.Value)
+		}
+	}
+	if size > maxTransaction {
+		return fmt.Errorf("write: a transaction of %d bytes is too large", size)
+	}
+	return nil
 }
 
 // Err returns the failure that has ended all writing, if there was one.
@@ -52,12 +74,18 @@ type Batch struct {
 func (db *DB) Batch() *Batch { return &Batch{db: db} }
 
 // Put adds a pair. Neither slice may change before Flush.
-func (b *Batch) Put(key, value []byte) {
-	size := len(key) + len(value) + pairOverhead
+func (b *Batch) Put(key, value []byte) { b.PutTogether(Pair{key, value}) }
+
+// PutTogether adds pairs that must share a transaction, and so must fit in one [DB.Write].
+func (b *Batch) PutTogether(pairs ...Pair) {
+	size := 0
+	for _, pair := range pairs {
+		size += len(pair.Key) + len(pair.Value) + pairOverhead
+	}
 	if b.size+size > maxWriteSize {
 		b.err = b.Flush()
 	}
-	b.pairs = append(b.pairs, Pair{key, value})
+	b.pairs = append(b.pairs, pairs...)
 	b.size += size
 }
 
