@@ -2,6 +2,7 @@ package central
 
 import (
 	"cmp"
+	"fmt"
 	"path/filepath"
 	"time"
 
@@ -19,6 +20,7 @@ const (
 )
 
 func (r *round) complain(m *member, problem string) {
+	problem = fmt.Sprintf("%.*s", maxProblem, problem)
 	if m.Problem != problem {
 		r.logger.Error("trouble with a gateway", "gateway", m.ID, "problem", problem)
 	}

@@ -65,6 +65,7 @@ func (s *Central) backUpEntries(ctx context.Context, w *archive.Writer, encodedM
 				break // An import left the rest out.
 			}
 			if err == nil {
+				entries = entrypack.Fitting(entries)
 				after, err = entries[len(entries)-1].ID, w.Add(entriesPart, entrypack.Encode(entries))
 			}
 			if err != nil {

@@ -103,6 +103,9 @@ type importer struct {
 // uplink had brought them. The others are checked against what another instance may have billed.
 func (im *importer) take(ctx context.Context, r *round, p *parcel) error {
 	m := r.edit(p.Gateway)
+	if m.lacksRoomFor(p) {
+		return fmt.Errorf("%w: %w", books.ErrRefused, errEpochs)
+	}
 	// An import that crashed may have stored entries under the numbers that come next.
 	spare := epochLog{Epoch: importEpoch}
 	if len(m.Logs) > 0 && m.Logs[0].Epoch == importEpoch {

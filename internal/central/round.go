@@ -1,6 +1,7 @@
 package central
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -19,6 +20,8 @@ type round struct {
 	*Central
 	members map[string]*member
 	pending []billing.Entry
+	// load weighs the pending entries that gateways sent.
+	load int
 	// receipts holds one for each sender, in the order of their first messages.
 	receipts []addressed
 	// aside holds the keys that record the messages set aside.
@@ -30,9 +33,6 @@ type addressed struct {
 	uplink.Receipt
 }
 
-// insertEntries bounds a round's memory: idle devices' entries pack into a few bytes each.
-const insertEntries = 200_000
-
 // Letter is an encoded message from a gateway, or an encoded receipt to it.
 type Letter struct {
 	Gateway string
@@ -42,10 +42,23 @@ type Letter struct {
 // unnamed stands for every subject that is no gateway's id. No gateway can have it.
 const unnamed = "_unnamed"
 
-// Take stores one round of messages, and only then confirms them. After a failure, all must come again.
+// Take stores messages, and only then confirms them. After a failure, all must come again.
+// Heavy messages take several rounds, so that each ends in its time, and a retry starts further on.
 func (s *Central) Take(ctx context.Context, messages []Letter, confirm func(receipt Letter)) error {
+	for {
+		taken, err := s.takeSome(ctx, messages, confirm)
+		if messages = messages[taken:]; err != nil || len(messages) == 0 {
+			return err
+		}
+		s.report(nil)
+	}
+}
+
+// takeSome takes messages, from the first, until one round is full.
+func (s *Central) takeSome(ctx context.Context, messages []Letter, confirm func(receipt Letter)) (taken int, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
+	began := time.Now()
 	receipts, err := s.inRound(ctx, func(r *round) error {
 		for _, m := range messages {
 			if config.CheckName(m.Gateway) != nil {
@@ -54,13 +67,17 @@ func (s *Central) Take(ctx context.Context, messages []Letter, confirm func(rece
 			if err := r.take(ctx, m.Gateway, m.Data); err != nil {
 				return err
 			}
+			taken++
+			if r.load >= roundLoad || time.Since(began) > storeTimeout/4 {
+				break
+			}
 		}
 		return nil
 	})
 	for _, receipt := range receipts {
 		confirm(Letter{receipt.gateway, uplink.Encode(receipt.Receipt, nil)})
 	}
-	return err
+	return taken, err
 }
 
 // inRound runs apply and commits its work.
@@ -99,7 +116,6 @@ func (r *round) insert(ctx context.Context) error {
 	if err := r.entries.Insert(ctx, r.pending); err != nil {
 		return fmt.Errorf("store entries in %s: %w", r.storeName(), err)
 	}
-	r.pending = nil
 	return nil
 }
 
@@ -126,7 +142,10 @@ func unwrap(gateway string, raw []byte) (p parcel, err error) {
 		return p, err
 	}
 	if p.Gateway != gateway || p.Epoch == importEpoch && !p.Takeover || p.Instance == "" {
-		return p, fmt.Errorf("its sender %q, epoch %d, does not fit its subject", p.Gateway, p.Epoch)
+		return p, fmt.Errorf("its sender %.80q, epoch %d, does not fit its subject", p.Gateway, p.Epoch)
+	}
+	if err := checkHeader(&p.Message); err != nil {
+		return p, err
 	}
 	if p.Chunk != "" || p.Snapshot != nil {
 		return p, checkSnapshotPart(&p)
@@ -139,16 +158,16 @@ func unwrap(gateway string, raw []byte) (p parcel, err error) {
 		if want := (billing.EntryID{Gateway: gateway, Epoch: p.Epoch, Seq: p.Previous.Seq + uint64(i) + 1}); e.ID != want {
 			return p, fmt.Errorf("out of chain: it holds entry %q where %s belongs", e.ID, want)
 		}
-		if err := entrystore.Check(e); err != nil {
-			return p, err
-		}
 	}
-	return p, nil
+	return p, entrystore.Check(p.entries)
 }
 
 // take applies one message of a gateway's log.
 func (r *round) take(ctx context.Context, gateway string, raw []byte) error {
 	p, fault := unwrap(gateway, raw)
+	if m := cmp.Or(r.members[gateway], r.member(gateway)); fault == nil && m != nil && m.lacksRoomFor(&p) {
+		fault = errEpochs
+	}
 	if fault == nil && p.Takeover {
 		return r.takeOver(ctx, &p)
 	}
@@ -170,9 +189,6 @@ func (r *round) take(ctx context.Context, gateway string, raw []byte) error {
 		fallthrough
 	default:
 		err = r.follow(m, &p, &receipt)
-	}
-	if err == nil && len(r.pending) >= insertEntries {
-		err = r.insert(ctx)
 	}
 	receipt.Epoch, receipt.Newest = m.epoch(), m.newestSnapshot()
 	r.answer(gateway, receipt)
@@ -219,6 +235,7 @@ func (r *round) follow(m *member, p *parcel, receipt *uplink.Receipt) error {
 		return nil
 	}
 	r.pending, m.Entries = append(r.pending, fresh...), m.Entries+uint64(len(fresh))
+	r.load += loadOf(fresh)
 	if time.Since(m.ProblemAt) > problemLasts {
 		m.Problem = ""
 	}

@@ -61,6 +61,31 @@ func Encode(entries []billing.Entry) []byte {
 	return wire.Compress(data)
 }
 
+// Size is about what the entries take in memory, and more than their pack takes before compression.
+func Size(entries []billing.Entry) (size int) {
+	const numbers = 200
+	counted := map[*billing.Tariff]bool{}
+	for i := range entries {
+		e := &entries[i]
+		size += numbers + len(e.ID.Gateway) + len(e.Device) + len(e.Reason)
+		if !counted[e.Tariff] {
+			data, _ := json.Marshal(e.Tariff) // A valid tariff holds nothing that JSON refuses.
+			size += len(data)
+			counted[e.Tariff] = true
+		}
+	}
+	return size
+}
+
+// Fitting returns as many of the entries, from the first, as make a pack that [Decode] will expand.
+func Fitting(entries []billing.Entry) []billing.Entry {
+	const maxSize = 16 << 20
+	for len(entries) > 1 && Size(entries) > maxSize {
+		entries = entries[:len(entries)/2]
+	}
+	return entries
+}
+
 // appendSuffix writes how much text shares with previous, and the rest of it.
 func appendSuffix(dst []byte, previous, text string) []byte {
 	shared := 0
@@ -147,10 +172,28 @@ func ParseTariff(encoded string) (*billing.Tariff, error) {
 	if tariff, ok := tariffs.Get(encoded); ok {
 		return tariff, nil
 	}
+	if hasEndlessNumber(encoded) {
+		return nil, fmt.Errorf("%w: tariff: a number has over %d digits", wire.ErrMalformed, maxDigits)
+	}
 	tariff := &billing.Tariff{}
 	if err := json.Unmarshal([]byte(encoded), tariff); err != nil {
 		return nil, fmt.Errorf("%w: tariff: %w", wire.ErrMalformed, err)
 	}
 	tariffs.Add(encoded, tariff)
 	return tariff, nil
+}
+
+// maxDigits bounds a price, whose parsing takes time by the square of its length.
+const maxDigits = 10_000
+
+func hasEndlessNumber(text string) bool {
+	digits := 0
+	for i := 0; i < len(text) && digits <= maxDigits; i++ {
+		if '0' <= text[i] && text[i] <= '9' {
+			digits++
+		} else {
+			digits = 0
+		}
+	}
+	return digits > maxDigits
 }

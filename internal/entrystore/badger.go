@@ -60,10 +60,7 @@ func logOf(id billing.EntryID) string { return string(kv.Key(logPrefix+id.Gatewa
 
 // Insert implements Store.
 func (b *Badger) Insert(_ context.Context, entries []billing.Entry) error {
-	// These keep a transaction within what [kv.DB.Write] takes.
-	const writeSize, pairOverhead = 384 << 10, 128
-	var pairs []kv.Pair
-	size, hashes := 0, map[*billing.Tariff]uint64{}
+	batch, hashes := b.db.Batch(), map[*billing.Tariff]uint64{}
 	for i := range entries {
 		e := &entries[i]
 		hash, known := hashes[e.Tariff]
@@ -74,22 +71,15 @@ func (b *Badger) Insert(_ context.Context, entries []billing.Entry) error {
 			}
 			hash = xxhash.Sum64(data)
 			hashes[e.Tariff] = hash
-			pairs, size = append(pairs, kv.Pair{Key: kv.Key(tariffPrefix, hash), Value: data}), size+len(data)+pairOverhead
+			batch.Put(kv.Key(tariffPrefix, hash), data)
 		}
 		value := wire.Text(wire.Text(wire.Text(make([]byte, 0, 96), e.ID.Gateway), e.Device), e.Reason)
 		value = wire.Uints(value, hash, e.ID.Epoch, e.ID.Seq, uint64(e.Kind), e.Up, e.Down, e.Billable, e.Heartbeats, uint64(e.Flags), uint64(e.Stamps.Boot))
 		value = wire.Ints(value, e.Window.Start, e.Window.Length, e.Window.Lap, int64(e.Amount), e.Stamps.First-e.Window.Start, e.Stamps.Last-e.Window.Start)
 		// A crash must not leave an entry listed but missing from its log, so the two keys share a transaction.
-		list, log := listKey(KeyOf(e)), kv.Key(logOf(e.ID), e.ID.Seq)
-		pairs, size = append(pairs, kv.Pair{Key: list, Value: value}, kv.Pair{Key: log, Value: value}), size+len(list)+len(log)+2*(len(value)+pairOverhead)
-		if size > writeSize || i == len(entries)-1 {
-			if err := b.db.Write(pairs...); err != nil {
-				return err
-			}
-			pairs, size = pairs[:0], 0
-		}
+		batch.PutTogether(kv.Pair{Key: listKey(KeyOf(e)), Value: value}, kv.Pair{Key: kv.Key(logOf(e.ID), e.ID.Seq), Value: value})
 	}
-	return nil
+	return batch.Flush()
 }
 
 func (b *Badger) decode(value []byte) (e billing.Entry, err error) {

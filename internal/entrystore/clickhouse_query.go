@@ -5,13 +5,12 @@ import (
 	"context"
 	"encoding/hex"
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/ClickHouse/clickhouse-go/v2"
+	"github.com/ClickHouse/clickhouse-go/v2/ext"
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
 	"github.com/shopspring/decimal"
 
@@ -24,6 +23,8 @@ import (
 type query struct {
 	conditions []string
 	parameters clickhouse.Parameters
+	tables     []*ext.Table
+	err        error
 }
 
 // text returns an expression for s. It goes in hexadecimal, because the driver and the server
@@ -40,14 +41,20 @@ func instant(millis int64) string {
 
 func (q *query) where(condition string) { q.conditions = append(q.conditions, condition) }
 
-// bound returns an expression for the frontier's last sequence number in a row's log.
+// bound returns an expression for the frontier's last sequence number in a row's log. The frontier goes as an
+// external table of one row, since a few thousand gateways outgrow the limits on parameters and on SQL.
 func (q *query) bound(f books.Frontier) string {
-	logs, lasts := []string{"."}, []string{"0"}
-	for _, log := range slices.Sorted(maps.Keys(f)) {
-		logs, lasts = append(logs, log), append(lasts, strconv.FormatUint(f[log], 10))
+	logs, lasts := []string{"."}, []uint64{0} // transform takes no empty list.
+	for log, last := range f {
+		logs, lasts = append(logs, log), append(lasts, last)
 	}
-	return fmt.Sprintf("transform(concat(gateway_id, '.', toString(epoch)), splitByChar(',', %s), CAST([%s], 'Array(UInt64)'), toUInt64(0))",
-		q.text(strings.Join(logs, ",")), strings.Join(lasts, ","))
+	name := "frontier" + strconv.Itoa(len(q.tables))
+	table, err := ext.NewTable(name, ext.Column("logs", "Array(String)"), ext.Column("lasts", "Array(UInt64)"))
+	if err == nil {
+		err = table.Append(logs, lasts)
+	}
+	q.tables, q.err = append(q.tables, table), cmp.Or(q.err, err)
+	return fmt.Sprintf("transform(concat(gateway_id, '.', toString(epoch)), (SELECT logs FROM %[1]s), (SELECT lasts FROM %[1]s), toUInt64(0))", name)
 }
 
 func filtered(f books.Filter) *query {
@@ -74,8 +81,11 @@ func filtered(f books.Filter) *query {
 
 // collect runs "SELECT what ... rest" over the deduplicated table, and scans each row.
 func collect[T any](ctx context.Context, c *ClickHouse, q *query, what, rest string, scan func(driver.Rows) (T, error)) (all []T, _ error) {
+	if q.err != nil {
+		return nil, q.err
+	}
 	sql := "SELECT " + what + " FROM entries_raw FINAL WHERE " + strings.Join(q.conditions, " AND ") + " " + rest
-	rows, err := c.conn.Query(clickhouse.Context(ctx, clickhouse.WithParameters(q.parameters)), sql)
+	rows, err := c.conn.Query(clickhouse.Context(ctx, clickhouse.WithParameters(q.parameters), clickhouse.WithExternalTable(q.tables...)), sql)
 	if err != nil {
 		return nil, err
 	}

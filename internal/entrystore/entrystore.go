@@ -3,10 +3,6 @@ package entrystore
 
 import (
 	"context"
-	"fmt"
-	"strings"
-	"time"
-	"unicode/utf8"
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
@@ -19,7 +15,7 @@ const MaxOverlaps = 10_000
 type Store interface {
 	// Prepare brings the store's schema up to date. It may be called again after a failure.
 	Prepare(ctx context.Context) error
-	// Insert returns once the entries are durable. Inserting one again changes nothing.
+	// Insert returns once the entries are durable. They must have passed [Check]. Inserting one again changes nothing.
 	Insert(ctx context.Context, entries []billing.Entry) error
 	// List returns up to limit entries in the order of their keys, past after if that is not nil.
 	List(ctx context.Context, f books.Filter, after *Key, limit int) ([]billing.Entry, error)
@@ -47,24 +43,4 @@ type Overlap struct {
 	Device   string
 	Start    int64
 	Gateways []string // sorted
-}
-
-// The ClickHouse driver takes times as nanoseconds in 64 bits, and the server none before 1900.
-var (
-	earliest = time.Date(1900, 1, 1, 0, 0, 0, 0, time.UTC).UnixMilli()
-	latest   = time.Date(2262, 1, 1, 0, 0, 0, 0, time.UTC).UnixMilli()
-)
-
-// Check refuses an entry that a store could not hold exactly.
-func Check(e *billing.Entry) error {
-	w := e.Window
-	switch {
-	case w.Start < earliest || w.Start >= latest || w.Length <= 0 || w.Length > latest-w.Start:
-		return fmt.Errorf("entry %s has a window outside the years 1900 to 2261; the gateway's clock is wrong", e.ID)
-	case e.Device == "" || strings.ContainsRune(e.Device, 0) || !utf8.ValidString(e.Device):
-		return fmt.Errorf("entry %s has a malformed device id", e.ID)
-	case e.Kind > billing.Adjustment || e.Flags >= billing.FlagCapped<<1:
-		return fmt.Errorf("entry %s has a kind or a flag from a newer meterd; upgrade central", e.ID)
-	}
-	return nil
 }

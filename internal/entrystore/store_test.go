@@ -133,7 +133,7 @@ func TestExtremesAreKeptExactly(t *testing.T) {
 			entries = append(entries, entry("gw", uint64(10+month), "wanders", spring.AddDate(0, month, 0)))
 		}
 		for i := range entries {
-			require.NoError(t, entrystore.Check(&entries[i]))
+			require.NoError(t, entrystore.Check(entries[i:i+1]))
 		}
 		require.NoError(t, store.Insert(t.Context(), entries))
 		requireSame(t, entries, list(t, store, books.Filter{}, 1000), "all")
@@ -155,6 +155,22 @@ func TestCheckRefusesWhatAStoreWouldAlter(t *testing.T) {
 	} {
 		e := entry("gw", 1, "dev", spring)
 		spoil(&e)
-		require.ErrorContains(t, entrystore.Check(&e), want)
+		require.ErrorContains(t, entrystore.Check([]billing.Entry{e}), want)
 	}
+}
+
+func TestAFrontierMayNameManyGateways(t *testing.T) {
+	onEveryStore(t, func(t *testing.T, store entrystore.Store) {
+		entries := season()
+		require.NoError(t, store.Insert(t.Context(), entries))
+		f := books.Filter{Past: books.Frontier{"gw.1": 90}, Within: books.Frontier{"gw.1": 95, "gw-2.2": math.MaxInt64}}
+		for i := range 30_000 {
+			log := books.Log(fmt.Sprintf("%064d", i), 1)
+			f.Past[log], f.Within[log] = 1e12, 2e12
+		}
+		totals, err := store.Totals(t.Context(), f, books.Grouping{})
+		require.NoError(t, err)
+		require.Len(t, totals, 2)
+		require.Equal(t, []uint64{5, 50}, []uint64{totals[0].Entries, totals[1].Entries})
+	})
 }

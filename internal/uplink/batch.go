@@ -14,6 +14,7 @@ func Pack(entries []billing.Entry) (body []byte, packed []billing.Entry) {
 		return nil, nil
 	}
 	const headerRoom = 4 << 10
+	entries = entrypack.Fitting(entries)
 	for body = entrypack.Encode(entries); len(body) > MaxMessage-headerRoom && len(entries) > 1; body = entrypack.Encode(entries) {
 		entries = entries[:len(entries)/2]
 	}
