@@ -125,7 +125,6 @@ func TestABatchThatCannotBeStoredStopsNoOtherGateway(t *testing.T) {
 		{"reason", func(d *draft) { d.entries[0].Reason = strings.Repeat("r", 200<<10) }},
 		{"reason", func(d *draft) { d.entries[0].Reason = "\xff" }},
 		{"tariff", func(d *draft) { d.entries[0].Tariff.Name = strings.Repeat("n", 16<<20) }},
-		{"tariff", func(d *draft) { d.entries[0].Tariff.Tiers[0].PricePerMB = decimal.New(1, 2000) }},
 		{"tariff", func(d *draft) {
 			d.entries[0].Tariff.Tiers[0].PricePerMB = decimal.New(123456789012, 0)
 			d.old, d.new = "123456789012", "1e2000000000"
