@@ -115,7 +115,10 @@ func TestDamageIsReportedAndTheQueueKeepsDraining(t *testing.T) {
 		}
 	}
 	cutAt := func(text string) func([]byte) []byte {
-		return func(data []byte) []byte { return data[:bytes.Index(data, []byte(text))] }
+		return func(data []byte) []byte {
+			kept, _, _ := bytes.Cut(data, []byte(text))
+			return kept
+		}
 	}
 	const block, consumer = queueStream + "/msgs/1.blk", queueStream + "/obs/*/"
 	// Of 100 beats, the first 20 are acknowledged, and 10 more are delivered.
