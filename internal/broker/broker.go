@@ -144,7 +144,7 @@ func (r *run) hear(trouble string) {
 		r.refusedAt.Store(new(time.Now()))
 		r.wake()
 	case strings.Contains(trouble, "malformed or corrupt message"), strings.Contains(trouble, "indexCacheBuf corrupt"):
-		r.metDamage.Store(true)
+		r.meetDamage("a file could not be read, so queued heartbeats may be lost")
 	case strings.Contains(trouble, queueStream) && strings.Contains(trouble, "delivered sequence") && strings.Contains(trouble, "past last stream sequence"):
 		r.reportLoss("its end was cut off, so queued heartbeats may be lost")
 	}

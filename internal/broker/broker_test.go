@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"testing"
 
@@ -38,10 +39,16 @@ func startRig(t *testing.T, dir string, inflight int, acknowledge func(payload s
 		Listen: testenv.Addr(t), Dir: dir, ClientID: "meterd-gw", Inflight: inflight, QueueSize: 1 << 30,
 		Credentials: credentials, Topic: "devices/+/heartbeat", Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 	})}
-	addr, err := r.Reserve()
+	_, err = r.Reserve()
 	require.NoError(t, err)
 	require.NoError(t, r.Start())
-	r.gateway = mqtt.NewClient(r.OwnLogin().Options(t.Context(), addr, "meterd-gw").SetCleanSession(false).SetAutoAckDisabled(true).
+	r.subscribe(acknowledge)
+	return r
+}
+
+func (r *rig) subscribe(acknowledge func(payload string) bool) {
+	t := r.t
+	r.gateway = mqtt.NewClient(r.OwnLogin().Options(t.Context(), r.addr, "meterd-gw").SetCleanSession(false).SetAutoAckDisabled(true).
 		SetDefaultPublishHandler(func(_ mqtt.Client, m mqtt.Message) {
 			if acknowledge(string(m.Payload())) {
 				m.Ack()
@@ -51,11 +58,10 @@ func startRig(t *testing.T, dir string, inflight int, acknowledge func(payload s
 			r.heard[string(m.Payload())] = true
 		}))
 	t.Cleanup(r.stop)
-	_, err = mqttconn.Connect(t.Context(), r.gateway)
+	_, err := mqttconn.Connect(t.Context(), r.gateway)
 	require.NoError(t, err)
 	require.NoError(t, mqttconn.Wait(t.Context(), r.gateway.Subscribe(r.config.Topic, 1, nil)))
 	require.NoError(t, r.Admit(t.Context()))
-	return r
 }
 
 func all(string) bool  { return true }
@@ -173,5 +179,31 @@ func TestDamageIsReportedAndTheQueueKeepsDraining(t *testing.T) {
 				require.Equal(t, c.says != "", status.Losses > 0, status.LastLoss)
 			})
 		}
+	}
+}
+
+func TestDamageWhileRunningIsReported(t *testing.T) {
+	t.Parallel()
+	for says, offset := range map[string]int{"failed its checksum": 0, "could not be read": len(beat(50)) + recordSum + 1} {
+		t.Run(says, func(t *testing.T) {
+			t.Parallel()
+			dir := t.TempDir()
+			r := startRig(t, dir, 10, none)
+			r.publish(0, 100)
+			r.stop()
+			require.NoError(t, r.Start())
+			path := filepath.Join(dir, "jetstream", "$G", "streams", queueStream, "msgs", "1.blk")
+			block, err := os.ReadFile(path)
+			require.NoError(t, err)
+			block[bytes.Index(block, []byte(beat(50)))+offset] ^= 1
+			require.NoError(t, os.WriteFile(path, block, 0o600))
+			runtime.GC() // The server holds what it has read of a block only weakly.
+
+			r.subscribe(all)
+			testenv.Until(t, "the loss is reported", func() bool { return r.QueueStatus().Losses > 0 })
+			require.Contains(t, r.QueueStatus().LastLoss, says)
+			r.publish(100, 101)
+			r.await(100)
+		})
 	}
 }

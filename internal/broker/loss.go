@@ -3,10 +3,12 @@ package broker
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go/jetstream"
 )
 
 // QueueStatus is what an operator should know of the queue.
@@ -33,6 +35,31 @@ func (b *Broker) reportLoss(what string) {
 	defer b.lossMu.Unlock()
 	b.losses++
 	b.lastLoss = loss
+}
+
+// meetDamage reports damage that came after the start, and asks for the restart that cuts it out.
+func (r *run) meetDamage(what string) {
+	if !r.metDamage.Swap(true) {
+		r.reportLoss(what)
+	}
+}
+
+// checkOldest finds a damaged message that the server has passed over without a word.
+// Nobody acknowledges such a message, so it becomes the oldest in the queue.
+func (r *run) checkOldest(ctx context.Context) error {
+	queue, err := r.js.Stream(ctx, queueStream)
+	if err != nil || queue.CachedInfo().State.Msgs == 0 {
+		return err
+	}
+	oldest := queue.CachedInfo().State.FirstSeq
+	if _, err := queue.GetMsg(ctx, oldest); !errors.Is(err, jetstream.ErrMsgNotFound) {
+		return err
+	}
+	info, err := queue.Info(ctx)
+	if err == nil && info.State.FirstSeq == oldest { // Otherwise it was acknowledged meanwhile.
+		r.meetDamage("a queued heartbeat failed its checksum, and is lost")
+	}
+	return err
 }
 
 // noteWound logs at once, since a crash may come before the cost is known.

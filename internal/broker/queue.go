@@ -21,6 +21,8 @@ const (
 	heldStream = "$MQTT_qos2in"
 	// lookEvery is how often the queue is looked at while it is full, has guests or is being drained.
 	lookEvery = 50 * time.Millisecond
+	// checkEvery is well within the two minutes after which the server clears away a message that it passed over.
+	checkEvery = 2 * time.Second
 	// fullFor is how long a refused publish is reported at least, so that a queue at its bound does not flicker.
 	fullFor = 5 * time.Second
 )
@@ -46,23 +48,29 @@ func (r *run) wake() {
 	}
 }
 
-// watch looks after the queue until the run ends. It sleeps while there is no guest and no refusal.
+// watch looks after the queue until the run ends. It looks often only while there is a guest or a refusal.
 func (r *run) watch() {
 	failureLogs := rate.Sometimes{Interval: time.Minute}
-	for {
-		again, err := r.look(r.ctx)
-		if err != nil && r.ctx.Err() == nil {
-			failureLogs.Do(func() { r.config.Logger.Warn("cannot look after the embedded broker's queue; retrying", "cause", err) })
-		}
+	checks := time.Tick(checkEvery)
+	for again := true; ; {
 		woken, due := r.woken, (<-chan time.Time)(nil)
-		if again || err != nil {
+		if again {
 			woken, due = nil, time.After(lookEvery)
 		}
+		var err error
 		select {
 		case <-woken:
+			again, err = r.look(r.ctx)
 		case <-due:
+			again, err = r.look(r.ctx)
+		case <-checks:
+			err = r.checkOldest(r.ctx)
 		case <-r.ctx.Done():
 			return
+		}
+		if err != nil && r.ctx.Err() == nil {
+			again = true
+			failureLogs.Do(func() { r.config.Logger.Warn("cannot look after the embedded broker's queue; retrying", "cause", err) })
 		}
 	}
 }
