@@ -21,7 +21,7 @@ test:
 
 # Badger has faults that only 32 bits show, and qemu-arm hides some of them. This needs an x86 machine.
 test-32:
-	GOARCH=386 go test ./internal/kv ./internal/ledger ./checkpoint
+	GOARCH=386 go test ./internal/storage/kv ./internal/books/ledger ./checkpoint
 
 lint: $(TOOLS)/golangci-lint
 	go vet ./...

@@ -7,13 +7,13 @@ POWERCUTS ?= 100
 FUZZTIME ?= 10s
 
 soak:
-	SOAK_SEEDS=$(SEEDS) go test -count 1 -timeout 2h -v -run 'Soak|Replays' ./internal/crashsim
+	SOAK_SEEDS=$(SEEDS) go test -count 1 -timeout 2h -v -run 'Soak|Replays' ./internal/testing/crashsim
 
 mutants:
-	MUTANTS=1 go test -count 1 -timeout 30m -v -run Mutant ./internal/crashsim
+	MUTANTS=1 go test -count 1 -timeout 30m -v -run Mutant ./internal/testing/crashsim
 
 month:
-	MONTH=1 go test -count 1 -timeout 1h -v -run OverAMonth ./internal/ledger
+	MONTH=1 go test -count 1 -timeout 1h -v -run OverAMonth ./internal/books/ledger
 
 # It mounts loop devices, so it needs root and mkfs.ext4.
 powercut:
@@ -29,7 +29,7 @@ fuzz:
 with-flink = test -d "$(FLINK_LIB)" || { echo "set FLINK_LIB to Flink's lib folder; see docs/guarantees.md"; exit 2; }; FLINK_LIB=$(abspath $(FLINK_LIB))
 
 flink:
-	@$(with-flink) go test -count 1 -v ./internal/flinkoracle
+	@$(with-flink) go test -count 1 -v ./internal/testing/flinkoracle
 
 flink-bench:
-	@$(with-flink) go test -run '^$$' -bench AgainstFlink -benchtime 1x ./internal/flinkoracle
+	@$(with-flink) go test -run '^$$' -bench AgainstFlink -benchtime 1x ./internal/testing/flinkoracle

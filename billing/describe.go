@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/internal/storage/wire"
 )
 
 // Describe puts one stored item of a meter's keyed state into words, for looking into a savepoint.

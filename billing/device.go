@@ -3,7 +3,7 @@ package billing
 import (
 	"math"
 
-	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/internal/storage/wire"
 	"github.com/meterd/meterd/state"
 )
 

@@ -4,7 +4,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/internal/storage/wire"
 )
 
 // Reason says why a heartbeat's bytes are in their window.

@@ -3,7 +3,7 @@ package billing
 import (
 	"slices"
 
-	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/internal/storage/wire"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/meterd/meterd/internal/kv"
-	"github.com/meterd/meterd/internal/rows"
+	"github.com/meterd/meterd/internal/storage/kv"
+	"github.com/meterd/meterd/internal/storage/rows"
 )
 
 // maxInlineToken keeps the manifest to a size that Badger takes in one write, and later reclaims.

@@ -1,6 +1,6 @@
 package checkpoint
 
-import "github.com/meterd/meterd/internal/kv"
+import "github.com/meterd/meterd/internal/storage/kv"
 
 // Level is the tables and bytes on one level of the store's tree.
 type Level = kv.Level

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/meterd/meterd/internal/kv"
-	"github.com/meterd/meterd/internal/rows"
+	"github.com/meterd/meterd/internal/storage/kv"
+	"github.com/meterd/meterd/internal/storage/rows"
 	"github.com/meterd/meterd/state"
 )
 

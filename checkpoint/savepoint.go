@@ -10,8 +10,8 @@ import (
 	"os"
 	"strings"
 
-	"github.com/meterd/meterd/internal/archive"
-	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/storage/archive"
+	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/state"
 )
 

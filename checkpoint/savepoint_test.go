@@ -15,9 +15,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/meterd/meterd/internal/archive"
-	"github.com/meterd/meterd/internal/rows"
-	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/internal/storage/archive"
+	"github.com/meterd/meterd/internal/storage/rows"
+	"github.com/meterd/meterd/internal/storage/wire"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/keyed/keyedtest"
 	"github.com/meterd/meterd/state"

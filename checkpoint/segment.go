@@ -7,9 +7,9 @@ import (
 	"encoding/hex"
 	"fmt"
 
-	"github.com/meterd/meterd/internal/kv"
-	"github.com/meterd/meterd/internal/rows"
-	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/internal/storage/kv"
+	"github.com/meterd/meterd/internal/storage/rows"
+	"github.com/meterd/meterd/internal/storage/wire"
 )
 
 const (

@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/meterd/meterd/internal/kv"
-	"github.com/meterd/meterd/internal/rows"
+	"github.com/meterd/meterd/internal/storage/kv"
+	"github.com/meterd/meterd/internal/storage/rows"
 	"github.com/meterd/meterd/state"
 )
 

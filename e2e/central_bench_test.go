@@ -14,8 +14,8 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
-	"github.com/meterd/meterd/internal/testenv"
-	"github.com/meterd/meterd/internal/uplink"
+	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/testing/testenv"
 	"github.com/meterd/meterd/upload"
 )
 
@@ -131,14 +131,14 @@ func BenchmarkSnapshotShare(b *testing.B) {
 		g.Args = append(g.Args, "--nats-url", central.NATS, "--snapshot-interval", "1s")
 		g.Start()
 		testenv.Until(b, "the snapshot is at central", func() bool {
-			holdings, _ := asker.fetch(uplink.Fetch{})
+			holdings, _ := asker.fetch(exchange.Fetch{})
 			return len(holdings.Snapshots) > 0 && holdings.Snapshots[len(holdings.Snapshots)-1].End == uint64(len(entries))
 		})
 		g.Kill()
 		g.Args = offline
 		g.Start()
 		for m, err := log.NextMsg(0); err == nil; m, err = log.NextMsg(0) {
-			if header, _, _ := uplink.Decode[uplink.Message](m.Data); header.Chunk != "" || header.Snapshot != nil {
+			if header, _, _ := exchange.Decode[exchange.Message](m.Data); header.Chunk != "" || header.Snapshot != nil {
 				bytes += len(m.Data)
 			}
 		}

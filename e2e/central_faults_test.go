@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/meterd/meterd/internal/api"
 	"github.com/meterd/meterd/internal/mqttconn"
-	"github.com/meterd/meterd/internal/testenv"
+	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/testing/testenv"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 	"github.com/meterd/meterd/upload"
 )

@@ -15,12 +15,12 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/testenv"
-	"github.com/meterd/meterd/internal/uplink"
+	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/testing/testenv"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
-var mainCentral = uplink.Subjects{Central: "main"}
+var mainCentral = exchange.Subjects{Central: "main"}
 
 // uplinked describes a gateway that reports over a NATS server.
 func uplinked(t testing.TB, natsURL, id string, flags ...string) *testenv.Server {
@@ -92,7 +92,7 @@ func copyDisk(to, from *testenv.Server) {
 
 func connectJetStream(t testing.TB, url string, options ...nats.Option) jetstream.JetStream {
 	t.Helper()
-	conn, err := uplink.Connect(url, "test", options...)
+	conn, err := exchange.Connect(url, "test", options...)
 	require.NoError(t, err)
 	t.Cleanup(conn.Close)
 	js, err := jetstream.New(conn.Conn)
@@ -105,14 +105,14 @@ type puppet struct {
 	t  testing.TB
 	js jetstream.JetStream
 	// next is the header of its next message.
-	next     uplink.Message
+	next     exchange.Message
 	receipts *nats.Subscription
 }
 
 func newPuppet(t testing.TB, natsURL, id string) *puppet {
 	t.Helper()
 	p := &puppet{t: t, js: connectJetStream(t, natsURL, nats.CustomInboxPrefix(mainCentral.Inbox(id)))}
-	p.next.Sender = uplink.Sender{Gateway: id, Epoch: 1, Instance: "first", Host: "puppet"}
+	p.next.Sender = exchange.Sender{Gateway: id, Epoch: 1, Instance: "first", Host: "puppet"}
 	var err error
 	p.receipts, err = p.js.Conn().SubscribeSync(mainCentral.Receipts(id))
 	require.NoError(t, err)
@@ -144,20 +144,20 @@ func (p *puppet) publish(raw []byte) {
 }
 
 // post appends a message to its log, under an attempt of its own.
-func (p *puppet) post(m uplink.Message, body []byte) {
+func (p *puppet) post(m exchange.Message, body []byte) {
 	p.t.Helper()
 	p.next.Attempt++
 	m.Attempt = p.next.Attempt
-	p.publish(uplink.Encode(m, body))
+	p.publish(exchange.Encode(m, body))
 }
 
 // receipt waits for the answer to the last message.
-func (p *puppet) receipt() uplink.Receipt {
+func (p *puppet) receipt() exchange.Receipt {
 	p.t.Helper()
 	for {
 		m, err := p.receipts.NextMsg(testenv.Patience)
 		require.NoError(p.t, err)
-		r, _, err := uplink.Decode[uplink.Receipt](m.Data)
+		r, _, err := exchange.Decode[exchange.Receipt](m.Data)
 		require.NoError(p.t, err)
 		if r.Attempt == p.next.Attempt {
 			return r
@@ -165,7 +165,7 @@ func (p *puppet) receipt() uplink.Receipt {
 	}
 }
 
-func (p *puppet) ask(m uplink.Message, body []byte) uplink.Receipt {
+func (p *puppet) ask(m exchange.Message, body []byte) exchange.Receipt {
 	p.t.Helper()
 	p.post(m, body)
 	return p.receipt()
@@ -174,25 +174,25 @@ func (p *puppet) ask(m uplink.Message, body []byte) uplink.Receipt {
 // send has central store entries.
 func (p *puppet) send(entries []billing.Entry) {
 	p.t.Helper()
-	body, _ := uplink.Pack(entries)
+	body, _ := exchange.Pack(entries)
 	r := p.ask(p.next, body)
 	p.next.Previous = p.next.Previous.After(entries)
-	require.Equal(p.t, uplink.Accepted, r.Verdict, r.Reason)
+	require.Equal(p.t, exchange.Accepted, r.Verdict, r.Reason)
 	require.Equal(p.t, p.next.Previous, r.Stored)
 }
 
 func (p *puppet) postTakeover() {
 	p.t.Helper()
-	p.post(uplink.Message{Sender: uplink.Sender{Gateway: p.next.Gateway, Instance: fmt.Sprint("heir-", p.next.Attempt)}, Takeover: true}, nil)
+	p.post(exchange.Message{Sender: exchange.Sender{Gateway: p.next.Gateway, Instance: fmt.Sprint("heir-", p.next.Attempt)}, Takeover: true}, nil)
 }
 
-func (p *puppet) fetch(request uplink.Fetch) (uplink.Holdings, []byte) {
+func (p *puppet) fetch(request exchange.Fetch) (exchange.Holdings, []byte) {
 	p.t.Helper()
 	ctx, cancel := context.WithTimeout(p.t.Context(), testenv.Patience)
 	defer cancel()
-	reply, err := p.js.Conn().RequestWithContext(ctx, mainCentral.Fetch(p.next.Gateway), uplink.Encode(request, nil))
+	reply, err := p.js.Conn().RequestWithContext(ctx, mainCentral.Fetch(p.next.Gateway), exchange.Encode(request, nil))
 	require.NoError(p.t, err)
-	holdings, body, err := uplink.Decode[uplink.Holdings](reply.Data)
+	holdings, body, err := exchange.Decode[exchange.Holdings](reply.Data)
 	require.NoError(p.t, err)
 	return holdings, body
 }
@@ -204,9 +204,9 @@ func awaitLogged(t testing.TB, log *nats.Subscription, seq uint64) (messages [][
 		m, err := log.NextMsg(testenv.Patience)
 		require.NoError(t, err)
 		messages = append(messages, m.Data)
-		header, body, err := uplink.Decode[uplink.Message](m.Data)
+		header, body, err := exchange.Decode[exchange.Message](m.Data)
 		require.NoError(t, err)
-		if entries, err := uplink.Unpack(body); err == nil && header.Chunk == "" && header.Previous.After(entries).Seq >= seq {
+		if entries, err := exchange.Unpack(body); err == nil && header.Chunk == "" && header.Previous.After(entries).Seq >= seq {
 			return messages
 		}
 	}

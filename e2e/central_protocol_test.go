@@ -15,10 +15,10 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
-	"github.com/meterd/meterd/internal/api"
-	"github.com/meterd/meterd/internal/entrystore"
-	"github.com/meterd/meterd/internal/testenv"
-	"github.com/meterd/meterd/internal/uplink"
+	"github.com/meterd/meterd/internal/books/warehouse"
+	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/testing/testenv"
 	"github.com/meterd/meterd/upload"
 )
 
@@ -28,23 +28,23 @@ func TestBadBatchesAreSetAsideAndHoldUpNoOne(t *testing.T) {
 	bad, good := newPuppet(t, central.NATS, "bad"), newPuppet(t, central.NATS, "good")
 	stored := bad.entries("a", 2)
 	bad.send(stored)
-	batch := func(device string, spoil func(*uplink.Message, *billing.Entry)) []byte {
+	batch := func(device string, spoil func(*exchange.Message, *billing.Entry)) []byte {
 		m, entries := bad.next, bad.entries(device, 1)
 		spoil(&m, &entries[0])
-		body, _ := uplink.Pack(entries)
-		return uplink.Encode(m, body)
+		body, _ := exchange.Pack(entries)
+		return exchange.Encode(m, body)
 	}
-	sound := batch("sound", func(*uplink.Message, *billing.Entry) {})
+	sound := batch("sound", func(*exchange.Message, *billing.Entry) {})
 	kept := uint64(0)
 	for cause, raw := range map[string][]byte{
 		"checksum":                 sound[:len(sound)-1],
 		"unknown version 9":        append([]byte{9}, sound[1:]...),
-		"oversized":                uplink.Encode(bad.next, make([]byte, uplink.MaxMessage)),
-		"damaged":                  uplink.Encode(bad.next, []byte("no pack")),
-		"out of chain: it holds":   batch("b", func(_ *uplink.Message, e *billing.Entry) { e.ID.Seq++ }),
-		"not the one that central": batch("c", func(m *uplink.Message, _ *billing.Entry) { m.Previous.Hash = "00" }),
-		"does not fit its subject": batch("d", func(m *uplink.Message, e *billing.Entry) { m.Gateway, e.ID.Gateway = "good", "good" }),
-		"outside the years":        batch("e", func(_ *uplink.Message, e *billing.Entry) { e.Window.Start *= 10 }),
+		"oversized":                exchange.Encode(bad.next, make([]byte, exchange.MaxMessage)),
+		"damaged":                  exchange.Encode(bad.next, []byte("no pack")),
+		"out of chain: it holds":   batch("b", func(_ *exchange.Message, e *billing.Entry) { e.ID.Seq++ }),
+		"not the one that central": batch("c", func(m *exchange.Message, _ *billing.Entry) { m.Previous.Hash = "00" }),
+		"does not fit its subject": batch("d", func(m *exchange.Message, e *billing.Entry) { m.Gateway, e.ID.Gateway = "good", "good" }),
+		"outside the years":        batch("e", func(_ *exchange.Message, e *billing.Entry) { e.Window.Start *= 10 }),
 	} {
 		bad.publish(raw)
 		entries := good.entries("z", 1)
@@ -64,7 +64,7 @@ func TestBadBatchesAreSetAsideAndHoldUpNoOne(t *testing.T) {
 	// Nor may a place where nothing can be kept stop the rest.
 	require.NoError(t, os.WriteFile(filepath.Join(central.Dir, "set-aside", "good"), nil, 0o600))
 	good.post(good.next, []byte("no pack"))
-	require.Equal(t, uplink.Accepted, good.ask(good.next, nil).Verdict)
+	require.Equal(t, exchange.Accepted, good.ask(good.next, nil).Verdict)
 	requireAtCentral(central, api.Map(append(stored, entries...), api.Entry))
 }
 
@@ -74,10 +74,10 @@ func TestACloneHearsOfItsConflictInARoundWithItsOriginal(t *testing.T) {
 	original, clone := newPuppet(t, central.NATS, "gw"), newPuppet(t, central.NATS, "gw")
 	clone.next.Attempt = 100
 	original.send(original.entries("a", 1))
-	body, _ := uplink.Pack(clone.entries("b", 1))
+	body, _ := exchange.Pack(clone.entries("b", 1))
 	clone.post(clone.next, body)
-	require.Equal(t, uplink.Accepted, original.ask(original.next, nil).Verdict)
-	require.Equal(t, uplink.Conflict, clone.receipt().Verdict)
+	require.Equal(t, exchange.Accepted, original.ask(original.next, nil).Verdict)
+	require.Equal(t, exchange.Conflict, clone.receipt().Verdict)
 
 	// Nor does a snapshot from behind the log's end count, since its history cannot be checked.
 	require.Empty(t, offerSnapshot(clone, 1).Newest.ID)
@@ -87,13 +87,13 @@ func chunkID(text string) checkpoint.ChunkID {
 	return checkpoint.ChunkID(fmt.Sprintf("%x", sha256.Sum256([]byte(text))))
 }
 
-func offerSnapshot(p *puppet, number int, chunks ...string) uplink.Receipt {
+func offerSnapshot(p *puppet, number int, chunks ...string) exchange.Receipt {
 	var ids []string
 	for _, chunk := range chunks {
 		ids = append(ids, fmt.Sprintf("%q", chunkID(chunk)))
 	}
 	m, manifest := p.next, fmt.Appendf(nil, `{"format":1,"number":%d,"segments":[{"chunks":[%s]}]}`, number, strings.Join(ids, ","))
-	m.Snapshot = &uplink.Snapshot{ID: uplink.SnapshotID(manifest), Epoch: 1, Taken: time.Now()}
+	m.Snapshot = &exchange.Snapshot{ID: exchange.SnapshotID(manifest), Epoch: 1, Taken: time.Now()}
 	return p.ask(m, manifest)
 }
 
@@ -111,7 +111,7 @@ func TestAnInterruptedSnapshotHarmsNoneAndChunksAreCollected(t *testing.T) {
 	}
 	held := func() []string {
 		return slices.DeleteFunc([]string{"shared", "old", "half", "rest", "new"}, func(chunk string) bool {
-			_, body := p.fetch(uplink.Fetch{Chunk: chunkID(chunk)})
+			_, body := p.fetch(exchange.Fetch{Chunk: chunkID(chunk)})
 			return string(body) != chunk
 		})
 	}
@@ -135,7 +135,7 @@ func TestAnInterruptedSnapshotHarmsNoneAndChunksAreCollected(t *testing.T) {
 		require.Empty(t, offerSnapshot(p, number, "shared", "new").Missing)
 	}
 	require.Equal(t, []string{"shared", "new"}, held())
-	gone, _ := p.fetch(uplink.Fetch{Manifest: first.ID})
+	gone, _ := p.fetch(exchange.Fetch{Manifest: first.ID})
 	require.Contains(t, gone.Error, "not found")
 }
 
@@ -146,7 +146,7 @@ func TestCentralAnswersOnlyUnderTheGatewaysOwnInbox(t *testing.T) {
 	answers, err := conn.SubscribeSync("meterd.main.*.*.answer")
 	require.NoError(t, err)
 	for _, reply := range []string{mainCentral.Inbox("other"), mainCentral.Inbox("gw2"), mainCentral.Receipts("gw"), mainCentral.Inbox("gw")} {
-		require.NoError(t, conn.PublishRequest(mainCentral.Fetch("gw"), reply+".answer", uplink.Encode(uplink.Fetch{}, nil)))
+		require.NoError(t, conn.PublishRequest(mainCentral.Fetch("gw"), reply+".answer", exchange.Encode(exchange.Fetch{}, nil)))
 	}
 	// Requests are answered in order.
 	first, err := answers.NextMsg(testenv.Patience)
@@ -167,7 +167,7 @@ func TestATakeoverDoesNotOvertakeABatchLostOnItsWayToCentral(t *testing.T) {
 		info, err := consumer.Info(t.Context())
 		return err == nil && info.NumWaiting == 0
 	})
-	body, _ := uplink.Pack(p.entries("last-words", 1))
+	body, _ := exchange.Pack(p.entries("last-words", 1))
 	p.post(p.next, body)
 	_, err = consumer.Next() // JetStream now counts it as delivered, as it would to a connection that broke.
 	require.NoError(t, err)
@@ -180,7 +180,7 @@ func TestATakeoverDoesNotOvertakeABatchLostOnItsWayToCentral(t *testing.T) {
 // plant stores entries behind central's back, as a crash between its insert and its own commit leaves them.
 func plant(t *testing.T, store *testenv.ClickHouse, entries []billing.Entry) {
 	t.Helper()
-	direct, err := entrystore.OpenClickHouse(store.URL, entrystore.Login{})
+	direct, err := warehouse.OpenClickHouse(store.URL, warehouse.Login{})
 	require.NoError(t, err)
 	require.NoError(t, direct.Insert(t.Context(), entries))
 	require.NoError(t, direct.Close())
@@ -205,8 +205,8 @@ func TestEntriesStoredButNeverConfirmedAreCountedOnce(t *testing.T) {
 	plant(t, store, p.entries("a", 2))
 	p.postTakeover()
 	require.EqualValues(t, 2, p.receipt().Epoch)
-	holdings, _ := p.fetch(uplink.Fetch{})
-	require.Equal(t, uplink.Span{Epoch: 1, Last: 3, Handed: 3}, holdings.Logs[0], "the replacement must know of them")
+	holdings, _ := p.fetch(exchange.Fetch{})
+	require.Equal(t, exchange.Span{Epoch: 1, Last: 3, Handed: 3}, holdings.Logs[0], "the replacement must know of them")
 
 	// A twin's import crashed after it had stored the first of two entries under a new id.
 	twin := &fixedOutbox{entries: newPuppet(t, central.NATS, "gw").entries("b", 2)}
@@ -241,7 +241,7 @@ func TestARestoreCountsWhatClickHouseKeptAndReportsWhatIsLost(t *testing.T) {
 	p.send(p.entries("a", 1))
 	testenv.Run(t, "central", "backup", "--addr", central.GRPC, "--out", file)
 	p.send(p.entries("a", 2))
-	p.next.Sender, p.next.Previous = uplink.Sender{Gateway: "gw", Epoch: 2, Instance: "heir", Base: 3}, uplink.Position{Seq: 3}
+	p.next.Sender, p.next.Previous = exchange.Sender{Gateway: "gw", Epoch: 2, Instance: "heir", Base: 3}, exchange.Position{Seq: 3}
 	p.send(p.entries("a", 1))
 	central.Stop()
 
@@ -256,7 +256,7 @@ func TestARestoreCountsWhatClickHouseKeptAndReportsWhatIsLost(t *testing.T) {
 	central = testenv.NewCentral(t, "--nats-url", url)
 	testenv.Run(t, "central", "restore", file, "--data-dir", central.Dir)
 	central.Start()
-	require.Equal(t, uplink.Gap, p.ask(p.next, nil).Verdict)
+	require.Equal(t, exchange.Gap, p.ask(p.next, nil).Verdict)
 	awaitTrouble(central, "lacks entries 2 to 3")
 }
 

@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/meterd/meterd/checkpoint"
-	"github.com/meterd/meterd/internal/kv"
-	"github.com/meterd/meterd/internal/testenv"
-	"github.com/meterd/meterd/internal/uplink"
+	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/storage/kv"
+	"github.com/meterd/meterd/internal/testing/testenv"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -131,7 +131,7 @@ func TestADamagedSnapshotIsRefusedAndTheOneBeforeOffered(t *testing.T) {
 	central := testenv.NewCentral(t).Start()
 	old, asker := uplinked(t, central.NATS, "gw", "--snapshot-interval", "1s").Start(), newPuppet(t, central.NATS, "gw")
 	payload := billOnce(old, "a")
-	snapshotsAt := func() []uplink.Snapshot { holdings, _ := asker.fetch(uplink.Fetch{}); return holdings.Snapshots }
+	snapshotsAt := func() []exchange.Snapshot { holdings, _ := asker.fetch(exchange.Fetch{}); return holdings.Snapshots }
 	testenv.Until(t, "there are two snapshots", func() bool { return len(snapshotsAt()) > 1 })
 	billOnce(old, "b")
 	testenv.Until(t, "the last one holds both entries", func() bool { all := snapshotsAt(); return all[len(all)-1].End == 2 })
@@ -140,8 +140,8 @@ func TestADamagedSnapshotIsRefusedAndTheOneBeforeOffered(t *testing.T) {
 	newPuppet(t, central.NATS, "last").send(nil)
 	snapshots := snapshotsAt()
 	newest, before := snapshots[len(snapshots)-1], snapshots[len(snapshots)-2]
-	chunks := func(s uplink.Snapshot) []checkpoint.ChunkID {
-		_, manifest := asker.fetch(uplink.Fetch{Manifest: s.ID})
+	chunks := func(s exchange.Snapshot) []checkpoint.ChunkID {
+		_, manifest := asker.fetch(exchange.Fetch{Manifest: s.ID})
 		image, err := checkpoint.NewImage(manifest, nil)
 		require.NoError(t, err)
 		return image.Chunks()

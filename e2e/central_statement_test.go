@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/meterd/meterd/internal/testenv"
+	"github.com/meterd/meterd/internal/testing/testenv"
 )
 
 func TestAStatementNamesItsZoneAndWhatItLeftOut(t *testing.T) {

@@ -11,8 +11,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/meterd/meterd/internal/simulate"
-	"github.com/meterd/meterd/internal/testenv"
+	"github.com/meterd/meterd/internal/testing/testenv"
+	"github.com/meterd/meterd/internal/tools/simulate"
 )
 
 // onSmallDisk gives the gateway a filesystem of its own, in a mount namespace that ends with it.

@@ -13,10 +13,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
 
-	"github.com/meterd/meterd/internal/api"
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/doctor"
-	"github.com/meterd/meterd/internal/testenv"
+	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/testing/testenv"
+	"github.com/meterd/meterd/internal/tools/doctor"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 

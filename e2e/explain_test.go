@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/meterd/meterd/internal/testenv"
+	"github.com/meterd/meterd/internal/testing/testenv"
 )
 
 func TestEveryEntryIsExplainedAfterARecovery(t *testing.T) {
@@ -18,7 +18,7 @@ func TestEveryEntryIsExplainedAfterARecovery(t *testing.T) {
 	publisher, began := testenv.Connect(t, old.Broker), time.Now().Add(-time.Minute)
 	// The last two are late: one opens an earlier window, and one adjusts the first. Recovery sorts them by window.
 	for i, second := range []time.Duration{10, 20, 30, 0, 10} {
-		at := began.Add(second * time.Second).Truncate(time.Second).UnixMilli() + int64(i)
+		at := began.Add(second*time.Second).Truncate(time.Second).UnixMilli() + int64(i)
 		publisher.Send("pump", fmt.Sprintf(`{"device_id":"pump","timestamp":%d,"up_bytes":%d,"down_bytes":0}`, at, 150*mb))
 		old.AwaitBytes(uint64(i+1) * 150 * mb)
 	}

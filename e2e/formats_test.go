@@ -13,7 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/meterd/meterd/internal/testenv"
+	"github.com/meterd/meterd/internal/testing/testenv"
 )
 
 var newFixtures = flag.String("fixtures", "", "write this build's stored data to testdata/formats/`version`, which must not exist")

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/meterd/meterd/ingest"
-	"github.com/meterd/meterd/internal/simulate"
-	"github.com/meterd/meterd/internal/testenv"
+	"github.com/meterd/meterd/internal/testing/testenv"
+	"github.com/meterd/meterd/internal/tools/simulate"
 )
 
 const mib = 1 << 20

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/meterd/meterd/internal/simulate"
-	"github.com/meterd/meterd/internal/testenv"
+	"github.com/meterd/meterd/internal/testing/testenv"
+	"github.com/meterd/meterd/internal/tools/simulate"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 

@@ -4,7 +4,7 @@ package e2e
 import (
 	"testing"
 
-	"github.com/meterd/meterd/internal/testenv"
+	"github.com/meterd/meterd/internal/testing/testenv"
 )
 
 const mb = 1_000_000

@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/meterd/meterd/internal/testenv"
+	"github.com/meterd/meterd/internal/testing/testenv"
 )
 
 // look checks that the page fits a phone and a desk. With SCREENSHOTS set, it saves both to that folder.

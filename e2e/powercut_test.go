@@ -18,8 +18,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/meterd/meterd/internal/crashsim/mutant"
-	"github.com/meterd/meterd/internal/testenv"
+	"github.com/meterd/meterd/internal/testing/crashsim/mutant"
+	"github.com/meterd/meterd/internal/testing/testenv"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -206,7 +206,7 @@ func TestPowerCutsLoseNothingThatWasAcknowledged(t *testing.T) {
 func TestPowerCutsCatchASkippedSync(t *testing.T) {
 	powerCuts(t)
 	binary := filepath.Join(t.TempDir(), "meterd")
-	unsynced := mutant.Mutant{File: "internal/kv/badger.go", Old: "WithSyncWrites(!opts.Scratch)", New: "WithSyncWrites(false)"}
+	unsynced := mutant.Mutant{File: "internal/storage/kv/badger.go", Old: "WithSyncWrites(!opts.Scratch)", New: "WithSyncWrites(false)"}
 	require.NoError(t, testenv.Build(binary, unsynced.Flag(t)))
 	err := cutPower(t, binary, 10, testenv.StartMosquitto(t).Flags...)
 	require.Error(t, err)

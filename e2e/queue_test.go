@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/meterd/meterd/internal/mqttconn"
-	"github.com/meterd/meterd/internal/testenv"
+	"github.com/meterd/meterd/internal/testing/testenv"
 )
 
 // guest is a subscriber with a persistent session, other than the gateway.

@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/meterd/meterd/internal/mqttconn"
-	"github.com/meterd/meterd/internal/testenv"
+	"github.com/meterd/meterd/internal/testing/testenv"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 

@@ -19,9 +19,9 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
+	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/mqttconn"
-	"github.com/meterd/meterd/internal/testenv"
-	"github.com/meterd/meterd/internal/uplink"
+	"github.com/meterd/meterd/internal/testing/testenv"
 )
 
 func TestAGatewayReachesOnlyItsOwnLog(t *testing.T) {
@@ -54,7 +54,7 @@ func TestAGatewayReachesOnlyItsOwnLog(t *testing.T) {
 		require.ErrorIs(t, err, nats.ErrPermissionViolation, subject)
 	}
 	for _, subject := range []string{mainCentral.Log("gw-1"), mainCentral.Fetch("gw-1"), mainCentral.Receipts("gw-1"), "$JS.API.STREAM.DELETE." + mainCentral.Stream()} {
-		requireDenied(subject, other.Publish(subject, uplink.Encode(uplink.Fetch{}, nil)))
+		requireDenied(subject, other.Publish(subject, exchange.Encode(exchange.Fetch{}, nil)))
 	}
 	for _, subject := range []string{mainCentral.Log("gw-1"), mainCentral.Receipts("gw-1"), mainCentral.Inbox("gw-1") + ".>"} {
 		_, err := other.SubscribeSync(subject)

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/meterd/meterd/internal/rows"
+	"github.com/meterd/meterd/internal/storage/rows"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/keyed/keyedtest"
 	"github.com/meterd/meterd/state"

@@ -18,7 +18,7 @@ package keyed
 import (
 	"time"
 
-	"github.com/meterd/meterd/internal/rows"
+	"github.com/meterd/meterd/internal/storage/rows"
 	"github.com/meterd/meterd/state"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/internal/storage/wire"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/state"
 )

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/meterd/meterd/internal/kv"
-	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/internal/storage/kv"
+	"github.com/meterd/meterd/internal/storage/wire"
 	"github.com/meterd/meterd/state"
 )
 

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"runtime/debug"
 
-	"github.com/meterd/meterd/internal/rows"
+	"github.com/meterd/meterd/internal/storage/rows"
 	"github.com/meterd/meterd/state"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/meterd/meterd/internal/rows"
+	"github.com/meterd/meterd/internal/storage/rows"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/state"
 )

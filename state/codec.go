@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/internal/storage/wire"
 )
 
 // Codec turns values into bytes and back.

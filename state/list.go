@@ -3,8 +3,8 @@ package state
 import (
 	"slices"
 
-	"github.com/meterd/meterd/internal/rows"
-	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/internal/storage/rows"
+	"github.com/meterd/meterd/internal/storage/wire"
 )
 
 // List is a sequence for each key. With a TTL, its elements expire one by one.

@@ -7,8 +7,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/meterd/meterd/internal/rows"
-	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/internal/storage/rows"
+	"github.com/meterd/meterd/internal/storage/wire"
 )
 
 // Map is a map for each key. With a TTL, its entries expire one by one.

@@ -16,7 +16,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/meterd/meterd/internal/rows"
+	"github.com/meterd/meterd/internal/storage/rows"
 )
 
 // Registry takes one operator's declarations. What is wrong with them fails the job's construction.

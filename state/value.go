@@ -1,8 +1,8 @@
 package state
 
 import (
-	"github.com/meterd/meterd/internal/rows"
-	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/internal/storage/rows"
+	"github.com/meterd/meterd/internal/storage/wire"
 )
 
 // Value is one value for each key.

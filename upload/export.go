@@ -3,8 +3,8 @@ package upload
 import (
 	"io"
 
-	"github.com/meterd/meterd/internal/archive"
-	"github.com/meterd/meterd/internal/uplink"
+	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/storage/archive"
 )
 
 // Unsent is the entries of one epoch that central has not confirmed: those past Progress, up to End.
@@ -15,23 +15,23 @@ type Unsent struct {
 
 // Export writes unsent entries as the messages that would have carried them, for central to import.
 func Export(out io.Writer, gateway string, outbox Outbox, stretches ...Unsent) error {
-	w := archive.NewWriter(out, uplink.ExportKind)
+	w := archive.NewWriter(out, exchange.ExportKind)
 	for _, unsent := range stretches {
 		p := unsent.Progress
-		m := uplink.Message{
-			Sender:   uplink.Sender{Gateway: gateway, Epoch: p.Epoch, Instance: p.Instance, Base: p.Base},
-			Previous: uplink.Position{Seq: p.Confirmed, Hash: p.Hash},
+		m := exchange.Message{
+			Sender:   exchange.Sender{Gateway: gateway, Epoch: p.Epoch, Instance: p.Instance, Base: p.Base},
+			Previous: exchange.Position{Seq: p.Confirmed, Hash: p.Hash},
 		}
 		for m.Previous.Seq < unsent.End {
-			entries, err := outbox.Entries(m.Previous.Seq, int(min(unsent.End-m.Previous.Seq, uplink.BatchEntries)))
+			entries, err := outbox.Entries(m.Previous.Seq, int(min(unsent.End-m.Previous.Seq, exchange.BatchEntries)))
 			if err != nil {
 				return err
 			}
 			if len(entries) == 0 {
 				return io.ErrUnexpectedEOF
 			}
-			body, entries := uplink.Pack(entries)
-			if err := w.Add("message", uplink.Encode(m, body)); err != nil {
+			body, entries := exchange.Pack(entries)
+			if err := w.Add("message", exchange.Encode(m, body)); err != nil {
 				return err
 			}
 			m.Previous = m.Previous.After(entries)

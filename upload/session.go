@@ -9,7 +9,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
-	"github.com/meterd/meterd/internal/uplink"
+	"github.com/meterd/meterd/internal/exchange"
 )
 
 const (
@@ -31,7 +31,7 @@ type session struct {
 	*Uploader
 	*link
 	progress Progress
-	sent     uplink.Position
+	sent     exchange.Position
 	attempt  uint32
 	mark     time.Time
 	// conflict, if set, is why no entry may be sent.
@@ -71,8 +71,8 @@ func retryDelays(gateway string) *backoff.ExponentialBackOff {
 	return &backoff.ExponentialBackOff{InitialInterval: longest / 32, Multiplier: 1.5, MaxInterval: longest}
 }
 
-func (s *session) confirmed() uplink.Position {
-	return uplink.Position{Seq: s.progress.Confirmed, Hash: s.progress.Hash}
+func (s *session) confirmed() exchange.Position {
+	return exchange.Position{Seq: s.progress.Confirmed, Hash: s.progress.Hash}
 }
 
 func (s *session) run(ctx context.Context) error {
@@ -104,7 +104,7 @@ func (s *session) run(ctx context.Context) error {
 		case <-s.hurry:
 			s.snapshotAfresh()
 		case m := <-s.conn.Receipts():
-			if receipt, _, err := uplink.Decode[uplink.Receipt](m.Data); err == nil && receipt.Instance == s.progress.Instance {
+			if receipt, _, err := exchange.Decode[exchange.Receipt](m.Data); err == nil && receipt.Instance == s.progress.Instance {
 				if err := s.take(receipt); err != nil {
 					return fmt.Errorf("record central's receipt: %w", err)
 				}
@@ -129,10 +129,10 @@ func (s *session) step(ctx context.Context, end uint64) (bool, error) {
 		if time.Since(s.asked) < time.Minute {
 			return false, nil
 		}
-		return true, s.send(ctx, uplink.Message{Problem: s.conflict}, nil)
+		return true, s.send(ctx, exchange.Message{Problem: s.conflict}, nil)
 	case !s.heard && s.asked.IsZero():
 		// Ask first: central may have more than was confirmed, or may have fenced this gateway.
-		return true, s.send(ctx, uplink.Message{}, nil)
+		return true, s.send(ctx, exchange.Message{}, nil)
 	case !s.heard && time.Since(s.asked) < pollEvery && s.sent == s.confirmed():
 		return false, nil
 	}
@@ -145,18 +145,18 @@ func (s *session) step(ctx context.Context, end uint64) (bool, error) {
 	}
 	waiting := !s.unanswered.IsZero() || s.progress.Confirmed < s.sent.Seq
 	if quiet := time.Since(s.asked); quiet > idleAfter || waiting && quiet > min(askAfter+time.Since(s.unanswered)/4, maxDelay-pollEvery) {
-		return true, s.send(ctx, uplink.Message{Mark: s.mark}, nil)
+		return true, s.send(ctx, exchange.Message{Mark: s.mark}, nil)
 	}
 	return false, nil
 }
 
 func (s *session) sendEntries(ctx context.Context, mark time.Time, markEnd uint64) error {
-	entries, err := s.outbox.Entries(s.sent.Seq, uplink.BatchEntries)
+	entries, err := s.outbox.Entries(s.sent.Seq, exchange.BatchEntries)
 	if err != nil {
 		return fmt.Errorf("read entries to send: %w", err)
 	}
-	body, entries := uplink.Pack(entries)
-	next, m := s.sent.After(entries), uplink.Message{}
+	body, entries := exchange.Pack(entries)
+	next, m := s.sent.After(entries), exchange.Message{}
 	if next.Seq >= markEnd {
 		m.Mark = mark
 	}
@@ -167,8 +167,8 @@ func (s *session) sendEntries(ctx context.Context, mark time.Time, markEnd uint6
 	return nil
 }
 
-func (s *session) send(ctx context.Context, m uplink.Message, body []byte) error {
-	m.Sender = uplink.Sender{Epoch: s.progress.Epoch, Instance: s.progress.Instance, Base: s.progress.Base}
+func (s *session) send(ctx context.Context, m exchange.Message, body []byte) error {
+	m.Sender = exchange.Sender{Epoch: s.progress.Epoch, Instance: s.progress.Instance, Base: s.progress.Base}
 	m.Attempt, m.Previous, m.Window = s.attempt, s.sent, s.config.Window
 	if err := s.append(ctx, m, body); err != nil {
 		return err
@@ -183,9 +183,9 @@ func (s *session) send(ctx context.Context, m uplink.Message, body []byte) error
 }
 
 // take acts on a receipt.
-func (s *session) take(r uplink.Receipt) error {
+func (s *session) take(r exchange.Receipt) error {
 	switch {
-	case r.Verdict == uplink.Fenced && r.Epoch > s.progress.Epoch:
+	case r.Verdict == exchange.Fenced && r.Epoch > s.progress.Epoch:
 		s.progress.Fenced = r.Reason
 		return s.outbox.Save(s.progress)
 	case s.conflict != "" || r.Attempt != s.attempt:
@@ -194,10 +194,10 @@ func (s *session) take(r uplink.Receipt) error {
 	}
 	s.heard, s.unanswered = true, time.Time{}
 	switch r.Verdict {
-	case uplink.Conflict:
+	case exchange.Conflict:
 		s.stopOver(r.Reason)
 		return nil
-	case uplink.Gap:
+	case exchange.Gap:
 		// Central is the judge of what it has, also when that is less than it once confirmed.
 		s.attempt++
 		s.sent, s.mark, s.pause = r.Stored, time.Time{}, time.Now().Add(s.delays.NextBackOff())
@@ -211,7 +211,7 @@ func (s *session) take(r uplink.Receipt) error {
 			return err
 		}
 	}
-	if r.Verdict == uplink.Accepted && r.Stored.Seq >= s.sent.Seq {
+	if r.Verdict == exchange.Accepted && r.Stored.Seq >= s.sent.Seq {
 		s.delays.Reset()
 	}
 	s.report(r.Reason)
@@ -220,10 +220,10 @@ func (s *session) take(r uplink.Receipt) error {
 }
 
 // confirm believes central only if it holds the very entries that this outbox does.
-func (s *session) confirm(stored uplink.Position) error {
+func (s *session) confirm(stored exchange.Position) error {
 	own := s.confirmed()
 	for own.Seq < stored.Seq {
-		entries, err := s.outbox.Entries(own.Seq, int(min(stored.Seq-own.Seq, uplink.BatchEntries)))
+		entries, err := s.outbox.Entries(own.Seq, int(min(stored.Seq-own.Seq, exchange.BatchEntries)))
 		if err != nil {
 			return err
 		}
@@ -242,7 +242,7 @@ func (s *session) confirm(stored uplink.Position) error {
 	return s.save(stored)
 }
 
-func (s *session) save(stored uplink.Position) error {
+func (s *session) save(stored exchange.Position) error {
 	s.progress.Confirmed, s.progress.Hash = stored.Seq, stored.Hash
 	return s.outbox.Save(s.progress)
 }

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/checkpoint"
-	"github.com/meterd/meterd/internal/uplink"
+	"github.com/meterd/meterd/internal/exchange"
 )
 
 // snapshots is a session's work on its snapshot. It offers the manifest, central names the chunks
@@ -14,11 +14,11 @@ import (
 type snapshots struct {
 	// snapshotAt is when the next one is due.
 	snapshotAt time.Time
-	newest     uplink.Snapshot // at central
+	newest     exchange.Snapshot // at central
 
 	image    *checkpoint.Image // nil between snapshots
 	manifest []byte
-	offer    uplink.Snapshot
+	offer    exchange.Snapshot
 	offered  time.Time
 	missing  []checkpoint.ChunkID
 }
@@ -50,14 +50,14 @@ func (s *session) stepSnapshot(ctx context.Context) (sent bool, _ error) {
 	case len(s.missing) > 0:
 		chunk, err := s.image.Chunk(s.missing[0])
 		if err == nil {
-			err = s.send(ctx, uplink.Message{Chunk: s.missing[0]}, chunk)
+			err = s.send(ctx, exchange.Message{Chunk: s.missing[0]}, chunk)
 		}
 		if err == nil {
 			s.missing, s.offered = s.missing[1:], time.Time{}
 		}
 		return true, err
 	case s.offered.IsZero() || s.unanswered.IsZero() && time.Since(s.offered) > askAfter:
-		err := s.send(ctx, uplink.Message{Snapshot: &s.offer}, s.manifest)
+		err := s.send(ctx, exchange.Message{Snapshot: &s.offer}, s.manifest)
 		if err == nil {
 			s.offered = time.Now()
 		}
@@ -74,14 +74,14 @@ func (s *session) beginSnapshot() error {
 	}
 	s.image, s.snapshotAt = image, time.Now().Add(s.config.SnapshotInterval)
 	s.manifest, err = image.Manifest()
-	s.offer = uplink.Snapshot{ID: uplink.SnapshotID(s.manifest), Epoch: s.progress.Epoch, Taken: time.Now().UTC(), End: end}
+	s.offer = exchange.Snapshot{ID: exchange.SnapshotID(s.manifest), Epoch: s.progress.Epoch, Taken: time.Now().UTC(), End: end}
 	if err != nil || s.offer.ID == s.newest.ID {
 		s.dropSnapshot()
 	}
 	return err
 }
 
-func (s *session) noteSnapshot(r uplink.Receipt) {
+func (s *session) noteSnapshot(r exchange.Receipt) {
 	switch {
 	case s.image != nil && r.Newest.ID == s.offer.ID:
 		s.dropSnapshot()

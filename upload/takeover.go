@@ -12,7 +12,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
-	"github.com/meterd/meterd/internal/uplink"
+	"github.com/meterd/meterd/internal/exchange"
 )
 
 // patience is how long a takeover retries one request.
@@ -28,7 +28,7 @@ type Takeover struct {
 	Mark time.Time
 
 	link *link
-	logs []uplink.Span
+	logs []exchange.Span
 }
 
 // Snapshot describes a checkpoint at central.
@@ -60,7 +60,7 @@ func (t *Takeover) Close() { t.link.conn.Close() }
 
 func (t *Takeover) take(ctx context.Context, needed string) error {
 	// Asking first fails early, and with nothing changed, if central is away.
-	holdings, _, err := t.fetch(ctx, uplink.Fetch{})
+	holdings, _, err := t.fetch(ctx, exchange.Fetch{})
 	if err != nil {
 		return err
 	}
@@ -73,7 +73,7 @@ func (t *Takeover) take(ctx context.Context, needed string) error {
 	}
 	for t.Progress.Epoch == 0 {
 		err := retry(ctx, func() error {
-			return t.link.append(ctx, uplink.Message{Sender: uplink.Sender{Instance: t.Progress.Instance}, Takeover: true}, nil)
+			return t.link.append(ctx, exchange.Message{Sender: exchange.Sender{Instance: t.Progress.Instance}, Takeover: true}, nil)
 		})
 		if err == nil {
 			err = t.awaitEpoch(ctx)
@@ -82,7 +82,7 @@ func (t *Takeover) take(ctx context.Context, needed string) error {
 			return err
 		}
 	}
-	holdings, _, err = t.fetch(ctx, uplink.Fetch{})
+	holdings, _, err = t.fetch(ctx, exchange.Fetch{})
 	for _, s := range holdings.Snapshots {
 		t.Snapshots = append(t.Snapshots, Snapshot(s))
 	}
@@ -95,11 +95,11 @@ func (t *Takeover) awaitEpoch(ctx context.Context) error {
 	for timeout := time.After(maxDelay); ; {
 		select {
 		case m := <-t.link.conn.Receipts():
-			r, _, err := uplink.Decode[uplink.Receipt](m.Data)
+			r, _, err := exchange.Decode[exchange.Receipt](m.Data)
 			if err != nil || r.Instance != t.Progress.Instance {
 				continue
 			}
-			if r.Verdict != uplink.Accepted {
+			if r.Verdict != exchange.Accepted {
 				return errors.New(r.Reason)
 			}
 			t.Progress.Epoch = r.Epoch
@@ -118,17 +118,17 @@ func retry(ctx context.Context, try func() error) error {
 	return err
 }
 
-func (t *Takeover) fetch(ctx context.Context, request uplink.Fetch) (holdings uplink.Holdings, body []byte, err error) {
-	size := uplink.MaxMessage
-	if request == (uplink.Fetch{}) {
+func (t *Takeover) fetch(ctx context.Context, request exchange.Fetch) (holdings exchange.Holdings, body []byte, err error) {
+	size := exchange.MaxMessage
+	if request == (exchange.Fetch{}) {
 		size = 0
 	}
 	err = retry(ctx, func() error {
-		answer, err := t.link.conn.Fetch(ctx, uplink.Encode(request, nil), size)
+		answer, err := t.link.conn.Fetch(ctx, exchange.Encode(request, nil), size)
 		if err != nil {
 			return err
 		}
-		switch holdings, body, err = uplink.Decode[uplink.Holdings](answer); {
+		switch holdings, body, err = exchange.Decode[exchange.Holdings](answer); {
 		case holdings.Damaged:
 			return backoff.Permanent(fmt.Errorf("%w at central: %s", checkpoint.ErrDamaged, holdings.Error))
 		case holdings.Error != "":
@@ -141,22 +141,22 @@ func (t *Takeover) fetch(ctx context.Context, request uplink.Fetch) (holdings up
 
 // Image opens a snapshot. Its chunks are fetched as they are read, and fetched is called after each.
 func (t *Takeover) Image(ctx context.Context, s Snapshot, fetched func()) (*checkpoint.Image, error) {
-	_, manifest, err := t.fetch(ctx, uplink.Fetch{Manifest: s.ID})
+	_, manifest, err := t.fetch(ctx, exchange.Fetch{Manifest: s.ID})
 	if err != nil {
 		return nil, err
 	}
-	if uplink.SnapshotID(manifest) != s.ID {
+	if exchange.SnapshotID(manifest) != s.ID {
 		return nil, fmt.Errorf("%w: the manifest does not match its hash", checkpoint.ErrDamaged)
 	}
 	return checkpoint.NewImage(manifest, func(id checkpoint.ChunkID) ([]byte, error) {
 		defer fetched()
-		_, chunk, err := t.fetch(ctx, uplink.Fetch{Chunk: id})
+		_, chunk, err := t.fetch(ctx, exchange.Fetch{Chunk: id})
 		return chunk, err
 	})
 }
 
 // known returns the last entry of a log that the snapshot accounts for.
-func (s Snapshot) known(log uplink.Span) uint64 {
+func (s Snapshot) known(log exchange.Span) uint64 {
 	switch {
 	case log.Epoch == s.Epoch:
 		return min(max(log.After, s.End), log.Last)
@@ -189,14 +189,14 @@ func (t *Takeover) EntriesBefore(ctx context.Context, s Snapshot, limit uint64) 
 	return t.entries(ctx, spans), count
 }
 
-func (t *Takeover) entries(ctx context.Context, spans []uplink.Span) iter.Seq2[[]billing.Entry, error] {
+func (t *Takeover) entries(ctx context.Context, spans []exchange.Span) iter.Seq2[[]billing.Entry, error] {
 	return func(yield func([]billing.Entry, error) bool) {
 		for _, span := range spans {
 			for span.After < span.Last {
-				_, body, err := t.fetch(ctx, uplink.Fetch{Entries: &span})
+				_, body, err := t.fetch(ctx, exchange.Fetch{Entries: &span})
 				var entries []billing.Entry
 				if err == nil {
-					entries, err = uplink.Unpack(body)
+					entries, err = exchange.Unpack(body)
 				}
 				if err == nil && len(entries) == 0 {
 					break // An import left the rest out.

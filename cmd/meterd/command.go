@@ -11,10 +11,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/meterd/meterd/internal/api"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/mqttconn"
-	"github.com/meterd/meterd/internal/report"
+	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/tools/report"
 )
 
 // command is what all commands share: settings, a format, and a way to reach a server.

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/report"
+	"github.com/meterd/meterd/internal/tools/report"
 )
 
 func configCommand() *cobra.Command {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/meterd/meterd/internal/demo"
+	"github.com/meterd/meterd/internal/tools/demo"
 )
 
 func demoCommand() *cobra.Command {

@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/api"
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/rate"
+	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/tools/rate"
 )
 
 func rateCommand() *cobra.Command {

@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/footprint"
 	"github.com/meterd/meterd/internal/gateway"
-	"github.com/meterd/meterd/internal/systemd"
+	"github.com/meterd/meterd/internal/gateway/footprint"
+	"github.com/meterd/meterd/internal/serve/systemd"
 )
 
 func runCommand() *cobra.Command {

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/simulate"
+	"github.com/meterd/meterd/internal/tools/simulate"
 )
 
 func sendCommand() *cobra.Command {

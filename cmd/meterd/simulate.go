@@ -7,11 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/meterd/meterd/internal/api"
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/demo"
-	"github.com/meterd/meterd/internal/report"
-	"github.com/meterd/meterd/internal/simulate"
+	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/tools/demo"
+	"github.com/meterd/meterd/internal/tools/report"
+	"github.com/meterd/meterd/internal/tools/simulate"
 )
 
 // noAddress is --verify without a value. pflag then takes an address after it as an argument.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 var closingsKey = []byte("closings")

@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 func TestEachHourIsOnOneStatementWhenTheZoneChanges(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/shopspring/decimal"
 
-	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 // Statements makes and closes monthly statements. Closed months follow each other without a gap,

@@ -8,8 +8,8 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/meterd/meterd/internal/kv"
-	"github.com/meterd/meterd/internal/uplink"
+	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 const (
@@ -31,9 +31,9 @@ func (r *round) complain(m *member, problem string) {
 // It cannot fail, since that would hold up every gateway, and the sender still has what was in it.
 func (r *round) setAside(m *member, p *parcel, cause string) {
 	r.complain(m, "a batch was set aside: "+cause)
-	name := uplink.SnapshotID(p.raw)
+	name := exchange.SnapshotID(p.raw)
 	if len(p.body) > 0 {
-		name = uplink.SnapshotID(p.body)
+		name = exchange.SnapshotID(p.body)
 	}
 	// The record commits with the count. The file would outlast a round that fails.
 	key := asidePrefix + m.ID + "\x00" + name

@@ -12,11 +12,11 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/api"
-	"github.com/meterd/meterd/internal/archive"
+	"github.com/meterd/meterd/internal/books/entrypack"
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/entrypack"
-	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/storage/archive"
+	"github.com/meterd/meterd/internal/storage/kv"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 

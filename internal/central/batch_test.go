@@ -9,12 +9,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/entrypack"
-	"github.com/meterd/meterd/internal/uplink"
-	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/internal/books/entrypack"
+	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/storage/wire"
 )
 
-var plainHeader = uplink.Message{Sender: uplink.Sender{Gateway: "gw", Epoch: 1, Instance: "i"}}
+var plainHeader = exchange.Message{Sender: exchange.Sender{Gateway: "gw", Epoch: 1, Instance: "i"}}
 
 func entriesOf(count int, device func(i int) string) []billing.Entry {
 	entries, tariff := make([]billing.Entry, count), new(billing.DefaultTariff())
@@ -39,17 +39,17 @@ func FuzzBatch(f *testing.F) {
 	f.Add([]byte(`{"gateway":"gw","instance":"i","takeover":true}`), []byte{})
 	f.Fuzz(func(t *testing.T, header, columns []byte) {
 		_, _ = unwrap("gw", columns) // As a whole message, it must only not panic.
-		var m uplink.Message
+		var m exchange.Message
 		if json.Unmarshal(header, &m) != nil {
 			m = plainHeader
 		}
-		p, err := unwrap("gw", uplink.Encode(m, wire.Compress(columns)))
+		p, err := unwrap("gw", exchange.Encode(m, wire.Compress(columns)))
 		if err != nil || len(p.entries) == 0 {
 			return
 		}
 		end := p.Previous.After(p.entries)
 		require.Equal(t, p.Previous.Seq+uint64(len(p.entries)), end.Seq)
-		again, err := uplink.Unpack(entrypack.Encode(p.entries))
+		again, err := exchange.Unpack(entrypack.Encode(p.entries))
 		require.NoError(t, err)
 		require.Equal(t, end, p.Previous.After(again))
 	})
@@ -59,12 +59,12 @@ func TestABatchPastALimitIsRefusedInLittleMemory(t *testing.T) {
 	long := strings.Repeat("d", 4000)
 	names := []string{long + "a", long + "b"} // Each packs into a few bytes.
 	for says, body := range map[string][]byte{
-		"oversized":                 make([]byte, uplink.MaxMessage),
+		"oversized":                 make([]byte, exchange.MaxMessage),
 		"claims over 4096 entries":  entrypack.Encode(entriesOf(entrypack.MaxEntries, func(i int) string { return names[i%2] })),
 		"more tariffs than entries": wire.Compress(append(wire.Uints(nil, 1, 8<<20), make([]byte, 8<<20)...)),
 		"decompressed size exceeds": wire.Compress(make([]byte, 64<<20)),
 	} {
-		raw := uplink.Encode(plainHeader, body)
+		raw := exchange.Encode(plainHeader, body)
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		_, err := unwrap("gw", raw)

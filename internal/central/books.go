@@ -9,18 +9,18 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/entrystore"
+	"github.com/meterd/meterd/internal/books/warehouse"
 )
 
 // centralBooks reads the entry store. A listing's cursor is its last key, and a watch's is a frontier.
 type centralBooks struct{ s *Central }
 
-func encodeCursor[T entrystore.Key | books.Frontier](at T) string {
+func encodeCursor[T warehouse.Key | books.Frontier](at T) string {
 	data, _ := json.Marshal(at) // Neither holds anything that JSON refuses.
 	return base64.RawURLEncoding.EncodeToString(data)
 }
 
-func decodeCursor[T entrystore.Key | books.Frontier](cursor string, at *T) error {
+func decodeCursor[T warehouse.Key | books.Frontier](cursor string, at *T) error {
 	data, err := base64.RawURLEncoding.DecodeString(cursor)
 	if err != nil || json.Unmarshal(data, at) != nil || string(data) == "null" {
 		return fmt.Errorf("%w: the cursor is not from central", books.ErrInvalid)
@@ -29,15 +29,15 @@ func decodeCursor[T entrystore.Key | books.Frontier](cursor string, at *T) error
 }
 
 func (b centralBooks) List(ctx context.Context, f books.Filter, cursor string, limit int) (page books.Page, err error) {
-	var after *entrystore.Key
+	var after *warehouse.Key
 	if cursor != "" {
-		after = &entrystore.Key{}
+		after = &warehouse.Key{}
 		if err := decodeCursor(cursor, after); err != nil {
 			return page, err
 		}
 	}
 	if page.Entries, err = b.s.entries.List(ctx, f, after, limit); len(page.Entries) == limit {
-		page.Cursor = encodeCursor(entrystore.KeyOf(&page.Entries[limit-1]))
+		page.Cursor = encodeCursor(warehouse.KeyOf(&page.Entries[limit-1]))
 	}
 	return page, err
 }

@@ -12,17 +12,17 @@ import (
 	"sync"
 	"time"
 
-	"github.com/meterd/meterd/internal/access"
-	"github.com/meterd/meterd/internal/api"
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/warehouse"
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/entrystore"
-	"github.com/meterd/meterd/internal/kv"
-	"github.com/meterd/meterd/internal/metrics"
-	"github.com/meterd/meterd/internal/page"
+	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/serve"
-	"github.com/meterd/meterd/internal/systemd"
-	"github.com/meterd/meterd/internal/uplink"
+	"github.com/meterd/meterd/internal/serve/access"
+	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/serve/metrics"
+	"github.com/meterd/meterd/internal/serve/page"
+	"github.com/meterd/meterd/internal/serve/systemd"
+	"github.com/meterd/meterd/internal/storage/kv"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -32,10 +32,10 @@ const format = 1
 type Central struct {
 	config   *config.Config
 	logger   *slog.Logger
-	subjects uplink.Subjects
+	subjects exchange.Subjects
 	// db holds the members, their snapshots, and the closed months.
 	db      *kv.DB
-	entries entrystore.Store
+	entries warehouse.Store
 	fleet
 
 	// writing lets one round run at a time.
@@ -59,9 +59,9 @@ func open(c *config.Config, dir string, logger *slog.Logger) (*Central, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Central{config: c, logger: logger, subjects: uplink.Subjects{Central: c.Central}, db: db, problem: errors.New("starting"), reported: time.Now()}
+	s := &Central{config: c, logger: logger, subjects: exchange.Subjects{Central: c.Central}, db: db, problem: errors.New("starting"), reported: time.Now()}
 	if err = s.load(db); err == nil && c.ClickHouseURL == "" {
-		s.entries, err = entrystore.OpenBadger(filepath.Join(dir, "entries"))
+		s.entries, err = warehouse.OpenBadger(filepath.Join(dir, "entries"))
 	} else if err == nil {
 		s.entries, err = openClickHouse(c)
 	}
@@ -71,12 +71,12 @@ func open(c *config.Config, dir string, logger *slog.Logger) (*Central, error) {
 	return s, nil
 }
 
-func openClickHouse(c *config.Config) (entrystore.Store, error) {
+func openClickHouse(c *config.Config) (warehouse.Store, error) {
 	login, err := c.ClickHouse.Login()
 	if err != nil {
 		return nil, err
 	}
-	store, err := entrystore.OpenClickHouse(c.ClickHouseURL, entrystore.Login{Password: login.Password, TLS: login.TLS})
+	store, err := warehouse.OpenClickHouse(c.ClickHouseURL, warehouse.Login{Password: login.Password, TLS: login.TLS})
 	if err != nil {
 		return nil, fmt.Errorf("%w: clickhouse.url: %w", config.ErrInvalid, err)
 	}

@@ -12,15 +12,15 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
-	"github.com/meterd/meterd/internal/access"
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/natsd"
-	"github.com/meterd/meterd/internal/uplink"
+	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/serve/access"
+	"github.com/meterd/meterd/internal/serve/natsd"
 )
 
 // connection is central's to NATS, with the embedded server if there is one.
 type connection struct {
-	*uplink.Conn
+	*exchange.Conn
 	embedded *natsd.Server
 	gate     *natsd.Gate
 }
@@ -37,7 +37,7 @@ func (s *Central) connect(credentials *access.Registry) (*connection, error) {
 		return nil, err
 	}
 	options = append(options, nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { s.logger.Warn("NATS", "cause", err) }))
-	if conn.Conn, err = uplink.Connect(url, "meterd-central", options...); err != nil {
+	if conn.Conn, err = exchange.Connect(url, "meterd-central", options...); err != nil {
 		conn.close()
 		return nil, fmt.Errorf("%w: nats.url: %w", config.ErrInvalid, err)
 	}

@@ -13,8 +13,8 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/kv"
-	"github.com/meterd/meterd/internal/uplink"
+	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 const (
@@ -28,7 +28,7 @@ const (
 )
 
 // consume takes messages until ctx ends, and starts over after any failure that is not [Fatal].
-func (s *Central) consume(ctx context.Context, conn *uplink.Conn) error {
+func (s *Central) consume(ctx context.Context, conn *exchange.Conn) error {
 	js, err := jetstream.New(conn.Conn)
 	if err != nil {
 		return err
@@ -75,7 +75,7 @@ func briefly(ctx context.Context, call func(context.Context) error) error {
 
 // attach makes sure of the stream and the entry store, and starts a consumer. The stream comes first,
 // so that gateways can send while the store is down.
-func (s *Central) attach(ctx context.Context, conn *uplink.Conn, js jetstream.JetStream) (consumer jetstream.Consumer, _ error) {
+func (s *Central) attach(ctx context.Context, conn *exchange.Conn, js jetstream.JetStream) (consumer jetstream.Consumer, _ error) {
 	if !conn.IsConnected() {
 		return nil, conn.Offline()
 	}

@@ -15,13 +15,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/archive"
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/entrypack"
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/entrypack"
-	"github.com/meterd/meterd/internal/testenv"
-	"github.com/meterd/meterd/internal/uplink"
-	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/storage/archive"
+	"github.com/meterd/meterd/internal/storage/wire"
+	"github.com/meterd/meterd/internal/testing/testenv"
 )
 
 func openCentral(t *testing.T, clickHouseURL string) *Central {
@@ -39,7 +39,7 @@ func onEitherStore(t *testing.T, test func(*testing.T, *Central)) {
 
 // draft is a gateway's first batch, for a test to alter.
 type draft struct {
-	uplink.Message
+	exchange.Message
 	entries []billing.Entry
 	// old is replaced with new in the encoded header and pack, for what no Go value encodes to.
 	old, new string
@@ -105,12 +105,12 @@ func TestTheLargestBatchesAreStored(t *testing.T) {
 				d.each(func(i int, e *billing.Entry) { e.Window.Start = e.Window.Begins().AddDate(0, i%120, 0).UnixMilli() })
 			},
 		} {
-			d := newDraft(gateway, uplink.BatchEntries)
+			d := newDraft(gateway, exchange.BatchEntries)
 			alter(d)
 			require.Equal(t, 1, take(t, s, d.letter(t)), gateway)
-			log, err := s.entries.Log(t.Context(), billing.EntryID{Gateway: gateway, Epoch: 1}, math.MaxInt64, uplink.BatchEntries)
+			log, err := s.entries.Log(t.Context(), billing.EntryID{Gateway: gateway, Epoch: 1}, math.MaxInt64, exchange.BatchEntries)
 			require.NoError(t, err, gateway)
-			require.Equal(t, uplink.Position{}.After(d.entries), uplink.Position{}.After(log), gateway)
+			require.Equal(t, exchange.Position{}.After(d.entries), exchange.Position{}.After(log), gateway)
 		}
 		require.NoError(t, s.CheckStore(t.Context()))
 	})
@@ -165,13 +165,13 @@ func TestEndlessTakeoversAreSetAside(t *testing.T) {
 	s := openCentral(t, "")
 	worn := &member{ID: "gw"}
 	for epoch := range uint64(maxEpochs - 1) {
-		worn.log(uplink.Sender{Epoch: epoch + 1, Instance: "old"})
+		worn.log(exchange.Sender{Epoch: epoch + 1, Instance: "old"})
 	}
 	s.publish(map[string]*member{"gw": worn})
 	var letters []Letter
 	for i := range 2 {
-		takeover := uplink.Message{Sender: uplink.Sender{Gateway: "gw", Instance: fmt.Sprint(i)}, Takeover: true}
-		letters = append(letters, Letter{"gw", uplink.Encode(takeover, nil)})
+		takeover := exchange.Message{Sender: exchange.Sender{Gateway: "gw", Instance: fmt.Sprint(i)}, Takeover: true}
+		letters = append(letters, Letter{"gw", exchange.Encode(takeover, nil)})
 	}
 	take(t, s, letters...)
 	require.Len(t, s.member("gw").Logs, maxEpochs)
@@ -182,9 +182,9 @@ func TestABacklogOfLongIDsIsConfirmedInStepsAndBackedUp(t *testing.T) {
 	const batches = 2
 	s := openCentral(t, "")
 	var letters []Letter
-	var sent uplink.Position
+	var sent exchange.Position
 	for range batches {
-		d := newDraft("gw", uplink.BatchEntries)
+		d := newDraft("gw", exchange.BatchEntries)
 		d.Previous = sent
 		d.each(func(i int, e *billing.Entry) {
 			e.Device, e.Reason = fmt.Sprintf("%01024d", i), strings.Repeat("r", 4000)
@@ -198,5 +198,5 @@ func TestABacklogOfLongIDsIsConfirmedInStepsAndBackedUp(t *testing.T) {
 	require.NoError(t, s.backUp(t.Context(), archive.NewWriter(&backup, backupKind)))
 	count, err := Restore(t.Context(), &config.Config{DataDir: t.TempDir()}, bytes.NewReader(backup.Bytes()), s.logger)
 	require.NoError(t, err)
-	require.Equal(t, batches*uplink.BatchEntries, count)
+	require.Equal(t, batches*exchange.BatchEntries, count)
 }

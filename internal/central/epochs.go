@@ -6,14 +6,14 @@ import (
 	"math"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/uplink"
+	"github.com/meterd/meterd/internal/exchange"
 )
 
 // takeOver gives the sender the next epoch, once.
 func (r *round) takeOver(ctx context.Context, p *parcel) error {
-	receipt := uplink.Receipt{Instance: p.Instance, Attempt: p.Attempt, Verdict: uplink.Accepted}
+	receipt := exchange.Receipt{Instance: p.Instance, Attempt: p.Attempt, Verdict: exchange.Accepted}
 	if r.member(p.Gateway) == nil && r.members[p.Gateway] == nil {
-		receipt.Verdict, receipt.Reason = uplink.Conflict, fmt.Sprintf("central has never heard from a gateway %q; meterd fleet lists the ids", p.Gateway)
+		receipt.Verdict, receipt.Reason = exchange.Conflict, fmt.Sprintf("central has never heard from a gateway %q; meterd fleet lists the ids", p.Gateway)
 		r.answer(p.Gateway, receipt)
 		return nil
 	}
@@ -28,7 +28,7 @@ func (r *round) takeOver(ctx context.Context, p *parcel) error {
 			return err
 		}
 		receipt.Epoch, m.Problem = m.epoch()+1, ""
-		m.log(uplink.Sender{Epoch: receipt.Epoch, Instance: p.Instance, Host: p.Host})
+		m.log(exchange.Sender{Epoch: receipt.Epoch, Instance: p.Instance, Host: p.Host})
 		r.logger.Info("a gateway takes a new epoch", "gateway", m.ID, "epoch", receipt.Epoch, "host", p.Host)
 	}
 	r.answer(m.ID, receipt)
@@ -37,7 +37,7 @@ func (r *round) takeOver(ctx context.Context, p *parcel) error {
 
 // meetLaterEpoch takes in an epoch that was given out after the backup that this store came from.
 // No one will resend the end of the one before, so what the entry store lacks of it is reported.
-func (r *round) meetLaterEpoch(ctx context.Context, m *member, sender uplink.Sender) error {
+func (r *round) meetLaterEpoch(ctx context.Context, m *member, sender exchange.Sender) error {
 	if err := r.closeEpochs(ctx, m, sender.Epoch); err != nil {
 		return err
 	}
@@ -63,7 +63,7 @@ func (r *round) closeEpochs(ctx context.Context, m *member, next uint64) error {
 			return err
 		}
 		if len(first) > 0 {
-			log := m.log(uplink.Sender{Epoch: epoch})
+			log := m.log(exchange.Sender{Epoch: epoch})
 			log.Begun, log.Base, log.Stored.Seq = true, first[0].ID.Seq-1, first[0].ID.Seq-1
 		}
 	}

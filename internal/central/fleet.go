@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/kv"
-	"github.com/meterd/meterd/internal/uplink"
+	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 // The keys of central's own store.
@@ -29,8 +29,8 @@ const importEpoch = 0
 type member struct {
 	ID string `json:"id"`
 	// Logs are in the order of their epochs. The last one is current.
-	Logs      []epochLog        `json:"logs"`
-	Snapshots []uplink.Snapshot `json:"snapshots,omitempty"` // oldest first
+	Logs      []epochLog          `json:"logs"`
+	Snapshots []exchange.Snapshot `json:"snapshots,omitempty"` // oldest first
 
 	LastContact time.Time     `json:"last_contact"`
 	Mark        time.Time     `json:"mark"`
@@ -48,9 +48,9 @@ type epochLog struct {
 	Instance string `json:"instance"`
 	Host     string `json:"host,omitempty"`
 	// Begun is false between a takeover and the replacement's first message, which gives the Base.
-	Begun  bool            `json:"begun"`
-	Base   uint64          `json:"base"`
-	Stored uplink.Position `json:"stored"`
+	Begun  bool              `json:"begun"`
+	Base   uint64            `json:"base"`
+	Stored exchange.Position `json:"stored"`
 	// Handed is where Stored stood when the next epoch began.
 	Handed uint64 `json:"handed,omitempty"`
 }
@@ -69,7 +69,7 @@ func (m *member) epoch() uint64 {
 }
 
 // log returns an epoch's log, which it adds for the sender if there is none.
-func (m *member) log(sender uplink.Sender) *epochLog {
+func (m *member) log(sender exchange.Sender) *epochLog {
 	i, found := slices.BinarySearchFunc(m.Logs, sender.Epoch, func(l epochLog, epoch uint64) int { return cmp.Compare(l.Epoch, epoch) })
 	if !found {
 		m.Logs = slices.Insert(m.Logs, i, epochLog{Epoch: sender.Epoch, Instance: sender.Instance, Host: sender.Host})
@@ -77,9 +77,9 @@ func (m *member) log(sender uplink.Sender) *epochLog {
 	return &m.Logs[i]
 }
 
-func (m *member) newestSnapshot() uplink.Snapshot {
+func (m *member) newestSnapshot() exchange.Snapshot {
 	if len(m.Snapshots) == 0 {
-		return uplink.Snapshot{}
+		return exchange.Snapshot{}
 	}
 	return m.Snapshots[len(m.Snapshots)-1]
 }

@@ -11,12 +11,12 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/api"
-	"github.com/meterd/meterd/internal/archive"
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/warehouse"
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/entrystore"
-	"github.com/meterd/meterd/internal/uplink"
+	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/storage/archive"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -56,7 +56,7 @@ func (s *service) ImportEntries(stream grpc.ClientStreamingServer[pb.ImportEntri
 
 // importStep says how many entries one round takes. Each device of a fenced gateway costs
 // a query, and every gateway waits for the round.
-func (s *Central) importStep(sender uplink.Sender, entries []billing.Entry) int {
+func (s *Central) importStep(sender exchange.Sender, entries []billing.Entry) int {
 	const maxDevices = 128
 	if m := s.member(sender.Gateway); m == nil || m.epoch() == 0 || m.Logs[len(m.Logs)-1].Instance == sender.Instance {
 		return len(entries)
@@ -71,11 +71,11 @@ func (s *Central) importStep(sender uplink.Sender, entries []billing.Entry) int 
 }
 
 func eachParcel(file []byte, take func(*parcel) error) error {
-	for part, err := range archive.Read(bytes.NewReader(file), uplink.ExportKind) {
+	for part, err := range archive.Read(bytes.NewReader(file), exchange.ExportKind) {
 		if err != nil {
 			return err
 		}
-		header, _, err := uplink.Decode[uplink.Message](part.Data)
+		header, _, err := exchange.Decode[exchange.Message](part.Data)
 		if err != nil {
 			return err
 		}
@@ -115,11 +115,11 @@ func (im *importer) take(ctx context.Context, r *round, p *parcel) error {
 		return err
 	}
 	if spare.Stored.Seq > 0 {
-		*m.log(uplink.Sender{Epoch: importEpoch}) = spare
+		*m.log(exchange.Sender{Epoch: importEpoch}) = spare
 	}
 	log := m.log(p.Sender)
 	fresh, verdict := log.extend(p)
-	if verdict == uplink.Gap && p.Epoch == m.epoch() {
+	if verdict == exchange.Gap && p.Epoch == m.epoch() {
 		return fmt.Errorf("%w: the file starts after entry %d of gateway %s, but central has only up to %d; let the gateway resend, and export again",
 			books.ErrRefused, p.Previous.Seq, m.ID, log.Stored.Seq)
 	}
@@ -140,7 +140,7 @@ func (im *importer) take(ctx context.Context, r *round, p *parcel) error {
 		}
 		if !chained {
 			// Its id belongs to another entry, or to a stretch of the log that is closed.
-			spare := m.log(uplink.Sender{Epoch: importEpoch})
+			spare := m.log(exchange.Sender{Epoch: importEpoch})
 			spare.Stored.Seq++
 			e.ID.Epoch, e.ID.Seq = importEpoch, spare.Stored.Seq
 			im.own[e.ID] = true
@@ -156,12 +156,12 @@ func (im *importer) take(ctx context.Context, r *round, p *parcel) error {
 func (r *round) rivals(ctx context.Context, p *parcel, device string) (rivals []billing.Entry, _ error) {
 	from := slices.MinFunc(p.entries, func(a, b billing.Entry) int { return cmp.Compare(a.Window.Start, b.Window.Start) }).Window.Begins()
 	filter := books.Filter{Device: device, Gateway: p.Gateway, From: from.Add(-24 * time.Hour)}
-	for after := (*entrystore.Key)(nil); ; {
+	for after := (*warehouse.Key)(nil); ; {
 		page, err := r.entries.List(ctx, filter, after, 10_000)
 		if rivals = append(rivals, page...); err != nil || len(page) < 10_000 {
 			return rivals, err
 		}
-		after = new(entrystore.KeyOf(&page[len(page)-1]))
+		after = new(warehouse.KeyOf(&page[len(page)-1]))
 	}
 }
 

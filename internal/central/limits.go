@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/entrypack"
-	"github.com/meterd/meterd/internal/entrystore"
-	"github.com/meterd/meterd/internal/uplink"
+	"github.com/meterd/meterd/internal/books/entrypack"
+	"github.com/meterd/meterd/internal/books/warehouse"
+	"github.com/meterd/meterd/internal/exchange"
 )
 
 // These keep a member's record within what kv takes, whatever its gateway sends.
@@ -24,7 +24,7 @@ const (
 var errEpochs = fmt.Errorf("the gateway has used up its %d epochs; give it a new id", maxEpochs)
 
 // checkHeader refuses a header that central could not store, or count on from.
-func checkHeader(m *uplink.Message) error {
+func checkHeader(m *exchange.Message) error {
 	if max(len(m.Instance), len(m.Host)) > maxName {
 		return fmt.Errorf("its header names an instance or a host of over %d bytes", maxName)
 	}
@@ -54,5 +54,5 @@ const roundLoad = 16 << 20
 // loadOf weighs entries, in bytes. Each month counts too, since ClickHouse syncs a part for each.
 func loadOf(entries []billing.Entry) int {
 	const monthLoad = 16 << 10
-	return entrypack.Size(entries) + monthLoad*entrystore.Months(entries)
+	return entrypack.Size(entries) + monthLoad*warehouse.Months(entries)
 }

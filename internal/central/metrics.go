@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/meterd/meterd/internal/metrics"
+	"github.com/meterd/meterd/internal/serve/metrics"
 )
 
 func (s *Central) collectMetrics(_ context.Context, scrape metrics.Scrape) error {

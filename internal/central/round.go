@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books/warehouse"
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/entrystore"
-	"github.com/meterd/meterd/internal/uplink"
+	"github.com/meterd/meterd/internal/exchange"
 )
 
 // round is some messages applied to copies of their members. Nothing shows, and no receipt may
@@ -30,7 +30,7 @@ type round struct {
 
 type addressed struct {
 	gateway string
-	uplink.Receipt
+	exchange.Receipt
 }
 
 // Letter is an encoded message from a gateway, or an encoded receipt to it.
@@ -75,7 +75,7 @@ func (s *Central) takeSome(ctx context.Context, messages []Letter, confirm func(
 		return nil
 	})
 	for _, receipt := range receipts {
-		confirm(Letter{receipt.gateway, uplink.Encode(receipt.Receipt, nil)})
+		confirm(Letter{receipt.gateway, exchange.Encode(receipt.Receipt, nil)})
 	}
 	return taken, err
 }
@@ -131,14 +131,14 @@ func (r *round) edit(gateway string) *member {
 
 // parcel is a decoded message.
 type parcel struct {
-	uplink.Message
+	exchange.Message
 	raw, body []byte
 	entries   []billing.Entry
 }
 
 func unwrap(gateway string, raw []byte) (p parcel, err error) {
 	p.raw = raw
-	if p.Message, p.body, err = uplink.Decode[uplink.Message](raw); err != nil {
+	if p.Message, p.body, err = exchange.Decode[exchange.Message](raw); err != nil {
 		return p, err
 	}
 	if p.Gateway != gateway || p.Epoch == importEpoch && !p.Takeover || p.Instance == "" {
@@ -150,7 +150,7 @@ func unwrap(gateway string, raw []byte) (p parcel, err error) {
 	if p.Chunk != "" || p.Snapshot != nil {
 		return p, checkSnapshotPart(&p)
 	}
-	if p.entries, err = uplink.Unpack(p.body); err != nil {
+	if p.entries, err = exchange.Unpack(p.body); err != nil {
 		return p, fmt.Errorf("damaged: %w", err)
 	}
 	for i := range p.entries {
@@ -159,7 +159,7 @@ func unwrap(gateway string, raw []byte) (p parcel, err error) {
 			return p, fmt.Errorf("out of chain: it holds entry %q where %s belongs", e.ID, want)
 		}
 	}
-	return p, entrystore.Check(p.entries)
+	return p, warehouse.Check(p.entries)
 }
 
 // take applies one message of a gateway's log.
@@ -172,7 +172,7 @@ func (r *round) take(ctx context.Context, gateway string, raw []byte) error {
 		return r.takeOver(ctx, &p)
 	}
 	m := r.edit(gateway)
-	receipt := uplink.Receipt{Instance: p.Instance, Attempt: p.Attempt, Verdict: uplink.Accepted}
+	receipt := exchange.Receipt{Instance: p.Instance, Attempt: p.Attempt, Verdict: exchange.Accepted}
 	var err error
 	switch {
 	case fault != nil:
@@ -180,7 +180,7 @@ func (r *round) take(ctx context.Context, gateway string, raw []byte) error {
 		r.setAside(m, &p, fault.Error())
 		return nil
 	case p.Epoch < m.epoch():
-		receipt.Verdict = uplink.Fenced
+		receipt.Verdict = exchange.Fenced
 		receipt.Reason = fmt.Sprintf("epoch %d on host %q has taken its place", m.epoch(), m.Logs[len(m.Logs)-1].Host)
 	case p.Epoch > m.epoch() && p.Epoch > 1:
 		if err = r.meetLaterEpoch(ctx, m, p.Sender); err != nil {
@@ -196,7 +196,7 @@ func (r *round) take(ctx context.Context, gateway string, raw []byte) error {
 }
 
 // answer keeps one receipt for each sender. A later one says all that an earlier one did, but for these.
-func (r *round) answer(gateway string, receipt uplink.Receipt) {
+func (r *round) answer(gateway string, receipt exchange.Receipt) {
 	// A clone shares its original's instance, but not its attempt.
 	i := slices.IndexFunc(r.receipts, func(a addressed) bool {
 		return a.Attempt == receipt.Attempt && a.Instance == receipt.Instance && a.gateway == gateway
@@ -209,17 +209,17 @@ func (r *round) answer(gateway string, receipt uplink.Receipt) {
 	if receipt.Offered == "" {
 		receipt.Offered, receipt.Missing = earlier.Offered, earlier.Missing
 	}
-	if earlier.Verdict != uplink.Conflict {
+	if earlier.Verdict != exchange.Conflict {
 		*earlier = receipt
 	}
 }
 
 // follow applies a message of the current epoch, or of a later one that this store never heard of.
-func (r *round) follow(m *member, p *parcel, receipt *uplink.Receipt) error {
+func (r *round) follow(m *member, p *parcel, receipt *exchange.Receipt) error {
 	log := m.log(p.Sender)
 	fresh, verdict := log.extend(p)
 	receipt.Verdict, receipt.Stored = verdict, log.Stored
-	if verdict == uplink.Conflict || p.Problem != "" {
+	if verdict == exchange.Conflict || p.Problem != "" {
 		receipt.Reason = fmt.Sprintf("host %q sends as gateway %s, but its log is not the one that central has from host %q", p.Host, m.ID, log.Host)
 		if len(p.entries) > 0 {
 			r.setAside(m, p, "out of chain: "+receipt.Reason)
@@ -228,7 +228,7 @@ func (r *round) follow(m *member, p *parcel, receipt *uplink.Receipt) error {
 		return nil
 	}
 	m.LastContact, m.Retired, m.Window, log.Host = time.Now().UTC(), false, p.Window, p.Host
-	if verdict == uplink.Gap {
+	if verdict == exchange.Gap {
 		if m.SetAside > 0 && m.Problem != "" {
 			receipt.Reason = "central reports: " + m.Problem
 		}
@@ -256,23 +256,23 @@ func (r *round) follow(m *member, p *parcel, receipt *uplink.Receipt) error {
 }
 
 // extend moves the log past those of the parcel's entries that are new, and returns them.
-func (l *epochLog) extend(p *parcel) ([]billing.Entry, uplink.Verdict) {
+func (l *epochLog) extend(p *parcel) ([]billing.Entry, exchange.Verdict) {
 	if l.Instance != p.Instance {
-		return nil, uplink.Conflict
+		return nil, exchange.Conflict
 	}
 	if !l.Begun {
-		l.Begun, l.Base, l.Stored = true, p.Base, uplink.Position{Seq: p.Base}
+		l.Begun, l.Base, l.Stored = true, p.Base, exchange.Position{Seq: p.Base}
 	}
 	if p.Previous.Seq > l.Stored.Seq {
-		return nil, uplink.Gap
+		return nil, exchange.Gap
 	}
 	repeated := l.Stored.Seq - p.Previous.Seq
 	if repeated > uint64(len(p.entries)) {
-		return nil, uplink.Accepted // All old. The gateway checks its history against the receipt.
+		return nil, exchange.Accepted // All old. The gateway checks its history against the receipt.
 	}
 	if p.Previous.After(p.entries[:repeated]) != l.Stored {
-		return nil, uplink.Conflict
+		return nil, exchange.Conflict
 	}
 	l.Stored = l.Stored.After(p.entries[repeated:])
-	return p.entries[repeated:], uplink.Accepted
+	return p.entries[repeated:], exchange.Accepted
 }

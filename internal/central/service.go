@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/meterd/meterd/internal/api"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/entrystore"
+	"github.com/meterd/meterd/internal/books/warehouse"
 	"github.com/meterd/meterd/internal/serve"
+	"github.com/meterd/meterd/internal/serve/api"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -58,7 +58,7 @@ func (s *service) ListOverlaps(ctx context.Context, req *pb.ListOverlapsRequest)
 		return nil, err
 	}
 	overlaps, err := s.entries.Overlaps(ctx, filter)
-	return &pb.ListOverlapsResponse{Overlaps: api.Map(overlaps, func(o *entrystore.Overlap) *pb.Overlap {
+	return &pb.ListOverlapsResponse{Overlaps: api.Map(overlaps, func(o *warehouse.Overlap) *pb.Overlap {
 		return &pb.Overlap{DeviceId: o.Device, WindowStart: api.Timestamp(time.UnixMilli(o.Start)), GatewayIds: o.Gateways}
 	})}, err
 }

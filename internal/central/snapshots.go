@@ -12,8 +12,8 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
-	"github.com/meterd/meterd/internal/kv"
-	"github.com/meterd/meterd/internal/uplink"
+	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 func chunksOf(gateway string) string    { return chunkPrefix + gateway + "\x00" }
@@ -34,7 +34,7 @@ func checkSnapshotPart(p *parcel) error {
 		}
 		return nil
 	}
-	if p.Snapshot.ID != uplink.SnapshotID(p.body) || p.Snapshot.End > p.Previous.Seq {
+	if p.Snapshot.ID != exchange.SnapshotID(p.body) || p.Snapshot.End > p.Previous.Seq {
 		return errors.New("damaged: a snapshot does not match its manifest, or comes before its entries")
 	}
 	_, err := chunksIn(p.body)
@@ -46,8 +46,8 @@ func (r *round) keepChunk(m *member, p *parcel) error {
 }
 
 // keepSnapshot adds an offered snapshot if its chunks are all here and whole, and otherwise names the rest.
-func (r *round) keepSnapshot(m *member, p *parcel, receipt *uplink.Receipt) error {
-	if slices.ContainsFunc(m.Snapshots, func(s uplink.Snapshot) bool { return s.ID == p.Snapshot.ID }) {
+func (r *round) keepSnapshot(m *member, p *parcel, receipt *exchange.Receipt) error {
+	if slices.ContainsFunc(m.Snapshots, func(s exchange.Snapshot) bool { return s.ID == p.Snapshot.ID }) {
 		return nil
 	}
 	chunks, err := chunksIn(p.body)
@@ -121,7 +121,7 @@ func (s *Central) serveFetches(ctx context.Context, conn *nats.Conn) (stop func(
 				var answer []byte
 				if problem := s.currentProblem(); problem != nil {
 					// A takeover would wait in the log without a word, and fence the gateway at some later time.
-					answer = uplink.Encode(uplink.Holdings{Error: "not taking entries: " + problem.Error()}, nil)
+					answer = exchange.Encode(exchange.Holdings{Error: "not taking entries: " + problem.Error()}, nil)
 				} else {
 					answer = s.Answer(ctx, gateway, request.Data)
 				}
@@ -138,15 +138,15 @@ func lastToken(subject string) string { return subject[strings.LastIndexByte(sub
 func (s *Central) Answer(ctx context.Context, gateway string, request []byte) []byte {
 	holdings, body, err := s.fetch(ctx, gateway, request)
 	if err != nil {
-		holdings = uplink.Holdings{Error: err.Error(), Damaged: errors.Is(err, kv.ErrDamaged) || errors.Is(err, kv.ErrNotFound)}
+		holdings = exchange.Holdings{Error: err.Error(), Damaged: errors.Is(err, kv.ErrDamaged) || errors.Is(err, kv.ErrNotFound)}
 	}
-	return uplink.Encode(holdings, body)
+	return exchange.Encode(holdings, body)
 }
 
-func (s *Central) fetch(ctx context.Context, gateway string, data []byte) (holdings uplink.Holdings, body []byte, err error) {
+func (s *Central) fetch(ctx context.Context, gateway string, data []byte) (holdings exchange.Holdings, body []byte, err error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	request, _, err := uplink.Decode[uplink.Fetch](data)
+	request, _, err := exchange.Decode[exchange.Fetch](data)
 	switch m := s.member(gateway); {
 	case err != nil || m == nil:
 	case request.Manifest != "":
@@ -160,12 +160,12 @@ func (s *Central) fetch(ctx context.Context, gateway string, data []byte) (holdi
 	case request.Entries != nil:
 		var entries []billing.Entry
 		span := request.Entries
-		entries, err = s.entries.Log(ctx, billing.EntryID{Gateway: gateway, Epoch: span.Epoch, Seq: span.After}, span.Last, uplink.BatchEntries)
-		body, _ = uplink.Pack(entries)
+		entries, err = s.entries.Log(ctx, billing.EntryID{Gateway: gateway, Epoch: span.Epoch, Seq: span.After}, span.Last, exchange.BatchEntries)
+		body, _ = exchange.Pack(entries)
 	default:
-		holdings = uplink.Holdings{Snapshots: m.Snapshots, Mark: m.Mark}
+		holdings = exchange.Holdings{Snapshots: m.Snapshots, Mark: m.Mark}
 		for _, log := range m.Logs {
-			holdings.Logs = append(holdings.Logs, uplink.Span{Epoch: log.Epoch, After: log.Base, Last: log.Stored.Seq, Handed: log.Handed})
+			holdings.Logs = append(holdings.Logs, exchange.Span{Epoch: log.Epoch, After: log.Base, Last: log.Stored.Seq, Handed: log.Handed})
 		}
 	}
 	return holdings, body, err

@@ -1,8 +1,8 @@
-package uplink
+package exchange
 
 import (
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/entrypack"
+	"github.com/meterd/meterd/internal/books/entrypack"
 )
 
 // ExportKind is the kind of archive that carries a gateway's unsent messages by hand.

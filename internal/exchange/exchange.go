@@ -1,6 +1,6 @@
-// Package uplink is the protocol between a gateway and central: subjects, messages and the hash chain.
+// Package exchange is the protocol between a gateway and central: subjects, messages and the hash chain.
 // docs/central.md describes the exchange.
-package uplink
+package exchange
 
 import (
 	"crypto/sha256"
@@ -14,7 +14,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
-	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/internal/storage/wire"
 )
 
 const (

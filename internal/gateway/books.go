@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/ledger"
+	"github.com/meterd/meterd/internal/books/ledger"
 )
 
 // gatewayBooks reads the ledger. Its cursors are positions.

@@ -9,10 +9,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/meterd/meterd/internal/books/ledger"
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/kv"
-	"github.com/meterd/meterd/internal/ledger"
-	"github.com/meterd/meterd/internal/savepoint"
+	"github.com/meterd/meterd/internal/gateway/savepoint"
+	"github.com/meterd/meterd/internal/storage/kv"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 

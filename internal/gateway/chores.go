@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/meterd/meterd/internal/disk"
-	"github.com/meterd/meterd/internal/ledger"
+	"github.com/meterd/meterd/internal/books/ledger"
+	"github.com/meterd/meterd/internal/gateway/disk"
 )
 
 const (

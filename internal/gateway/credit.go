@@ -8,9 +8,9 @@ import (
 	"unicode"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/api"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/ledger"
+	"github.com/meterd/meterd/internal/books/ledger"
+	"github.com/meterd/meterd/internal/serve/api"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 

@@ -10,11 +10,11 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/ingest"
-	"github.com/meterd/meterd/internal/access"
-	"github.com/meterd/meterd/internal/broker"
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/disk"
+	"github.com/meterd/meterd/internal/gateway/broker"
+	"github.com/meterd/meterd/internal/gateway/disk"
 	"github.com/meterd/meterd/internal/mqttconn"
+	"github.com/meterd/meterd/internal/serve/access"
 )
 
 // intake is the gateway's side of MQTT. Only Run's goroutine starts and stops it.

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/metrics"
-	"github.com/meterd/meterd/internal/savepoint"
+	"github.com/meterd/meterd/internal/gateway/savepoint"
+	"github.com/meterd/meterd/internal/serve/metrics"
 	"github.com/meterd/meterd/keyed"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )

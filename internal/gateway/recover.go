@@ -12,9 +12,9 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
+	"github.com/meterd/meterd/internal/books/ledger"
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/kv"
-	"github.com/meterd/meterd/internal/ledger"
+	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/state"
 	"github.com/meterd/meterd/upload"

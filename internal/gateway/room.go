@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/meterd/meterd/checkpoint"
-	"github.com/meterd/meterd/internal/disk"
-	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/gateway/disk"
+	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/state"
 )
 

@@ -16,11 +16,11 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
-	"github.com/meterd/meterd/internal/api"
+	"github.com/meterd/meterd/internal/books/ledger"
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/kv"
-	"github.com/meterd/meterd/internal/ledger"
-	"github.com/meterd/meterd/internal/uplink"
+	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/keyed"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 	"github.com/meterd/meterd/upload"
@@ -97,7 +97,7 @@ func attachments(view kv.View, a about) iter.Seq2[checkpoint.Attachment, error] 
 
 func savepointID(s *checkpoint.Savepoint) (string, error) {
 	manifest, err := s.Manifest()
-	return uplink.SnapshotID(manifest), err
+	return exchange.SnapshotID(manifest), err
 }
 
 // restore fills an empty data directory from a savepoint.

@@ -12,8 +12,8 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/api"
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/serve/api"
 	"github.com/meterd/meterd/keyed"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 	"github.com/meterd/meterd/state"

@@ -9,9 +9,9 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/api"
-	"github.com/meterd/meterd/internal/ledger"
+	"github.com/meterd/meterd/internal/books/ledger"
 	"github.com/meterd/meterd/internal/serve"
+	"github.com/meterd/meterd/internal/serve/api"
 	"github.com/meterd/meterd/keyed"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 	"github.com/meterd/meterd/state"

@@ -8,8 +8,8 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
+	"github.com/meterd/meterd/internal/books/ledger"
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/ledger"
 	"github.com/meterd/meterd/state"
 	"github.com/meterd/meterd/upload"
 )

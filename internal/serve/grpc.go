@@ -20,9 +20,9 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
 
-	"github.com/meterd/meterd/internal/access"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/serve/access"
+	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/keyed"
 )
 

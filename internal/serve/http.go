@@ -8,7 +8,7 @@ import (
 	"net/netip"
 	"net/url"
 
-	"github.com/meterd/meterd/internal/access"
+	"github.com/meterd/meterd/internal/serve/access"
 )
 
 // route serves the probes to anyone, and the site, once there is one, to those who may read.

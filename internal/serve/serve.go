@@ -21,8 +21,8 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
 
-	"github.com/meterd/meterd/internal/access"
 	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/serve/access"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/meterd/meterd/internal/rows"
+	"github.com/meterd/meterd/internal/storage/rows"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/state"
 )

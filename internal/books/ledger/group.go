@@ -8,9 +8,9 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/entrypack"
-	"github.com/meterd/meterd/internal/kv"
-	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/internal/books/entrypack"
+	"github.com/meterd/meterd/internal/storage/kv"
+	"github.com/meterd/meterd/internal/storage/wire"
 )
 
 // A block ends at either limit.

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/kv"
-	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/internal/storage/kv"
+	"github.com/meterd/meterd/internal/storage/wire"
 )
 
 // pending is the output that no completed checkpoint holds yet. It belongs to the mailbox.

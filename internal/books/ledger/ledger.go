@@ -18,7 +18,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 const format = 1

@@ -17,7 +17,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
-	"github.com/meterd/meterd/internal/testenv"
+	"github.com/meterd/meterd/internal/testing/testenv"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/state"
 )

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 func (l *Ledger) writeRejections(batch *kv.Batch, t *token, rejections []*billing.Rejection) error {

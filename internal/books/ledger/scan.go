@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 // Query selects committed entries.

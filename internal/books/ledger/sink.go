@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 // Restore shows the token's output, and discards what a crash left after it.

@@ -3,7 +3,7 @@ package ledger
 import (
 	"os"
 
-	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/internal/storage/wire"
 )
 
 // spool keeps a throwaway ledger's blocks in a plain file, and leaves only their places to the store.

@@ -1,4 +1,4 @@
-package entrystore
+package warehouse
 
 import (
 	"cmp"
@@ -12,9 +12,9 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/entrypack"
-	"github.com/meterd/meterd/internal/kv"
-	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/internal/books/entrypack"
+	"github.com/meterd/meterd/internal/storage/kv"
+	"github.com/meterd/meterd/internal/storage/wire"
 )
 
 const badgerFormat = 1

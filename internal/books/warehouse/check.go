@@ -1,4 +1,4 @@
-package entrystore
+package warehouse
 
 import (
 	"encoding/json"
@@ -8,7 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/entrypack"
+	"github.com/meterd/meterd/internal/books/entrypack"
 )
 
 // These are far past what a gateway makes, and within what both stores take.

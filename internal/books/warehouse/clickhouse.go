@@ -1,4 +1,4 @@
-package entrystore
+package warehouse
 
 import (
 	"cmp"
@@ -15,7 +15,7 @@ import (
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 // migrations run in the order of their names, and each statement may run twice.

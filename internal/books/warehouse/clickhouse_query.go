@@ -1,4 +1,4 @@
-package entrystore
+package warehouse
 
 import (
 	"cmp"
@@ -16,7 +16,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/entrypack"
+	"github.com/meterd/meterd/internal/books/entrypack"
 )
 
 // query gathers conditions. Text goes as a parameter, and only numbers into the SQL.

@@ -1,4 +1,4 @@
-package entrystore_test
+package warehouse_test
 
 import (
 	"fmt"
@@ -11,8 +11,8 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/kv"
-	"github.com/meterd/meterd/internal/testenv"
+	"github.com/meterd/meterd/internal/storage/kv"
+	"github.com/meterd/meterd/internal/testing/testenv"
 )
 
 func TestMigrationsRunTwiceAndRefuseANewerSchema(t *testing.T) {

@@ -1,4 +1,4 @@
-package entrystore_test
+package warehouse_test
 
 import (
 	"cmp"
@@ -13,8 +13,8 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/entrystore"
-	"github.com/meterd/meterd/internal/testenv"
+	"github.com/meterd/meterd/internal/books/warehouse"
+	"github.com/meterd/meterd/internal/testing/testenv"
 )
 
 var (
@@ -48,9 +48,9 @@ func season() (entries []billing.Entry) {
 	return entries
 }
 
-func openClickHouse(t testing.TB, dsn string) *entrystore.ClickHouse {
+func openClickHouse(t testing.TB, dsn string) *warehouse.ClickHouse {
 	t.Helper()
-	store, err := entrystore.OpenClickHouse(dsn, entrystore.Login{})
+	store, err := warehouse.OpenClickHouse(dsn, warehouse.Login{})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, store.Close()) })
 	require.NoError(t, store.Prepare(t.Context()))
@@ -58,10 +58,10 @@ func openClickHouse(t testing.TB, dsn string) *entrystore.ClickHouse {
 }
 
 // onEveryStore runs a test on an empty store of each kind, and over both of ClickHouse's protocols.
-func onEveryStore(t *testing.T, test func(*testing.T, entrystore.Store)) {
+func onEveryStore(t *testing.T, test func(*testing.T, warehouse.Store)) {
 	t.Parallel()
 	t.Run("badger", func(t *testing.T) {
-		store, err := entrystore.OpenBadger(t.TempDir())
+		store, err := warehouse.OpenBadger(t.TempDir())
 		require.NoError(t, err)
 		t.Cleanup(func() { require.NoError(t, store.Close()) })
 		test(t, store)
@@ -77,16 +77,16 @@ func onEveryStore(t *testing.T, test func(*testing.T, entrystore.Store)) {
 }
 
 // list reads all that matches, in pages of a size.
-func list(t testing.TB, store entrystore.Store, f books.Filter, size int) (all []billing.Entry) {
+func list(t testing.TB, store warehouse.Store, f books.Filter, size int) (all []billing.Entry) {
 	t.Helper()
-	for after := (*entrystore.Key)(nil); ; {
+	for after := (*warehouse.Key)(nil); ; {
 		page, err := store.List(t.Context(), f, after, size)
 		require.NoError(t, err)
 		require.LessOrEqual(t, len(page), size)
 		if all = append(all, page...); len(page) < size {
 			return all
 		}
-		after = new(entrystore.KeyOf(&page[size-1]))
+		after = new(warehouse.KeyOf(&page[size-1]))
 	}
 }
 

@@ -1,4 +1,4 @@
-package entrystore_test
+package warehouse_test
 
 import (
 	"fmt"
@@ -10,11 +10,11 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/entrystore"
+	"github.com/meterd/meterd/internal/books/warehouse"
 )
 
 func TestOverlappingInsertsAreReadOnce(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, store entrystore.Store) {
+	onEveryStore(t, func(t *testing.T, store warehouse.Store) {
 		entries := season()
 		for _, batch := range [][]billing.Entry{entries[:200], entries[50:], entries[50:], append(entries[:9:9], entries[:9]...)} {
 			require.NoError(t, store.Insert(t.Context(), batch))
@@ -25,7 +25,7 @@ func TestOverlappingInsertsAreReadOnce(t *testing.T) {
 	})
 }
 
-func checkListings(t *testing.T, store entrystore.Store, entries []billing.Entry) {
+func checkListings(t *testing.T, store warehouse.Store, entries []billing.Entry) {
 	for name, f := range map[string]books.Filter{
 		"all":                  {},
 		"device":               {Device: "dev1"},
@@ -44,7 +44,7 @@ func checkListings(t *testing.T, store entrystore.Store, entries []billing.Entry
 	require.Empty(t, list(t, store, books.Filter{Within: books.Frontier{}}, 47))
 }
 
-func checkLogs(t *testing.T, store entrystore.Store, entries []billing.Entry) {
+func checkLogs(t *testing.T, store warehouse.Store, entries []billing.Entry) {
 	read := func(epoch, after, last uint64, limit int) []billing.Entry {
 		got, err := store.Log(t.Context(), billing.EntryID{Gateway: "gw", Epoch: epoch, Seq: after}, last, limit)
 		require.NoError(t, err)
@@ -57,7 +57,7 @@ func checkLogs(t *testing.T, store entrystore.Store, entries []billing.Entry) {
 	require.Empty(t, read(2, 150, math.MaxInt64, 10))
 }
 
-func checkTotals(t *testing.T, store entrystore.Store, entries []billing.Entry) {
+func checkTotals(t *testing.T, store warehouse.Store, entries []billing.Entry) {
 	groupings := []books.Grouping{{}, {Device: true}, {Gateway: true}, {Device: true, Gateway: true, Period: books.Month}}
 	for _, name := range []string{"America/New_York", "Asia/Kathmandu"} {
 		zone, err := books.ParseZone(name)
@@ -84,18 +84,18 @@ func checkTotals(t *testing.T, store entrystore.Store, entries []billing.Entry) 
 }
 
 func TestOverlapsAreWindowsThatSeveralGatewaysBilled(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, store entrystore.Store) {
+	onEveryStore(t, func(t *testing.T, store warehouse.Store) {
 		later := spring.Add(time.Minute)
 		require.NoError(t, store.Insert(t.Context(), []billing.Entry{
 			entry("b", 1, "roams", spring), entry("a", 1, "roams", spring), entry("a", 2, "roams", spring), entry("b", 2, "roams", later),
 			entry("a", 3, "stays", spring), entry("a", 4, "stays", spring),
 			entry("a", 5, "zigzags", later), entry("c", 1, "zigzags", later),
 		}))
-		want := []entrystore.Overlap{
+		want := []warehouse.Overlap{
 			{Device: "roams", Start: spring.UnixMilli(), Gateways: []string{"a", "b"}},
 			{Device: "zigzags", Start: later.UnixMilli(), Gateways: []string{"a", "c"}},
 		}
-		for f, want := range map[*books.Filter][]entrystore.Overlap{{}: want, {From: later}: want[1:], {Gateway: "b"}: want[:1]} {
+		for f, want := range map[*books.Filter][]warehouse.Overlap{{}: want, {From: later}: want[1:], {Gateway: "b"}: want[:1]} {
 			got, err := store.Overlaps(t.Context(), *f)
 			require.NoError(t, err)
 			require.Equal(t, want, got, "%+v", *f)
@@ -104,7 +104,7 @@ func TestOverlapsAreWindowsThatSeveralGatewaysBilled(t *testing.T) {
 }
 
 func TestAwkwardIDsStayText(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, store entrystore.Store) {
+	onEveryStore(t, func(t *testing.T, store warehouse.Store) {
 		var entries []billing.Entry
 		for i, id := range []string{`o'brien`, `' OR 1=1 --`, `"quoted"`, `back\slash`, `ends\`, `\N`, `\t`, "tab\tbed", "two\nlines", `{p0:String}`, `?`, `$1`, `@p`, `50%_`, `设备/一`, ` `} {
 			e := entry("gw", uint64(i+1), id, spring)
@@ -120,7 +120,7 @@ func TestAwkwardIDsStayText(t *testing.T) {
 }
 
 func TestExtremesAreKeptExactly(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, store entrystore.Store) {
+	onEveryStore(t, func(t *testing.T, store warehouse.Store) {
 		big := entry("gw", 1, "big", time.Date(2261, 12, 31, 23, 58, 0, 1e6, time.UTC))
 		big.Up, big.Heartbeats, big.Amount, big.Flags, big.Window.Lap = math.MaxUint64, math.MaxUint64, math.MaxInt64, billing.FlagCapped|billing.FlagHeldUp, -3
 		big.Stamps = billing.Stamps{First: math.MinInt64, Last: math.MaxInt64, Boot: math.MaxUint32}
@@ -133,7 +133,7 @@ func TestExtremesAreKeptExactly(t *testing.T) {
 			entries = append(entries, entry("gw", uint64(10+month), "wanders", spring.AddDate(0, month, 0)))
 		}
 		for i := range entries {
-			require.NoError(t, entrystore.Check(entries[i:i+1]))
+			require.NoError(t, warehouse.Check(entries[i:i+1]))
 		}
 		require.NoError(t, store.Insert(t.Context(), entries))
 		requireSame(t, entries, list(t, store, books.Filter{}, 1000), "all")
@@ -155,12 +155,12 @@ func TestCheckRefusesWhatAStoreWouldAlter(t *testing.T) {
 	} {
 		e := entry("gw", 1, "dev", spring)
 		spoil(&e)
-		require.ErrorContains(t, entrystore.Check([]billing.Entry{e}), want)
+		require.ErrorContains(t, warehouse.Check([]billing.Entry{e}), want)
 	}
 }
 
 func TestAFrontierMayNameManyGateways(t *testing.T) {
-	onEveryStore(t, func(t *testing.T, store entrystore.Store) {
+	onEveryStore(t, func(t *testing.T, store warehouse.Store) {
 		entries := season()
 		require.NoError(t, store.Insert(t.Context(), entries))
 		f := books.Filter{Past: books.Frontier{"gw.1": 90}, Within: books.Frontier{"gw.1": 95, "gw-2.2": math.MaxInt64}}

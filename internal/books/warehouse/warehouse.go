@@ -1,5 +1,5 @@
-// Package entrystore holds central's entries, in Badger or in ClickHouse.
-package entrystore
+// Package warehouse holds central's entries, in Badger or in ClickHouse.
+package warehouse
 
 import (
 	"context"

@@ -19,8 +19,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/time/rate"
 
-	"github.com/meterd/meterd/internal/access"
-	"github.com/meterd/meterd/internal/natsd"
+	"github.com/meterd/meterd/internal/serve/access"
+	"github.com/meterd/meterd/internal/serve/natsd"
 )
 
 // salvageEvery spaces out the restarts that damage causes, in case they do not cure it.

@@ -13,10 +13,10 @@ import (
 	mqtt "github.com/eclipse/paho.mqtt.golang"
 	"github.com/stretchr/testify/require"
 
-	"github.com/meterd/meterd/internal/access"
-	"github.com/meterd/meterd/internal/kv"
 	"github.com/meterd/meterd/internal/mqttconn"
-	"github.com/meterd/meterd/internal/testenv"
+	"github.com/meterd/meterd/internal/serve/access"
+	"github.com/meterd/meterd/internal/storage/kv"
+	"github.com/meterd/meterd/internal/testing/testenv"
 )
 
 // rig is a broker, and a stand-in for the gateway that acknowledges only the messages that it is told to.

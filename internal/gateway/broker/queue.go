@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/time/rate"
 
-	"github.com/meterd/meterd/internal/natsd"
+	"github.com/meterd/meterd/internal/serve/natsd"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/meterd/meterd/internal/mqttconn"
-	"github.com/meterd/meterd/internal/natsd"
+	"github.com/meterd/meterd/internal/serve/natsd"
 )
 
 // CheckDevice says why a device cannot be confined to its own topic.

@@ -9,7 +9,7 @@ import (
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/rows"
+	"github.com/meterd/meterd/internal/storage/rows"
 )
 
 // Edit says what to leave out.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
-	"github.com/meterd/meterd/internal/rows"
+	"github.com/meterd/meterd/internal/storage/rows"
 )
 
 // largestKeys is how many a state's summary names.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/internal/storage/wire"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/state"
 )

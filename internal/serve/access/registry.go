@@ -15,7 +15,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 // Kind is what a credential opens.

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/meterd/meterd/internal/api"
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/serve/api"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"golang.org/x/time/rate"
 
-	"github.com/meterd/meterd/internal/access"
+	"github.com/meterd/meterd/internal/serve/access"
 )
 
 // Owner is the user name of the process itself on its embedded server. No device or gateway can have it.

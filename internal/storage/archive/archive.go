@@ -13,7 +13,7 @@ import (
 	"iter"
 	"math"
 
-	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 const (

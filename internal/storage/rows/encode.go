@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/internal/storage/wire"
 )
 
 // A row's stored key is its operator's UID, one of these marks, and its key.

@@ -6,7 +6,7 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 // ErrUnmatched reports stored state that the job does not declare.

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 // spill is the backend that keeps recently used rows resident and the rest in a scratch Badger store.

@@ -9,10 +9,10 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/warehouse"
 	"github.com/meterd/meterd/internal/central"
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/entrystore"
-	"github.com/meterd/meterd/internal/uplink"
+	"github.com/meterd/meterd/internal/exchange"
 )
 
 // headquarters is central's machine. Its rounds run on the world's goroutine.
@@ -90,10 +90,10 @@ func (s *simulation) strikeCentral() {
 }
 
 // storedEntries reads what a power cut now would leave in central's entry store.
-func (s *simulation) storedEntries(read func(entrystore.Store) ([]billing.Entry, error)) []billing.Entry {
+func (s *simulation) storedEntries(read func(warehouse.Store) ([]billing.Entry, error)) []billing.Entry {
 	defer func(live *disk) { s.centralDisk = live }(s.centralDisk)
 	s.centralDisk = s.centralDisk.image()
-	store, err := entrystore.OpenBadger(filepath.Join(s.centralConfig.DataDir, "entries"))
+	store, err := warehouse.OpenBadger(filepath.Join(s.centralConfig.DataDir, "entries"))
 	var entries []billing.Entry
 	if err == nil {
 		entries, err = read(store)
@@ -103,19 +103,19 @@ func (s *simulation) storedEntries(read func(entrystore.Store) ([]billing.Entry,
 }
 
 func (s *simulation) centralEntries() []billing.Entry {
-	return s.storedEntries(func(store entrystore.Store) ([]billing.Entry, error) {
+	return s.storedEntries(func(store warehouse.Store) ([]billing.Entry, error) {
 		return store.List(context.Background(), books.Filter{}, nil, 1<<20)
 	})
 }
 
 // checkReceipt demands that what a receipt vouches for is safe, since the gateway may now prune it.
 func (s *simulation) checkReceipt(data []byte) {
-	r, _, err := uplink.Decode[uplink.Receipt](data)
+	r, _, err := exchange.Decode[exchange.Receipt](data)
 	if !s.must("read a receipt", err) || r.Stored.Hash == "" {
 		return
 	}
 	last := billing.EntryID{Gateway: gatewayID, Epoch: r.Epoch, Seq: r.Stored.Seq}
-	found := s.storedEntries(func(store entrystore.Store) ([]billing.Entry, error) {
+	found := s.storedEntries(func(store warehouse.Store) ([]billing.Entry, error) {
 		return store.Log(context.Background(), billing.EntryID{Gateway: gatewayID, Epoch: last.Epoch, Seq: last.Seq - 1}, last.Seq, 1)
 	})
 	if len(found) == 0 {

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 var (

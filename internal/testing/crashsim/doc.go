@@ -13,5 +13,5 @@
 //
 // To replay a seed, with its trace:
 //
-//	SEED=123 go test -v -run TestSeeds ./internal/crashsim
+//	SEED=123 go test -v -run TestSeeds ./internal/testing/crashsim
 package crashsim

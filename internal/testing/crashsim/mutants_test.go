@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/meterd/meterd/internal/crashsim/mutant"
+	"github.com/meterd/meterd/internal/testing/crashsim/mutant"
 )
 
 var mutants = map[string]mutant.Mutant{
@@ -28,7 +28,7 @@ var mutants = map[string]mutant.Mutant{
 		New:  "if true {",
 	},
 	"output before its checkpoint": {
-		File: "internal/ledger/sink.go",
+		File: "internal/books/ledger/sink.go",
 		Old:  "return json.Marshal(l.prepared)",
 		New:  "_ = l.show(l.prepared); return json.Marshal(l.prepared)",
 	},

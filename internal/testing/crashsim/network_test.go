@@ -9,7 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/meterd/meterd/internal/central"
-	"github.com/meterd/meterd/internal/uplink"
+	"github.com/meterd/meterd/internal/exchange"
 )
 
 // answerWait is how long a link waits for an answer that never comes.
@@ -37,7 +37,7 @@ type link struct {
 	busy atomic.Bool
 }
 
-func (s *simulation) dial(string, uplink.Subjects, string, []nats.Option) (uplink.Link, error) {
+func (s *simulation) dial(string, exchange.Subjects, string, []nats.Option) (exchange.Link, error) {
 	l := &link{s: s, disk: s.disk, receipts: make(chan *nats.Msg), reconnected: make(chan struct{})}
 	s.post(func() { s.link = l })
 	return l, nil

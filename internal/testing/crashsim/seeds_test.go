@@ -14,7 +14,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/internal/storage/wire"
 )
 
 func TestMain(m *testing.M) {
@@ -42,7 +42,7 @@ func runSeeds(t *testing.T, first, count uint64) (faults map[string]int, total i
 			t.Log("\n" + strings.Join(w.trace, "\n"))
 		}
 		if w.violation != nil {
-			t.Errorf("seed %d: %v\nreplay: SEED=%d go test -v -run TestSeeds ./internal/crashsim", seed, w.violation, seed)
+			t.Errorf("seed %d: %v\nreplay: SEED=%d go test -v -run TestSeeds ./internal/testing/crashsim", seed, w.violation, seed)
 			if failures++; failures == 20 {
 				t.FailNow()
 			}

@@ -16,8 +16,8 @@ import (
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/ingest"
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/kv"
-	"github.com/meterd/meterd/internal/uplink"
+	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 const (
@@ -44,7 +44,7 @@ func drawPlan(d dice) plan {
 	p.prunes = !p.clockSteps && d.percent(40)
 	// Only a gateway that still has all its entries can refill a central.
 	p.losesCentral = !p.prunes && !p.losesDisks
-	p.batch = []int{2, 5, uplink.BatchEntries}[d.IntN(3)]
+	p.batch = []int{2, 5, exchange.BatchEntries}[d.IntN(3)]
 	p.wrongDeviceClocks = p.time != billing.ByDevice
 	return p
 }
@@ -103,9 +103,9 @@ func simulate(seed uint64, dir string) *world {
 		}
 		return s.centralDisk.open(filepath.Base(path), options), nil
 	}
-	realDial := uplink.Dial
-	defer func() { uplink.Dial = realDial }()
-	uplink.Dial = s.dial
+	realDial := exchange.Dial
+	defer func() { exchange.Dial = realDial }()
+	exchange.Dial = s.dial
 
 	var err error
 	if s.decoder, err = ingest.NewDecoder(s.config.Mapping); s.must("make a decoder", err) {

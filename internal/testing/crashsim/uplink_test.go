@@ -8,8 +8,8 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
+	"github.com/meterd/meterd/internal/books/ledger"
 	"github.com/meterd/meterd/internal/gateway"
-	"github.com/meterd/meterd/internal/ledger"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/upload"
 )

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/meterd/meterd/internal/child"
+	"github.com/meterd/meterd/internal/tools/child"
 )
 
 // Daemon is a program that can be stopped and started again. Its log shows if the test fails.

@@ -17,7 +17,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/meterd/meterd/internal/child"
+	"github.com/meterd/meterd/internal/tools/child"
 )
 
 // Patience bounds every wait. It is long because it is no measure of speed.

@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/meterd/meterd/internal/api"
-	"github.com/meterd/meterd/internal/child"
-	"github.com/meterd/meterd/internal/simulate"
+	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/tools/child"
+	"github.com/meterd/meterd/internal/tools/simulate"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 

@@ -12,10 +12,10 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/meterd/meterd/checkpoint"
-	"github.com/meterd/meterd/internal/api"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/gateway"
-	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/storage/kv"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 

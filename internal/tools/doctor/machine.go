@@ -10,8 +10,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/meterd/meterd/internal/disk"
-	"github.com/meterd/meterd/internal/kv"
+	"github.com/meterd/meterd/internal/gateway/disk"
+	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 // slowSync is where a broker's default window of 20 would let only 80 heartbeats a second through.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/ingest"
-	"github.com/meterd/meterd/internal/ledger"
+	"github.com/meterd/meterd/internal/books/ledger"
 )
 
 const (

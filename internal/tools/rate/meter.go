@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/ledger"
+	"github.com/meterd/meterd/internal/books/ledger"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/state"
 )

@@ -11,7 +11,7 @@ import (
 	"slices"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/wire"
+	"github.com/meterd/meterd/internal/storage/wire"
 )
 
 // runBytes of packed heartbeats, about 150,000, are sorted in memory at a time.
