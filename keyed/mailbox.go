@@ -115,6 +115,10 @@ func (m *mailbox[In]) handle(next message[In]) error {
 	case err != nil:
 	case next.finish:
 		return errFinished
+	case next.flush:
+		if len(m.journal.open.acks) > 0 {
+			m.journal.seal()
+		}
 	case next.checkpoint != nil:
 		m.schedule.requests = append(m.schedule.requests, next.checkpoint)
 	case next.watermark != nil:

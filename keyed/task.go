@@ -43,6 +43,7 @@ type message[In any] struct {
 	records    []In
 	bytes      int64
 	ack        func()
+	flush      bool
 	watermark  *sourceWatermark
 	checkpoint chan<- error
 	finish     bool
@@ -109,6 +110,10 @@ func (t *Task[In]) Submit(ctx context.Context, ack func(), records ...In) error 
 	}
 	return err
 }
+
+// Flush has the journal synced after what is already queued, without waiting for CommitAfter or Linger.
+// It is for a source that gets no more records until it acknowledges some. It does not wait for the sync.
+func (t *Task[In]) Flush(ctx context.Context) error { return t.send(ctx, message[In]{flush: true}) }
 
 // Watermark says that the source, numbered from 0, has no more records up to that event time.
 func (t *Task[In]) Watermark(ctx context.Context, source int, at time.Time) error {

@@ -204,3 +204,16 @@ func TestATaskWithoutAStoreSaysSo(t *testing.T) {
 	err := keyed.NewTask(relay(new(ledger)), config{Logger: quiet}).Run(t.Context())
 	assert.EqualError(t, err, "a task needs a Store and a Codec")
 }
+
+func TestFlushAcknowledgesWithoutLingering(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		task := run(t, byText("op", hooks[string]{process: func(callback, string) error { return nil }}, new(ledger).sink()), config{Linger: time.Hour})
+		var acked atomic.Bool
+		require.NoError(t, task.Submit(t.Context(), func() { acked.Store(true) }, "record"))
+		synctest.Wait()
+		require.False(t, acked.Load())
+		require.NoError(t, task.Flush(t.Context()))
+		synctest.Wait()
+		require.True(t, acked.Load())
+	})
+}

@@ -33,9 +33,7 @@ func (g *gateway) prepareIntake() error {
 	source := ingest.SourceConfig{
 		URL: c.MQTT.URL, ClientID: "meterd-" + self.ID, Topic: c.MQTT.Topic, HadSession: self.Topic != "",
 		Inflight: c.Inflight(), MaxPayload: c.Mapping.MaxPayload, Logger: g.logger,
-		Deliver: func(ctx context.Context, topic, payload string, ack func()) error {
-			return g.task.Submit(ctx, ack, g.decoder.Load().Decode(make([]billing.Input, 0, 1), topic, payload)...)
-		},
+		Deliver: g.deliver,
 	}
 	login, err := c.MQTT.Login()
 	if u, urlErr := mqttconn.ParseURL(c.MQTT.URL); urlErr == nil {
@@ -46,6 +44,16 @@ func (g *gateway) prepareIntake() error {
 	source.Username, source.Password, source.TLS = login.Username, login.Password, login.TLS
 	g.source = ingest.NewSource(source)
 	return err
+}
+
+func (g *gateway) deliver(ctx context.Context, topic, payload string, ack func()) error {
+	// Counted first, so that the window narrows even while the task has no room. QoS 0 takes no part in the window.
+	full := g.broker != nil && ack != nil && g.broker.Delivered(len(topic)+len(payload))
+	err := g.task.Submit(ctx, ack, g.decoder.Load().Decode(make([]billing.Input, 0, 1), topic, payload)...)
+	if err != nil || !full {
+		return err
+	}
+	return g.task.Flush(ctx)
 }
 
 func (g *gateway) prepareBroker(clientID string) error {

@@ -67,6 +67,10 @@ type run struct {
 	admitted chan struct{}
 	admit    sync.Once
 
+	window *window
+	// fitting keeps an earlier size of the window from overwriting a later one.
+	fitting sync.Mutex
+
 	watching sync.WaitGroup
 	woken    chan struct{}
 	dropLogs rate.Sometimes
@@ -100,7 +104,7 @@ func (b *Broker) Start() (err error) {
 	port, _ := strconv.Atoi(portText)
 	r := &run{
 		Broker: b, began: time.Now(), admitted: make(chan struct{}), woken: make(chan struct{}, 1),
-		dropLogs: rate.Sometimes{First: 10, Interval: time.Minute},
+		dropLogs: rate.Sometimes{First: 10, Interval: time.Minute}, window: newWindow(b.inflight()),
 	}
 	if err := salvage(b.config.Dir, r.noteWound); err != nil {
 		return fmt.Errorf("check the embedded broker's queue: %w", err)
@@ -125,6 +129,7 @@ func (b *Broker) Start() (err error) {
 		r.stop()
 		return fmt.Errorf("open the embedded broker's queue: %w", err)
 	}
+	r.watching.Go(r.followWindow)
 	b.run.Store(r)
 	return nil
 }

@@ -79,12 +79,12 @@ func (r *run) mend(ctx context.Context) error {
 		floors = append(floors, acknowledged)
 	}
 	r.reportWounds(floors)
-	return nil
+	r.window.expect(queue.CachedInfo().State)
+	return r.fitConsumers(ctx)
 }
 
 // mendConsumer returns the sequence up to which the consumer has acknowledged every message.
 func (r *run) mendConsumer(ctx context.Context, queue jetstream.Stream, config jetstream.ConsumerConfig) (acknowledged uint64, _ error) {
-	config.MaxAckPending = r.inflight()
 	consumer, err := queue.PushConsumer(ctx, config.Durable)
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
 		// The session would look subscribed, while every publish was acknowledged and dropped.
@@ -95,10 +95,5 @@ func (r *run) mendConsumer(ctx context.Context, queue jetstream.Stream, config j
 	} else if err != nil {
 		return 0, err
 	}
-	stored := consumer.CachedInfo()
-	if stored.Config.MaxAckPending != config.MaxAckPending {
-		stored.Config.MaxAckPending = config.MaxAckPending
-		_, err = queue.UpdatePushConsumer(ctx, stored.Config)
-	}
-	return stored.AckFloor.Stream, err
+	return consumer.CachedInfo().AckFloor.Stream, nil
 }
