@@ -50,6 +50,7 @@ func (f *Front) newGRPC(secure *tls.Config, logger *slog.Logger) *grpc.Server {
 		grpc.ChainUnaryInterceptor(recovery.UnaryServerInterceptor(survive), f.unary),
 		grpc.ChainStreamInterceptor(recovery.StreamServerInterceptor(survive), f.stream),
 	}
+	options = append(options, takeTurns()...)
 	if secure != nil {
 		options = append(options, grpc.Creds(credentials.NewTLS(secure)))
 	}
