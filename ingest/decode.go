@@ -305,6 +305,6 @@ func markSuperseded(batch []billing.Input) {
 func rejection(device, topic, payload string, form billing.Form, cause error) billing.Input {
 	topic = strings.ToValidUTF8(topic[:min(len(topic), keptPayload)], "\uFFFD")
 	return billing.Control{Rejection: &billing.Rejection{
-		Device: strings.Clone(device), Topic: strings.Clone(topic), Cause: strings.ToValidUTF8(cause.Error(), "\uFFFD"), Form: form, Payload: []byte(payload),
+		Device: strings.Clone(device), Topic: topic, Cause: strings.ToValidUTF8(cause.Error(), "\uFFFD"), Form: form, Payload: []byte(payload),
 	}}.Input()
 }

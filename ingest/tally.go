@@ -84,10 +84,13 @@ func without(payload string, records []gjson.Result) string {
 	return rest.String() + payload[from:]
 }
 
-// detach copies the texts of heartbeats out of their message.
+// detach copies the texts of heartbeats, and the topics of rejections, out of their message.
 func detach(inputs []billing.Input) {
 	for i := range inputs {
 		h := &inputs[i].Heartbeat
 		h.Device, h.BootID, h.Counter = strings.Clone(h.Device), strings.Clone(h.BootID), strings.Clone(h.Counter)
+		if control := inputs[i].Control; control != nil {
+			control.Rejection.Topic = strings.Clone(control.Rejection.Topic)
+		}
 	}
 }
