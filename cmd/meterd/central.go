@@ -14,6 +14,7 @@ import (
 
 	"github.com/meterd/meterd/internal/central"
 	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/gateway/footprint"
 	"github.com/meterd/meterd/internal/serve/api"
 	"github.com/meterd/meterd/internal/tools/report"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
@@ -24,6 +25,7 @@ func centralCommand() *cobra.Command {
 	c.AddCommand(backupCommand(), restoreCommand(), importCommand())
 	return c.does(func(ctx context.Context, _ []string) error {
 		signal.Ignore(syscall.SIGHUP)
+		go footprint.KeepMemory(ctx)
 		return central.Run(ctx, c.config, c.logger())
 	})
 }

@@ -14,12 +14,23 @@ func releaseProgram() {
 	advise(unix.MADV_DONTNEED, func(m *procfs.ProcMap) bool { return program != "" && m.Pathname == program && !m.Perms.Write })
 }
 
-// releaseTables gives back Badger's tables. It writes them through a mapping, so the whole ledger would stay resident.
+// releaseTables gives back Badger's tables and value logs. It writes them through a mapping, so the whole ledger would stay resident.
 // A compaction may unmap one meanwhile and the heap take its place, so this advice must be one that loses no data.
 func releaseTables() {
 	advise(unix.MADV_PAGEOUT, func(m *procfs.ProcMap) bool {
-		return strings.HasSuffix(m.Pathname, ".sst") && !strings.Contains(m.Pathname, "/spilled-state/") // That is read all the time.
+		stored := strings.HasSuffix(m.Pathname, ".sst") || strings.HasSuffix(m.Pathname, ".vlog")
+		return stored && !strings.Contains(m.Pathname, "/spilled-state/") // That is read all the time.
 	})
+}
+
+// mappedBytes returns how much of mapped files is resident, or 0 if that cannot be read.
+func mappedBytes() uint64 {
+	self, err := procfs.Self()
+	if err != nil {
+		return 0
+	}
+	pages, _ := self.Statm()
+	return pages.Shared * uint64(os.Getpagesize())
 }
 
 // advise ignores failure: the kernel takes these pages back anyway, once it needs them.

@@ -4,3 +4,5 @@ package footprint
 
 func releaseProgram() {}
 func releaseTables()  {}
+
+func mappedBytes() uint64 { return 0 }

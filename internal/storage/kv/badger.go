@@ -17,7 +17,11 @@ import (
 	"github.com/dgraph-io/badger/v4/options"
 )
 
-const memTableSize = 2 << 20
+const (
+	memTableSize = 2 << 20
+	// blockSize holds any pair. A block that has to grow is copied twice, and its table then takes three times the memory to build.
+	blockSize = maxWriteSize + MaxKey + 1024
+)
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
@@ -73,6 +77,7 @@ func startBadger(dir string, opts Options) (db *badger.DB, err error) {
 		WithBlockCacheSize(0).
 		WithMemTableSize(memTableSize).
 		WithBaseTableSize(memTableSize).
+		WithBlockSize(blockSize).
 		WithBaseLevelSize(memTableSize).
 		WithNumMemtables(2).
 		WithNumCompactors(2).
