@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"runtime"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -38,6 +39,32 @@ func (d *Daemon) Usage() (u Usage) {
 	}
 	u.PeakMemory, u.Written = status.VmHWM, io.WriteBytes
 	return u
+}
+
+// CapMemory fails the test, and kills the running program, once more than limit bytes of it have been resident.
+// It watches from outside: a cgroup needs privileges, and a limit on address space would count Badger's sparse mappings.
+func (d *Daemon) CapMemory(limit uint64) {
+	d.T.Helper()
+	running := d.Process
+	process, err := procfs.NewProc(running.PID())
+	require.NoError(d.T, err)
+	var watcher sync.WaitGroup
+	d.T.Cleanup(watcher.Wait)
+	watcher.Go(func() {
+		for ticks := time.Tick(20 * time.Millisecond); ; {
+			if status, err := process.NewStatus(); err == nil && status.VmHWM > limit {
+				d.T.Errorf("meterd %s took %d MiB, past its cap of %d", d.Args[0], status.VmHWM>>20, limit>>20)
+				running.Kill()
+			}
+			select {
+			case <-ticks:
+			case <-running.Exited():
+				return
+			case <-d.T.Context().Done():
+				return
+			}
+		}
+	})
 }
 
 // OwnUsage measures the test's own process, but for what it has written.
