@@ -37,6 +37,9 @@ func TestTokens(t *testing.T) {
 	t.Parallel()
 	for role, s := range map[string]*testenv.Server{"gateway": testenv.NewGateway(t, "--http-debug"), "central": testenv.NewCentral(t, "--http-debug")} {
 		s.Start()
+		if role == "gateway" {
+			billOnce(s, "d") // A credit needs a device that exists.
+		}
 		with := func(file string, args ...string) []string {
 			return append(args, "--addr", s.GRPC, "--token-file", file)
 		}
