@@ -14,8 +14,8 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/serve/api"
 	"github.com/meterd/meterd/internal/testing/testenv"
+	"github.com/meterd/meterd/internal/tools/client"
 	"github.com/meterd/meterd/internal/tools/doctor"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -80,7 +80,7 @@ func TestDoctorOnTheClockAndSyncs(t *testing.T) {
 		c := config.Default(config.Gateway)
 		c.DataDir, c.Addr = g.Dir, g.GRPC
 		for _, f := range doctor.Examine(t.Context(), doctor.Patient{
-			Load: func() (*config.Config, error) { return c, nil }, Dial: api.Dial,
+			Load: func() (*config.Config, error) { return c, nil }, Dial: client.Dial,
 			Now: func() time.Time { return now }, TimeSync: func(string) (time.Duration, error) { return sync, nil },
 		}) {
 			if !f.OK() {
@@ -122,8 +122,8 @@ func TestDoctorOnAClockThatStepped(t *testing.T) {
 	c.DataDir, c.Addr = g.Dir, g.GRPC
 	findings := doctor.Examine(t.Context(), doctor.Patient{
 		Load: func() (*config.Config, error) { return c, nil }, Now: time.Now, TimeSync: doctor.TimeSync,
-		Dial: func(addr string) (*api.Client, error) {
-			client, err := api.Dial(addr)
+		Dial: func(addr string) (*client.Client, error) {
+			client, err := client.Dial(addr)
 			require.NoError(t, err)
 			client.LedgerServiceClient = steppedGateway{client.LedgerServiceClient}
 			return client, nil

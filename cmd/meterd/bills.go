@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/tools/client"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -16,7 +16,7 @@ func billsCommand() *cobra.Command {
 	c := newCommand("bills", "List entries, from a gateway or from central", config.Querying).printing()
 	filter := c.filterFlags()
 	follow := c.Flags().BoolP("follow", "f", false, "go on printing entries as they come")
-	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
+	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
 		w := c.entryRows()
 		if *follow {
 			return client.Follow(ctx, &pb.WatchEntriesRequest{Filter: filter}, func(entries []*pb.Entry) error { return writeAll(w, entries, entryRow) })

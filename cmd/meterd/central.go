@@ -16,6 +16,7 @@ import (
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/gateway/footprint"
 	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/tools/client"
 	"github.com/meterd/meterd/internal/tools/report"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -33,7 +34,7 @@ func centralCommand() *cobra.Command {
 func backupCommand() *cobra.Command {
 	c := newCommand("backup", "Copy a running central's entries, snapshots and positions to a file", config.QueryingCentral)
 	out := c.outFile()
-	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
+	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
 		return createFile(*out, func(w io.Writer) error {
 			stream, err := client.Backup(ctx, &pb.BackupRequest{})
 			if err != nil {
@@ -61,7 +62,7 @@ func restoreCommand() *cobra.Command {
 
 func importCommand() *cobra.Command {
 	c := newCommand("import FILE", "Take the entries from meterd export, and list those that may be billed already", config.QueryingCentral).printing()
-	return c.calls(func(ctx context.Context, client *api.Client, args []string) error {
+	return c.calls(func(ctx context.Context, client *client.Client, args []string) error {
 		result, err := upload(ctx, client, args[0])
 		if err != nil {
 			return err
@@ -78,7 +79,7 @@ func importCommand() *cobra.Command {
 	})
 }
 
-func upload(ctx context.Context, client *api.Client, path string) (*pb.ImportEntriesResponse, error) {
+func upload(ctx context.Context, client *client.Client, path string) (*pb.ImportEntriesResponse, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err

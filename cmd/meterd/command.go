@@ -13,7 +13,7 @@ import (
 
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/mqttconn"
-	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/tools/client"
 	"github.com/meterd/meterd/internal/tools/report"
 )
 
@@ -81,13 +81,13 @@ func (c *command) does(work func(ctx context.Context, args []string) error) *cob
 }
 
 // calls is does, with a client of the server at --addr.
-func (c *command) calls(work func(ctx context.Context, client *api.Client, args []string) error) *cobra.Command {
+func (c *command) calls(work func(ctx context.Context, client *client.Client, args []string) error) *cobra.Command {
 	return c.does(func(ctx context.Context, args []string) error {
-		return c.withClient(c.config.Addr, func(client *api.Client) error { return work(ctx, client, args) })
+		return c.withClient(c.config.Addr, func(client *client.Client) error { return work(ctx, client, args) })
 	})
 }
 
-func (c *command) withClient(addr string, use func(*api.Client) error) error {
+func (c *command) withClient(addr string, use func(*client.Client) error) error {
 	client, err := c.dial(addr)
 	if err != nil {
 		return err
@@ -102,14 +102,14 @@ func (c *command) withClient(addr string, use func(*api.Client) error) error {
 	return err
 }
 
-func (c *command) dial(addr string) (*api.Client, error) {
+func (c *command) dial(addr string) (*client.Client, error) {
 	presents := c.config.Caller
 	presents.SecretFile = cmp.Or(presents.SecretFile, c.config.API.SecretFile)
 	login, err := presents.Login()
 	if err != nil {
 		return nil, err
 	}
-	return api.Caller{Token: login.Password, TLS: login.TLS}.Dial(addr)
+	return client.Caller{Token: login.Password, TLS: login.TLS}.Dial(addr)
 }
 
 // brokerLogin is what a command presents when it publishes as a device.

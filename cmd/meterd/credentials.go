@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/tools/client"
 	"github.com/meterd/meterd/internal/tools/report"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -41,7 +41,7 @@ func (k credentials) add() *cobra.Command {
 	if k.kind == pb.CredentialKind_CREDENTIAL_KIND_TOKEN {
 		c.Flags().BoolVar(&req.Admin, "admin", false, "also allow credits, savepoints, closing a period and credentials; the first token needs this")
 	}
-	return c.calls(func(ctx context.Context, client *api.Client, names []string) error {
+	return c.calls(func(ctx context.Context, client *client.Client, names []string) error {
 		if req.Names = names; *out == "" {
 			resp, err := client.IssueCredentials(ctx, req)
 			if err != nil {
@@ -67,7 +67,7 @@ func (k credentials) add() *cobra.Command {
 
 func (k credentials) list() *cobra.Command {
 	c := newCommand("list", "List what has been issued", k.role).printing()
-	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
+	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
 		resp, err := client.ListCredentials(ctx, &pb.ListCredentialsRequest{Kind: k.kind})
 		if err != nil {
 			return err
@@ -78,7 +78,7 @@ func (k credentials) list() *cobra.Command {
 
 func (k credentials) revoke() *cobra.Command {
 	c := newCommand("revoke NAME", "Shut a name out, and end its connections", k.role)
-	return c.calls(func(ctx context.Context, client *api.Client, args []string) error {
+	return c.calls(func(ctx context.Context, client *client.Client, args []string) error {
 		_, err := client.RevokeCredential(ctx, &pb.RevokeCredentialRequest{Kind: k.kind, Name: args[0]})
 		return err
 	})

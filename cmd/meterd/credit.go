@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/tools/client"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -20,7 +20,7 @@ func creditCommand() *cobra.Command {
 	c.Flags().StringVar(&req.Reason, "reason", "", "why; it stays on each adjustment")
 	c.Flags().BoolVar(&req.DryRun, "dry-run", false, "show the adjustments, and make none")
 	c.require("device", "from", "to", "reason")
-	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
+	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
 		resp, err := client.Credit(ctx, req)
 		if err != nil {
 			return err

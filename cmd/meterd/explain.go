@@ -8,14 +8,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/tools/client"
 	"github.com/meterd/meterd/internal/tools/report"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
 func explainCommand() *cobra.Command {
 	c := newCommand("explain ID", "Show the heartbeats behind an entry, why they are there, and the arithmetic", config.Querying).printing()
-	return c.calls(func(ctx context.Context, client *api.Client, args []string) error {
+	return c.calls(func(ctx context.Context, client *client.Client, args []string) error {
 		explained, err := client.ExplainEntry(ctx, &pb.ExplainEntryRequest{Id: args[0]})
 		if err != nil {
 			return err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/tools/client"
 	"github.com/meterd/meterd/internal/tools/report"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -16,7 +17,7 @@ import (
 func fleetCommand() *cobra.Command {
 	c := newCommand("fleet", "List central's gateways", config.QueryingCentral).printing()
 	c.AddCommand(overlapsCommand(), retireCommand())
-	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
+	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
 		fleet, err := client.ListGateways(ctx, &pb.ListGatewaysRequest{})
 		if err != nil {
 			return err
@@ -44,7 +45,7 @@ func fleetCommand() *cobra.Command {
 func overlapsCommand() *cobra.Command {
 	c := newCommand("overlaps", "List the device windows that more than one gateway billed", config.QueryingCentral).printing()
 	filter := c.filterFlags()
-	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
+	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
 		resp, err := client.ListOverlaps(ctx, &pb.ListOverlapsRequest{Filter: filter})
 		if err != nil {
 			return err
@@ -55,7 +56,7 @@ func overlapsCommand() *cobra.Command {
 
 func retireCommand() *cobra.Command {
 	c := newCommand("retire GATEWAY", "Stop waiting for a gateway that is gone", config.QueryingCentral)
-	return c.calls(func(ctx context.Context, client *api.Client, args []string) error {
+	return c.calls(func(ctx context.Context, client *client.Client, args []string) error {
 		_, err := client.RetireGateway(ctx, &pb.RetireGatewayRequest{GatewayId: args[0]})
 		if err == nil {
 			c.note(args[0] + " is retired; it comes back by sending again")

@@ -11,6 +11,7 @@ import (
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/gateway"
 	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/tools/client"
 	"github.com/meterd/meterd/internal/tools/report"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -43,7 +44,7 @@ func recoverCommand() *cobra.Command {
 func exportCommand() *cobra.Command {
 	c := newCommand("export", "Save a fenced or offline gateway's unsent entries, for meterd central import", config.Querying)
 	out := c.outFile()
-	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
+	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
 		return createFile(*out, func(w io.Writer) error {
 			stream, err := client.ExportUnsent(ctx, &pb.ExportUnsentRequest{})
 			if err != nil {

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/tools/client"
 	"github.com/meterd/meterd/internal/tools/report"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -17,7 +17,7 @@ func rejectsCommand() *cobra.Command {
 	c.AddCommand(replayCommand())
 	req := &pb.ListRejectsRequest{}
 	c.Flags().StringVar(&req.DeviceId, "device", "", "only this device")
-	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
+	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
 		w := c.rows(report.Proto(&pb.Reject{}), "id", "arrived", "topic", "cause")
 		for more := true; more; more = req.PageToken != "" {
 			page, err := client.ListRejects(ctx, req)
@@ -37,7 +37,7 @@ func rejectsCommand() *cobra.Command {
 
 func replayCommand() *cobra.Command {
 	c := newCommand("replay", "Read rejected input again by the present settings, and bill what now passes", config.Querying).printing()
-	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
+	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
 		resp, err := client.ReplayRejects(ctx, &pb.ReplayRejectsRequest{})
 		if err != nil {
 			return err

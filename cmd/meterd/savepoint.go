@@ -12,6 +12,7 @@ import (
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/gateway/savepoint"
 	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/tools/client"
 	"github.com/meterd/meterd/internal/tools/report"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -24,7 +25,7 @@ func createCommand() *cobra.Command {
 	c := newCommand("create", "Take a savepoint of a running gateway", config.Querying)
 	out := c.outFile()
 	stop := c.Flags().Bool("stop", false, "stop the gateway at the savepoint, so that the file holds everything it acknowledged")
-	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
+	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
 		return createFile(*out, func(w io.Writer) error {
 			stream, err := client.CreateSavepoint(ctx, &pb.CreateSavepointRequest{Stop: *stop})
 			if err != nil {

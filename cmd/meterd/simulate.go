@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/tools/client"
 	"github.com/meterd/meterd/internal/tools/demo"
 	"github.com/meterd/meterd/internal/tools/report"
 	"github.com/meterd/meterd/internal/tools/simulate"
@@ -97,7 +97,7 @@ func (c *command) simulate(ctx context.Context, fleet *simulate.Fleet) (simulate
 }
 
 func (c *command) simulateAndVerify(ctx context.Context, fleet *simulate.Fleet, addr string) error {
-	return c.withClient(addr, func(client *api.Client) error {
+	return c.withClient(addr, func(client *client.Client) error {
 		audit, err := fleet.Watch(ctx, client)
 		if err != nil {
 			return err

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/tools/client"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -22,7 +22,7 @@ func statementCommand() *cobra.Command {
 	closing := c.Flags().Bool("close", false, "freeze the month; later entries for it are carried over to the next")
 	force := c.Flags().Bool("force", false, "close even though the month is still running, or a gateway is behind")
 	c.require("month")
-	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
+	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
 		if *closing {
 			if _, err := client.ClosePeriod(ctx, &pb.ClosePeriodRequest{Month: req.Month, TimeZone: req.TimeZone, Force: *force}); err != nil {
 				return err

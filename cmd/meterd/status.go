@@ -6,14 +6,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/tools/client"
 	"github.com/meterd/meterd/internal/tools/report"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
 func statusCommand() *cobra.Command {
 	c := newCommand("status", "Show how a gateway or central is doing", config.Querying).printing()
-	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
+	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
 		status, err := client.GetStatus(ctx, &pb.GetStatusRequest{})
 		if err != nil {
 			return err
@@ -28,7 +28,7 @@ func statusCommand() *cobra.Command {
 
 func checkpointsCommand() *cobra.Command {
 	c := newCommand("checkpoints", "Show a gateway's latest checkpoints", config.Querying).printing()
-	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
+	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
 		resp, err := client.ListCheckpoints(ctx, &pb.ListCheckpointsRequest{})
 		if err != nil {
 			return err

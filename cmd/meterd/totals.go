@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/tools/client"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -18,7 +18,7 @@ func totalsCommand() *cobra.Command {
 	req := &pb.GetTotalsRequest{Filter: c.filterFlags()}
 	by := c.Flags().StringSlice("by", []string{"device"}, "any of device and gateway, and one of hour, day and month")
 	c.Flags().StringVar(&req.TimeZone, "tz", "UTC", "the zone of the periods, such as Asia/Shanghai")
-	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
+	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
 		columns := []string{"currency", "entries", "up_bytes", "down_bytes", "billable_bytes", "amount"}
 		for _, name := range *by {
 			name = strings.ToLower(strings.TrimSpace(name))

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/tools/client"
 	"github.com/meterd/meterd/internal/tools/report"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -16,7 +16,7 @@ func usageCommand() *cobra.Command {
 	c := newCommand("usage", "Show a device's open window, and its recent duplicates and rejections", config.Querying).printing()
 	device := c.Flags().String("device", "", "the device's id")
 	c.require("device")
-	return c.calls(func(ctx context.Context, client *api.Client, _ []string) error {
+	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
 		usage, err := client.GetUsage(ctx, &pb.GetUsageRequest{DeviceId: *device})
 		if err != nil {
 			return err

@@ -13,8 +13,8 @@ import (
 
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/serve/access"
-	"github.com/meterd/meterd/internal/serve/api"
 	"github.com/meterd/meterd/internal/storage/kv"
+	"github.com/meterd/meterd/internal/tools/client"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -43,7 +43,7 @@ func TestAHandlersPanicFailsOnlyItsCall(t *testing.T) {
 	require.NoError(t, err)
 	pb.RegisterLedgerServiceServer(front.GRPC, panickingLedger{})
 	front.Serve(Probes{}, nil)
-	client, err := api.Dial(front.GRPCAddr())
+	client, err := client.Dial(front.GRPCAddr())
 	require.NoError(t, err)
 
 	_, err = client.GetStatus(t.Context(), &pb.GetStatusRequest{})

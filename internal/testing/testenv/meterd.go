@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
 
-	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/tools/client"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -19,7 +19,7 @@ type Server struct {
 	Dir, GRPC, HTTP string
 	// Broker is where a gateway takes heartbeats, and NATS is where central takes entries.
 	Broker, NATS string
-	Client       *api.Client
+	Client       *client.Client
 }
 
 func newServer(t testing.TB, args ...string) *Server {
@@ -27,7 +27,7 @@ func newServer(t testing.TB, args ...string) *Server {
 	s := &Server{Dir: filepath.Join(t.TempDir(), "data"), GRPC: Addr(t), HTTP: Addr(t)}
 	s.Daemon = NewDaemon(t, Binary, slices.Insert(args, 1, "--data-dir", s.Dir, "--grpc-listen", s.GRPC, "--http-listen", s.HTTP)...)
 	var err error
-	s.Client, err = api.Dial(s.GRPC)
+	s.Client, err = client.Dial(s.GRPC)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, s.Client.Close()) })
 	return s

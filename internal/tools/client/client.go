@@ -1,4 +1,5 @@
-package api
+// Package client calls the gRPC API of a gateway or of central.
+package client
 
 import (
 	"context"
@@ -15,8 +16,10 @@ import (
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
-// maxAnswer lets a statement of a million devices through.
-const maxAnswer = 256 << 20
+const (
+	maxAnswer = 256 << 20 // lets a statement of a million devices through
+	pageSize  = 2000      // the most that a server gives
+)
 
 // Client calls a gateway or central.
 type Client struct {
@@ -65,7 +68,7 @@ func (c Caller) Dial(addr string) (*Client, error) {
 
 // EachPage lists the entries that match, a page at a time.
 func (c *Client) EachPage(ctx context.Context, filter *pb.EntryFilter, take func(*pb.ListEntriesResponse) error) error {
-	req := &pb.ListEntriesRequest{Filter: filter, PageSize: maxPageSize}
+	req := &pb.ListEntriesRequest{Filter: filter, PageSize: pageSize}
 	for {
 		page, err := c.ListEntries(ctx, req)
 		if err != nil {

@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/meterd/meterd/internal/serve/api"
 	"github.com/meterd/meterd/internal/tools/child"
+	"github.com/meterd/meterd/internal/tools/client"
 	"github.com/meterd/meterd/internal/tools/simulate"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -53,7 +53,7 @@ func Run(ctx context.Context, say func(string)) (_ Outcome, err error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	client, err := api.Dial(central.grpc)
+	client, err := client.Dial(central.grpc)
 	if err != nil {
 		return Outcome{}, err
 	}

@@ -14,8 +14,8 @@ import (
 	"github.com/meterd/meterd/checkpoint"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/gateway"
-	"github.com/meterd/meterd/internal/serve/api"
 	"github.com/meterd/meterd/internal/storage/kv"
+	"github.com/meterd/meterd/internal/tools/client"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -48,7 +48,7 @@ func (f Finding) OK() bool { return f.Remedy == "" }
 // Patient is how to reach the gateway and its machine.
 type Patient struct {
 	Load func() (*config.Config, error)
-	Dial func(addr string) (*api.Client, error)
+	Dial func(addr string) (*client.Client, error)
 	Now  func() time.Time
 	// TimeSync measures one synced write in a directory.
 	TimeSync func(dir string) (time.Duration, error)
@@ -60,7 +60,7 @@ type exam struct {
 	findings []Finding
 
 	// A running gateway has a client and a status. A stopped one has what is stored.
-	client  *api.Client
+	client  *client.Client
 	running *pb.GatewayStatus
 	stored  gateway.Stored
 }

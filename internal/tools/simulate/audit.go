@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/tools/client"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -44,7 +44,7 @@ type windowSum struct {
 }
 
 // Watch starts an audit of a gateway or central. Call it before Run, and Verify or Stop after.
-func (f *Fleet) Watch(ctx context.Context, client *api.Client) (*Audit, error) {
+func (f *Fleet) Watch(ctx context.Context, client *client.Client) (*Audit, error) {
 	status, err := client.GetStatus(ctx, &pb.GetStatusRequest{})
 	if err != nil {
 		return nil, err
