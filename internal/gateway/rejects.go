@@ -95,15 +95,29 @@ func (s *service) ReplayRejects(ctx context.Context, _ *pb.ReplayRejectsRequest)
 	if err := s.task.Checkpoint(ctx); err != nil {
 		return nil, err
 	}
+	resp, decoder := &pb.ReplayRejectsResponse{}, s.decoder.Load()
+	var last uint64 // Replaying may add rejections, which must not be replayed in turn.
+	if err := s.eachReject(ctx, 0, "", func(r *billing.Rejection) bool { last = r.ID; return true }); err != nil {
+		return nil, err
+	}
 	var before, after billing.Counts
 	if err := s.peek(ctx, "", func(state.Context) { before = s.meter.Counts() }); err != nil {
 		return nil, err
 	}
-	replayed, err := s.resubmitRejects(ctx)
-	if err != nil {
-		return nil, err
+	for r, err := range s.rejectsUpTo(ctx, last) {
+		if err != nil {
+			return nil, err
+		}
+		inputs := decoder.Redecode(r)
+		if !slices.ContainsFunc(inputs, func(in billing.Input) bool { return in.Control == nil }) {
+			continue
+		}
+		// One submission is one journal record, so the withdrawal and the heartbeats stand or fall together.
+		if err := s.task.Submit(ctx, nil, slices.Insert(inputs, 0, billing.Control{Replayed: r.ID}.Input())...); err != nil {
+			return nil, err
+		}
+		resp.Replayed++
 	}
-	resp := &pb.ReplayRejectsResponse{Replayed: replayed}
 	if err := s.task.Checkpoint(ctx); err != nil {
 		return nil, err
 	}
@@ -112,22 +126,4 @@ func (s *service) ReplayRejects(ctx context.Context, _ *pb.ReplayRejectsRequest)
 	}
 	resp.Heartbeats = uint64(after.Replayed - before.Replayed)
 	return resp, s.eachReject(ctx, 0, "", func(*billing.Rejection) bool { resp.StillRejected++; return true })
-}
-
-// resubmitRejects submits the kept rejections that now hold a heartbeat, one at a time, since all may not fit in memory.
-// It reads the store as that was at the start, so it does not meet the rejections that it causes.
-func (s *service) resubmitRejects(ctx context.Context) (replayed uint64, _ error) {
-	decoder := s.decoder.Load()
-	var submitErr error
-	err := s.eachReject(ctx, 0, "", func(r *billing.Rejection) bool {
-		inputs := decoder.Redecode(r)
-		if !slices.ContainsFunc(inputs, func(in billing.Input) bool { return in.Control == nil }) {
-			return true
-		}
-		// One submission is one journal record, so the withdrawal and the heartbeats stand or fall together.
-		submitErr = s.task.Submit(ctx, nil, slices.Insert(inputs, 0, billing.Control{Replayed: r.ID}.Input())...)
-		replayed++
-		return submitErr == nil
-	})
-	return replayed, cmp.Or(err, submitErr)
 }
