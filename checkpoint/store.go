@@ -36,7 +36,7 @@ const (
 	chunkPrefix   = "c"
 )
 
-// Store is a keyed.Store on Badger.
+// Store is a keyed.NumberedStore on Badger.
 type Store struct {
 	db  *kv.DB
 	end atomic.Uint64 // the number of the journal's last batch
@@ -118,6 +118,9 @@ func (s *Store) Journal() iter.Seq2[[]byte, error] {
 		}
 	}
 }
+
+// JournalStart returns the number of the last batch that the last checkpoint holds.
+func (s *Store) JournalStart() (position uint64) { return s.current().Journal }
 
 // Latest returns the last checkpoint, or nil. Its records are readable until the next Commit.
 // After a failed write it fails too: a newer manifest may have reached the disk, and only reopening tells.

@@ -24,6 +24,14 @@ type Store interface {
 	Commit(ctx context.Context, snapshot *state.Snapshot, position uint64) (size int64, err error)
 }
 
+// NumberedStore is a store whose positions count its batches, and which takes a Commit while its
+// Journal is being read. Only on such a store does a task take checkpoints during a replay.
+type NumberedStore interface {
+	Store
+	// JournalStart returns the last checkpoint's position, or 0. The nth batch that Journal yields is n after it.
+	JournalStart() (position uint64)
+}
+
 // Config describes a task. Only Store and Codec are required.
 type Config[In any] struct {
 	Options

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"time"
 )
 
@@ -41,56 +40,6 @@ func (t *Task[In]) attempt(ctx context.Context) (curable bool, err error) {
 		t.become(end)
 	}
 	return settled && end != Finished, err
-}
-
-// recover restores the last checkpoint and replays the journal. Overdue timers fire after that, in the loop.
-// It changes neither checkpoint nor journal, so a cancel may end it anywhere.
-func (t *Task[In]) recover(ctx context.Context) (*mailbox[In], error) {
-	if err := t.config.check(); err != nil {
-		return nil, err
-	}
-	latest, err := t.config.Store.Latest()
-	if err != nil {
-		return nil, fmt.Errorf("read checkpoint: %w", err)
-	}
-	if latest != nil {
-		interruptible := *latest
-		interruptible.Records = until(ctx, latest.Records)
-		latest = &interruptible
-	}
-	pipeline, err := Start(t.chain, t.config.Options, latest)
-	if err != nil {
-		return nil, err
-	}
-	replayed := 0
-	err = guard(func() error {
-		for data, err := range until(ctx, t.config.Store.Journal()) {
-			if err == nil {
-				err = replay(pipeline, t.config.Codec, data)
-			}
-			if replayed += len(data); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	if err != nil {
-		return nil, cmp.Or(fmt.Errorf("replay journal: %w", err), pipeline.Close())
-	}
-	m := &mailbox[In]{Task: t, pipeline: pipeline, journal: startJournal(t.config.Store, t.config.Codec)}
-	m.journal.grown, m.schedule.lastStart = replayed, time.Now()
-	return m, nil
-}
-
-// until ends a stream with ctx's error, once that has one.
-func until[T any](ctx context.Context, stream iter.Seq2[T, error]) iter.Seq2[T, error] {
-	return func(yield func(T, error) bool) {
-		for item, err := range stream {
-			if err = cmp.Or(err, ctx.Err()); !yield(item, err) || err != nil {
-				return
-			}
-		}
-	}
 }
 
 // finish gives the last checkpoint as long as it needs, but after a cancel only StopTimeout.

@@ -47,7 +47,7 @@ type CheckpointReport struct {
 	// Number counts from 1 at Run.
 	Number  int
 	Started time.Time
-	// Trigger is "interval", "journal", "operator", "request" or "stop".
+	// Trigger is "interval", "journal", "operator", "output", "replay", "request" or "stop".
 	Trigger               string
 	Bytes                 int64
 	OnMailbox, OffMailbox time.Duration
