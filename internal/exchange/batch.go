@@ -15,10 +15,13 @@ func Pack(entries []billing.Entry) (body []byte, packed []billing.Entry) {
 	}
 	const headerRoom = 4 << 10
 	entries = entrypack.Fitting(entries)
-	for body = entrypack.Encode(entries); len(body) > MaxMessage-headerRoom && len(entries) > 1; body = entrypack.Encode(entries) {
+	for {
+		body = entrypack.Encode(entries)
+		if len(body) <= MaxMessage-headerRoom || len(entries) == 1 {
+			return body, entries
+		}
 		entries = entries[:len(entries)/2]
 	}
-	return body, entries
 }
 
 // Unpack undoes [Pack].

@@ -52,17 +52,18 @@ type Position struct {
 	Hash string `json:"hash,omitempty"`
 }
 
-// After returns the position past the entries.
+// After returns the position past the entries. Both ends store these hashes, so the fields that are hashed never change.
 func (p Position) After(entries []billing.Entry) Position {
 	if len(entries) == 0 {
 		return p
 	}
 	var sum [sha256.Size]byte
-	_, _ = hex.Decode(sum[:16], []byte(p.Hash[:min(len(p.Hash), 32)])) // A malformed hash matches nothing either way.
+	_, _ = hex.Decode(sum[:16], []byte(p.Hash[:min(len(p.Hash), 32)])) // A malformed hash leads to a position that matches no log.
 	var data []byte
 	for i := range entries {
 		e := &entries[i]
-		data = wire.Text(wire.Text(wire.Text(append(data[:0], sum[:16]...), e.Device), e.Tariff.Name), e.Tariff.Currency)
+		data = append(data[:0], sum[:16]...)
+		data = wire.Text(wire.Text(wire.Text(data, e.Device), e.Tariff.Name), e.Tariff.Currency)
 		data = wire.Ints(data, e.Window.Start, e.Window.Length, e.Window.Lap, int64(e.Amount), e.Stamps.First, e.Stamps.Last)
 		sum = sha256.Sum256(wire.Uints(data, e.ID.Seq, uint64(e.Kind), e.Up, e.Down, e.Billable, e.Heartbeats, uint64(e.Flags)))
 	}
@@ -93,7 +94,7 @@ type Message struct {
 
 	Chunk    checkpoint.ChunkID `json:"chunk,omitempty"`
 	Snapshot *Snapshot          `json:"snapshot,omitempty"`
-	// Takeover asks for the next epoch. Being in the log, it comes after all that the old one sent.
+	// Takeover asks for the next epoch. It travels in the log, so central sees it after all that the old epoch sent.
 	Takeover bool `json:"takeover,omitempty"`
 	// Problem says why the gateway has stopped sending entries.
 	Problem string `json:"problem,omitempty"`
@@ -138,12 +139,12 @@ type Receipt struct {
 	// Stored is the end of the unbroken prefix that is safe in central's store.
 	Stored Position `json:"stored"`
 	Newest Snapshot `json:"newest,omitzero"`
-	// Offered names the snapshot of which central lacks the chunks in Missing.
+	// Offered names a snapshot that the gateway has offered, and Missing lists its chunks that central lacks.
 	Offered string               `json:"offered,omitempty"`
 	Missing []checkpoint.ChunkID `json:"missing,omitempty"`
 }
 
-// Fetch asks for a manifest, a chunk or some entries. With none of them it asks for the holdings.
+// Fetch asks for a manifest, a chunk or some entries. An empty Fetch asks what central holds of the gateway.
 type Fetch struct {
 	Manifest string             `json:"manifest,omitempty"`
 	Chunk    checkpoint.ChunkID `json:"chunk,omitempty"`
@@ -155,14 +156,14 @@ type Span struct {
 	Epoch uint64 `json:"epoch"`
 	After uint64 `json:"after"`
 	Last  uint64 `json:"last"`
-	// Handed is the last entry that the next epoch was told of. Those past it were imported later.
+	// Handed is the last entry that the next epoch's gateway was told of. Later entries were imported after the takeover.
 	Handed uint64 `json:"handed,omitempty"`
 }
 
 // Holdings answers a Fetch. The body is what was asked for.
 type Holdings struct {
 	Error string `json:"error,omitempty"`
-	// Damaged says that the error is lasting.
+	// Damaged says that the error comes from damaged data, so asking again will not help.
 	Damaged   bool       `json:"damaged,omitempty"`
 	Snapshots []Snapshot `json:"snapshots,omitempty"` // oldest first
 	Logs      []Span     `json:"logs,omitempty"`

@@ -60,10 +60,10 @@ func dialNATS(url string, subjects Subjects, gateway string, options []nats.Opti
 		defer l.mu.Unlock()
 		l.abandon()
 	}
-	// A receipt that overflows the channel is no loss: the next one says as much.
+	// A receipt that overflows the channel is no loss, since the next receipt repeats its news.
 	quiet := func(*nats.Conn, *nats.Subscription, error) {}
 	var err error
-	// Answers come under the gateway's own subjects, so that its credentials need reach no other's.
+	// Answers come under the gateway's own subjects, so its credentials need no access to another gateway's.
 	l.conn, err = Connect(url, "meterd-"+gateway, append([]nats.Option{
 		nats.CustomInboxPrefix(l.subjects.Inbox(gateway)),
 		nats.ConnectHandler(up), nats.ReconnectHandler(up), nats.DisconnectErrHandler(down), nats.ErrorHandler(quiet),

@@ -1,64 +1,61 @@
-// Package entrypack stores entries in a few bytes each, for the ledger and the uplink.
-// Like fields sit together and hold the difference from the entry before, which compresses well.
+// Package entrypack is the one codec for entries that are stored or sent: in the ledger, in messages, at central and in backups.
+// Like fields sit together in columns and hold the difference from the entry before, which compresses well.
 package entrypack
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/internal/storage/wire"
 )
 
 // MaxEntries is the most that one pack holds.
 const MaxEntries = 1 << 16
 
-// The columns, in their stored order.
-const (
-	idColumn = iota
-	deviceColumn
-	windowColumn
-	shapeColumn
-	bytesColumn
-	priceColumn
-	stampsColumn
-	columnCount
-)
+// A pack starts with its version. Version 1 has no such byte, and starts as every zstd frame does.
+const zstdMagic = 0x28
 
-// tariffs spares parsing the same few in every pack. New fails only on a size below 1.
+// tariffs spares parsing the same few tariffs in every pack. New fails only on a size below 1.
 var tariffs, _ = lru.New[string, *billing.Tariff](256)
 
-// Encode packs up to MaxEntries entries.
+// Encode packs up to MaxEntries entries, in the oldest version that holds them all.
+// So a new field changes no pack that does not use it, and older builds go on reading those.
 func Encode(entries []billing.Entry) []byte {
-	var columns [columnCount][]byte
-	var dictionary [][]byte
-	indexes := map[*billing.Tariff]uint64{}
+	c := coder{indexes: map[*billing.Tariff]uint64{}}
 	previous := &billing.Entry{}
 	for i := range entries {
-		e := &entries[i]
-		index, known := indexes[e.Tariff]
-		if !known {
-			data, _ := json.Marshal(e.Tariff) // A valid tariff holds nothing that JSON refuses.
-			index, indexes[e.Tariff], dictionary = uint64(len(dictionary)), uint64(len(dictionary)), append(dictionary, data)
-		}
-		columns[idColumn] = wire.Ints(appendSuffix(columns[idColumn], previous.ID.Gateway, e.ID.Gateway),
-			int64(e.ID.Epoch-previous.ID.Epoch), int64(e.ID.Seq-previous.ID.Seq))
-		columns[deviceColumn] = appendSuffix(columns[deviceColumn], previous.Device, e.Device)
-		columns[windowColumn] = wire.Ints(columns[windowColumn],
-			e.Window.Start-previous.Window.Start, e.Window.Length-previous.Window.Length, e.Window.Lap-previous.Window.Lap)
-		columns[shapeColumn] = wire.Text(wire.Uints(columns[shapeColumn], uint64(e.Kind), e.Heartbeats, uint64(e.Flags), index), e.Reason)
-		columns[bytesColumn] = wire.Uints(columns[bytesColumn], e.Up, e.Down)
-		columns[priceColumn] = wire.Ints(wire.Uints(columns[priceColumn], e.Billable), int64(e.Amount))
-		columns[stampsColumn] = wire.Ints(columns[stampsColumn], e.Stamps.First-e.Window.Start, e.Stamps.Last-e.Stamps.First, int64(e.Stamps.Boot))
-		previous = e
+		c.code(&entries[i], previous)
+		previous = &entries[i]
 	}
-	data := wire.Len(wire.Len(nil, len(entries)), len(dictionary))
-	for _, part := range append(dictionary, columns[:]...) {
-		data = wire.Text(data, part)
+	data := wire.Len(wire.Len(nil, len(entries)), len(c.tariffs))
+	for _, tariff := range c.tariffs {
+		data = wire.Text(data, TariffJSON(tariff))
 	}
-	return wire.Compress(data)
+	isUsed := func(column []byte) bool { return len(bytes.TrimLeft(column, "\x00")) > 0 }
+	version := 1
+	for slices.ContainsFunc(c.out[lastColumn[version-1]+1:], isUsed) {
+		version++
+	}
+	for _, column := range c.out[:lastColumn[version-1]+1] {
+		data = wire.Text(data, column)
+	}
+	if version == 1 {
+		return wire.Compress(data)
+	}
+	return append([]byte{byte(version)}, wire.Compress(data)...)
+}
+
+func cutVersion(pack []byte) (version int, frame []byte) {
+	if len(pack) == 0 || pack[0] >= zstdMagic || pack[0] < 2 {
+		return 1, pack
+	}
+	return int(pack[0]), pack[1:]
 }
 
 // Size is about what the entries take in memory, and more than their pack takes before compression.
@@ -69,8 +66,7 @@ func Size(entries []billing.Entry) (size int) {
 		e := &entries[i]
 		size += numbers + len(e.ID.Gateway) + len(e.Device) + len(e.Reason)
 		if !counted[e.Tariff] {
-			data, _ := json.Marshal(e.Tariff) // A valid tariff holds nothing that JSON refuses.
-			size += len(data)
+			size += len(TariffJSON(e.Tariff))
 			counted[e.Tariff] = true
 		}
 	}
@@ -86,31 +82,16 @@ func Fitting(entries []billing.Entry) []billing.Entry {
 	return entries
 }
 
-// appendSuffix writes how much text shares with previous, and the rest of it.
-func appendSuffix(dst []byte, previous, text string) []byte {
-	shared := 0
-	for shared < min(len(previous), len(text)) && previous[shared] == text[shared] {
-		shared++
-	}
-	return wire.Text(wire.Len(dst, shared), text[shared:])
-}
-
-func readSuffix(r *wire.Reader, previous string) string {
-	const maxLength = 4 << 10
-	shared, rest := r.Uint(), r.Bytes()
-	if shared > uint64(len(previous)) || shared+uint64(len(rest)) > maxLength {
-		r.Fail()
-		return ""
-	}
-	return previous[:shared] + string(rest)
-}
-
 // Decode undoes [Encode].
 func Decode(pack []byte) ([]billing.Entry, error) { return DecodeUpTo(pack, MaxEntries) }
 
 // DecodeUpTo refuses a pack of more entries than limit, before it makes room for them.
 func DecodeUpTo(pack []byte, limit int) ([]billing.Entry, error) {
-	data, err := wire.Expand(pack)
+	version, frame := cutVersion(pack)
+	if version > len(lastColumn) {
+		return nil, fmt.Errorf("a pack was %w: version %d, and this build reads up to %d", kv.ErrNewer, version, len(lastColumn))
+	}
+	data, err := wire.Expand(frame)
 	if err != nil {
 		return nil, err
 	}
@@ -120,23 +101,24 @@ func DecodeUpTo(pack []byte, limit int) ([]billing.Entry, error) {
 		return nil, fmt.Errorf("%w: it claims over %d entries, or more tariffs than entries", wire.ErrMalformed, limit)
 	}
 	encodedTariffs := wire.List(&r, r.Bytes)
-	var columns [columnCount]wire.Reader
+	c := coder{reading: true, tariffs: make([]*billing.Tariff, len(encodedTariffs))}
+	// The columns that this version lacks stay empty, and an empty reader gives zeros.
+	columns := c.in[:lastColumn[version-1]+1]
 	for i := range columns {
 		columns[i] = wire.Read(r.Bytes())
 	}
 	if err := r.Close(); err != nil {
 		return nil, wire.ErrMalformed
 	}
-	dictionary := make([]*billing.Tariff, len(encodedTariffs))
 	for i, encoded := range encodedTariffs {
-		if dictionary[i], err = ParseTariff(string(encoded)); err != nil {
+		if c.tariffs[i], err = ParseTariff(string(encoded)); err != nil {
 			return nil, err
 		}
 	}
 	entries := make([]billing.Entry, count)
 	previous := &billing.Entry{}
 	for i := range entries {
-		decodeEntry(&entries[i], previous, &columns, dictionary)
+		c.code(&entries[i], previous)
 		previous = &entries[i]
 	}
 	for i := range columns {
@@ -147,27 +129,13 @@ func DecodeUpTo(pack []byte, limit int) ([]billing.Entry, error) {
 	return entries, nil
 }
 
-func decodeEntry(e, previous *billing.Entry, columns *[columnCount]wire.Reader, dictionary []*billing.Tariff) {
-	r := &columns[idColumn]
-	e.ID = billing.EntryID{Gateway: readSuffix(r, previous.ID.Gateway), Epoch: previous.ID.Epoch + uint64(r.Int()), Seq: previous.ID.Seq + uint64(r.Int())}
-	e.Device = readSuffix(&columns[deviceColumn], previous.Device)
-	r = &columns[windowColumn]
-	e.Window = billing.Window{Start: previous.Window.Start + r.Int(), Length: previous.Window.Length + r.Int(), Lap: previous.Window.Lap + r.Int()}
-	r = &columns[shapeColumn]
-	e.Kind, e.Heartbeats, e.Flags = billing.Kind(r.Uint()), r.Uint(), billing.Flags(r.Uint())
-	if index := r.Uint(); index < uint64(len(dictionary)) {
-		e.Tariff, e.Reason = dictionary[index], r.Text()
-	} else {
-		r.Fail()
-	}
-	e.Up, e.Down = columns[bytesColumn].Uint(), columns[bytesColumn].Uint()
-	e.Billable, e.Amount = columns[priceColumn].Uint(), billing.Money(columns[priceColumn].Int())
-	r = &columns[stampsColumn]
-	e.Stamps.First = e.Window.Start + r.Int()
-	e.Stamps.Last, e.Stamps.Boot = e.Stamps.First+r.Int(), uint32(r.Int())
+// TariffJSON is the stored form of a tariff.
+func TariffJSON(t *billing.Tariff) []byte {
+	data, _ := json.Marshal(t) // A valid tariff holds nothing that JSON refuses.
+	return data
 }
 
-// ParseTariff reads a tariff from its JSON. Equal texts mostly give the same pointer.
+// ParseTariff undoes [TariffJSON]. Equal texts mostly give the same pointer.
 func ParseTariff(encoded string) (*billing.Tariff, error) {
 	if tariff, ok := tariffs.Get(encoded); ok {
 		return tariff, nil
@@ -183,7 +151,7 @@ func ParseTariff(encoded string) (*billing.Tariff, error) {
 	return tariff, nil
 }
 
-// maxDigits bounds a price, whose parsing takes time by the square of its length.
+// maxDigits bounds a price, since the time to parse a number grows with the square of its length.
 const maxDigits = 10_000
 
 func hasEndlessNumber(text string) bool {

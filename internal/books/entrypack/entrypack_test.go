@@ -1,12 +1,14 @@
 package entrypack
 
 import (
+	"encoding/hex"
 	"math"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/internal/storage/wire"
 )
 
@@ -38,4 +40,23 @@ func TestAPackThatIsCutShortIsRefused(t *testing.T) {
 		_, err := Decode(wire.Compress(data[:length]))
 		require.ErrorIs(t, err, wire.ErrMalformed, "%d bytes", length)
 	}
+}
+
+// released is extremes, as the first release packed them, before compression.
+const released = "0302587b226e616d65223a227374616e64617264222c2263757272656e6379223a22434e59222c227469657273223a5b7b2261626f7665223a31303030303030" +
+	"30302c2270726963655f7065725f6d62223a22302e3031227d5d7d6b7b226e616d65223a2263616d65726173222c2263757272656e6379223a22434e59222c22" +
+	"64657669636573223a5b2263616d2d2a225d2c227469657273223a5b7b2261626f7665223a3130303030303030302c2270726963655f7065725f6d62223a2230" +
+	"2e3031227d5d7d10000467772d31041202000113000001020e00066465765f31300502c3a9030011000000bfa907c0a90705c0a907bfa9070618000000000001" +
+	"034001096f7572206661756c7400000000000f0000ffffffffffffffffff010100000f000002fdffffffffffffffff01000019000000c0a98780808040f5ffff" +
+	"ffffff3ffeffffff1f000000"
+
+func TestEntriesWithoutNewerFieldsPackAsReleased(t *testing.T) {
+	data, err := wire.Expand(Encode(extremes()))
+	require.NoError(t, err)
+	require.Equal(t, released, hex.EncodeToString(data))
+}
+
+func TestANewerVersionIsRefusedByName(t *testing.T) {
+	_, err := Decode(append([]byte{byte(len(lastColumn) + 1)}, Encode(extremes())...))
+	require.ErrorIs(t, err, kv.ErrNewer)
 }

@@ -1,9 +1,9 @@
 package warehouse
 
 import (
+	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -65,10 +65,7 @@ func (b *Badger) Insert(_ context.Context, entries []billing.Entry) error {
 		e := &entries[i]
 		hash, known := hashes[e.Tariff]
 		if !known {
-			data, err := json.Marshal(e.Tariff)
-			if err != nil {
-				return err
-			}
+			data := entrypack.TariffJSON(e.Tariff)
 			hash = xxhash.Sum64(data)
 			hashes[e.Tariff] = hash
 			batch.Put(kv.Key(tariffPrefix, hash), data)
@@ -76,13 +73,34 @@ func (b *Badger) Insert(_ context.Context, entries []billing.Entry) error {
 		value := wire.Text(wire.Text(wire.Text(make([]byte, 0, 96), e.ID.Gateway), e.Device), e.Reason)
 		value = wire.Uints(value, hash, e.ID.Epoch, e.ID.Seq, uint64(e.Kind), e.Up, e.Down, e.Billable, e.Heartbeats, uint64(e.Flags), uint64(e.Stamps.Boot))
 		value = wire.Ints(value, e.Window.Start, e.Window.Length, e.Window.Lap, int64(e.Amount), e.Stamps.First-e.Window.Start, e.Stamps.Last-e.Window.Start)
+		if !fitsPlainRow(e) {
+			value = append([]byte{packedRow}, entrypack.Encode(entries[i:i+1])...)
+		}
 		// A crash must not leave an entry listed but missing from its log, so the two keys share a transaction.
 		batch.PutTogether(kv.Pair{Key: listKey(KeyOf(e)), Value: value}, kv.Pair{Key: kv.Key(logOf(e.ID), e.ID.Seq), Value: value})
 	}
 	return batch.Flush()
 }
 
+// packedRow starts a row that is a pack, which has a version. A plain row starts with the length of a gateway's id.
+const packedRow = 0
+
+// fitsPlainRow reports whether an entry has only the first release's fields, for which plain rows are smaller.
+func fitsPlainRow(e *billing.Entry) bool {
+	return *e == billing.Entry{
+		ID: e.ID, Device: e.Device, Window: e.Window, Kind: e.Kind, Up: e.Up, Down: e.Down, Billable: e.Billable,
+		Heartbeats: e.Heartbeats, Amount: e.Amount, Tariff: e.Tariff, Flags: e.Flags, Stamps: e.Stamps, Reason: e.Reason,
+	}
+}
+
 func (b *Badger) decode(value []byte) (e billing.Entry, err error) {
+	if pack, isPacked := bytes.CutPrefix(value, []byte{packedRow}); isPacked {
+		entries, err := entrypack.Decode(pack)
+		if len(entries) != 1 {
+			return e, cmp.Or(err, wire.ErrMalformed)
+		}
+		return entries[0], nil
+	}
 	r := wire.Read(value)
 	e.ID.Gateway, e.Device, e.Reason = r.Text(), r.Text(), r.Text()
 	hash := r.Uint()

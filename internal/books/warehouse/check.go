@@ -11,7 +11,7 @@ import (
 	"github.com/meterd/meterd/internal/books/entrypack"
 )
 
-// These are far past what a gateway makes, and within what both stores take.
+// These limits are far past what a gateway makes, and within what both stores take.
 const (
 	maxText   = 4 << 10
 	maxTariff = 4 << 20

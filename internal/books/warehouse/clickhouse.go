@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/tls"
 	"embed"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -18,7 +17,7 @@ import (
 	"github.com/meterd/meterd/internal/storage/kv"
 )
 
-// migrations run in the order of their names, and each statement may run twice.
+// migrations run in the order of their names. After a crash a statement may run twice, which must be harmless.
 //
 //go:embed migrations/*.sql
 var migrations embed.FS
@@ -46,7 +45,8 @@ func OpenClickHouse(dsn string, login Login) (*ClickHouse, error) {
 		// The driver would go by the scheme, and send in the clear.
 		return nil, errors.New("with a certificate or CA, write https:// and add ?secure=true")
 	}
-	options.Auth.Password, options.TLS = cmp.Or(login.Password, options.Auth.Password), cmp.Or(login.TLS, options.TLS)
+	options.Auth.Password = cmp.Or(login.Password, options.Auth.Password)
+	options.TLS = cmp.Or(login.TLS, options.TLS)
 	settings := clickhouse.Settings{
 		"async_insert":                                0, // An insert must be on disk when it returns.
 		"max_partitions_per_insert_block":             0, // A batch over the default of 100 would fail on every retry.
@@ -99,7 +99,7 @@ func (c *ClickHouse) Prepare(ctx context.Context) error {
 	return nil
 }
 
-// createDatabase uses a connection that names none, since naming a missing one is refused.
+// createDatabase connects without naming a database, since the server refuses a connection to a missing database.
 func (c *ClickHouse) createDatabase(ctx context.Context) error {
 	options := *c.options
 	options.Auth.Database = ""
@@ -109,7 +109,7 @@ func (c *ClickHouse) createDatabase(ctx context.Context) error {
 	}
 	defer func() { _ = conn.Close() }() // Nothing is pending on it.
 	ctx = clickhouse.Context(ctx, clickhouse.WithParameters(clickhouse.Parameters{"name": c.options.Auth.Database}))
-	// Asking first lets a user work who may not create databases.
+	// A user who may not create databases can still use one that exists, so look for it first.
 	var found uint64
 	err = conn.QueryRow(ctx, `SELECT count() FROM system.databases WHERE name = {name:String}`).Scan(&found)
 	if err != nil || found > 0 || c.options.Auth.Database == "" {
@@ -118,33 +118,15 @@ func (c *ClickHouse) createDatabase(ctx context.Context) error {
 	return conn.Exec(ctx, `CREATE DATABASE IF NOT EXISTS {name:Identifier}`)
 }
 
-// columns is the order that Insert writes and scanEntries reads.
-const columns = `device_id, window_start, gateway_id, epoch, seq, window_ms, lap, kind, up_bytes, down_bytes, billable_bytes,
-	heartbeats, amount_nanos, currency, tariff, tariff_json, flags, reason, first_stamp, last_stamp, boot`
-
 // Insert implements Store.
 func (c *ClickHouse) Insert(ctx context.Context, entries []billing.Entry) error {
-	batch, err := c.conn.PrepareBatch(ctx, "INSERT INTO entries_raw ("+columns+")")
+	batch, err := c.conn.PrepareBatch(ctx, "INSERT INTO entries_raw ("+columnNames+")")
 	if err != nil {
 		return err
 	}
 	defer func() { _ = batch.Close() }() // After Send it only frees the connection.
-	terms := map[*billing.Tariff]string{}
-	for i := range entries {
-		e := &entries[i]
-		if terms[e.Tariff] == "" {
-			data, err := json.Marshal(e.Tariff)
-			if err != nil {
-				return err
-			}
-			terms[e.Tariff] = string(data)
-		}
-		err := batch.Append(e.Device, e.Window.Begins(), e.ID.Gateway, e.ID.Epoch, e.ID.Seq, e.Window.Length, e.Window.Lap, e.Kind.String(),
-			e.Up, e.Down, e.Billable, e.Heartbeats, int64(e.Amount), e.Tariff.Currency, e.Tariff.Name, terms[e.Tariff],
-			e.Flags.Names(), e.Reason, e.Stamps.First, e.Stamps.Last, e.Stamps.Boot)
-		if err != nil {
-			return err
-		}
+	if err := appendEntries(batch, entries); err != nil {
+		return err
 	}
 	return batch.Send()
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/ClickHouse/clickhouse-go/v2"
 	"github.com/ClickHouse/clickhouse-go/v2/ext"
@@ -16,7 +15,6 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/entrypack"
 )
 
 // query gathers conditions. Text goes as a parameter, and only numbers into the SQL.
@@ -53,7 +51,8 @@ func (q *query) bound(f books.Frontier) string {
 	if err == nil {
 		err = table.Append(logs, lasts)
 	}
-	q.tables, q.err = append(q.tables, table), cmp.Or(q.err, err)
+	q.tables = append(q.tables, table)
+	q.err = cmp.Or(q.err, err)
 	return fmt.Sprintf("transform(concat(gateway_id, '.', toString(epoch)), (SELECT logs FROM %[1]s), (SELECT lasts FROM %[1]s), toUInt64(0))", name)
 }
 
@@ -97,46 +96,27 @@ func collect[T any](ctx context.Context, c *ClickHouse, q *query, what, rest str
 	return all, cmp.Or(err, rows.Err(), rows.Close())
 }
 
-func scanEntry(rows driver.Rows) (e billing.Entry, err error) {
-	var start time.Time
-	var kind, currency, tariff, terms string
-	var flags []string
-	err = rows.Scan(&e.Device, &start, &e.ID.Gateway, &e.ID.Epoch, &e.ID.Seq, &e.Window.Length, &e.Window.Lap, &kind,
-		&e.Up, &e.Down, &e.Billable, &e.Heartbeats, (*int64)(&e.Amount), &currency, &tariff, &terms,
-		&flags, &e.Reason, &e.Stamps.First, &e.Stamps.Last, &e.Stamps.Boot)
-	if err != nil {
-		return e, err
-	}
-	if e.Window.Start = start.UnixMilli(); kind == billing.Adjustment.String() {
-		e.Kind = billing.Adjustment
-	}
-	if e.Flags, err = billing.ParseFlags(flags); err == nil {
-		e.Tariff, err = entrypack.ParseTariff(terms)
-	}
-	return e, err
-}
-
 // List implements Store.
 func (c *ClickHouse) List(ctx context.Context, f books.Filter, after *Key, limit int) ([]billing.Entry, error) {
 	q := filtered(f)
 	if after != nil {
-		// The first two are what the index can use.
+		// The index cannot use a comparison of tuples, so the device and the start are also bounded by themselves.
 		device, start := q.text(after.Device), instant(after.Start)
 		q.where(fmt.Sprintf("(device_id > %[1]s OR device_id = %[1]s AND window_start >= %[2]s)", device, start))
 		q.where(fmt.Sprintf("(device_id, window_start, gateway_id, epoch, seq) > (%s, %s, %s, %d, %d)",
 			device, start, q.text(after.ID.Gateway), after.ID.Epoch, after.ID.Seq))
 	}
-	return collect(ctx, c, q, columns, "ORDER BY device_id, window_start, gateway_id, epoch, seq LIMIT "+strconv.Itoa(limit), scanEntry)
+	return collect(ctx, c, q, columnNames, "ORDER BY device_id, window_start, gateway_id, epoch, seq LIMIT "+strconv.Itoa(limit), entryScanner())
 }
 
 // Log implements Store.
 func (c *ClickHouse) Log(ctx context.Context, after billing.EntryID, last uint64, limit int) ([]billing.Entry, error) {
 	q := filtered(books.Filter{Gateway: after.Gateway})
 	q.where(fmt.Sprintf("epoch = %d AND seq > %d", after.Epoch, after.Seq))
-	// A log is dense, so the narrow range is nearly always the answer, and spares reading the rest.
+	// A log seldom has holes, so first ask for just the next limit numbers, which reads far less than the whole range.
 	for _, upTo := range []uint64{min(last, after.Seq+uint64(limit)), last} {
 		rest := fmt.Sprintf("AND seq <= %d ORDER BY seq LIMIT %d", upTo, limit)
-		if entries, err := collect(ctx, c, q, columns, rest, scanEntry); err != nil || len(entries) > 0 || upTo == last {
+		if entries, err := collect(ctx, c, q, columnNames, rest, entryScanner()); err != nil || len(entries) > 0 || upTo == last {
 			return entries, err
 		}
 	}

@@ -23,7 +23,7 @@ type Store interface {
 	Log(ctx context.Context, after billing.EntryID, last uint64, limit int) ([]billing.Entry, error)
 	Totals(ctx context.Context, f books.Filter, by books.Grouping) ([]books.Total, error)
 	// Overlaps returns the device windows that several gateways billed, by device and time.
-	// A filter's gateway selects those in which it has a part.
+	// If the filter names a gateway, only the overlaps that involve that gateway are returned.
 	Overlaps(ctx context.Context, f books.Filter) ([]Overlap, error)
 	Close() error
 }
