@@ -23,14 +23,15 @@ type shelf struct {
 	zone    string
 	entries []billing.Entry
 	behind  []string
+	db      *kv.DB
 }
 
 func newShelf(t *testing.T, zone string) *shelf {
 	db, err := kv.Open(t.TempDir(), kv.Options{Scratch: true})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, db.Close()) })
-	s := &shelf{t: t, zone: zone}
-	s.Statements = NewStatements(s, db)
+	s := &shelf{t: t, db: db, zone: zone}
+	s.Statements = NewStatements(s, ClosingsIn(db))
 	return s
 }
 

@@ -10,7 +10,11 @@ import (
 	"github.com/meterd/meterd/internal/storage/kv"
 )
 
-var closingsKey = []byte("closings")
+// ClosingsRecord is where a server keeps its closed months.
+type ClosingsRecord = kv.Record[closings]
+
+// ClosingsIn names that record in a store.
+func ClosingsIn(db *kv.DB) ClosingsRecord { return kv.NewRecord[closings](db, "closings") }
 
 // closing freezes a month: its statement holds the entries within the frontier, for ever.
 type closing struct {
@@ -24,7 +28,7 @@ type closing struct {
 // closings are the closed months, in order. Each starts where the one before it ends.
 type closings []closing
 
-func (s *Statements) closings() (closings, error) { return kv.GetJSON[closings](s.db, closingsKey) }
+func (s *Statements) closings() (closings, error) { return s.record.Get() }
 
 // find returns the closing of a month, or nil while the month is open.
 func (cs closings) find(name string) *closing {
@@ -91,5 +95,5 @@ func (s *Statements) Close(month BillingMonth, force bool) error {
 		return fmt.Errorf("%w: %s is not complete, waiting for %s; wait, retire a gateway that is gone, or use --force",
 			ErrRefused, month.Name, cmp.Or(strings.Join(complete.Behind, ", "), "its end"))
 	}
-	return kv.PutJSON(s.db, closingsKey, append(closed, closing{month, time.Now().UTC(), s.books.Frontier(), currentRules()}))
+	return s.record.Put(append(closed, closing{month, time.Now().UTC(), s.books.Frontier(), currentRules()}))
 }

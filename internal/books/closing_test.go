@@ -51,7 +51,7 @@ func TestAMonthThatTheFirstReleaseClosedStaysAsItWas(t *testing.T) {
 	}
 	// That release ended this month an hour early.
 	s.charge("edge", time.Date(2026, 12, 1, 4, 30, 0, 0, time.UTC), fen, "CNY")
-	require.NoError(t, s.db.Write(kv.Pair{Key: closingsKey, Value: []byte(`[{"name":"2026-11","zone":"America/New_York",
+	require.NoError(t, s.db.Write(kv.Pair{Key: []byte("closings"), Value: []byte(`[{"name":"2026-11","zone":"America/New_York",
 		"from":"2026-11-01T00:00:00-04:00","to":"2026-11-30T23:00:00-05:00","at":"2026-12-02T00:00:00Z","frontier":{"gw.1":7}}]`)}))
 
 	for range 2 {

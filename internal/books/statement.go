@@ -8,20 +8,20 @@ import (
 	"time"
 
 	"github.com/shopspring/decimal"
-
-	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 // Statements makes and closes monthly statements. Closed months follow each other without a gap,
 // so each late entry is carried over to exactly one statement.
 type Statements struct {
-	books Books
-	db    *kv.DB
-	mu    sync.Mutex
+	books  Books
+	record ClosingsRecord
+	mu     sync.Mutex
 }
 
-// NewStatements keeps its closings in db.
-func NewStatements(books Books, db *kv.DB) *Statements { return &Statements{books: books, db: db} }
+// NewStatements makes statements of the books.
+func NewStatements(books Books, record ClosingsRecord) *Statements {
+	return &Statements{books: books, record: record}
+}
 
 // Line is one device's total in one currency.
 type Line struct {

@@ -116,7 +116,7 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 	defer stopFetches()
 
 	reader, own := centralBooks{s}, &service{Central: s}
-	shared := &api.Ledger{Books: reader, Statements: books.NewStatements(reader, s.db), Status: s.status}
+	shared := &api.Ledger{Books: reader, Statements: books.NewStatements(reader, books.ClosingsIn(s.db)), Status: s.status}
 	pb.RegisterLedgerServiceServer(front.GRPC, shared)
 	pb.RegisterCentralServiceServer(front.GRPC, own)
 	pb.RegisterAccessServiceServer(front.GRPC, conn.accessService(front.Tokens))

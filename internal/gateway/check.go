@@ -73,12 +73,7 @@ func (s *store) check(ctx context.Context, stored *Stored) error {
 		stored.Devices = max(stored.Devices, state.Keys)
 	}
 	stored.Checkpointed, stored.Unsent = time.UnixMilli(image.Snapshot().Time), end-min(end, s.identity().Progress.Confirmed)
-	for _, err := range s.ledger.Notes().Scan(kv.Range{}) {
-		if err = cmp.Or(err, ctx.Err()); err != nil {
-			return err
-		}
-	}
-	return nil
+	return s.ledger.Verify(ctx)
 }
 
 func (s *service) CheckStore(ctx context.Context, _ *pb.CheckStoreRequest) (*pb.CheckStoreResponse, error) {

@@ -27,7 +27,7 @@ func (g *gateway) collect(ctx context.Context, s metrics.Scrape) error {
 	s.Flag("ready", "Whether /readyz answers 200.", g.ready() == nil)
 	collectCheckpoints(s, g.task.Status().Checkpoints)
 	s.Store("state", g.state.Levels())
-	s.Store("ledger", g.ledger.Notes().Levels())
+	s.Store("ledger", g.ledger.Levels())
 	states, err := g.stateSizes()
 	for _, state := range states {
 		s.Gauge("state_bytes", "Encoded size of a state at a recent checkpoint.", float64(state.Bytes), "operator", state.Operator, "state", state.Name)

@@ -109,11 +109,11 @@ func restore(c *config.Config, logger *slog.Logger) error {
 	defer savepoint.Release()
 	logger.Info("restoring", "savepoint", c.Restore)
 	return build(c, func(s *store) error {
-		a, err := loadAttachments(savepoint, s.ledger.Notes())
-		if err != nil {
+		var a about
+		if err := s.ledger.Load(func(put func(key, value []byte)) error { return readAttachments(savepoint, &a, put) }); err != nil {
 			return err
 		}
-		stored, storedErr := kv.GetJSON[identity](s.ledger.Notes(), identityKey)
+		stored, storedErr := ledger.Identity[identity](s.ledger).Get()
 		id, idErr := savepointID(savepoint)
 		end, endErr := ledger.EndOf(savepoint.Snapshot().Sinks[ledger.UID])
 		if err := cmp.Or(storedErr, idErr, endErr, checkID(c, stored.ID, c.Restore), s.state.Install(savepoint.Image)); err != nil {
@@ -139,19 +139,19 @@ func restore(c *config.Config, logger *slog.Logger) error {
 	})
 }
 
-func loadAttachments(savepoint *checkpoint.Savepoint, db *kv.DB) (a about, _ error) {
-	batch := db.Batch()
+// readAttachments fills in a, and passes the ledger's records to put.
+func readAttachments(savepoint *checkpoint.Savepoint, a *about, put func(key, value []byte)) error {
 	for attachment, err := range savepoint.Attachments() {
 		if key, ok := bytes.CutPrefix([]byte(attachment.Name), []byte(ledgerAttachment)); ok {
-			batch.Put(key, attachment.Data)
+			put(key, attachment.Data)
 		} else if attachment.Name == aboutAttachment {
-			err = json.Unmarshal(attachment.Data, &a)
+			err = json.Unmarshal(attachment.Data, a)
 		}
 		if err != nil {
-			return a, err
+			return err
 		}
 	}
-	return a, batch.Flush()
+	return nil
 }
 
 // checkRestored lets --restore stay in a unit file, but never lets it be ignored unnoticed.

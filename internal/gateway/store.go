@@ -21,8 +21,6 @@ import (
 	"github.com/meterd/meterd/upload"
 )
 
-var identityKey = []byte("identity")
-
 // identity is what a data directory knows of itself.
 type identity struct {
 	ID       string          `json:"id"`
@@ -64,8 +62,8 @@ func openStore(dir string, options ledger.Options) (*store, error) {
 		return nil, err
 	}
 	s := &store{ledger: l, fenced: make(chan struct{})}
-	if s.self, err = kv.GetJSON[identity](l.Notes(), identityKey); err == nil {
-		s.credentials, err = access.Open(l.Notes())
+	if s.self, err = ledger.Identity[identity](l).Get(); err == nil {
+		s.credentials, err = access.OpenTable(ledger.Credentials[access.Credential](l))
 	}
 	if err == nil {
 		s.state, err = checkpoint.Open(filepath.Join(dir, "state"))
@@ -163,7 +161,7 @@ func (s *store) change(edit func(*identity)) error {
 	defer s.mu.Unlock()
 	next := s.self
 	edit(&next)
-	if err := kv.PutJSON(s.ledger.Notes(), identityKey, next); err != nil {
+	if err := ledger.Identity[identity](s.ledger).Put(next); err != nil {
 		return err
 	}
 	if s.self.Progress.Fenced == "" && next.Progress.Fenced != "" {

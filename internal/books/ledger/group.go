@@ -13,7 +13,7 @@ import (
 	"github.com/meterd/meterd/internal/storage/wire"
 )
 
-// A block ends at either limit.
+// A block ends once it has this many entries, or this many bytes of evidence.
 const (
 	blockEntries  = 256
 	blockEvidence = 256 << 10
@@ -52,7 +52,8 @@ func (g *group) encode() []byte {
 func decodeGroup(data []byte) (*group, error) {
 	r := wire.Read(data)
 	g := &group{start: r.Int(), running: time.Duration(r.Int()), written: r.Int(), first: r.Uint()}
-	if g.blocks = wire.List(&r, func() block { return block{g.first + r.Uint(), r.Text(), r.Text()} }); g.blocks == nil {
+	g.blocks = wire.List(&r, func() block { return block{g.first + r.Uint(), r.Text(), r.Text()} })
+	if g.blocks == nil {
 		r.Fail()
 	}
 	return g, r.Close()
@@ -67,7 +68,8 @@ func (l *Ledger) write(batch *kv.Batch, t *token, closed []*billing.Closed) {
 	var evidence []byte
 	for i, c := range closed {
 		t.End++
-		entries, evidence = append(entries, c.Entry), wire.Text(evidence, c.Evidence)
+		entries = append(entries, c.Entry)
+		evidence = wire.Text(evidence, c.Evidence)
 		if c.ID.Seq == 0 {
 			entries[len(entries)-1].ID = billing.EntryID{Gateway: l.issuer.Gateway, Epoch: l.issuer.Epoch, Seq: t.End}
 		}
@@ -76,8 +78,7 @@ func (l *Ledger) write(batch *kv.Batch, t *token, closed []*billing.Closed) {
 		}
 		if len(entries) == blockEntries || len(evidence) >= blockEvidence || i == len(closed)-1 {
 			packed, packedEvidence := entrypack.Encode(entries), wire.Compress(evidence)
-			pairs = append(pairs, kv.Pair{Key: entriesPart.key(t.End), Value: l.spool.put(packed)},
-				kv.Pair{Key: evidencePart.key(t.End), Value: l.spool.put(packedEvidence)})
+			pairs = append(pairs, kv.Pair{Key: entriesPart.key(t.End), Value: packed}, kv.Pair{Key: evidencePart.key(t.End), Value: packedEvidence})
 			g.blocks = append(g.blocks, block{t.End, entries[0].Device, c.Device})
 			t.Bytes += int64(len(packed) + len(packedEvidence))
 			entries, evidence = entries[:0], evidence[:0]
@@ -114,12 +115,12 @@ func (l *Ledger) group(view kv.View, last uint64) (*group, error) {
 }
 
 func (l *Ledger) entries(view kv.View, b block) ([]billing.Entry, error) {
-	return cached(view, l.entryCache, entriesPart.key(b.last), b.last, unspooled(l.spool, entrypack.Decode))
+	return cached(view, l.entryCache, entriesPart.key(b.last), b.last, entrypack.Decode)
 }
 
 // evidence returns one element for each of the block's entries, nil where it is pruned.
 func (l *Ledger) evidence(view kv.View, b block) ([]billing.Evidence, error) {
-	return cached(view, l.evidenceCache, evidencePart.key(b.last), b.last, unspooled(l.spool, decodeEvidence))
+	return cached(view, l.evidenceCache, evidencePart.key(b.last), b.last, decodeEvidence)
 }
 
 func decodeEvidence(packed []byte) (all []billing.Evidence, _ error) {

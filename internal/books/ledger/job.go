@@ -6,7 +6,7 @@ import (
 	"github.com/meterd/meterd/state"
 )
 
-// Job is the billing function in front of this ledger. Each start of it leaves its meter in *meter.
+// Job is the billing function in front of this ledger. Each time the job starts, it stores its new meter in *meter.
 func (l *Ledger) Job(meter **billing.Meter) keyed.Chain[billing.Input] {
 	return l.JobInto(meter, keyed.Into[billing.Output](UID, l))
 }

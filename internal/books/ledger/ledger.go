@@ -1,7 +1,7 @@
 // Package ledger is a gateway's output on disk: entries, their evidence, and rejected input.
 //
-// It is the meter's sink. Output is written at a checkpoint's barrier, and shows once a checkpoint
-// holds its token; whatever lies past the last token is discarded at the next start. It is also the
+// The ledger is the meter's sink. Output is written at a checkpoint's barrier, and shows once a checkpoint
+// holds its token; whatever lies past the last token is discarded at the next start. The ledger is also the
 // meter's History. The sink's and History's methods run on the mailbox; the rest are safe anywhere.
 //
 // Entries have positions from 1. Those of one commit and one window label form a group, sorted by
@@ -11,7 +11,6 @@ package ledger
 import (
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"time"
 
@@ -27,8 +26,8 @@ const format = 1
 const UID = "ledger"
 
 // The keys. Groups and blocks are filed under their last position, so that a seek finds the one that holds a position.
-// Blocks are most of the bytes, and sort first: Badger then appends them, where it would rewrite
-// at each compaction all that lies between two kinds of new key.
+// Blocks are most of the bytes, so their prefix sorts first. Each compaction rewrites the keys that lie between
+// two kinds of new key, and old blocks must not be among those. records.go has the remaining keys.
 const (
 	groupPrefix       = "g" // last position
 	windowPrefix      = "w" // window start, the group's last position
@@ -49,17 +48,13 @@ func (p part) key(last uint64) []byte { return kv.Key(blockPrefix, last, uint64(
 
 var retainedKey = []byte("pruned")
 
-// cachedBlocks of each kind serve the retries and late heartbeats that come in bursts.
+// cachedBlocks is the size of each cache. Retries and late heartbeats come in bursts, and read the same blocks.
 const cachedBlocks = 64
 
 // Options describe a ledger.
 type Options struct {
 	// MaxRejectBytes bounds the kept rejections. The oldest go first.
 	MaxRejectBytes int64
-	// Scratch skips syncing, for a ledger that no one needs after a crash.
-	Scratch bool
-	// Spool, if set, is an empty file to keep the blocks in. Such a ledger cannot be pruned, saved or opened again.
-	Spool *os.File
 	// Observe, if set, sees each output as the meter emits it.
 	Observe func(billing.Output)
 }
@@ -79,7 +74,7 @@ type token struct {
 
 // retained is where pruning stands.
 type retained struct {
-	// Entries and Evidence are the last positions whose entries are gone, and whose ordinary evidence is.
+	// Entries is the last position whose entry is gone. Evidence is the last whose evidence is gone, unless it is notable.
 	Entries  uint64 `json:"entries"`
 	Evidence uint64 `json:"evidence"`
 	// Horizon is the time on the gateway's clock up to which evidence may be gone, or 0.
@@ -90,7 +85,6 @@ type retained struct {
 // Ledger is an open ledger.
 type Ledger struct {
 	db      *kv.DB
-	spool   *spool
 	options Options
 	opened  time.Time
 	issuer  billing.EntryID
@@ -100,7 +94,7 @@ type Ledger struct {
 	groupCache    *lru.Cache[uint64, *group]
 
 	pending pending
-	// prepared belongs to the running prepare, or to the mailbox between them.
+	// prepared is the last barrier's token. While prepare runs, only prepare may use it; otherwise the mailbox may.
 	prepared    token
 	rejectBytes int64
 	broken      error
@@ -117,27 +111,25 @@ type Ledger struct {
 
 // Open opens or creates the ledger in dir. It shows nothing until it is restored.
 func Open(dir string, options Options) (*Ledger, error) {
-	db, err := kv.Open(dir, kv.Options{Format: format, Scratch: options.Scratch})
+	db, err := kv.Open(dir, kv.Options{Format: format})
 	if err != nil {
 		return nil, err
 	}
+	return OpenOn(db, options)
+}
+
+// OpenOn is Open on a store that the caller has opened. The ledger closes the store, also after a failure.
+func OpenOn(db *kv.DB, options Options) (_ *Ledger, err error) {
 	l := &Ledger{db: db, options: options, opened: time.Now(), grown: make(chan struct{})}
-	if options.Spool != nil {
-		l.spool = &spool{file: options.Spool}
-	}
 	// New fails only on a size below 1.
 	l.entryCache, _ = lru.New[uint64, []billing.Entry](cachedBlocks)
 	l.evidenceCache, _ = lru.New[uint64, []billing.Evidence](cachedBlocks)
 	l.groupCache, _ = lru.New[uint64, *group](cachedBlocks)
 	if l.retained, err = kv.GetJSON[retained](db, retainedKey); err != nil {
-		return nil, errors.Join(fmt.Errorf("open %s: %w", dir, err), db.Close())
+		return nil, errors.Join(fmt.Errorf("open the ledger: %w", err), db.Close())
 	}
 	return l, nil
 }
-
-// Notes returns the store, for the few records that belong with a ledger. Their keys must not
-// start with the letters that the ledger's own do.
-func (l *Ledger) Notes() *kv.DB { return l.db }
 
 // Issue sets the gateway and epoch in the ids of new entries. Call it before the first Write.
 func (l *Ledger) Issue(gateway string, epoch uint64) {
@@ -149,7 +141,7 @@ func (l *Ledger) Close() error { return l.db.Close() }
 
 // Extent is the committed part of a ledger.
 type Extent struct {
-	// Pruned and End are the positions of the last entry that is gone, and of the last one.
+	// Pruned is the position of the last entry that is gone, and End that of the newest entry.
 	Pruned, End uint64
 	// Bytes is what the entries and evidence take, before Badger's overhead.
 	Bytes int64

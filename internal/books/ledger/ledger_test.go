@@ -41,7 +41,7 @@ func newFixture(t *testing.T) *fixture {
 
 func (f *fixture) open(token []byte) {
 	var err error
-	f.Ledger, err = Open(f.dir, Options{MaxRejectBytes: 10_000, Scratch: true})
+	f.Ledger, err = Open(f.dir, Options{MaxRejectBytes: 10_000})
 	require.NoError(f.t, err)
 	f.Issue("gw", 1)
 	require.NoError(f.t, f.Restore(token))

@@ -17,7 +17,8 @@ func (l *Ledger) writeRejections(batch *kv.Batch, t *token, rejections []*billin
 			return err
 		}
 		batch.Put(kv.Key(rejectPrefix, r.ID), data)
-		t.LastReject, l.rejectBytes = r.ID, l.rejectBytes+int64(len(data))
+		t.LastReject = r.ID
+		l.rejectBytes += int64(len(data))
 	}
 	return nil
 }
@@ -33,7 +34,7 @@ func (l *Ledger) measureRejects() error {
 	return nil
 }
 
-// trimRejections drops the oldest past the bound. It frees a tenth more, so that it runs seldom.
+// trimRejections drops the oldest rejections once they pass MaxRejectBytes. It frees a tenth more, so that it runs seldom.
 func (l *Ledger) trimRejections() error {
 	if l.rejectBytes <= l.options.MaxRejectBytes {
 		return nil
@@ -66,7 +67,7 @@ func (l *Ledger) deleteRejections(ids []uint64) error {
 }
 
 // Rejections returns the kept rejections with an id past after, oldest first. Call it on the
-// mailbox, so that it includes those that are not committed yet, and range over it anywhere.
+// mailbox, so that uncommitted rejections are included. Any goroutine may then range over the result.
 func (l *Ledger) Rejections(after uint64) iter.Seq2[*billing.Rejection, error] {
 	recent, replayed := slices.Clone(l.pending.rejections), map[uint64]bool{}
 	for _, id := range l.pending.replayed {

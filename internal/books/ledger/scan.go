@@ -32,7 +32,7 @@ type Stored struct {
 // Scan yields the selected entries in ledger order. It ends after an error.
 func (l *Ledger) Scan(q Query) iter.Seq2[*Stored, error] {
 	return func(yield func(*Stored, error) bool) {
-		// The end is read first and the pruned part last, so the view holds everything between them.
+		// End is read before the view opens and Pruned after, so the view holds every entry between those positions.
 		end := l.Extent().End
 		view := l.db.View()
 		defer view.Close()

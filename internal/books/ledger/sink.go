@@ -49,7 +49,7 @@ func (l *Ledger) discardAfter(t token) error {
 		if err != nil {
 			return err
 		}
-		// Its fingerprints may stay: they are hints, and the replay writes them again.
+		// The group's fingerprints may stay: they are hints, and the replay writes them again.
 		deleteGroup(batch, g)
 	}
 	for pair, err := range l.db.Scan(kv.Range{Prefix: rejectPrefix, From: kv.Key(rejectPrefix, t.LastReject+1), KeysOnly: true}) {
@@ -106,7 +106,8 @@ func (l *Ledger) Barrier() func() ([]byte, error) {
 
 func (l *Ledger) prepare(closed []*billing.Closed, rejections []*billing.Rejection, replayed []uint64) error {
 	t := &l.prepared
-	t.Running, t.Replayed = l.running(), replayed
+	t.Running = l.running()
+	t.Replayed = replayed
 	// A stable sort keeps a window's bill before its adjustments.
 	slices.SortStableFunc(closed, func(a, b *billing.Closed) int {
 		if a.Window.Start != b.Window.Start {
@@ -126,7 +127,7 @@ func (l *Ledger) prepare(closed []*billing.Closed, rejections []*billing.Rejecti
 	if err := l.writeRejections(batch, t, rejections); err != nil {
 		return err
 	}
-	if err := cmp.Or(l.spool.failure(), batch.Flush()); err != nil {
+	if err := batch.Flush(); err != nil {
 		return err
 	}
 	return l.trimRejections()
@@ -152,8 +153,8 @@ func (l *Ledger) show(t token) error {
 // Uncommitted counts the entries that wait for a checkpoint. Call it on the mailbox.
 func (l *Ledger) Uncommitted() int { return len(l.pending.closed) }
 
-// Inherit starts an empty ledger where a lost one stood some entries before a snapshot's token, as if
-// everything up to there, and all evidence up to now, had been pruned. It returns the token to restore.
+// Inherit makes an empty ledger continue a lost ledger. It takes a snapshot's token, moves its end back by before
+// entries, and returns it to be restored. The entries up to that end, and all evidence up to now, count as pruned.
 func (l *Ledger) Inherit(encoded []byte, before uint64, now time.Time) ([]byte, error) {
 	t, err := parseToken(encoded)
 	if err != nil {

@@ -2,11 +2,9 @@
 package access
 
 import (
-	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/subtle"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -54,7 +52,7 @@ func hash(secret string) []byte {
 
 // Registry is a server's credentials, kept in its store.
 type Registry struct {
-	db *kv.DB
+	table kv.Table[Credential]
 	// editing keeps a check and its change together, without holding up readers during the sync.
 	editing sync.Mutex
 
@@ -64,13 +62,16 @@ type Registry struct {
 }
 
 // Open reads the credentials in a store.
-func Open(db *kv.DB) (*Registry, error) {
-	r := &Registry{db: db, byKind: map[Kind]map[string]Credential{Token: {}, Device: {}, Gateway: {}}}
-	for pair, err := range db.Scan(kv.Range{Prefix: keyPrefix}) {
-		var c Credential
-		if err = cmp.Or(err, json.Unmarshal(pair.Value, &c)); err != nil {
-			return nil, fmt.Errorf("read credentials: %w", err)
-		}
+func Open(db *kv.DB) (*Registry, error) { return OpenTable(kv.NewTable[Credential](db, keyPrefix)) }
+
+// OpenTable reads the credentials in a table.
+func OpenTable(table kv.Table[Credential]) (*Registry, error) {
+	stored, err := table.All()
+	if err != nil {
+		return nil, fmt.Errorf("read credentials: %w", err)
+	}
+	r := &Registry{table: table, byKind: map[Kind]map[string]Credential{Token: {}, Device: {}, Gateway: {}}}
+	for _, c := range stored {
 		r.byKind[c.Kind][c.Name] = c
 		r.version = 1
 	}
@@ -78,15 +79,8 @@ func Open(db *kv.DB) (*Registry, error) {
 }
 
 func (r *Registry) put(credentials ...Credential) error {
-	batch := r.db.Batch()
-	for _, c := range credentials {
-		data, err := json.Marshal(c)
-		if err != nil {
-			return err
-		}
-		batch.Put([]byte(keyPrefix+string(c.Kind)+"/"+c.Name), data)
-	}
-	if err := batch.Flush(); err != nil {
+	name := func(c Credential) string { return string(c.Kind) + "/" + c.Name }
+	if err := r.table.Put(name, credentials...); err != nil {
 		return err
 	}
 	r.mu.Lock()

@@ -68,6 +68,9 @@ func Open(dir string, opts Options) (*DB, error) {
 	return &DB{engine: engine}, nil
 }
 
+// Wrap puts a layer between a store that was just opened and its engine.
+func (db *DB) Wrap(layer func(Engine) Engine) { db.engine = layer(db.engine) }
+
 // Close flushes and unlocks the store.
 func (db *DB) Close() error {
 	db.writing.Lock()

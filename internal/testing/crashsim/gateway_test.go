@@ -13,7 +13,6 @@ import (
 	"github.com/meterd/meterd/checkpoint"
 	"github.com/meterd/meterd/internal/books/ledger"
 	"github.com/meterd/meterd/internal/serve/access"
-	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/state"
 	"github.com/meterd/meterd/upload"
@@ -23,7 +22,6 @@ const gatewayID = "gw"
 
 var (
 	quiet         = slog.New(slog.DiscardHandler)
-	identityKey   = []byte("identity")
 	errCheckpoint = errors.New("simulated failure of a checkpoint")
 )
 
@@ -87,7 +85,7 @@ func (g *process) open(dir string) (err error) {
 	if g.ledger, err = ledger.Open(filepath.Join(dir, "ledger"), ledger.Options{MaxRejectBytes: 1 << 20}); err != nil {
 		return err
 	}
-	self, err := kv.GetJSON[identity](g.ledger.Notes(), identityKey)
+	self, err := ledger.Identity[identity](g.ledger).Get()
 	if g.progress = self.Progress; err == nil && self.ID == "" {
 		g.progress = upload.NewProgress(1)
 		err = g.saveProgress(g.progress)
@@ -95,7 +93,7 @@ func (g *process) open(dir string) (err error) {
 	if err != nil {
 		return err
 	}
-	if g.credentials, err = access.Open(g.ledger.Notes()); err != nil {
+	if g.credentials, err = access.OpenTable(ledger.Credentials[access.Credential](g.ledger)); err != nil {
 		return err
 	}
 	g.ledger.Issue(gatewayID, g.progress.Epoch)
@@ -104,7 +102,7 @@ func (g *process) open(dir string) (err error) {
 }
 
 func (g *process) saveProgress(p upload.Progress) error {
-	return kv.PutJSON(g.ledger.Notes(), identityKey, identity{gatewayID, p})
+	return ledger.Identity[identity](g.ledger).Put(identity{gatewayID, p})
 }
 
 // start runs a part. Its end, unless that was asked for, ends the process.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books/ledger"
+	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/state"
 )
@@ -26,18 +27,23 @@ type meter struct {
 }
 
 func openMeter(dir string, emit func(*billing.Entry) error, observe func(billing.Output)) (*meter, error) {
-	spool, err := os.Create(filepath.Join(dir, "blocks"))
+	file, err := os.Create(filepath.Join(dir, "spool"))
 	if err != nil {
 		return nil, err
 	}
-	l, err := ledger.Open(filepath.Join(dir, "ledger"), ledger.Options{Scratch: true, Spool: spool, Observe: observe})
+	db, err := kv.Open(filepath.Join(dir, "ledger"), kv.Options{Scratch: true})
 	if err != nil {
-		return nil, errors.Join(err, spool.Close())
+		return nil, errors.Join(err, file.Close())
+	}
+	db.Wrap(func(engine kv.Engine) kv.Engine { return &spool{Engine: engine, file: file} })
+	l, err := ledger.OpenOn(db, ledger.Options{Observe: observe})
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
 	}
 	l.Issue("rate", 1)
-	m := &meter{spool: spool, ledger: l, emit: emit}
+	m := &meter{spool: file, ledger: l, emit: emit}
 	if m.pipeline, err = keyed.Start(l.Job(&m.function), keyed.Options{}, nil); err != nil {
-		return nil, errors.Join(err, l.Close(), spool.Close())
+		return nil, errors.Join(err, l.Close(), file.Close())
 	}
 	return m, nil
 }
