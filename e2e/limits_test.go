@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/meterd/meterd/internal/serve/api"
 	"github.com/meterd/meterd/internal/testing/testenv"
+	"github.com/meterd/meterd/internal/tools/client"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -165,7 +165,7 @@ func crowd(s *testenv.Server) {
 	failures := make([]error, connections)
 	var callers sync.WaitGroup
 	for i := range connections {
-		client, err := api.Dial(s.GRPC)
+		client, err := client.Dial(s.GRPC)
 		require.NoError(s.T, err)
 		defer func() { require.NoError(s.T, client.Close()) }()
 		callers.Go(func() {
