@@ -4,6 +4,7 @@ linters:
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - errorlint
     - gocritic
     - intrange
@@ -22,6 +23,84 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
+    # Imports point down the map in docs/architecture.md. Each rule denies the whole module, and then allows its part.
+    depguard:
+      rules:
+        ground:
+          list-mode: lax
+          files: ["${base-path}/internal/storage/**", "${base-path}/internal/mqttconn/**", "${base-path}/internal/parse/**", "${base-path}/proto/**", "!$test"]
+          deny: &module [{pkg: github.com/meterd/meterd/, desc: see the map in docs/architecture.md}]
+          allow: [&storage github.com/meterd/meterd/internal/storage/]
+        engine:
+          list-mode: lax
+          files: ["${base-path}/state/**", "${base-path}/keyed/**", "${base-path}/checkpoint/**", "!$test"]
+          deny: *module
+          allow: [*storage,
+            &state github.com/meterd/meterd/state,
+            &keyed github.com/meterd/meterd/keyed,
+            &checkpoint github.com/meterd/meterd/checkpoint]
+        billing:
+          list-mode: lax
+          files: ["${base-path}/billing/**", "!$test"]
+          deny: *module
+          allow: [*storage, *state, *keyed, *checkpoint,
+            &mqttconn github.com/meterd/meterd/internal/mqttconn,
+            &parse github.com/meterd/meterd/internal/parse,
+            &proto github.com/meterd/meterd/proto/,
+            &billing github.com/meterd/meterd/billing]
+        billing-internal:
+          list-mode: lax
+          files: ["${base-path}/billing/internal/**", "!$test"]
+          deny: *module
+        books:
+          list-mode: lax
+          files: ["${base-path}/internal/books/**", "!$test"]
+          deny: *module
+          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing,
+            &books github.com/meterd/meterd/internal/books]
+        ingest:
+          list-mode: lax
+          files: ["${base-path}/ingest/**", "!$test"]
+          deny: *module
+          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing,
+            &ingest github.com/meterd/meterd/ingest]
+        exchange-and-config:
+          list-mode: lax
+          files: ["${base-path}/internal/exchange/**", "${base-path}/internal/config/**", "!$test"]
+          deny: *module
+          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *ingest]
+        serve:
+          list-mode: lax
+          files: ["${base-path}/internal/serve/**", "!$test"]
+          deny: *module
+          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *ingest,
+            &exchange github.com/meterd/meterd/internal/exchange,
+            &config github.com/meterd/meterd/internal/config,
+            &serve github.com/meterd/meterd/internal/serve]
+        upload:
+          list-mode: lax
+          files: ["${base-path}/upload/**", "!$test"]
+          deny: *module
+          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *ingest, *exchange, *config]
+        gateway:
+          list-mode: lax
+          files: ["${base-path}/internal/gateway/**", "!$test"]
+          deny: *module
+          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *ingest, *exchange, *config, *serve,
+            &upload github.com/meterd/meterd/upload,
+            &gateway github.com/meterd/meterd/internal/gateway]
+        central:
+          list-mode: lax
+          files: ["${base-path}/internal/central/**", "!$test"]
+          deny: *module
+          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *ingest, *exchange, *config, *serve, *upload,
+            &central github.com/meterd/meterd/internal/central]
+        tools-and-commands:
+          list-mode: lax
+          files: ["${base-path}/internal/tools/**", "${base-path}/cmd/**", "!$test"]
+          deny: *module
+          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *ingest, *exchange, *config, *serve, *upload, *gateway, *central,
+            &tools github.com/meterd/meterd/internal/tools/]
 formatters:
   enable: [gofmt]
 issues:
