@@ -23,14 +23,14 @@ type Books interface {
 	// List returns up to limit entries after a page's cursor, which is empty on the last page.
 	List(ctx context.Context, f Filter, cursor string, limit int) (Page, error)
 	// Since returns up to limit entries that were stored after a cursor, and a cursor to go on from.
-	// If that was all, grown is closed once there may be more; otherwise it is nil.
+	// If more entries wait, grown is nil. Otherwise grown is closed when new ones may have come.
 	Since(ctx context.Context, f Filter, cursor string, limit int) (page Page, grown <-chan struct{}, err error)
 	// End returns the cursor for Since that follows every entry so far.
 	End() string
 	Totals(ctx context.Context, f Filter, by Grouping) ([]Total, error)
 	// Frontier returns the bound of the entries so far.
 	Frontier() Frontier
-	// Completeness judges the windows that end by to or, if that is zero, by about now.
+	// Completeness says whether all the windows that end by the time to are here. A zero time means about now.
 	Completeness(gateway string, to time.Time) Completeness
 }
 

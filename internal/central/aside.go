@@ -28,19 +28,20 @@ func (r *round) complain(m *member, problem string) {
 }
 
 // setAside keeps a message that cannot be stored. It is named by its body, because each resend has another header.
-// It cannot fail, since that would hold up every gateway, and the sender still has what was in it.
+// setAside never fails, since that would hold up every gateway, and the sender still has the message's entries.
 func (r *round) setAside(m *member, p *parcel, cause string) {
 	r.complain(m, "a batch was set aside: "+cause)
 	name := exchange.SnapshotID(p.raw)
 	if len(p.body) > 0 {
 		name = exchange.SnapshotID(p.body)
 	}
-	// The record commits with the count. The file would outlast a round that fails.
+	// A record, not the file, marks the message as counted: the file would outlast a round that fails.
 	key := asidePrefix + m.ID + "\x00" + name
 	if _, err := r.db.Get([]byte(key)); err == nil || r.aside[key] {
 		return
 	}
-	if m.SetAside++; m.SetAside > maxSetAside {
+	m.SetAside++
+	if m.SetAside > maxSetAside {
 		return
 	}
 	r.aside[key] = true

@@ -20,7 +20,7 @@ import (
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
-// A backup holds each record of central's own store, and the entries that those vouch for.
+// A backup holds each record of central's own store, and the entries up to each gateway's recorded position.
 const (
 	backupKind  = "backup"
 	recordPart  = "record/"
@@ -82,7 +82,7 @@ func Restore(ctx context.Context, c *config.Config, backup io.ReadSeeker, logger
 	if kv.Exists(storeDir(c)) {
 		return 0, fmt.Errorf("%w: %s holds data; move it away, or restore into another --data-dir", config.ErrInvalid, c.DataDir)
 	}
-	// Reading it once first keeps a damaged file out of ClickHouse.
+	// The whole backup is read once first, so that nothing of a damaged one reaches ClickHouse.
 	for _, err := range archive.Read(backup, backupKind) {
 		if err != nil {
 			return 0, err
@@ -116,7 +116,8 @@ func (s *Central) fill(ctx context.Context, backup io.Reader) (count int, _ erro
 				err = s.entries.Insert(ctx, entries)
 			}
 		}
-		if count += len(entries); err != nil {
+		count += len(entries)
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -127,7 +128,7 @@ func (s *Central) fill(ctx context.Context, backup io.Reader) (count int, _ erro
 }
 
 // adoptSurvivors counts in what a ClickHouse that outlived central holds past the backup.
-// A gateway that has died since would never resend it, and statements would leave it out.
+// A gateway that has died since would never resend those entries, and statements would leave them out.
 func (s *Central) adoptSurvivors(ctx context.Context) error {
 	if err := s.load(s.db); err != nil {
 		return err

@@ -36,7 +36,8 @@ func (b centralBooks) List(ctx context.Context, f books.Filter, cursor string, l
 			return page, err
 		}
 	}
-	if page.Entries, err = b.s.entries.List(ctx, f, after, limit); len(page.Entries) == limit {
+	page.Entries, err = b.s.entries.List(ctx, f, after, limit)
+	if len(page.Entries) == limit {
 		page.Cursor = encodeCursor(warehouse.KeyOf(&page.Entries[limit-1]))
 	}
 	return page, err
@@ -58,7 +59,8 @@ func (b centralBooks) Since(ctx context.Context, f books.Filter, cursor string, 
 			if after.Seq >= log.Stored.Seq || f.Gateway != "" && f.Gateway != m.ID {
 				continue
 			}
-			if grown = nil; limit == 0 {
+			grown = nil
+			if limit == 0 {
 				break
 			}
 			entries, err := b.s.entries.Log(ctx, after, log.Stored.Seq, limit)
@@ -67,7 +69,8 @@ func (b centralBooks) Since(ctx context.Context, f books.Filter, cursor string, 
 			}
 			seen[name], limit = log.Stored.Seq, limit-len(entries)
 			for i := range entries {
-				if seen[name] = entries[i].ID.Seq; matches(&entries[i]) {
+				seen[name] = entries[i].ID.Seq
+				if matches(&entries[i]) {
 					page.Entries = append(page.Entries, entries[i])
 				}
 			}

@@ -19,7 +19,7 @@ import (
 
 const (
 	consumerName = "central"
-	// Rounds are this far apart, unless one fills up sooner. ClickHouse wants few, large inserts.
+	// Rounds are this far apart, unless a round fills up sooner. ClickHouse wants few, large inserts.
 	roundTime  = 500 * time.Millisecond
 	roundBytes = 2 << 20
 	// checkEvery is how often an idle central makes sure that its stream and consumer still exist.
@@ -139,7 +139,7 @@ var errLostMessage = errors.New("the link to NATS lost a message")
 type inflow struct {
 	consumer jetstream.Consumer
 	maxBytes int
-	// delivered counts the consumer's messages so far, and gathered is when the last round had its own.
+	// delivered counts the consumer's messages so far, and gathered is when the last round's messages were complete.
 	delivered uint64
 	gathered  time.Time
 }
@@ -157,7 +157,7 @@ func (in *inflow) gather() ([]jetstream.Msg, error) {
 }
 
 // read fails if a message went missing on its way here. JetStream would send it again only
-// after later ones, and a takeover among those would fence a dead gateway's last entries out.
+// after later messages, and a takeover among the later messages would fence out a dead gateway's last entries.
 func (in *inflow) read(batch jetstream.MessageBatch, err error) (messages []jetstream.Msg, _ error) {
 	if err != nil {
 		return nil, err
@@ -191,7 +191,7 @@ func (s *Central) takeRound(ctx context.Context, conn *nats.Conn, in *inflow) (i
 	for i, m := range messages {
 		letters[i] = Letter{lastToken(m.Subject()), m.Data()}
 	}
-	// Neither answer needs to arrive: a message that comes again is known, and a gateway without a receipt asks.
+	// An acknowledgement or a receipt may be lost: a message that comes again is known, and a gateway without a receipt asks.
 	err = s.Take(ctx, letters, func(receipt Letter) { _ = conn.Publish(s.subjects.Receipts(receipt.Gateway), receipt.Data) })
 	if err != nil {
 		return 0, err

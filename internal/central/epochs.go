@@ -36,7 +36,7 @@ func (r *round) takeOver(ctx context.Context, p *parcel) error {
 }
 
 // meetLaterEpoch takes in an epoch that was given out after the backup that this store came from.
-// No one will resend the end of the one before, so what the entry store lacks of it is reported.
+// No gateway will resend the previous epoch's last entries, so any that the entry store lacks are reported.
 func (r *round) meetLaterEpoch(ctx context.Context, m *member, sender exchange.Sender) error {
 	if err := r.closeEpochs(ctx, m, sender.Epoch); err != nil {
 		return err
@@ -51,10 +51,10 @@ func (r *round) meetLaterEpoch(ctx context.Context, m *member, sender exchange.S
 	return nil
 }
 
-// closeEpochs counts in every stray of the epochs before next, also of those that only the entry store remembers.
-// Their gateway will never send them again, and its replacement must know of them.
+// closeEpochs adopts the strays of every epoch before next, including epochs that only the entry store remembers.
+// The old gateway will never send those entries again, and its replacement must know of them.
 func (r *round) closeEpochs(ctx context.Context, m *member, next uint64) error {
-	// An epoch has no entries if its recovery failed, so the search goes on past a few such.
+	// An epoch has no entries if its recovery failed, so the search goes on past a few empty epochs.
 	const maxEmpty = 8
 	current := m.epoch()
 	for epoch := current + 1; epoch < next && epoch <= m.epoch()+maxEmpty; epoch++ {
@@ -80,7 +80,7 @@ func (r *round) closeEpochs(ctx context.Context, m *member, next uint64) error {
 }
 
 // adoptStrays counts in entries that are stored past a log's position, as a crash or a restore leaves them.
-// A failed insert may leave holes among them. Unless the log is closed, it stops at one, which the gateway fills.
+// A failed insert may leave holes among the strays. In an open log, adopting stops at a hole, which the gateway fills.
 func (r *round) adoptStrays(ctx context.Context, m *member, log *epochLog, closed bool) error {
 	for closed || log.Begun {
 		strays, err := r.entries.Log(ctx, billing.EntryID{Gateway: m.ID, Epoch: log.Epoch, Seq: log.Stored.Seq}, math.MaxInt64, packSize)

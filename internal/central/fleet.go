@@ -25,7 +25,7 @@ const (
 // importEpoch holds imported entries whose own ids were taken.
 const importEpoch = 0
 
-// member is what central knows of one gateway. A published one is never changed.
+// member is what central knows of one gateway. Once readers can see a member, a round changes only a copy of it.
 type member struct {
 	ID string `json:"id"`
 	// Logs are in the order of their epochs. The last one is current.

@@ -63,7 +63,8 @@ func (s *Central) importStep(sender exchange.Sender, entries []billing.Entry) in
 	}
 	devices := map[string]bool{}
 	for i := range entries {
-		if devices[entries[i].Device] = true; len(devices) > maxDevices {
+		devices[entries[i].Device] = true
+		if len(devices) > maxDevices {
 			return i
 		}
 	}
@@ -139,7 +140,7 @@ func (im *importer) take(ctx context.Context, r *round, p *parcel) error {
 			}
 		}
 		if !chained {
-			// Its id belongs to another entry, or to a stretch of the log that is closed.
+			// The entry needs a new id: its own belongs to another entry, or to a stretch of the log that is closed.
 			spare := m.log(exchange.Sender{Epoch: importEpoch})
 			spare.Stored.Seq++
 			e.ID.Epoch, e.ID.Seq = importEpoch, spare.Stored.Seq
@@ -158,7 +159,8 @@ func (r *round) rivals(ctx context.Context, p *parcel, device string) (rivals []
 	filter := books.Filter{Device: device, Gateway: p.Gateway, From: from.Add(-24 * time.Hour)}
 	for after := (*warehouse.Key)(nil); ; {
 		page, err := r.entries.List(ctx, filter, after, 10_000)
-		if rivals = append(rivals, page...); err != nil || len(page) < 10_000 {
+		rivals = append(rivals, page...)
+		if err != nil || len(page) < 10_000 {
 			return rivals, err
 		}
 		after = new(warehouse.KeyOf(&page[len(page)-1]))

@@ -47,7 +47,8 @@ const unnamed = "_unnamed"
 func (s *Central) Take(ctx context.Context, messages []Letter, confirm func(receipt Letter)) error {
 	for {
 		taken, err := s.takeSome(ctx, messages, confirm)
-		if messages = messages[taken:]; err != nil || len(messages) == 0 {
+		messages = messages[taken:]
+		if err != nil || len(messages) == 0 {
 			return err
 		}
 		s.report(nil)
@@ -176,7 +177,7 @@ func (r *round) take(ctx context.Context, gateway string, raw []byte) error {
 	var err error
 	switch {
 	case fault != nil:
-		// The gateway's next message finds the gap, and it sends this one again.
+		// The gateway's next message gets a Gap verdict, so the gateway resends the faulty message's entries.
 		r.setAside(m, &p, fault.Error())
 		return nil
 	case p.Epoch < m.epoch():
@@ -195,7 +196,7 @@ func (r *round) take(ctx context.Context, gateway string, raw []byte) error {
 	return err
 }
 
-// answer keeps one receipt for each sender. A later one says all that an earlier one did, but for these.
+// answer keeps one receipt for each sender. A later receipt replaces an earlier one, except in the cases below.
 func (r *round) answer(gateway string, receipt exchange.Receipt) {
 	// A clone shares its original's instance, but not its attempt.
 	i := slices.IndexFunc(r.receipts, func(a addressed) bool {
@@ -240,7 +241,8 @@ func (r *round) follow(m *member, p *parcel, receipt *exchange.Receipt) error {
 		m.Problem = ""
 	}
 	if p.Previous.Seq+uint64(len(p.entries)) != log.Stored.Seq {
-		// Its chain was not checked, so it may be a rolled-back clone's, whose snapshot would rebuild another history.
+		// The message ends before the log does, so its hash was not checked. A rolled-back clone may have sent it,
+		// and that clone's snapshot would rebuild another history.
 		return nil
 	}
 	if !p.Mark.IsZero() {

@@ -68,7 +68,7 @@ func (r *round) keepSnapshot(m *member, p *parcel, receipt *exchange.Receipt) er
 	return r.db.Write(kv.Pair{Key: []byte(manifestsOf(m.ID) + p.Snapshot.ID), Value: p.body})
 }
 
-// collect deletes the gateway's manifests and chunks that no kept snapshot needs, nor the one on offer.
+// collect deletes the gateway's manifests and chunks that neither a kept snapshot nor the offered snapshot needs.
 func (r *round) collect(m *member, offered []checkpoint.ChunkID) error {
 	needed, kept := map[string]bool{}, slices.Clone(m.Snapshots)
 	if published := r.member(m.ID); published != nil {

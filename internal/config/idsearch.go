@@ -97,7 +97,8 @@ func (s *idSearch) reachesLast(maxLength int) (reached bool, takers []int) {
 		var longer [][]int
 		for _, state := range states {
 			for _, r := range s.alphabet(state) {
-				if budget -= len(state); budget < 0 {
+				budget -= len(state)
+				if budget < 0 {
 					return true, nil
 				}
 				next := s.advance(state, r)

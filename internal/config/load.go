@@ -126,7 +126,9 @@ func (l *Loader) apply(c *Config) error {
 func (c *Config) readVariables() error {
 	byName, names := map[string]Setting{}, []string{configVariable}
 	for _, s := range c.Settings() {
-		if byName[s.Variable()], names = s, append(names, s.Variable()); s.Key == "billing.window" {
+		byName[s.Variable()] = s
+		names = append(names, s.Variable())
+		if s.Key == "billing.window" {
 			byName[variablePrefix+"WINDOW"] = s
 		}
 	}

@@ -43,7 +43,8 @@ func (s Security) Secret() (string, error) {
 		return "", nil
 	}
 	text, err := readText(secretPath(s.SecretFile))
-	if text = strings.TrimSpace(text); err == nil && text == "" {
+	text = strings.TrimSpace(text)
+	if err == nil && text == "" {
 		err = fmt.Errorf("%s is empty", s.SecretFile)
 	}
 	if err != nil {
@@ -73,7 +74,8 @@ func (s Security) load() (*tls.Config, error) {
 		if err != nil {
 			return nil, s.invalid(err)
 		}
-		if settings.RootCAs = x509.NewCertPool(); !settings.RootCAs.AppendCertsFromPEM(pem) {
+		settings.RootCAs = x509.NewCertPool()
+		if !settings.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, s.invalid(fmt.Errorf("%s holds no certificate in PEM", s.CA))
 		}
 	}

@@ -52,7 +52,8 @@ func choice[T ~string](target *T, choices ...T) pflag.Value {
 		names[i] = string(c)
 	}
 	return value[T]{target, strings.Join(names, "|"), func(s string) (T, error) {
-		if s = strings.ToLower(s); !slices.Contains(names, s) {
+		s = strings.ToLower(s)
+		if !slices.Contains(names, s) {
 			return "", fmt.Errorf("it must be one of %s", strings.Join(names, ", "))
 		}
 		return T(s), nil
@@ -123,7 +124,8 @@ var withDays = regexp.MustCompile(`^(\d{1,4})d(.*)$`)
 
 // ParseDuration is time.ParseDuration, with days too.
 func ParseDuration(s string) (d time.Duration, _ error) {
-	if s = strings.ReplaceAll(s, " ", ""); withDays.MatchString(s) {
+	s = strings.ReplaceAll(s, " ", "")
+	if withDays.MatchString(s) {
 		parts := withDays.FindStringSubmatch(s)
 		days, _ := strconv.Atoi(parts[1])
 		d, s = time.Duration(days)*24*time.Hour, "0s"+parts[2]

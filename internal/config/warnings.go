@@ -23,7 +23,8 @@ func (c *Config) Warnings() (warnings []string) {
 		var ids idSearch
 		for _, v := range versions {
 			ids.add(v.patterns)
-			if inForce[v.index] = true; applies[v.index] {
+			inForce[v.index] = true
+			if applies[v.index] {
 				continue
 			}
 			var takers []int

@@ -32,7 +32,8 @@ func (g *gateway) readClock(last time.Time) (_ time.Time, notices []billing.Inpu
 	if !g.lastReading.IsZero() {
 		jumped = reading.Round(0).Sub(g.lastReading.Round(0)) - reading.Sub(g.lastReading)
 	}
-	if g.now, notices = g.meter.Clock(reading, last, jumped); notices != nil {
+	g.now, notices = g.meter.Clock(reading, last, jumped)
+	if notices != nil {
 		g.clockSteps.Add(1)
 		g.logger.Warn("the clock stepped; entries around now are flagged", "now", reading.UTC())
 	}

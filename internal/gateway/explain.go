@@ -69,7 +69,7 @@ func arithmetic(e *billing.Entry, explained *pb.ExplainEntryResponse) []string {
 }
 
 // find looks for an entry at the position that its number gives, which holds for all that were billed on this disk.
-// Those that a recovery brought are sorted anew, and lie anywhere before the present epoch's.
+// Entries that a recovery brought were sorted anew, and lie anywhere before the present epoch's entries.
 func (s *service) find(ctx context.Context, id billing.EntryID) (*ledger.Stored, error) {
 	stored, err := s.ledger.At(id.Seq)
 	if err != nil || stored != nil && stored.ID == id {

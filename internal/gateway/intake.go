@@ -69,7 +69,8 @@ func (g *gateway) prepareBroker(clientID string) error {
 	}
 	err = cmp.Or(err, c.CheckExposure("mqtt.listen", c.MQTT.Listen, g.broker.Authenticates(), "set mqtt.ca, or first run meterd device add on loopback"))
 	// A fenced gateway never listens, and its successor may have the port.
-	if g.brokerAddress = c.MQTT.Listen; err == nil && g.fencedProblem() == "" {
+	g.brokerAddress = c.MQTT.Listen
+	if err == nil && g.fencedProblem() == "" {
 		g.brokerAddress, err = g.broker.Reserve()
 	}
 	return err
@@ -100,7 +101,8 @@ func (g *gateway) adjustIntake() error {
 
 func (g *gateway) stopIntake() {
 	g.open.Store(false)
-	_, g.receiving = g.receiving.stop(), nil // The source never fails.
+	_ = g.receiving.stop() // The source never fails.
+	g.receiving = nil
 	if g.broker != nil {
 		g.broker.Stop()
 	}

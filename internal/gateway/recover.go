@@ -82,7 +82,7 @@ func Recover(ctx context.Context, c *config.Config, snapshotID string, progress 
 			return fmt.Errorf("central has no snapshot %q; %s", snapshotID, offer(takeover.Snapshots))
 		}
 		if errors.Is(err, checkpoint.ErrDamaged) {
-			// Not wrapped: the remedy for damage on this disk does not apply.
+			// The error is not wrapped, because the remedy for damage on this disk does not apply to central's.
 			return fmt.Errorf("snapshot %s is refused: %s; %s", r.Snapshot.ID, err.Error(), offer(takeover.Snapshots[:chosen]))
 		}
 		if err != nil {

@@ -14,7 +14,8 @@ func (g *gateway) awaitRoom(ctx context.Context) error {
 	if err := kv.MakeDir(g.config.DataDir); err != nil {
 		return err
 	}
-	if g.disk = disk.NewGuard(g.config.DataDir, g.config.MinFree); g.disk.Check() == disk.Full {
+	g.disk = disk.NewGuard(g.config.DataDir, g.config.MinFree)
+	if g.disk.Check() == disk.Full {
 		g.logger.Error("waiting to start", "cause", g.disk.Problem())
 	}
 	return g.disk.AwaitRoom(ctx)

@@ -39,7 +39,8 @@ func (s *service) GetUsage(ctx context.Context, req *pb.GetUsageRequest) (*pb.Ge
 		return nil, err
 	}
 	resp := &pb.GetUsageResponse{Held: int64(usage.Held), RecentDuplicates: api.Map(usage.Duplicates, heartbeat)}
-	if usage.Entry.ID.Gateway = s.identity().ID; known {
+	usage.Entry.ID.Gateway = s.identity().ID
+	if known {
 		resp.Open = api.Entry(&usage.Entry)
 	}
 	return resp, s.eachReject(ctx, 0, device, func(r *billing.Rejection) bool {

@@ -104,7 +104,8 @@ func (o outbox) Entries(after uint64, limit int) (entries []billing.Entry, _ err
 		if err != nil {
 			return nil, err
 		}
-		if entries = append(entries, stored.Entry); len(entries) == limit {
+		entries = append(entries, stored.Entry)
+		if len(entries) == limit {
 			break
 		}
 	}

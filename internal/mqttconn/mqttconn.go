@@ -76,7 +76,8 @@ func (l Login) dial(ctx context.Context, u *url.URL) (net.Conn, error) {
 		return nil, err
 	}
 	// The pacing goes under TLS, which would hand over one message at a time.
-	if conn = pace(conn, l.Inflight); l.TLS == nil && defaultPorts[u.Scheme] != "8883" {
+	conn = pace(conn, l.Inflight)
+	if l.TLS == nil && defaultPorts[u.Scheme] != "8883" {
 		return buffer(conn), nil
 	}
 	settings := cmp.Or(l.TLS, &tls.Config{}).Clone()

@@ -26,7 +26,7 @@ type paced struct {
 	emptied bool
 	pause   time.Duration
 	since   time.Time
-	bytes   int // since then
+	bytes   int // read from the time in since
 }
 
 // pace starts without a pause, which would only slow the handshakes.

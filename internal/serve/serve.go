@@ -90,7 +90,8 @@ func Open(c *config.Config, credentials *access.Registry, logger *slog.Logger) (
 	if err != nil {
 		return nil, errors.Join(err, f.grpcListener.Close())
 	}
-	if f.httpAddr = httpListener.Addr().String(); secure != nil {
+	f.httpAddr = httpListener.Addr().String()
+	if secure != nil {
 		httpListener = tls.NewListener(httpListener, secure)
 	}
 	f.GRPC = f.newGRPC(secure, logger)

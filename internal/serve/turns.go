@@ -44,7 +44,7 @@ func (t turns) HandleRPC(ctx context.Context, event stats.RPCStats) {
 	}
 	switch event := event.(type) {
 	case *stats.Begin:
-		clock(ctx).Stop() // The wait is not the caller's doing.
+		clock(ctx).Stop() // Waiting for a turn does not count against the caller's time limit.
 		own.end = t.await(ctx)
 		clock(ctx).Reset(requestTimeout)
 	case *stats.InPayload:

@@ -182,7 +182,7 @@ func (b *Broker) Admit(ctx context.Context) error {
 	if r == nil {
 		return nil
 	}
-	// A queue that was lost whole exists again only now.
+	// mend runs again here, because a queue that was lost whole is made anew only by the gateway's subscription.
 	if err := r.mend(ctx); err != nil {
 		return fmt.Errorf("open the embedded broker's queue: %w", err)
 	}

@@ -32,7 +32,8 @@ func (b *Broker) scope(id string) (*server.Permissions, error) {
 	// This is how nats-server turns a topic into a subject.
 	asToken := strings.NewReplacer(".", "//", "+", "*", "#", ">")
 	for i, level := range levels {
-		if levels[i] = asToken.Replace(level); level == "" {
+		levels[i] = asToken.Replace(level)
+		if level == "" {
 			levels[i] = "/"
 		}
 	}

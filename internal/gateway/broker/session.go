@@ -34,7 +34,7 @@ func sessionKey(clientID string) string {
 	return string(key)
 }
 
-// session returns an empty one if none is stored.
+// session returns a client's stored session, or an empty session.
 func (r *run) session(ctx context.Context, key string) (s session, _ error) {
 	sessions, err := r.js.Stream(ctx, sessionStream)
 	var record *jetstream.RawStreamMsg
@@ -87,7 +87,7 @@ func (r *run) mend(ctx context.Context) error {
 func (r *run) mendConsumer(ctx context.Context, queue jetstream.Stream, config jetstream.ConsumerConfig) (acknowledged uint64, _ error) {
 	consumer, err := queue.PushConsumer(ctx, config.Durable)
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
-		// The session would look subscribed, while every publish was acknowledged and dropped.
+		// Without its consumer the session would look subscribed, while every publish was acknowledged and dropped.
 		r.reportLoss("the gateway's place in it was gone, so queued heartbeats may be lost")
 		config.DeliverPolicy = jetstream.DeliverAllPolicy
 		_, err = queue.CreatePushConsumer(ctx, config)

@@ -69,7 +69,7 @@ func (w *window) expect(queue jetstream.StreamState) {
 func (w *window) resize(messageBytes int) {
 	fits := max(windowBytes/max(messageBytes, 1), 1)
 	next := min(fits, windowGrowth*w.size, w.widest)
-	// Each change is a write to the disk, so a slight one is left out.
+	// Each change of size is a write to the disk, so a slight change is skipped.
 	slight := 4*next > 3*w.size && 4*next < 5*w.size && next < w.widest
 	if next == w.size || slight {
 		return

@@ -114,7 +114,8 @@ func (g *Guard) Check() Level {
 	} else if s.Free < s.Floor || g.Level() != Roomy && s.Free < resumeAt(s) {
 		level = Low
 	}
-	if g.space = s; Level(g.level.Swap(int32(level))) != level {
+	g.space = s
+	if Level(g.level.Swap(int32(level))) != level {
 		select {
 		case g.changed <- struct{}{}:
 		default:
@@ -142,7 +143,7 @@ func (g *Guard) KeepBallast() {
 		return
 	}
 	if file, err := os.Create(g.ballast()); err == nil {
-		// Without it the guard still stops intake, and the next call tries again.
+		// Without the ballast the guard still stops intake, and the next call tries again.
 		_, _ = allocate(file, ballastSize), file.Close()
 	}
 }

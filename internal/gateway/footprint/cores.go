@@ -9,7 +9,7 @@ import (
 
 const (
 	weighEvery = time.Second
-	// busyAbove is the CPU time between two weighings that one core has too little room for.
+	// busyAbove is the CPU time, between two measurements, above which one core is too few.
 	busyAbove = weighEvery / 2
 	// busyFor outlasts a window, so that a large fleet has every core when its next one closes.
 	busyFor = 75 * time.Second

@@ -15,11 +15,11 @@ func releaseProgram() {
 }
 
 // releaseTables gives back Badger's tables and value logs. It writes them through a mapping, so the whole ledger would stay resident.
-// A compaction may unmap one meanwhile and the heap take its place, so this advice must be one that loses no data.
+// A compaction may unmap a table meanwhile and the heap take its place, so the advice to the kernel must lose no data.
 func releaseTables() {
 	advise(unix.MADV_PAGEOUT, func(m *procfs.ProcMap) bool {
 		stored := strings.HasSuffix(m.Pathname, ".sst") || strings.HasSuffix(m.Pathname, ".vlog")
-		return stored && !strings.Contains(m.Pathname, "/spilled-state/") // That is read all the time.
+		return stored && !strings.Contains(m.Pathname, "/spilled-state/") // Spilled state is read all the time.
 	})
 }
 

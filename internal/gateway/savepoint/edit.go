@@ -89,7 +89,8 @@ func (e Edit) Write(out io.Writer, s *checkpoint.Savepoint) error {
 				r, err = parse(record)
 			}
 			e.strip(&r)
-			if record.Value = r.Encode(); (err != nil || record.Value != nil) && !yield(record, err) {
+			record.Value = r.Encode()
+			if (err != nil || record.Value != nil) && !yield(record, err) {
 				return
 			}
 		}

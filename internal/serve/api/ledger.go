@@ -43,7 +43,7 @@ func (l *Ledger) ListEntries(ctx context.Context, req *pb.ListEntriesRequest) (*
 	if req.GetPageSize() < 0 {
 		return nil, fmt.Errorf("%w: page_size is negative", books.ErrInvalid)
 	}
-	// Judged first, so that it claims no more than the page can hold.
+	// Completeness is judged before the page is read, so that it claims no more than the page can hold.
 	complete := l.Books.Completeness(filter.Gateway, filter.To)
 	page, err := l.Books.List(ctx, filter, req.GetPageToken(), min(cmp.Or(int(req.GetPageSize()), defaultPageSize), maxPageSize))
 	return &pb.ListEntriesResponse{Entries: Map(page.Entries, Entry), NextPageToken: page.Cursor, Completeness: completeness(complete)}, err
@@ -64,7 +64,8 @@ func (l *Ledger) WatchEntries(req *pb.WatchEntriesRequest, stream grpc.ServerStr
 		if err != nil {
 			return err
 		}
-		if cursor = page.Cursor; first || len(page.Entries) > 0 {
+		cursor = page.Cursor
+		if first || len(page.Entries) > 0 {
 			if err := stream.Send(&pb.WatchEntriesResponse{Entries: Map(page.Entries, Entry), Cursor: cursor}); err != nil {
 				return err
 			}

@@ -47,7 +47,7 @@ func NewWriter(out io.Writer, kind string) *Writer {
 // Add writes one part. Its name must not be empty.
 func (w *Writer) Add(name string, data []byte) error {
 	if w.err == nil && (len(name) > math.MaxUint16 || len(data) > maxPart) {
-		// Otherwise the file would be found unreadable only when it is needed.
+		// Read refuses such a part, and that would show only when the file is needed.
 		w.err = fmt.Errorf("part %.40q is too large: a name takes up to %d bytes, and data up to %d", name, math.MaxUint16, maxPart)
 	}
 	head := binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint16(nil, uint16(len(name))), uint32(len(data)))
@@ -92,7 +92,7 @@ type reader struct {
 }
 
 func (r *reader) header(kind string) error {
-	line, _ := r.in.ReadSlice('\n') // Whatever it lacks fails below.
+	line, _ := r.in.ReadSlice('\n') // A line that is cut short fails the checks below.
 	var found string
 	var version int
 	switch _, err := fmt.Sscanf(string(line), "meterd %s %d\n", &found, &version); {
@@ -122,7 +122,8 @@ func (r *reader) part() (Part, error) {
 	if err != nil {
 		return Part{}, err
 	}
-	if r.sum = crc32.Update(crc32.Update(r.sum, crc32.IEEETable, head), crc32.IEEETable, body[:end]); r.sum != binary.BigEndian.Uint32(body[end:]) {
+	r.sum = crc32.Update(crc32.Update(r.sum, crc32.IEEETable, head), crc32.IEEETable, body[:end])
+	if r.sum != binary.BigEndian.Uint32(body[end:]) {
 		return Part{}, kv.Damaged(fmt.Sprintf("the part at offset %d fails its checksum", start))
 	}
 	return Part{string(body[:nameSize]), body[nameSize:end:end], start + partHead + int64(nameSize)}, nil
@@ -131,7 +132,8 @@ func (r *reader) part() (Part, error) {
 func (r *reader) next(size int) ([]byte, error) {
 	data := make([]byte, size)
 	n, err := io.ReadFull(r.in, data)
-	if r.offset += int64(n); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+	r.offset += int64(n)
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return nil, kv.Damaged(fmt.Sprintf("the file is cut short at offset %d", r.offset))
 	}
 	return data, err

@@ -98,8 +98,8 @@ func startBadger(dir string, opts Options) (db *badger.DB, err error) {
 }
 
 // settleLogs deals with what kill -9 leaves. Badger's Open fails on a log that was created and not yet sized.
-// And it builds on a write or a change to its manifest that was stored but not yet synced, which a power cut
-// must then no longer take back.
+// Open also builds on writes and manifest changes that were stored but not yet synced. They are synced here,
+// so that a later power cut cannot take them back.
 func settleLogs(dir string) error {
 	files, err := os.ReadDir(dir)
 	if err != nil {

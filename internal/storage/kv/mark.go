@@ -69,7 +69,7 @@ func (m *mark) load(fresh bool) error {
 	}
 	m.writes = binary.BigEndian.Uint64(data[len(markMagic)+4:])
 	if fresh && m.writes > 0 {
-		// Badger would start afresh, and delete every table.
+		// Without a manifest Badger would start afresh, and delete every table.
 		return Damaged("its MANIFEST file is missing")
 	}
 	return nil

@@ -119,7 +119,8 @@ func (r *Row) decode(data []byte) error {
 		for range in.Len() {
 			at = append(at, in.Int())
 		}
-		if r.timers[d].at = at; len(at) > 0 {
+		r.timers[d].at = at
+		if len(at) > 0 {
 			r.table.queues[d].schedule(r, at[0])
 		}
 	}

@@ -34,7 +34,7 @@ func (*memory) load(t *Table, key string) ([]byte, error) {
 	return nil, nil
 }
 
-// settle packs the newest resident row, unless that is empty and about to go.
+// settle packs the newest resident row, unless the row is empty and about to be deleted.
 func (m *memory) settle(t *Table) (err error) {
 	if len(t.resident) <= m.capacity {
 		return nil
@@ -99,7 +99,7 @@ func (m *memory) snapshot(now int64) (*Snapshot, error) {
 	return &Snapshot{
 		Full: live == m.store.live,
 		Records: func(yield func(Record, error) bool) {
-			// Sorting here keeps it off the mailbox.
+			// The rows are sorted here, so that the mailbox does not wait for the sort.
 			slices.SortFunc(records, func(a, b Record) int { return bytes.Compare(a.Key, b.Key) })
 			Stream(records)(yield)
 		},
@@ -126,7 +126,8 @@ func (s *Store) encodeDirty(now int64) (records []Record, live int, err error) {
 			record.Value = slices.Clip(page[len(record.Key):])
 		}
 		records = append(records, record)
-		if page = page[len(page):]; row.live {
+		page = page[len(page):]
+		if row.live {
 			live++
 		}
 	}

@@ -135,7 +135,8 @@ func (b *spill) sweep(t *Table, count int, now int64) error {
 		if err != nil {
 			return err
 		}
-		if count--; count < 0 {
+		count--
+		if count < 0 {
 			t.sweptKey = pair.Key
 			break
 		}
@@ -175,7 +176,8 @@ func (b *spill) snapshot(now int64) (*Snapshot, error) {
 func (b *spill) finish(completed bool) error {
 	version := b.cut.Version()
 	b.cut.Close()
-	if b.cut = nil; !completed {
+	b.cut = nil
+	if !completed {
 		return nil
 	}
 	b.completed = version

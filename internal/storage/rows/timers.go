@@ -70,7 +70,8 @@ func (q *timerQueue) remove(row *Row) {
 	i, last := int(set.place-1), len(q.entries)-1
 	q.Swap(i, last)
 	q.entries[last], set.place = queued{}, 0
-	if q.entries = q.entries[:last]; i < last {
+	q.entries = q.entries[:last]
+	if i < last {
 		heap.Fix(q, i)
 	}
 }

@@ -3,7 +3,7 @@ package rows
 import "slices"
 
 // Unexpired drops from a full stream whatever had expired at its barrier. An incremental
-// checkpoint cannot: it never looks at the rows that did not change.
+// checkpoint cannot drop it all, since it never looks at the rows that did not change.
 func Unexpired(records Records, meta Meta) Records {
 	expiring := map[string][]Declaration{}
 	for _, d := range meta.States {

@@ -31,7 +31,7 @@ func (e *exam) overhear(ctx context.Context, filter string, wanted func(topic st
 	}
 	defer client.Disconnect(100)
 	heard := make(chan mqtt.Message, 1)
-	// It may block if the connection has just ended, and silence is an answer too.
+	// Subscribe may block if the connection has just ended. Hearing nothing is then the result.
 	go client.Subscribe(filter, 0, func(_ mqtt.Client, m mqtt.Message) {
 		if wanted(m.Topic()) && len(heard) == 0 {
 			heard <- m

@@ -139,7 +139,8 @@ func (c *check) reach(ctx context.Context) string {
 	if c.client, err = c.Dial(c.config.Addr); err == nil {
 		resp, err = c.client.GetStatus(ctx, &pb.GetStatusRequest{})
 	}
-	switch c.running = resp.GetGateway(); {
+	c.running = resp.GetGateway()
+	switch {
 	case status.Code(err) == codes.Unavailable:
 		return "no gateway answers at " + c.config.Addr + ", so it is examined as a stopped one"
 	case err != nil:

@@ -29,13 +29,15 @@ func parseCapture(text string) (m message, isCapture bool, _ error) {
 		case "topic":
 			topic = value
 		case "payload":
-			if m.payload = value.Raw; value.Type == gjson.String {
+			m.payload = value.Raw
+			if value.Type == gjson.String {
 				m.payload = value.Str
 			}
 		}
 		return true
 	})
-	if m.topic = topic.Str; !tst.Exists() || !topic.Exists() {
+	m.topic = topic.Str
+	if !tst.Exists() || !topic.Exists() {
 		return m, false, nil
 	}
 	if m.arrived, isCapture = parseArrival(tst.Str); isCapture {

@@ -49,7 +49,7 @@ func decodeAhead(ctx context.Context, file io.Reader, decoder *ingest.Decoder, f
 	out := make(chan *batch, batchesAhead)
 	go func() {
 		defer close(out)
-		var ring [batchesAhead + 2]batch // Beside those that wait, one is being filled and one billed.
+		var ring [batchesAhead + 2]batch // Besides the batches that wait, one is being filled and one billed.
 		b, sent := &ring[0], 0
 		send := func() {
 			select {
@@ -73,7 +73,7 @@ func decodeAhead(ctx context.Context, file io.Reader, decoder *ingest.Decoder, f
 	return out
 }
 
-// reset lets go of what the records held, which the next ones may not overwrite.
+// reset empties the batch. It clears the slices, or a shorter batch would keep old payloads in memory.
 func (b *batch) reset() {
 	clear(b.records)
 	clear(b.inputs)

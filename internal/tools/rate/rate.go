@@ -62,7 +62,8 @@ func Run(ctx context.Context, in io.Reader, c *config.Config, listener Listener)
 		return r.summary, err
 	}
 	for sorted, err := range r.sorter.sorted() {
-		if r.line = sorted.line; err == nil {
+		r.line = sorted.line
+		if err == nil {
 			err = cmp.Or(ctx.Err(), r.meter.at(sorted.input.Heartbeat.Timestamp, sorted.input))
 		}
 		if err != nil {
@@ -110,7 +111,8 @@ func (r *rating) takeAll(ctx context.Context, batches <-chan *batch) error {
 
 // take bills a record's heartbeats, and reports the rest.
 func (r *rating) take(d *decoded) error {
-	if r.line = d.line; d.fault != nil {
+	r.line = d.line
+	if d.fault != nil {
 		r.reject(d.fault.Error())
 	} else if d.otherTopic {
 		r.summary.OtherTopics++
@@ -132,7 +134,8 @@ func (r *rating) bill(k kind, arrived time.Time, heartbeats []billing.Input) err
 	}
 	if r.kind == "" {
 		settings := r.config.Billing
-		if r.kind = k; k == bare {
+		r.kind = k
+		if k == bare {
 			settings.Time, settings.Untimed = billing.ByDevice, true
 		}
 		if err := r.meter.configure(settings); err != nil {

@@ -54,12 +54,13 @@ func plainText(file io.Reader) (*bufio.Reader, error) {
 }
 
 // isDocument tells an array of records, or records laid out over several lines, from JSON Lines.
-// A first line that is merely cut short is no start of a document: the next two do not go on from it.
+// A first line that is merely cut short is no start of a document, since the next two lines do not continue it.
 func isDocument(in *bufio.Reader) bool {
 	start, _ := in.Peek(maxRecord) // The transformer reports an error again at the next read.
 	var head [][]byte
 	for line := range bytes.Lines(start) {
-		if line = bytes.TrimSpace(line); len(line) > 0 && len(head) < 3 {
+		line = bytes.TrimSpace(line)
+		if len(line) > 0 && len(head) < 3 {
 			head = append(head, line)
 		}
 	}
@@ -74,7 +75,7 @@ func readLines(in *bufio.Reader, yield func(record, error) bool) {
 	for r := (record{line: 1}); ; r = (record{line: r.line + 1}) {
 		line, err := in.ReadSlice('\n')
 		if err == nil || errors.Is(err, io.EOF) {
-			r.text = string(bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF")))) // Joined files keep their marks.
+			r.text = string(bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF")))) // Files that were joined each keep their byte order mark.
 		}
 		for errors.Is(err, bufio.ErrBufferFull) {
 			r.fault = errOversized
@@ -106,7 +107,8 @@ func (d *document) Read(p []byte) (int, error) {
 		return 0, errOversized
 	}
 	n, err := d.in.Read(p)
-	if d.unread = append(d.unread, p[:n]...); !errors.Is(err, io.EOF) {
+	d.unread = append(d.unread, p[:n]...)
+	if !errors.Is(err, io.EOF) {
 		d.err = err
 	}
 	return n, err

@@ -120,7 +120,8 @@ func (s *sorter) sorted() iter.Seq2[sorted, error] {
 		}
 		for err == nil && len(heads) > 0 {
 			first := heads[0]
-			if heads = slices.Delete(heads, 0, 1); !yield(first.next, nil) {
+			heads = slices.Delete(heads, 0, 1)
+			if !yield(first.next, nil) {
 				return
 			}
 			requeue(first)

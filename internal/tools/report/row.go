@@ -132,7 +132,8 @@ func (r Row) flat() Row {
 		case list:
 			values := make([]string, len(f.parts))
 			for i, part := range f.parts {
-				if values[i] = part.value; part.kind == object {
+				values[i] = part.value
+				if part.kind == object {
 					values[i] = string(part.appendJSON(nil))
 				}
 			}

@@ -32,7 +32,8 @@ func (*Format) Type() string { return "table|json|csv" }
 
 // Set checks a typed format.
 func (f *Format) Set(typed string) error {
-	if *f = Format(strings.ToLower(typed)); *f != Table && *f != JSON && *f != CSV {
+	*f = Format(strings.ToLower(typed))
+	if *f != Table && *f != JSON && *f != CSV {
 		return errors.New("it must be table, json or csv")
 	}
 	return nil
@@ -65,7 +66,8 @@ func (w *Writer) Rows() int { return w.rows }
 
 // Write prints one row.
 func (w *Writer) Write(row Row) error {
-	if w.rows++; w.format == JSON {
+	w.rows++
+	if w.format == JSON {
 		_, err := w.out.Write(append(row.AppendJSON(w.out.AvailableBuffer()), '\n'))
 		return err
 	}

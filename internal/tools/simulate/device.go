@@ -11,7 +11,7 @@ type device struct {
 	random    *rand.Rand
 	heavy     bool
 	skew      time.Duration
-	// From one round up to the other, the device queues what it would send.
+	// From round offlineFrom up to round offlineTo, the device queues what it would send.
 	offlineFrom, offlineTo int
 
 	queue    []string
@@ -54,7 +54,8 @@ func (f *Fleet) turn(d *device, round int) []string {
 		d.queue = append(d.queue, fmt.Sprintf(badPayloads[d.random.IntN(len(badPayloads))], d.id))
 		f.bad.Add(1)
 	}
-	if d.previous = payload; d.offlineFrom <= round && round < d.offlineTo {
+	d.previous = payload
+	if d.offlineFrom <= round && round < d.offlineTo {
 		return nil
 	}
 	due := d.queue

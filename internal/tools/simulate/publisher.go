@@ -77,7 +77,7 @@ func (p *publisher) waitUntil(ctx context.Context, at time.Time) (err error) {
 	return err
 }
 
-// await takes the oldest publish's result, if it comes by then.
+// await takes the oldest publish's result, if that comes before until.
 func (p *publisher) await(ctx context.Context, until time.Time) error {
 	var done <-chan struct{}
 	if len(p.flying) > 0 {
@@ -102,7 +102,8 @@ func (p *publisher) await(ctx context.Context, until time.Time) error {
 }
 
 func (p *publisher) sample(latency time.Duration) {
-	if p.acknowledged++; len(p.latencies) < keptLatencies {
+	p.acknowledged++
+	if len(p.latencies) < keptLatencies {
 		p.latencies = append(p.latencies, latency)
 	} else if i := rand.IntN(p.acknowledged); i < keptLatencies {
 		p.latencies[i] = latency
