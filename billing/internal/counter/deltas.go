@@ -1,0 +1,58 @@
+package counter
+
+// Overtaker is a delta that was spread over a gap, and so over the time of any stragglers still to come.
+type Overtaker struct {
+	Bytes
+	From, To int64
+}
+
+// Add takes the next delta, where deltas are spread, and appends to out the usage that is now known.
+// The first waits as the odd reading, since only the second tells how long a time it covers.
+// A late one belongs before the last, and covers one rhythm.
+func (c *Counter[T]) Add(r Tagged[T], first, late bool, rhythm int64, out []Usage[T]) []Usage[T] {
+	if first {
+		c.Odd = new(r)
+		return out
+	}
+	stride := r.At - c.Base.At
+	out = c.SettleFirst(max(stride, -stride), out)
+	if late {
+		return c.addLate(r, rhythm, out)
+	}
+	if 2*stride > 3*rhythm && r.Lap == 0 {
+		c.Overtaker = &Overtaker{r.Bytes, c.Base.At, r.At}
+	}
+	out = append(out, Usage[T]{r.Bytes, c.Base, r, Ordinary})
+	c.Base = r.Reading
+	return out
+}
+
+// addLate pays back what an overtaker put in this delta's time, by moving as much into the overtaker's own.
+func (c *Counter[T]) addLate(r Tagged[T], rhythm int64, out []Usage[T]) []Usage[T] {
+	own := r.Bytes
+	if o := c.Overtaker; o != nil && o.From < r.At && r.At < o.To {
+		part := min(float64(rhythm)/float64(o.To-o.From), 1)
+		owed := Bytes{min(own.Up, uint64(float64(o.Up)*part+0.5)), min(own.Down, uint64(float64(o.Down)*part+0.5))}
+		moved := r
+		moved.At = o.To
+		out = append(out, over(owed, moved, rhythm))
+		own = Bytes{own.Up - owed.Up, own.Down - owed.Down}
+	}
+	return append(out, over(own, r, rhythm))
+}
+
+// SettleFirst spreads the first delta, if it still waits, over a stride before itself.
+func (c *Counter[T]) SettleFirst(stride int64, out []Usage[T]) []Usage[T] {
+	if first := c.Odd; first != nil {
+		out = append(out, over(first.Bytes, *first, stride))
+	}
+	c.Odd = nil
+	return out
+}
+
+// over is usage in the stride before a reading.
+func over[T any](used Bytes, r Tagged[T], stride int64) Usage[T] {
+	from := r.Reading
+	from.At, from.Stamp = from.At-stride, from.Stamp-stride
+	return Usage[T]{used, from, r, Ordinary}
+}
