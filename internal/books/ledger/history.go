@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -17,6 +18,7 @@ type pending struct {
 	cut        counts // at the last barrier
 
 	// The indexes cover closed[:indexed]. They grow only when asked, which live traffic never does.
+	// A device's entries are sorted by their windows' starts.
 	indexed       int
 	byDevice      map[string][]*billing.Closed
 	byFingerprint map[uint64]int64
@@ -37,7 +39,8 @@ func (p *pending) index() {
 		p.byDevice, p.byFingerprint = map[string][]*billing.Closed{}, map[uint64]int64{}
 	}
 	for _, c := range p.closed[p.indexed:] {
-		p.byDevice[c.Device] = append(p.byDevice[c.Device], c)
+		own := p.byDevice[c.Device]
+		p.byDevice[c.Device] = slices.Insert(own, startingFrom(own, c.Window.Start+1), c)
 		for _, fingerprint := range c.Evidence.Fingerprints(&c.Entry) {
 			p.byFingerprint[fingerprint] = c.Window.Start
 		}
@@ -54,12 +57,17 @@ func (l *Ledger) Closed(device string, from, to int64, evidence bool) (found []b
 		found = append(found, stored.Closed)
 	}
 	l.pending.index()
-	for _, c := range l.pending.byDevice[device] {
-		if from <= c.Window.Start && c.Window.Start <= to {
-			found = append(found, *c)
-		}
+	own := l.pending.byDevice[device]
+	for _, c := range own[startingFrom(own, from):startingFrom(own, max(from, to+1))] {
+		found = append(found, *c)
 	}
 	return found, nil
+}
+
+// startingFrom returns the index of the first sorted entry whose window starts at or after a time.
+func startingFrom(sorted []*billing.Closed, start int64) int {
+	i, _ := slices.BinarySearchFunc(sorted, start, func(c *billing.Closed, start int64) int { return cmp.Compare(c.Window.Start, start) })
+	return i
 }
 
 // Locate is part of [billing.History].
