@@ -2,12 +2,12 @@
 // [Meter] is a process function for package keyed, and [History] is its only view of the past.
 // docs/billing.md gives the rules in plain words.
 //
-// A heartbeat goes through four steps, a file or two each:
+// A heartbeat goes through four steps:
 //
-//  1. identity: is it a retry?
-//  2. timing and placement: in which window did its usage happen?
-//  3. counters: how many bytes does it stand for, and over what stretch?
-//  4. windows: add it up, and price each window when it closes.
+//  1. identity.go: is it a retry?
+//  2. place.go, with package timeline: at which instant is it billed?
+//  3. usage.go, with package counter: how many bytes does it stand for, and over what stretch?
+//  4. windows.go: add them up, and price each window when it closes.
 //
 // Instants held as integers are Unix milliseconds.
 package billing
@@ -42,6 +42,11 @@ type Settings struct {
 	Cumulative bool `json:"cumulative,omitempty"`
 	// CounterBits is the width at which counters wrap, or 0 if they do not.
 	CounterBits int `json:"counter_bits,omitempty"`
+	// CounterPace is the bytes a minute that any counter may rise by without a second reading to confirm it.
+	// 0 means the default.
+	CounterPace uint64 `json:"counter_pace,omitempty"`
+	// SourceName is what heartbeats without a [Source] would call theirs. A Source of that name later takes over their counters.
+	SourceName string `json:"source_name,omitempty"`
 	// MaxUsage bounds the bytes that one heartbeat stands for.
 	MaxUsage   uint64 `json:"max_usage"`
 	MaxDevices int64  `json:"max_devices"`
@@ -54,16 +59,18 @@ type Settings struct {
 func DefaultSettings() Settings {
 	return Settings{
 		Window: time.Minute, Time: ByProcessing, MaxBacklog: 30 * day,
-		MaxUsage: 1e12, MaxDevices: 1_000_000, ForgetAfter: 90 * day,
+		CounterPace: defaultCounterPace, MaxUsage: 1e12, MaxDevices: 1_000_000, ForgetAfter: 90 * day,
 		Tariffs: Tariffs{DefaultTariff()},
 	}
 }
 
-const day = 24 * time.Hour
+const (
+	day                = 24 * time.Hour
+	defaultCounterPace = 100 * megabyte
+)
 
 func (s *Settings) window() int64     { return s.Window.Milliseconds() }
 func (s *Settings) maxBacklog() int64 { return s.MaxBacklog.Milliseconds() }
-func (s *Settings) spreads() bool     { return s.Spread || s.Cumulative }
 
 // Counts account for every heartbeat: Received = Accepted + Duplicate + Rejected.
 type Counts struct {
@@ -71,7 +78,7 @@ type Counts struct {
 	Accepted  int64 `json:"accepted"`
 	Duplicate int64 `json:"duplicate"`
 	Rejected  int64 `json:"rejected"`
-	// Held is how many of the accepted ones still wait for their window to be chosen.
+	// Held is how many of the accepted ones still wait for their windows or their bytes to be known.
 	Held int64 `json:"held"`
 	// Replayed is how many of the accepted ones were rejected at first.
 	Replayed int64 `json:"replayed"`

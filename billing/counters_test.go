@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/meterd/meterd/billing/internal/timeline"
 )
 
 // read is a counter's reading: its arrival and timestamp in seconds, and its value in MB.
@@ -37,13 +39,14 @@ func TestCounterUsage(t *testing.T) {
 		want     uint64
 	}{
 		"the first reading is a baseline":   {0, []read{{1, 1, 900}}, 0},
-		"a fall is a restart from zero":     {0, []read{{1, 1, 900}, {11, 11, 910}, {21, 21, 880}}, 890},
+		"a fall is a restart from zero":     {0, []read{{1, 1, 900}, {11, 11, 910}, {21, 21, 8}}, 18},
+		"unless that is too much to use":    {0, []read{{1, 1, 900}, {11, 11, 910}, {21, 21, 880}, {31, 31, 890}}, 20},
 		"a late reading is no restart":      {0, []read{{1, 1, 900}, {21, 21, 920}, {22, 11, 910}, {31, 31, 930}}, 30},
 		"nor is one that comes last":        {0, []read{{1, 1, 900}, {21, 21, 920}, {22, 11, 910}}, 20},
-		"nor one from before the baseline":  {0, []read{{11, 11, 910}, {12, 1, 900}, {21, 21, 920}}, 10},
+		"nor one from before the baseline":  {0, []read{{11, 11, 910}, {12, 1, 900}, {21, 21, 920}}, 20},
 		"nor one on a clock from boot":      {sinceBoot, []read{{1, 1, 0}, {21, 21, 20}, {31, 11, 10}}, 20},
 		"nor several at their own pace":     {0, []read{{1, 1, 900}, {31, 31, 930}, {41, 11, 910}, {51, 21, 920}, {52, 52, 950}}, 50},
-		"nor one from before a restart":     {0, []read{{1, 1, 900}, {21, 21, 5}, {22, 11, 910}, {31, 31, 15}}, 15},
+		"nor one from before a restart":     {0, []read{{1, 1, 900}, {21, 21, 5}, {22, 11, 910}, {31, 31, 15}}, 10 + 15},
 		"a clock set back is no restart":    {0, []read{{1, 1, 900}, {11, 11, 910}, {21, -3600, 920}}, 20},
 		"a reboot resets clock and counter": {sinceBoot, []read{{1, 500, 900}, {11, 510, 910}, {21, 5, 5}, {31, 15, 15}}, 25},
 		"even with one reading after it":    {sinceBoot, []read{{1, 500, 900}, {11, 510, 910}, {21, 5, 5}}, 15},
@@ -91,14 +94,14 @@ func TestAWrapNeedsEveryCondition(t *testing.T) {
 		boot     string
 		want     uint64
 	}{
-		"all hold":                   {32, top - 300, 700, 10, "a", 1000},
-		"at 64 bits":                 {64, math.MaxUint64 - 299, 700, 10, "a", 1000},
-		"no counter_bits":            {0, top - 300, 700, 10, "a", 700},
-		"too narrow to have quarter": {1, 1, 0, 10, "a", 0},
-		"from below the top quarter": {32, top/4*3 - 1, 700, 10, "a", 700},
-		"to above the bottom one":    {32, top - 300, top / 4, 10, "a", top / 4},
-		"the clock was reset":        {32, top - 300, 700, -1e8, "a", 700},
-		"a new boot_id":              {32, top - 300, 700, 10, "b", 700},
+		"all hold":              {32, top - 300, 700, 10, "a", 1000},
+		"at 64 bits":            {64, math.MaxUint64 - 299, 700, 10, "a", 1000},
+		"no counter_bits":       {0, top - 300, 700, 10, "a", 700},
+		"too narrow to be real": {1, 1, 0, 10, "a", 0},
+		"too far from the top":  {32, top/4*3 - 1, 700, 10, "a", 700},
+		"too far from zero":     {32, top - 300, top / 4, 10, "a", 0},
+		"the clock was reset":   {32, top - 300, 700, -1e8, "a", 700},
+		"a new boot_id":         {32, top - 300, 700, 10, "b", 700},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, counters, func(s *Settings) { s.CounterBits = c.bits })
@@ -121,7 +124,7 @@ func TestALateReadingFromTheFormerBootIsNoRestart(t *testing.T) {
 		h.BootID = x.boot
 		r.deliver(int64(i)*10*second, h)
 	}
-	r.expect("0.00", 15)
+	r.expect("0.00", 10+15)
 }
 
 func TestEachCounterOfADeviceHasItsOwnBaseline(t *testing.T) {
@@ -156,7 +159,7 @@ func TestASpreadMinuteWaitsForTheFirstReadingPastItsEnd(t *testing.T) {
 func TestAGatewayClockJumpDoesNotSpreadOneReadingOverDays(t *testing.T) {
 	r := newRig(t, counters).reads(0, climb(read{0, 0, 0}, 120)...).reads(0, climb(read{1e6, 130, 130}, 1e6+120)...).settle()
 	require.EqualValues(t, 250*MB, r.total().Bytes)
-	require.Less(t, len(r.closed), 2*patientWindows)
+	require.Less(t, len(r.closed), 3*timeline.PatientWindows/2+5)
 }
 
 func TestADeviceClockThatStepsForwardMovesNoneOfACountersUsage(t *testing.T) {

@@ -61,9 +61,13 @@ const (
 	FlagCredit
 	// FlagCapped marks an amount that stopped at the most that Money holds.
 	FlagCapped
+	// FlagFastClock marks heartbeats that were moved closer together, because their clock showed more time than passed.
+	FlagFastClock
+	// FlagCounterJump marks a counter that rose faster than the device had been going.
+	FlagCounterJump
 )
 
-var flagNames = []string{"held_up", "estimated", "clock_step", "gap", "counter_restart", "replayed", "credit", "capped"}
+var flagNames = []string{"held_up", "estimated", "clock_step", "gap", "counter_restart", "replayed", "credit", "capped", "fast_clock", "counter_jump"}
 
 // Names lists the flags that are set. The result is never nil.
 func (f Flags) Names() []string {
@@ -144,19 +148,12 @@ type Stamps struct {
 type windowTotal struct {
 	Bytes, Heartbeats uint64
 	Amount            Money
-	// First and Last are the extreme timestamps of its heartbeats.
-	First, Last int64
 	// Tariff is the bill's, or nil if the window has no entries.
 	Tariff *Tariff
 }
 
 func (t windowTotal) plus(e *Entry) windowTotal {
-	if t.Heartbeats == 0 {
-		t.First, t.Last = e.Stamps.First, e.Stamps.Last
-	} else if e.Heartbeats > 0 {
-		t.First, t.Last = min(t.First, e.Stamps.First), max(t.Last, e.Stamps.Last)
-	}
-	return windowTotal{t.Bytes + e.Up + e.Down, t.Heartbeats + e.Heartbeats, t.Amount + e.Amount, t.First, t.Last, e.Tariff}
+	return windowTotal{t.Bytes + e.Up + e.Down, t.Heartbeats + e.Heartbeats, t.Amount + e.Amount, e.Tariff}
 }
 
 // totalOf totals those of a device's entries that belong to the window.

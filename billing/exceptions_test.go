@@ -23,8 +23,8 @@ func TestExceptionAVerySlowDrain(t *testing.T) {
 	requireRaised(t, plain(10*second, 2*hour, faults{OutageFrom: 5 * minute, OutageTo: 7 * minute, Spacing: 9700}))
 }
 
-func TestExceptionAFirstBacklogThatTricklesOutOfOrder(t *testing.T) {
-	requireRaised(t, plain(10*second, 2*hour, faults{OutageTo: 7*minute - 1, Spacing: 9000, Order: newestFirst}))
+func TestExceptionABacklogThatLooksLikeAFastClock(t *testing.T) {
+	requireRaised(t, plain(10*second, 2*hour, faults{OutageTo: 9 * minute, Spacing: 7100}))
 }
 
 func TestExceptionAFrozenClock(t *testing.T) {
@@ -40,23 +40,25 @@ func TestExceptionAFrozenClock(t *testing.T) {
 	}
 }
 
-func TestExceptionDisorderAcrossAStepBack(t *testing.T) {
-	t.Run("a minute gains three heartbeats", func(t *testing.T) {
-		tr, _ := newTrial(888)
-		tr.GatewayDown, tr.GatewayStep = true, step{tr.OutageTo, tr.OutageFrom - tr.OutageTo}
-		require.EqualValues(t, 9, tr.play(newRig(t), nil).windows()[Window{Start: epoch + 5*minute, Length: minute}].Heartbeats)
-	})
-	t.Run("a counter seems to restart", func(t *testing.T) {
-		tr, random := newTrial(1123)
-		tr.Counters, tr.DeviceStep = true, tr.drawStep(random)
-		require.Greater(t, tr.play(newRig(t, counters), nil).total().Bytes, tr.faultless().play(newRig(t, counters), nil).total().Bytes)
-	})
+func TestExceptionDisorder(t *testing.T) {
+	for name, f := range map[string]faults{
+		"across a step":   {OutageFrom: 5 * minute, OutageTo: 11 * minute, Spacing: 5 * second, Order: newestFirst, DeviceStep: step{650 * second, -15 * minute}},
+		"of a new device": {OutageTo: 7*minute - 1, Spacing: 9000, Order: newestFirst},
+	} {
+		t.Run(name, func(t *testing.T) { requireRaised(t, plain(10*second, 2*hour, f)) })
+	}
+}
+
+func TestExceptionASpikeThatNothingFollows(t *testing.T) {
+	r := newRig(t, counters).reads(0, read{1, 1, 900}, read{11, 11, 910}, read{21, 21, 5000})
+	r.expect("40.00", 4100)
+	require.Equal(t, []int64{0}, r.flagged(FlagCounterJump))
 }
 
 func TestExceptionSpreadDeltasThatOvertakeTwice(t *testing.T) {
 	r := newRig(t, spreading).reads(0, read{0, 0, 0}, read{60, 60, 90}, read{120, 120, 90}, read{180, 180, 90})
 	r.reads(0, read{300, 300, 90}, read{420, 420, 90}, read{421, 240, 90}, read{421, 360, 90}, read{480, 480, 90})
-	r.expect("0.35", 90, 90, 90, 90, 135, 90, 45, 90)
+	r.expect("0.35", 90, 90, 90, 135, 45, 90, 90, 90)
 }
 
 func TestExceptionACounterSmoothsALostStretch(t *testing.T) {
@@ -74,7 +76,7 @@ func TestExceptionAReplayedBacklog(t *testing.T) {
 }
 
 func TestExceptionTiersThatGetCheaper(t *testing.T) {
-	play := func(clock, arrival timeline) *rig {
+	play := func(clock, arrival clock) *rig {
 		r := live(t, priced(tier(60, "0.01"), tier(100, "0.001")))
 		r.stream(2*minute, 3*minute, 50, clock, arrival)
 		r.stream(4*minute, 6*minute, 10, clock, onTime)
@@ -97,12 +99,4 @@ func TestExceptionAReplayAtTheOriginalPace(t *testing.T) {
 	r.sent = 0
 	r.stream(0, 5*minute, 10, onTime, off(2*hour))
 	r.requireCounts(59, 0, 1)
-}
-
-func TestExceptionADeviceFirstSeenWithAnUptimeOverABillion(t *testing.T) {
-	r := newRig(t)
-	for at := 5 * second; at < 2*minute; at += 10 * second {
-		r.deliver(at, uptime(1e9+at))
-	}
-	require.Len(t, r.settle().windows(), 12, "each 10 s is read as hours")
 }

@@ -8,8 +8,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/meterd/meterd/billing/internal/timeline"
 	"github.com/meterd/meterd/state"
 )
+
+const patience = timeline.PatientWindows * minute
 
 var seeds = flag.Uint64("seeds", 100, "trials of each property")
 
@@ -133,12 +136,13 @@ func TestAClockStepAddsTwoHeartbeatsAtMost(t *testing.T) {
 				forSeeds(t, *seeds, func(t *testing.T, tr *trial, random *rand.Rand) {
 					tr.Counters = kind == "counters"
 					stepClocks(tr, random)
-					if tr.drained()-tr.OutageTo > patientWindows*minute {
-						tr.Spacing = tr.Interval / 2 // See TestExceptionAVerySlowDrain.
+					if tr.drained()-tr.OutageTo > patience {
+						tr.Spacing = tr.Interval / 2 // See TestExceptionDisorder.
 					}
-					if tr.Counters && tr.DeviceStep.By < 0 {
-						tr.Order, tr.LiveFirst = oldestFirst, false // See TestExceptionDisorderAcrossAStepBack.
+					if tr.DeviceStep.By < 0 {
+						tr.Order = oldestFirst // See TestExceptionDisorder.
 					}
+					tr.LiveFirst = tr.LiveFirst && !tr.Counters
 					faulty, clean := both(t, tr)
 					requireGain(t, tr, faulty, clean, tr.twoHeartbeats())
 				})
@@ -153,11 +157,14 @@ func TestAFirstBacklogRaisesNoBill(t *testing.T) {
 		if pick(random, false, true) {
 			tr.OutageTo = ceilTo(tr.OutageTo, minute) - 1 // The minute closes on a few, which look like no backlog yet.
 		}
+		if tr.drained()-tr.OutageTo > patience {
+			tr.Spacing = tr.Interval / 2 // See TestExceptionABacklogThatLooksLikeAFastClock.
+		}
 		tr.End = tr.drained() + 5*minute
 		faulty, clean := both(t, tr)
 		gain := floorTo(2*tolerance, tr.Interval)
 		if tr.Order != oldestFirst && tr.Spacing > 0 {
-			gain += tr.Interval // See TestExceptionAFirstBacklogThatTricklesOutOfOrder.
+			gain += tr.Interval // See TestExceptionDisorder.
 		}
 		requireGain(t, tr, faulty, clean, gain)
 	})
@@ -172,7 +179,7 @@ func TestAFleetsBacklogIsPlacedInPiecesAndRaisesNoBill(t *testing.T) {
 			h.Device = fmt.Sprint(n)
 			r.deliver(arrival, h)
 		}
-		require.Less(t, r.meter.Counts().Held, int64(heldBudget+devices*minHeld))
+		require.Less(t, r.meter.Counts().Held, int64(heldBudget+devices*minWaiting))
 	}
 	require.EqualValues(t, devices*23*96*MB, r.settle().total().Bytes)
 	require.Zero(t, r.total().Amount)

@@ -48,7 +48,7 @@ func TestEachFieldIsPartOfTheIdentity(t *testing.T) {
 }
 
 func TestEveryRetryIsRecognisedAfterAYearOff(t *testing.T) {
-	for name, clock := range map[string]timeline{
+	for name, clock := range map[string]clock{
 		"right":           onTime,
 		"standing still":  stuck(0),
 		"rebooting often": func(at int64) int64 { return at%(3*minute) - epoch },
@@ -77,7 +77,7 @@ func TestARetryIsRecognisedInAVeryBusyWindow(t *testing.T) {
 }
 
 // pruned is a device that sent five minutes by its clock, an hour before their evidence went.
-func pruned(t *testing.T, clock timeline) *rig {
+func pruned(t *testing.T, clock clock) *rig {
 	r := newRig(t)
 	r.stream(0, 5*minute, 10, clock, onTime)
 	r.settle().pruneEvidence(hour)
@@ -250,4 +250,31 @@ func TestAReplacementWhoseClockIsBehindReopensNoBilledWindow(t *testing.T) {
 	for window, total := range r.settle().windows() {
 		require.LessOrEqual(t, total.Heartbeats, uint64(8), "%+v", window)
 	}
+}
+
+// counting is a History that counts the entries that it hands out.
+type counting struct {
+	*book
+	read int
+}
+
+func (c *counting) Closed(device string, from, to int64, evidence bool) ([]Closed, error) {
+	found, err := c.book.Closed(device, from, to, evidence)
+	c.read += len(found)
+	return found, err
+}
+
+func TestRetriesReadEachEntryAboutOnce(t *testing.T) {
+	r := newRig(t)
+	send := func(arrival clock) {
+		for at := int64(0); at < 5*minute; at += 100 {
+			r.deliver(arrival(at), heartbeat(at, 1))
+		}
+	}
+	send(onTime)
+	history := &counting{book: r.settle().book}
+	r.meter.history = history
+	send(stuck(2 * hour))
+	r.requireCounts(3000, 3000, 0)
+	require.LessOrEqual(t, history.read, 2*len(r.closed))
 }

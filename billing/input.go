@@ -23,11 +23,18 @@ type Heartbeat struct {
 	// GuessedSeconds says that the timestamp was read as seconds for its size alone.
 	// It may be milliseconds on a clock that has run since boot for over 11 days.
 	GuessedSeconds bool `json:"guessed_seconds,omitempty"`
-	// Superseded says that a newer heartbeat of the device came in the same message,
-	// so this one's delay tells nothing about the device's clock.
+	// Superseded says that a newer heartbeat of the device came in the same message. The meter does not need it.
 	Superseded bool `json:"superseded,omitempty"`
 	// Arrived is set for a replayed rejection, to when it first came by the gateway's clock.
 	Arrived time.Time `json:"arrived,omitzero"`
+	// Source is nil for the one source that [Settings] describe.
+	Source *Source `json:"source,omitempty"`
+	// EventID, if set, stands for the timestamp, bytes and seq in telling a retry.
+	EventID string `json:"event_id,omitempty"`
+	// NoClock says that the device has none. Timestamp is then the Unix epoch.
+	NoClock bool `json:"no_clock,omitempty"`
+	// Repeats is set where Timestamp is the earlier reading of a local time that comes twice. The other is this much later.
+	Repeats time.Duration `json:"repeats,omitempty"`
 }
 
 // Form says what a rejection's payload is, and so how to read it again.
@@ -55,6 +62,7 @@ type Rejection struct {
 	// BootID is that of the batch around a record, which is part of the record's identity.
 	BootID  string `json:"boot_id,omitempty"`
 	Topic   string `json:"topic,omitempty"`
+	Source  string `json:"source,omitempty"`
 	Cause   string `json:"cause"`
 	Form    Form   `json:"form"`
 	Payload []byte `json:"payload"`
@@ -89,6 +97,8 @@ type Control struct {
 	Recovered *Entry `json:"recovered,omitempty"`
 	// Replayed withdraws the kept rejection with this ID. What it now decodes to follows.
 	Replayed uint64 `json:"replayed,omitempty"`
+	// Started is the gateway's clock as it starts. The time that it was stopped may be missing from that clock.
+	Started time.Time `json:"started,omitzero"`
 }
 
 // Input wraps the control record.
@@ -109,13 +119,14 @@ func (in Input) Key() string {
 
 // InputCodec is the journal's format: heartbeats are packed, and the rare others are JSON.
 func InputCodec() state.Codec[Input] {
-	return state.Codec[Input]{Type: "billing.Input", Version: 1, Append: appendInput, Decode: decodeInput}
+	return state.Codec[Input]{Type: "billing.Input", Version: 2, Append: appendInput, Decode: decodeInput}
 }
 
 func appendInput(dst []byte, in Input) ([]byte, error) {
 	h := &in.Heartbeat
 	extras := h.BootID != "" || h.Counter != ""
-	dst = wire.Bits(dst, in.Control != nil, h.HasSeq, extras, h.GuessedSeconds, h.Superseded, !h.Arrived.IsZero())
+	unusual := h.EventID != "" || h.Repeats != 0
+	dst = wire.Bits(dst, in.Control != nil, h.HasSeq, extras, h.GuessedSeconds, h.Superseded, !h.Arrived.IsZero(), h.Source != nil, h.NoClock, unusual)
 	if in.Control != nil {
 		data, err := json.Marshal(in.Control)
 		return append(dst, data...), err
@@ -131,13 +142,21 @@ func appendInput(dst []byte, in Input) ([]byte, error) {
 	if !h.Arrived.IsZero() {
 		dst = wire.Ints(dst, h.Arrived.UnixMilli())
 	}
+	if h.Source != nil {
+		dst = h.Source.append(dst)
+	}
+	if unusual {
+		dst = wire.Ints(wire.Text(dst, h.EventID), int64(h.Repeats))
+	}
 	return dst, nil
 }
 
+// decodeInput reads both versions, since the second only added fields that a bit announces.
 func decodeInput(_ int, src []byte) (in Input, _ error) {
-	var control, extras, replayed bool
+	var control, extras, replayed, sourced, unusual bool
 	h, r := &in.Heartbeat, wire.Read(src)
-	if r.Bits(&control, &h.HasSeq, &extras, &h.GuessedSeconds, &h.Superseded, &replayed); control {
+	r.Bits(&control, &h.HasSeq, &extras, &h.GuessedSeconds, &h.Superseded, &replayed, &sourced, &h.NoClock, &unusual)
+	if control {
 		decoded := &Control{}
 		return Input{Control: decoded}, json.Unmarshal(r.Rest(), decoded)
 	}
@@ -152,6 +171,12 @@ func decodeInput(_ int, src []byte) (in Input, _ error) {
 	}
 	if replayed {
 		h.Arrived = time.UnixMilli(r.Int()).UTC()
+	}
+	if sourced {
+		h.Source = new(readSource(&r))
+	}
+	if unusual {
+		h.EventID, h.Repeats = r.Text(), time.Duration(r.Int())
 	}
 	return in, r.Close()
 }

@@ -1,8 +1,6 @@
 package billing
 
 import (
-	"encoding/json"
-	"fmt"
 	"time"
 
 	"github.com/meterd/meterd/keyed"
@@ -24,7 +22,7 @@ type Meter struct {
 
 	devices    state.Value[*device]
 	windows    state.List[openWindow]
-	waiting    state.List[beat]
+	heldV1     state.List[beat]
 	duplicates state.List[beat]
 	keptBook   state.Value[*rulebook]
 	keptTally  state.Value[tally]
@@ -34,23 +32,34 @@ type Meter struct {
 	tally                            tally
 	warnedOfCounters, warnedOfSparse bool
 
+	// emitted counts the entries since the last snapshot.
+	emitted  int
+	recalled recollections
+
+	// These save an allocation for each heartbeat.
 	scratch visit
+	placed  []placed
+	used    []used
 }
 
 type tally struct {
 	Counts     Counts `json:"counts"`
 	Rejections uint64 `json:"rejections"` // the last one's ID
+	// Spreading counts the readings whose usage is not in all of its windows yet.
+	Spreading int64 `json:"spreading,omitempty"`
+	// SpreadUntil is the time, in microseconds, up to which spreading has used its share of the meter.
+	SpreadUntil int64 `json:"spread_until,omitempty"`
 }
 
 // NewMeter declares a meter's state.
 func NewMeter(r *state.Registry, history History) *Meter {
-	beats := packed("beat", func(b beat, dst []byte) []byte { return b.append(dst) }, readBeat)
+	beats := packed("beat", func(b beat, dst []byte) []byte { return b.append(dst) }, readBeat, readBeat)
 	windows := packed("window", func(w openWindow, dst []byte) []byte { return w.append(dst) }, readOpenWindow)
 	return &Meter{
 		history:    history,
-		devices:    state.NewValue(r, "device", packed("device", (*device).append, readDevice)),
+		devices:    state.NewValue(r, "device", packed("device", (*device).append, readDeviceV1, readDevice)),
 		windows:    state.NewList(r, "open", windows),
-		waiting:    state.NewList(r, "held", beats),
+		heldV1:     state.NewList(r, "held", beats),
 		duplicates: state.NewList(r, "duplicates", beats, state.TTL(duplicatesTTL)),
 		keptBook:   state.NewValue(r, "rules", state.JSON[*rulebook]("billing.rules"), state.Keyless()),
 		keptTally:  state.NewValue(r, "counts", state.JSON[tally]("billing.counts"), state.Keyless()),
@@ -67,6 +76,7 @@ func (m *Meter) Open(c *keyed.Context[Output]) error {
 // Snapshot writes the counts.
 func (m *Meter) Snapshot(c *keyed.Context[Output]) error {
 	m.keptTally.Set(c, m.tally)
+	m.emitted = 0
 	return nil
 }
 
@@ -96,6 +106,10 @@ func (m *Meter) control(c *keyed.Context[Output], in *Control) error {
 		m.reject(c, *in.Rejection)
 	case in.ClockStep != nil:
 		m.book.Steps = remember(m.book.Steps, *in.ClockStep)
+		m.book.Started = max(m.book.Started, c.Now().UnixMilli())
+		m.keptBook.Set(c, m.book)
+	case !in.Started.IsZero():
+		m.book.Started = max(in.Started.UnixMilli()+m.book.shift(), c.Now().UnixMilli())
 		m.keptBook.Set(c, m.book)
 	case in.Replayed != 0:
 		m.tally.Counts.Received--
@@ -127,16 +141,20 @@ func (m *Meter) OnTimer(c *keyed.Context[Output], at time.Time) error {
 	v.onTimer, v.wake = true, never
 	if v.nextDue() == idle {
 		// Counting days one timer at a time makes a clock jump or a long stop count as one.
-		if v.idleDays++; time.Duration(v.idleDays)*day >= v.settings.ForgetAfter {
+		v.idleDays++
+		if time.Duration(v.idleDays)*day >= v.settings.ForgetAfter {
 			m.devices.Clear(c)
+			m.recalled.forget(v.id)
 			m.tally.Counts.Devices--
 			return nil
 		}
 	}
-	v.reviewHeld()
-	v.settleDoubts()
-	open := len(v.open)
-	if v.closeWhere(func(w *openWindow) bool { return v.closesAt(w) <= v.now }); len(v.open) < open {
+	emitted := m.emitted
+	for i := range v.tracks {
+		v.tick(&v.tracks[i])
+	}
+	v.closeWhere(func(w *openWindow) bool { return v.closesAt(w) <= v.now })
+	if m.emitted > emitted {
 		c.RequestCheckpoint()
 	}
 	return v.leave()
@@ -146,7 +164,8 @@ func (m *Meter) reject(c *keyed.Context[Output], r Rejection) {
 	m.tally.Counts.Received++
 	m.tally.Counts.Rejected++
 	m.tally.Rejections++
-	if r.ID = m.tally.Rejections; r.Arrived.IsZero() {
+	r.ID = m.tally.Rejections
+	if r.Arrived.IsZero() {
 		r.Arrived = c.Now().Add(-time.Duration(m.book.shift()) * time.Millisecond)
 	}
 	c.Emit(Output{Rejection: &r})
@@ -159,73 +178,4 @@ func (m *Meter) credit(c *keyed.Context[Output], credit *Credit) error {
 		c.Emit(Output{Closed: &Closed{Entry: credit.Entry(total.Amount, total.Tariff)}})
 	}
 	return err
-}
-
-// receive accounts for one heartbeat.
-func (v *visit) receive(h *Heartbeat) {
-	if limit := v.settings.MaxUsage; !v.settings.Cumulative && (h.Up > limit || h.Down > limit || h.Up+h.Down > limit) {
-		v.rejectHeartbeat(h, FormHeartbeat, fmt.Sprintf("its bytes are over limits.usage (%d)", limit))
-		return
-	}
-	if v.device == nil && v.tally.Counts.Devices >= v.settings.MaxDevices {
-		v.rejectHeartbeat(h, FormHeartbeat, fmt.Sprintf("a new device is over limits.devices (%d)", v.settings.MaxDevices))
-		return
-	}
-	v.meet()
-	if v.err = v.readTimestamp(h); v.err != nil {
-		return
-	}
-	b := beat{identity: identify(h), arrival: v.now, superseded: h.Superseded}
-	b.still = b.stamp == v.last.stamp && b.arrival-v.last.since > tolerance && !v.settings.Untimed
-
-	var found verdict
-	if found, v.err = v.recognise(b.identity); v.err != nil {
-		return
-	}
-	if found == retry {
-		v.tally.Counts.Received++
-		v.tally.Counts.Duplicate++
-		v.noteDuplicate(b)
-		return
-	}
-	refused := found == maybeBilled && !v.clockRepeats(&b)
-	apart := b.arrival-v.heard.arrival > tolerance
-	v.heard = sighting{b.stamp, b.arrival}
-	if refused {
-		v.rejectHeartbeat(h, FormFinal, "it may have been billed already, and the evidence to tell is gone")
-		return
-	}
-	v.tally.Counts.Received++
-	v.tally.Counts.Accepted++
-	v.newest, v.idleDays, v.repeating, v.refused = max(v.newest, b.stamp), 0, found == maybeBilled, sighting{}
-	if !h.Arrived.IsZero() {
-		v.tally.Counts.Replayed++
-		b.arrival, b.still = h.Arrived.UnixMilli()+v.book.shift(), false
-		v.closedTo = max(v.closedTo, v.book.windowAt(v.now).Start) // It may predate a device that was forgotten.
-		v.record(&b, onArrival(&b, reasonReplayed))
-		return
-	}
-	if b.stamp != v.last.stamp {
-		v.last.since = b.arrival
-	}
-	v.last.stamp, v.last.still = b.stamp, b.still
-	v.admit(b)
-	v.clear = apart
-}
-
-func (v *visit) noteDuplicate(b beat) {
-	if kept := v.duplicates.Get(v.c); len(kept) >= duplicatesKept {
-		v.duplicates.Set(v.c, kept[1:])
-	}
-	v.duplicates.Add(v.c, b)
-}
-
-func (v *visit) rejectBeat(b *beat, form Form, cause string) {
-	h := b.heartbeat(v.id)
-	v.rejectHeartbeat(&h, form, cause)
-}
-
-func (v *visit) rejectHeartbeat(h *Heartbeat, form Form, cause string) {
-	payload, _ := json.Marshal(*h) // It fails only past the year 9999, and the cause is kept regardless.
-	v.reject(v.c, Rejection{Arrived: h.Arrived, Device: v.id, Cause: cause, Form: form, Payload: payload})
 }

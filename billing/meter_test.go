@@ -161,7 +161,7 @@ func TestAReplayedRejectIsBilledOnceAtItsOriginalArrival(t *testing.T) {
 
 func TestEvidenceSaysWhyEachHeartbeatIsInItsMinute(t *testing.T) {
 	r, late := live(t), heartbeat(2*minute+second, 7*MB)
-	late.Seq, late.HasSeq, late.BootID = 41, true, "b"
+	late.Seq, late.HasSeq, late.Counter, late.EventID = 41, true, "eth0", "e"
 	r.deliver(4*minute, late, heartbeat(4*minute, MB))
 	require.Equal(t, []Observation{{Heartbeat: late, Arrived: time.UnixMilli(epoch + 4*minute).UTC(), Reason: reasonUsualDelay, Up: 7 * MB}},
 		r.settle().closed[2].Observations())
@@ -183,7 +183,7 @@ func TestTheJournalKeepsEveryField(t *testing.T) {
 	codec, at := InputCodec(), time.Unix(1772359200, 123456789).UTC()
 	for _, in := range []Input{
 		{Heartbeat: heartbeat(0, 1)},
-		{Heartbeat: Heartbeat{"d", at, 1 << 63, 2, 3, true, "boot", "eth0", true, true, at.Truncate(time.Millisecond)}},
+		{Heartbeat: Heartbeat{"d", at, 1 << 63, 2, 3, true, "boot", "eth0", true, true, at.Truncate(time.Millisecond), &Source{"s", true, true, 32, 1}, "e", true, time.Hour}},
 		Control{Rejection: &Rejection{Topic: "t", Cause: "c", Form: FormMessage, Payload: []byte{0xff}}}.Input(),
 		Control{ClockStep: &clockStep{1, 2, 3, 4}}.Input(),
 	} {

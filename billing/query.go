@@ -3,6 +3,7 @@ package billing
 import (
 	"time"
 
+	"github.com/meterd/meterd/billing/internal/timeline"
 	"github.com/meterd/meterd/state"
 )
 
@@ -23,11 +24,15 @@ func (m *Meter) Settings() (Settings, bool) {
 // time that the meter has been run to. Usage that comes late may still add entries before it.
 func (m *Meter) ClosedUntil(now time.Time) time.Time {
 	w := m.book.windowAt(now.UnixMilli())
-	if m.book.Settings.spreads() || m.tally.Counts.Held > 0 {
-		w.Start -= silentWindows * w.Length
+	if s := &m.book.Settings; s.Spread || s.Cumulative || m.book.Spreads || m.tally.Counts.Held > 0 {
+		w.Start -= timeline.SilentWindows * w.Length
 	}
 	return w.Begins()
 }
+
+// Busy reports that usage over long stretches is still being spread. The meter does that a little at a time,
+// so that it holds up no other device: keep advancing its time, and taking checkpoints, to let it finish.
+func (m *Meter) Busy() bool { return m.tally.Spreading > 0 }
 
 // Usage is a device's open window so far.
 type Usage struct {
@@ -53,13 +58,19 @@ func (m *Meter) Usage(c state.Context, device string, reading time.Time) (Usage,
 	if open := v.findOpen(w.Window); open != nil {
 		w = *open
 	}
-	report := Usage{Held: len(v.held)}
-	if len(v.held) > 0 && !v.timing.wasLive && !v.settings.spreads() && !v.placer().isBacklog(v.held) {
-		// A new device's heartbeats are held, but will be billed on arrival.
-		for _, b := range v.held {
-			w.up, w.down, w.heartbeats = w.up+b.up, w.down+b.down, w.heartbeats+1
+	report := Usage{Held: int(v.held) + len(m.heldV1.Get(c))}
+	for _, t := range v.tracks {
+		if t.Begun || t.source().spreads() {
+			continue
 		}
-		report.Held = 0
+		// A new device's heartbeats wait, but will be billed on arrival. This ticks a copy of its timeline.
+		t.Gaps = nil
+		for _, p := range t.Tick(&v.rules, v.book.closeAfter(v.now), nil) {
+			if p.Kind == timeline.First && v.book.windowAt(p.At) == w.Window {
+				w.Up, w.Down, w.heartbeats = w.Up+p.Beat.up, w.Down+p.Beat.down, w.heartbeats+1
+				report.Held--
+			}
+		}
 	}
 	report.Entry = v.entryFor(&w)
 	for _, b := range m.duplicates.Get(c) {

@@ -194,14 +194,14 @@ func (r *rig) distinct(stamp int64, megabytes uint64) Heartbeat {
 }
 
 // A device's clock, or the network, as a function of the true time.
-type timeline func(at int64) int64
+type clock func(at int64) int64
 
-func onTime(at int64) int64     { return at }
-func off(by int64) timeline     { return func(at int64) int64 { return at + by } }
-func stuck(when int64) timeline { return func(int64) int64 { return when } }
+func onTime(at int64) int64  { return at }
+func off(by int64) clock     { return func(at int64) int64 { return at + by } }
+func stuck(when int64) clock { return func(int64) int64 { return when } }
 
 // stream sends a delta at 5 s past each 10 s between two true times.
-func (r *rig) stream(from, to int64, megabytes uint64, stamp, arrival timeline) {
+func (r *rig) stream(from, to int64, megabytes uint64, stamp, arrival clock) {
 	for at := from + 5*second; at < to; at += 10 * second {
 		r.deliver(arrival(at), r.distinct(stamp(at), megabytes))
 	}

@@ -1,13 +1,15 @@
 package billing
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"time"
+
+	"github.com/meterd/meterd/billing/internal/timeline"
 )
 
-// tolerance is the delay that is no fault.
-const tolerance int64 = 3000
+const tolerance = timeline.Tolerance
 
 // The meter runs on steady time, which never goes back. Steady time is the gateway's clock plus a
 // shift. A step back adds whole windows to the shift, so windows keep their edges and their length.
@@ -33,6 +35,12 @@ type rulebook struct {
 	Steps   []clockStep      `json:"steps,omitempty"`
 	// Reached is the steady time up to which a lost gateway had billed. Its replacement goes on from there.
 	Reached int64 `json:"reached,omitempty"`
+	// Started is the steady time at which the gateway last started, or its clock stepped.
+	Started int64 `json:"started,omitempty"`
+	// SourceName is the latest that the settings gave.
+	SourceName string `json:"source_name,omitempty"`
+	// Spreads says that some source's usage has been spread, so that windows wait for the reading after them.
+	Spreads bool `json:"spreads,omitempty"`
 }
 
 type retiredTariffs struct {
@@ -50,7 +58,11 @@ func (b *rulebook) change(next Settings, now int64) {
 	if !slices.Equal(was, is) {
 		b.Retired = remember(b.Retired, retiredTariffs{now, b.Settings.Tariffs})
 	}
-	b.Settings = next
+	b.Settings, b.SourceName = next, cmp.Or(next.SourceName, b.SourceName)
+}
+
+func (b *rulebook) timing() timeline.Rules {
+	return timeline.Rules{Window: b.Settings.window(), MaxBacklog: b.Settings.maxBacklog(), Started: cmp.Or(b.Started, never)}
 }
 
 // tariff returns the version in force at the window's start, among the tariffs loaded then.

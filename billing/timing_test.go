@@ -96,8 +96,7 @@ func TestAStaleGatewayClockGivesABacklogAllowancesOfItsOwn(t *testing.T) {
 	r.stream(5*minute, 12*minute, 10, onTime, stuck(2*minute))
 	r.stream(12*minute, 14*minute, 10, onTime, off(-10*minute))
 	require.Equal(t, "0.50", r.settle().total().Amount.String(), "the heavy minute stays charged")
-	require.Len(t, r.windows(), 14)
-	require.Len(t, r.flagged(FlagClockStep), 10)
+	require.Len(t, r.flagged(FlagClockStep), 11, "the first live heartbeat came as close behind as a queued one")
 }
 
 func TestWithNoLiveHeartbeatAfterThemHeldOnesWaitThreeWindows(t *testing.T) {
@@ -133,33 +132,98 @@ func TestAFirstHeartbeatDoesNotWait(t *testing.T) {
 
 func TestNothingMovesBackFurtherThanMaxBacklog(t *testing.T) {
 	tenMinutes := func(s *Settings) { s.MaxBacklog = 10 * time.Minute }
-	for _, mode := range []TimeMode{ByProcessing, ByDevice} {
+	for mode, want := range map[TimeMode][]uint64{ByProcessing: {60, 67, 60}, ByDevice: {60, 60, 67}} {
 		r := live(t, tenMinutes, timeMode(mode))
 		r.deliver(2*minute+second, heartbeat(-9*minute, 7*MB))
 		r.stream(2*minute, 3*minute, 10, onTime, onTime)
-		r.expect("0.00", 60, 60, 67)
+		r.expect("0.00", want...)
 	}
 }
 
-func TestALoneHeartbeatTakesTheCheaperReading(t *testing.T) {
-	t.Run("a clock step", func(t *testing.T) {
+func TestALoneHeartbeat(t *testing.T) {
+	t.Run("after a clock step is billed as it comes", func(t *testing.T) {
 		r := live(t)
 		r.deliver(2*minute+5*second, heartbeat(31*second, 50*MB))
 		r.expect("0.00", 60, 60, 50)
 	})
-	t.Run("a straggler", func(t *testing.T) {
+	t.Run("goes into the gap that it left", func(t *testing.T) {
 		r := live(t)
-		r.stream(2*minute, 3*minute, 15, onTime, onTime)
-		r.deliver(3*minute-second, heartbeat(31*second, 30*MB))
-		r.expect("0.00", 90, 60, 90)
+		r.stream(2*minute+10*second, 5*minute, 15, onTime, onTime)
+		r.deliver(5*minute, heartbeat(2*minute+5*second, 15*MB))
+		r.expect("0.00", 60, 60, 90, 90, 90)
 	})
-	t.Run("a straggler, before live ones that are still held", func(t *testing.T) {
+	t.Run("keeps the outage's time for the rest of its backlog", func(t *testing.T) {
+		r := live(t)
+		r.stream(2*minute, 2*minute+10*second, 15, onTime, stuck(20*minute))
+		r.stream(2*minute+10*second, 30*minute, 15, onTime, stuck(30*minute))
+		r.stream(30*minute, 31*minute, 15, onTime, onTime)
+		require.Zero(t, r.settle().total().Amount)
+	})
+}
+
+func TestAnOutageThatEndsJustPastAnEdgeChargesNothing(t *testing.T) {
+	for _, from := range []int64{30 * second, 5 * minute, 20 * minute} {
+		r, back := newRig(t), from-from%minute+4*minute+second
+		for at := 9 * second; at < back+3*minute; at += 10 * second {
+			arrival := at
+			if from < at && at < back {
+				arrival = back
+			}
+			r.deliver(arrival, heartbeat(at, 95*MB/6))
+		}
+		require.Zero(t, r.settle().total().Amount, "from %d", from)
+	}
+}
+
+// settled is a device that has been live for longer than a start is recent.
+func settled(t *testing.T, options ...option) *rig {
+	r := newRig(t, options...)
+	r.stream(0, 20*minute, 15, onTime, onTime)
+	return r
+}
+
+func TestTimeIsMadeUpOnlyAfterTheGatewayStarts(t *testing.T) {
+	for _, started := range []bool{true, false} {
+		r := settled(t)
+		if started {
+			r.control(Control{Started: time.UnixMilli(epoch + 20*minute)})
+		}
+		r.stream(20*minute, 30*minute, 15, onTime, stuck(20*minute+second))
+		r.stream(30*minute, 33*minute, 15, onTime, off(-10*minute))
+		got := r.settle().total().Amount
+		if started {
+			require.Zero(t, got)
+		} else {
+			require.Greater(t, got, Money(7e9), "to the meter, the device's clock ran fast")
+		}
+	}
+}
+
+func TestAFastClockIsFlaggedAndNamedOnce(t *testing.T) {
+	for speed, advice := range map[int64]string{6: "6.0 times", 1000: "payload.timestamp_unit"} {
 		r := newRig(t)
-		r.deliver(40*second, heartbeat(40*second, 90*MB))
-		r.deliver(minute+second, heartbeat(50*second, 11*MB))
-		r.stream(minute, 3*minute, 16, onTime, onTime)
-		r.expect("0.01", 101, 96, 96)
-	})
+		r.stream(0, hour, 100, func(at int64) int64 { return speed * at }, onTime)
+		require.Greater(t, r.settle().total().Amount, Money(44*5e9), "all but the first 15 minutes")
+		require.Contains(t, r.flagged(FlagFastClock), int64(30))
+		require.Len(t, r.warnings, 1)
+		require.Contains(t, r.warnings[0], advice)
+	}
+}
+
+func TestASlowClockRaisesNoBill(t *testing.T) {
+	for _, slowness := range []int64{2, 1000} {
+		r := newRig(t)
+		r.stream(0, hour, 15, func(at int64) int64 { return at / slowness }, onTime)
+		require.Zero(t, r.settle().total().Amount)
+		require.Len(t, r.windows(), 60)
+	}
+}
+
+func TestAClockStepInABacklogThatIsPlacedInPiecesRaisesNoBill(t *testing.T) {
+	r, stepped := settled(t), step{At: hour, By: hour}.read
+	const back = 3 * hour
+	r.stream(20*minute, 6*hour, 15, stepped, func(at int64) int64 { return max(at, back+(at-20*minute)/5) })
+	require.Zero(t, r.settle().total().Amount)
 }
 
 func TestARebootJustBeforeSilenceIsNoBacklog(t *testing.T) {
@@ -216,7 +280,7 @@ func TestALongBacklogIsPlacedEarly(t *testing.T) {
 	const end = 4 * days
 	for at := 2 * minute; at < end; at += hour {
 		r.stream(at, min(at+hour, end), 10, onTime, stuck(end))
-		require.Less(t, r.meter.Counts().Held, int64(maxHeld))
+		require.Less(t, r.meter.Counts().Held, int64(maxWaiting))
 	}
 	for w, total := range r.settle().windows() {
 		require.EqualValues(t, 60*MB, total.Bytes, "%v", w)

@@ -1,16 +1,15 @@
 package billing
 
 import (
-	"math"
-	"slices"
 	"time"
 
+	"github.com/meterd/meterd/billing/internal/timeline"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/state"
 )
 
 // idle is the due time of a device that has nothing unbilled.
-const idle int64 = math.MaxInt64
+const idle = timeline.Never
 
 // visit is one callback's work on one device: its state, loaded, and written back at the end.
 type visit struct {
@@ -21,29 +20,58 @@ type visit struct {
 	now     int64
 	onTimer bool
 
-	settings                 *Settings
-	open                     []openWindow
-	held                     []beat
-	openChanged, heldChanged bool
-	err                      error
+	settings    *Settings
+	rules       timeline.Rules
+	open        []openWindow
+	openChanged bool
+	// held and spreading are the device's part of the tally, as it was loaded.
+	held, spreading int64
+	err             error
 }
 
 func (m *Meter) visit(c *keyed.Context[Output], now int64) *visit {
 	m.scratch = m.load(c, now)
-	m.scratch.c, m.scratch.id = c, c.Key()
-	return &m.scratch
+	v := &m.scratch
+	v.c, v.id = c, c.Key()
+	if v.device != nil && v.upgrading {
+		v.upgrade()
+	}
+	return v
 }
 
 func (m *Meter) load(c state.Context, now int64) visit {
 	d, _ := m.devices.Get(c)
-	return visit{Meter: m, device: d, now: now, settings: &m.book.Settings, open: m.windows.Get(c), held: m.waiting.Get(c)}
+	v := visit{Meter: m, device: d, now: now, settings: &m.book.Settings, rules: m.book.timing(), open: m.windows.Get(c)}
+	if d != nil {
+		v.held, v.spreading = d.unfinished()
+	}
+	return v
+}
+
+func (d *device) unfinished() (held, spreading int64) {
+	for i := range d.tracks {
+		held += d.tracks[i].held()
+		spreading += int64(len(d.tracks[i].spreads))
+	}
+	return held, spreading
 }
 
 func (v *visit) meet() {
 	if v.device == nil {
-		v.device = newDevice(v.now)
+		v.device = newDevice()
 		v.tally.Counts.Devices++
 	}
+}
+
+// tick does what has come due for one track.
+func (v *visit) tick(t *track) {
+	v.bill(t, t.Tick(&v.rules, v.now, v.placed[:0]))
+	for i := range t.series {
+		if s := &t.series[i]; v.now >= v.settlesAt(t, s) {
+			v.settle(t, s)
+		}
+	}
+	v.goOnSpreading(t)
 }
 
 // nextDue returns when the device next has something to close or decide.
@@ -52,12 +80,14 @@ func (v *visit) nextDue() int64 {
 	for i := range v.open {
 		due = min(due, v.closesAt(&v.open[i]))
 	}
-	if len(v.held) > 0 {
-		due = min(due, v.heldDeadline())
-	}
-	for i := range v.counters {
-		if c := &v.counters[i]; len(c.doubts) > 0 && len(v.held) == 0 {
-			due = min(due, v.doubtDeadline(c))
+	for i := range v.tracks {
+		t := &v.tracks[i]
+		due = min(due, t.Due(&v.rules))
+		for j := range t.series {
+			due = min(due, v.settlesAt(t, &t.series[j]))
+		}
+		if len(t.spreads) > 0 {
+			due = min(due, v.now)
 		}
 	}
 	return due
@@ -68,10 +98,17 @@ func (v *visit) leave() error {
 	if v.device == nil || v.err != nil {
 		return v.err
 	}
+	held, spreading := v.unfinished()
+	v.tally.Counts.Held += held - v.held
+	v.tally.Spreading += spreading - v.spreading
+
 	wake := v.nextDue()
-	if wake == idle {
+	switch {
+	case spreading > 0:
+		wake = v.nextTurn()
+	case wake == idle:
 		wake = v.c.Now().Add(day).UnixMilli()
-	} else {
+	default:
 		// Devices wake together, twelve times a window at most, so that they share checkpoints.
 		wake = v.book.tickAfter(max(wake, v.now+1))
 	}
@@ -84,44 +121,5 @@ func (v *visit) leave() error {
 	if v.openChanged {
 		v.windows.Set(v.c, v.open)
 	}
-	if v.heldChanged {
-		v.waiting.Set(v.c, v.held)
-	}
 	return nil
-}
-
-// recover takes in an entry that a lost gateway billed after the snapshot that this one started from.
-func (v *visit) recover(e *Entry) {
-	if e.Flags&FlagCredit != 0 {
-		return
-	}
-	v.meet()
-	// What the snapshot had open in this window went into the entry, and the counters have moved on.
-	v.open, v.openChanged = slices.DeleteFunc(v.open, func(w openWindow) bool { return w.Window == e.Window }), true
-	v.counters = nil
-	v.closedTo, v.longestWindow = max(v.closedTo, e.Window.Start), max(v.longestWindow, e.Window.Length)
-	v.timing.detour.laps = max(v.timing.detour.laps, -e.Window.Lap)
-	if e.Heartbeats == 0 {
-		return
-	}
-	s, held := e.Stamps, len(v.held)
-	v.held, v.heldChanged = slices.DeleteFunc(v.held, func(b beat) bool { return s.First <= b.stamp && b.stamp <= s.Last }), true
-	v.tally.Counts.Held -= int64(held - len(v.held))
-	v.newest = max(v.newest, s.Last)
-	if w := e.Window; w.Lap >= 0 && v.settings.Time == ByProcessing {
-		// Otherwise a backlog could be spaced out over the windows that were billed since the snapshot.
-		v.timing.settled = max(v.timing.settled, w.Start+w.Lap+min(s.Last-s.First, w.Length))
-	}
-	if s.First == s.Last && e.Heartbeats > 1 && v.last.still {
-		return // A clock that stands still leaves no run.
-	}
-	stretches := []Stamps{s}
-	if reach := e.Window.Length + 2*tolerance; v.settings.Time != ByArrival && s.Last-s.First > 2*reach {
-		// The clock stepped within the window. What lies between its two ends was never billed.
-		stretches = []Stamps{{s.First, s.First + reach, s.Boot}, {s.Last - reach, s.Last, s.Boot}}
-	}
-	for _, stretch := range stretches {
-		lag := e.Window.Start - stretch.First
-		v.addRun(run{stretch, lag, lag})
-	}
 }

@@ -15,6 +15,7 @@ const diskCheckEvery = 20 * time.Millisecond
 type clock struct {
 	lastReading, diskChecked time.Time
 	now                      time.Time
+	toldOfStart              bool
 	clockSteps               atomic.Int32
 }
 
@@ -27,6 +28,14 @@ func (g *gateway) readClock(last time.Time) (_ time.Time, notices []billing.Inpu
 	}
 	if g.disk.Level() == disk.Full && !g.lastReading.IsZero() {
 		return last, nil // A window that closed now could not be written. To the meter, this is downtime.
+	}
+	if !g.toldOfStart {
+		g.toldOfStart = true
+		// The meter must know before its overdue timers fire, since the time that it was stopped is no device's silence.
+		if _, resumed := g.meter.Settings(); resumed {
+			g.now = last
+			return last, []billing.Input{billing.Control{Started: reading}.Input()}
+		}
 	}
 	var jumped time.Duration
 	if !g.lastReading.IsZero() {

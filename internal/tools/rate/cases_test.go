@@ -47,12 +47,15 @@ func total(entries []billing.Entry, match func(*billing.Entry) bool) (bytes uint
 type expectedSum struct {
 	Bytes  uint64
 	Amount decimal.Decimal
+	// Hidden is how many of the bytes may be missing, since the device's fault hid them.
+	Hidden uint64 `json:"bytes_hidden"`
 }
 
 func (want expectedSum) check(t *testing.T, what string, entries []billing.Entry, match func(*billing.Entry) bool) {
 	t.Helper()
 	bytes, amount := total(entries, match)
-	require.Equal(t, want.Bytes, bytes, "bytes of %s", what)
+	require.LessOrEqual(t, bytes, want.Bytes, "bytes of %s", what)
+	require.GreaterOrEqual(t, bytes+want.Hidden, want.Bytes, "bytes of %s", what)
 	require.Equal(t, want.Amount.String(), amount.Decimal().String(), "amount of %s", what)
 }
 

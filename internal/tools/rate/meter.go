@@ -16,6 +16,9 @@ import (
 // commitAfter entries are written out together, which bounds memory.
 const commitAfter = 20_000
 
+// turn is how far time moves at once while the meter is busy.
+const turn = 250 * time.Millisecond
+
 // meter is a gateway's job on a throwaway ledger, with the file as its clock.
 type meter struct {
 	spool    *os.File
@@ -68,7 +71,17 @@ func (m *meter) arrive(reading time.Time, heartbeats []billing.Input) error {
 	return m.arrive(reading, heartbeats)
 }
 
+// at takes inputs at a time. On the way there, a meter that is busy gets its turns.
 func (m *meter) at(now time.Time, inputs ...billing.Input) error {
+	for m.function.Busy() && m.pipeline.Now().Add(turn).Before(now) {
+		if err := m.step(m.pipeline.Now().Add(turn)); err != nil {
+			return err
+		}
+	}
+	return m.step(now, inputs...)
+}
+
+func (m *meter) step(now time.Time, inputs ...billing.Input) error {
 	if err := m.pipeline.Advance(now); err != nil {
 		return err
 	}
@@ -101,8 +114,10 @@ func (m *meter) commit() error {
 // finish lets every device fall silent for longer than anything waits.
 func (m *meter) finish() (billing.Counts, error) {
 	const silence = 5 * 366 * 24 * time.Hour
-	if err := m.at(m.pipeline.Now().Add(silence)); err != nil {
-		return billing.Counts{}, err
+	for more := true; more; more = m.function.Counts().Held > 0 {
+		if err := m.at(m.pipeline.Now().Add(silence)); err != nil {
+			return billing.Counts{}, err
+		}
 	}
 	return m.function.Counts(), m.commit()
 }

@@ -217,10 +217,10 @@ func TestBareCountersAcrossARebootThatResetsTheClockAreMixedUp(t *testing.T) {
 	c := config.Default(config.Rating)
 	c.Billing.Cumulative = true
 	at := func(uptime, value int) string { return payload("d", time.UnixMilli(int64(uptime)*1000), value*3e6) }
-	got, err := rateWith(t, c, strings.NewReader(lines(at(10, 50), at(20, 51), at(11, 1), at(21, 2))))
+	got, err := rateWith(t, c, strings.NewReader(lines(at(11, 50), at(21, 51), at(31, 52), at(10, 1), at(20, 2))))
 	require.NoError(t, err)
 	billed, _ := total(got.entries, nil)
-	require.EqualValues(t, 53*3e6, billed, "3 were used: this is an exception that docs/billing.md lists")
+	require.EqualValues(t, 51*3e6, billed, "4 were used: this is an exception that docs/billing.md lists")
 }
 
 func FuzzRecords(f *testing.F) {

@@ -1,0 +1,114 @@
+package billing
+
+import (
+	"time"
+
+	"github.com/meterd/meterd/billing/internal/timeline"
+)
+
+// Waiting heartbeats are placed early once a track has maxWaiting of them, or has minWaiting
+// while all devices together have heldBudget.
+const (
+	maxWaiting = 16_384
+	minWaiting = 12
+	heldBudget = 200_000
+)
+
+type placed = timeline.Placed[beat]
+
+// place bills a new heartbeat where the time mode says, or lets it wait until that is known.
+func (v *visit) place(t *track, b beat) {
+	b.still = t.stands(&b) && !v.settings.Untimed
+	t.latest, t.still = sighting{b.stamp, b.arrival}, b.still
+	v.recalled.accepted(v.id, b.identity)
+
+	switch onGateway := b.arrival - v.book.shift(); {
+	case v.settings.Time == ByArrival:
+		v.record(t, &b, t.Put(&v.rules, b.Mark(), b.arrival), reasonArrival)
+	case v.settings.Time != ByDevice:
+		v.bill(t, t.Receive(&v.rules, b, v.placed[:0]))
+		if n := len(t.Waiting); n >= maxWaiting || n >= minWaiting && v.tally.Counts.Held > heldBudget {
+			v.bill(t, t.Flush(&v.rules, true, v.placed[:0]))
+		}
+	case v.settings.Untimed || abs(b.stamp-onGateway) <= v.settings.maxBacklog():
+		v.record(t, &b, t.Put(&v.rules, b.Mark(), b.stamp), reasonDeviceTime)
+	default:
+		v.record(t, &b, t.Put(&v.rules, b.Mark(), onGateway), reasonWrongClock)
+	}
+}
+
+// stands notes the next heartbeat, and reports that its clock stands still. Several counters that share
+// a timestamp show no such thing, and neither do heartbeats that come faster than a coarse clock ticks.
+func (t *track) stands(b *beat) bool {
+	name := hashName(b.from().counter)
+	if b.stamp != t.latest.stamp {
+		t.stoodSince = b.arrival
+	}
+	if b.arrival-t.latest.arrival > tolerance {
+		t.lead = name
+	}
+	return b.arrival-t.stoodSince > tolerance && name == t.lead
+}
+
+// placeReplayed bills a heartbeat that was rejected at first at its original arrival.
+func (v *visit) placeReplayed(t *track, b beat, arrived time.Time) {
+	v.tally.Counts.Replayed++
+	v.recalled.accepted(v.id, b.identity)
+	v.closedTo = max(v.closedTo, v.book.windowAt(v.now).Start) // It may predate a device that was forgotten.
+	b.arrival = arrived.UnixMilli() + v.book.shift()
+	place := timeline.Place{At: b.arrival}
+	if v.settings.Time == ByDevice {
+		place.At = arrived.UnixMilli()
+	}
+	v.record(t, &b, place, reasonReplayed)
+}
+
+// bill records the heartbeats that a timeline has placed.
+func (v *visit) bill(t *track, all []placed) {
+	for i := range all {
+		v.record(t, &all[i].Beat, all[i].Place, reasonOfKind[all[i].Kind])
+	}
+	if cap(all) <= minWaiting {
+		v.placed = all
+	}
+}
+
+// record bills a heartbeat at its place, and remembers it for retries.
+func (v *visit) record(t *track, b *beat, place timeline.Place, reason Reason) {
+	missing := t.missingBefore(b, place)
+	v.advise(t, b, place)
+	window, left := v.locate(place.At, place.Lap)
+	share, flags := b.bytes(), Flags(0)
+	if t.source().spreads() {
+		share, flags = v.meter(t, b, place, reason)
+	}
+	stamps, lag := Stamps{b.stamp, b.stamp, b.boot()}, window.Start+window.Length-left-b.stamp
+	indexed := b.still || b.hasEvent() || !v.addRun(run{stamps, lag, lag}, int64(t.Strides[0]))
+	v.indexed = v.indexed || indexed
+
+	w := v.opened(window, false)
+	v.enter(w, t, b, reason, share, indexed)
+	w.count(stamps)
+	w.flags |= flags
+	if missing > 0 {
+		w.flags |= FlagGap
+		v.tally.Counts.Missing += missing
+	}
+}
+
+// missingBefore returns how many heartbeats never came before this one: by seq if it has one, else by the rhythm.
+func (t *track) missingBefore(b *beat, place timeline.Place) int64 {
+	if place.Straggler {
+		return 0
+	}
+	before := t.seq
+	// The boot is mixed in, so that a seq is compared only with those of its own boot.
+	t.seq = b.seq + uint64(b.boot())<<32
+	if skipped := t.seq - before - 1; b.seq > 0 && before > 0 {
+		if skipped >= 1<<31 {
+			return 0
+		}
+		return int64(skipped)
+	}
+	return place.Missing
+}

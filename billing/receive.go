@@ -1,0 +1,74 @@
+package billing
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/meterd/meterd/billing/internal/counter"
+)
+
+// receive accounts for one heartbeat.
+func (v *visit) receive(h *Heartbeat) {
+	source := v.settings.soleSource()
+	if h.Source != nil {
+		source = *h.Source
+	}
+	if !source.Cumulative && v.overLimit(counter.Bytes{Up: h.Up, Down: h.Down}) {
+		v.rejectHeartbeat(h, FormHeartbeat, fmt.Sprintf("its bytes are over limits.usage (%d)", v.settings.MaxUsage))
+		return
+	}
+	if v.device == nil && v.tally.Counts.Devices >= v.settings.MaxDevices {
+		v.rejectHeartbeat(h, FormHeartbeat, fmt.Sprintf("a new device is over limits.devices (%d)", v.settings.MaxDevices))
+		return
+	}
+	v.meet()
+	t := v.trackFor(source)
+	b := beat{identity: v.identify(t, h), arrival: v.now, cumulative: source.Cumulative}
+
+	found := fresh
+	if !h.NoClock || !v.idles(t, &b) {
+		found = v.recognise(b.identity)
+	}
+	switch {
+	case v.err != nil:
+		return
+	case found == retry:
+		v.tally.Counts.Received++
+		v.tally.Counts.Duplicate++
+		v.noteDuplicate(b)
+		return
+	case found == maybeBilled && !t.clockRepeats(&b):
+		v.rejectHeartbeat(h, FormFinal, "it may have been billed already, and the evidence to tell is gone")
+		return
+	}
+	v.tally.Counts.Received++
+	v.tally.Counts.Accepted++
+	v.newest, v.idleDays = max(v.newest, b.stamp), 0
+	t.repeating, t.refused = found == maybeBilled, nil
+	if h.Arrived.IsZero() {
+		v.place(t, b)
+	} else {
+		v.placeReplayed(t, b, h.Arrived)
+	}
+}
+
+func (v *visit) overLimit(b counter.Bytes) bool {
+	limit := v.settings.MaxUsage
+	return b.Up > limit || b.Down > limit || b.Total() > limit
+}
+
+func (v *visit) noteDuplicate(b beat) {
+	if kept := v.duplicates.Get(v.c); len(kept) >= duplicatesKept {
+		v.duplicates.Set(v.c, kept[1:])
+	}
+	v.duplicates.Add(v.c, b)
+}
+
+func (v *visit) rejectHeartbeat(h *Heartbeat, form Form, cause string) {
+	payload, _ := json.Marshal(*h) // It fails only past the year 9999, and the cause is kept regardless.
+	rejection := Rejection{Arrived: h.Arrived, Device: v.id, Cause: cause, Form: form, Payload: payload}
+	if h.Source != nil {
+		rejection.Source = h.Source.Name
+	}
+	v.reject(v.c, rejection)
+}

@@ -1,0 +1,80 @@
+package billing
+
+import (
+	"slices"
+
+	"github.com/meterd/meterd/billing/internal/counter"
+)
+
+// recover takes in an entry that a lost gateway billed after the snapshot that this one started from.
+func (v *visit) recover(e *Entry) {
+	if e.Flags&FlagCredit != 0 {
+		return
+	}
+	v.meet()
+	v.recalled.forget(v.id)
+	// What the snapshot had open in this window went into the entry.
+	v.open, v.openChanged = slices.DeleteFunc(v.open, func(w openWindow) bool { return w.Window == e.Window }), true
+	v.closedTo, v.longestWindow = max(v.closedTo, e.Window.Start), max(v.longestWindow, e.Window.Length)
+	var rhythm int64
+	var still bool
+	for i := range v.tracks {
+		t := &v.tracks[i]
+		v.recoverTrack(t, e)
+		rhythm, still = max(rhythm, t.Rhythm()), still || t.still
+	}
+	if e.Heartbeats == 0 {
+		return
+	}
+	s := e.Stamps
+	v.newest = max(v.newest, s.Last)
+	if s.First == s.Last && e.Heartbeats > 1 && still {
+		return // A clock that stands still leaves no run.
+	}
+	stretches := []Stamps{s}
+	if reach := e.Window.Length + 2*tolerance; v.settings.Time != ByArrival && e.Flags&FlagFastClock == 0 && s.Last-s.First > 2*reach {
+		// The clock stepped within the window. What lies between its two ends was never billed.
+		stretches = []Stamps{{s.First, s.First + reach, s.Boot}, {s.Last - reach, s.Last, s.Boot}}
+	}
+	for _, stretch := range stretches {
+		lag := e.Window.Start - stretch.First
+		v.addRun(run{stretch, lag, lag}, rhythm)
+	}
+}
+
+// recoverTrack drops what the entry may have billed. An entry does not name its sources, so each track does.
+func (v *visit) recoverTrack(t *track, e *Entry) {
+	w, s := e.Window, e.Stamps
+	t.series = nil // The counters have moved on.
+	for i := range t.spreads {
+		v.skipShare(&t.spreads[i], w)
+	}
+	t.Laps = max(t.Laps, -w.Lap)
+	if e.Heartbeats == 0 {
+		return
+	}
+	t.Waiting = slices.DeleteFunc(t.Waiting, func(b beat) bool { return s.First <= b.stamp && b.stamp <= s.Last })
+	// Otherwise a backlog could be laid over the windows that were billed since the snapshot.
+	at := w.Start + w.Lap + min(s.Last-s.First, w.Length-1)
+	if usual := s.Last + t.Usual.Millis; t.Usual.Known && at < usual && usual < w.Start+w.Lap+w.Length {
+		at = usual
+	}
+	if w.Lap >= 0 && v.settings.Time == ByProcessing && at > t.Last.At {
+		t.Last.At, t.Last.Arrival, t.Last.Stamp, t.Begun = at, at, s.Last, true
+	}
+}
+
+// skipShare passes over a window, if that is the next to which the spread gives anything.
+func (v *visit) skipShare(p *spread, billed Window) {
+	for rest, more := *p, true; more; {
+		var w Window
+		var share counter.Bytes
+		w, share, more = v.takeShare(&rest)
+		if w == billed {
+			*p = rest
+		}
+		if w.Start >= billed.Start || share != (counter.Bytes{}) {
+			return
+		}
+	}
+}

@@ -1,0 +1,202 @@
+package billing
+
+import (
+	"math"
+	"unique"
+
+	"github.com/meterd/meterd/billing/internal/counter"
+	"github.com/meterd/meterd/billing/internal/timeline"
+	"github.com/meterd/meterd/internal/storage/wire"
+	"github.com/meterd/meterd/state"
+)
+
+// packed makes a codec from an append function, and a reader for each version from 1 on.
+func packed[T any](name string, write func(T, []byte) []byte, read ...func(*wire.Reader) T) state.Codec[T] {
+	return state.Codec[T]{
+		Type: "billing." + name, Version: len(read),
+		Append: func(dst []byte, v T) ([]byte, error) { return write(v, dst), nil },
+		Decode: func(version int, src []byte) (T, error) {
+			r := wire.Read(src)
+			v := read[version-1](&r)
+			return v, r.Close()
+		},
+	}
+}
+
+// appendSteps writes each instant as the step from the one before, which is short between neighbours.
+func appendSteps(dst []byte, instants ...*int64) []byte {
+	var previous int64
+	for _, instant := range instants {
+		dst, previous = wire.Ints(dst, *instant-previous), *instant
+	}
+	return dst
+}
+
+func readSteps(r *wire.Reader, instants ...*int64) {
+	var previous int64
+	for _, instant := range instants {
+		previous += r.Int()
+		*instant = previous
+	}
+}
+
+func appendList[T any](dst []byte, list []T, write func(*T, []byte) []byte) []byte {
+	dst = wire.Len(dst, len(list))
+	for i := range list {
+		dst = write(&list[i], dst)
+	}
+	return dst
+}
+
+func (d *device) append(dst []byte) []byte {
+	dst = appendSteps(dst, &d.wake, &d.closedTo, &d.newest)
+	dst = wire.Bits(wire.Ints(dst, d.longestWindow, int64(d.idleDays)), d.indexed, d.upgrading)
+	dst = appendList(dst, d.runs, func(r *run, dst []byte) []byte {
+		return wire.Uints(wire.Ints(dst, r.First-d.newest, r.Last-d.newest, r.minLag, r.maxLag), uint64(r.Boot))
+	})
+	return appendList(dst, d.tracks, (*track).append)
+}
+
+func readDevice(r *wire.Reader) *device {
+	d := &device{}
+	readSteps(r, &d.wake, &d.closedTo, &d.newest)
+	d.longestWindow, d.idleDays = r.Int(), int32(r.Int())
+	r.Bits(&d.indexed, &d.upgrading)
+	d.runs = readRuns(r, d.newest)
+	d.tracks = wire.List(r, func() track { return readTrack(r) })
+	return d
+}
+
+func readRuns(r *wire.Reader, newest int64) []run {
+	return wire.List(r, func() (u run) {
+		u.First, u.Last, u.minLag, u.maxLag, u.Boot = newest+r.Int(), newest+r.Int(), r.Int(), r.Int(), uint32(r.Uint())
+		return u
+	})
+}
+
+// instants lists the fields in their stored order, for both directions of the codec.
+func (t *track) instants() [9]*int64 {
+	return [...]*int64{&t.FirstHeard, &t.LastHeard, &t.Streak.Since, &t.Last.At, &t.Last.Arrival, &t.stoodSince, &t.latest.arrival, &t.latest.stamp, &t.Last.Stamp}
+}
+
+func (t *track) append(dst []byte) []byte {
+	instants := t.instants()
+	dst = appendSteps(t.source().append(dst), instants[:]...)
+	dst = appendSteps(dst, &t.Usual.Millis, &t.Streak.Millis, &t.Streak.Least)
+	dst = wire.Bits(dst, t.Begun, t.Usual.Known, t.Streak.Known, t.Proven, t.Alone, t.Fast, t.Draining, t.still, t.repeating, t.warnedOfSpeed, t.refused != nil)
+	dst = wire.Uints(dst, uint64(t.Last.Boot), uint64(t.Usual.Boot), uint64(t.Streak.Boot), uint64(t.lead), t.seq, t.size)
+	dst = wire.Ints(dst, t.Laps, t.Skipped, int64(t.rises))
+	var previous int64
+	for _, stride := range t.Strides {
+		dst, previous = wire.Ints(dst, int64(stride)-previous), int64(stride)
+	}
+	if t.refused != nil {
+		dst = wire.Ints(dst, t.refused.stamp, t.refused.arrival)
+	}
+	dst = appendList(dst, t.Gaps, func(g *timeline.Gap, dst []byte) []byte {
+		return wire.Uints(wire.Ints(appendSteps(dst, &g.Start, &g.End, &g.From, &g.To), g.Lap), uint64(g.Boot))
+	})
+	dst = appendList(dst, t.Waiting, (*beat).append)
+	dst = appendList(dst, t.series, (*series).append)
+	return appendList(dst, t.spreads, (*spread).append)
+}
+
+func readTrack(r *wire.Reader) (t track) {
+	t.described = unique.Make(readSource(r))
+	instants := t.instants()
+	readSteps(r, instants[:]...)
+	readSteps(r, &t.Usual.Millis, &t.Streak.Millis, &t.Streak.Least)
+	var refused bool
+	r.Bits(&t.Begun, &t.Usual.Known, &t.Streak.Known, &t.Proven, &t.Alone, &t.Fast, &t.Draining, &t.still, &t.repeating, &t.warnedOfSpeed, &refused)
+	t.Last.Boot, t.Usual.Boot, t.Streak.Boot, t.lead = uint32(r.Uint()), uint32(r.Uint()), uint32(r.Uint()), uint32(r.Uint())
+	t.seq, t.size, t.Laps, t.Skipped, t.rises = r.Uint(), r.Uint(), r.Int(), r.Int(), int8(r.Int())
+	var stride int64
+	for i := range t.Strides {
+		stride += r.Int()
+		t.Strides[i] = uint32(stride)
+	}
+	if refused {
+		t.refused = &sighting{r.Int(), r.Int()}
+	}
+	t.Gaps = wire.List(r, func() (g timeline.Gap) {
+		readSteps(r, &g.Start, &g.End, &g.From, &g.To)
+		g.Lap, g.Boot = r.Int(), uint32(r.Uint())
+		return g
+	})
+	t.Waiting = wire.List(r, func() beat { return readBeat(r) })
+	t.series = wire.List(r, func() series { return readSeries(r) })
+	t.spreads = wire.List(r, func() spread { return readSpread(r) })
+	return t
+}
+
+func (s *series) append(dst []byte) []byte {
+	dst = appendSteps(wire.Text(dst, s.name), &s.began, &s.heard)
+	dst = wire.Bits(dst, s.earlier, s.Odd != nil, s.Former != nil, s.Overtaker != nil)
+	dst = wire.Uints(appendReading(dst, &s.Base), math.Float64bits(s.Pace), math.Float64bits(s.rate))
+	if odd := s.Odd; odd != nil {
+		dst = wire.Ints(odd.Tag.append(appendReading(dst, &odd.Reading)), odd.Unseen, int64(odd.Tag.flags), s.OddUntil)
+	}
+	if f := s.Former; f != nil {
+		dst = wire.Uints(appendReading(dst, &f.Reading), f.Since.Up, f.Since.Down)
+	}
+	if o := s.Overtaker; o != nil {
+		dst = wire.Ints(wire.Uints(dst, o.Up, o.Down), o.From, o.To)
+	}
+	return dst
+}
+
+func readSeries(r *wire.Reader) series {
+	s := series{name: r.Text()}
+	readSteps(r, &s.began, &s.heard)
+	var odd, former, overtaker bool
+	r.Bits(&s.earlier, &odd, &former, &overtaker)
+	s.Base, s.Pace, s.rate = readReading(r), math.Float64frombits(r.Uint()), math.Float64frombits(r.Uint())
+	if odd {
+		s.Odd = &reading{Reading: readReading(r), Tag: origination{beat: readBeat(r)}}
+		s.Odd.Unseen, s.Odd.Tag.flags, s.OddUntil = r.Int(), Flags(r.Int()), r.Int()
+	}
+	if former {
+		s.Former = &counter.Fall{Reading: readReading(r), Since: readBytes(r)}
+	}
+	if overtaker {
+		s.Overtaker = &counter.Overtaker{Bytes: readBytes(r), From: r.Int(), To: r.Int()}
+	}
+	return s
+}
+
+func appendReading(dst []byte, x *counter.Reading) []byte {
+	return wire.Ints(wire.Uints(appendSteps(dst, &x.At, &x.Stamp), x.Up, x.Down, uint64(x.Boot)), x.Lap)
+}
+
+func readReading(r *wire.Reader) (x counter.Reading) {
+	readSteps(r, &x.At, &x.Stamp)
+	x.Bytes, x.Boot, x.Lap = readBytes(r), uint32(r.Uint()), r.Int()
+	return x
+}
+
+func readBytes(r *wire.Reader) counter.Bytes { return counter.Bytes{Up: r.Uint(), Down: r.Uint()} }
+
+func (p *spread) append(dst []byte) []byte {
+	dst = appendSteps(p.beat.append(dst), &p.from, &p.next, &p.until, &p.to)
+	return wire.Ints(wire.Uints(dst, p.total.Up, p.total.Down, uint64(p.flags)), p.lap)
+}
+
+func readSpread(r *wire.Reader) spread {
+	p := spread{beat: readBeat(r)}
+	readSteps(r, &p.from, &p.next, &p.until, &p.to)
+	p.total, p.flags, p.lap = readBytes(r), Flags(r.Uint()), r.Int()
+	return p
+}
+
+func (w *openWindow) append(dst []byte) []byte {
+	dst = wire.Ints(dst, w.Start, w.Length, w.Lap, w.stamps.First-w.Start, w.stamps.Last-w.Start, w.due-w.Start)
+	return wire.Text(wire.Uints(dst, w.Up, w.Down, w.heartbeats, uint64(w.flags), uint64(w.stamps.Boot)), w.evidence)
+}
+
+func readOpenWindow(r *wire.Reader) (w openWindow) {
+	r.Ints(&w.Start, &w.Length, &w.Lap)
+	w.stamps.First, w.stamps.Last, w.due = w.Start+r.Int(), w.Start+r.Int(), w.Start+r.Int()
+	w.Bytes, w.heartbeats, w.flags, w.stamps.Boot = readBytes(r), r.Uint(), Flags(r.Uint()), uint32(r.Uint())
+	w.evidence = append(w.evidence, r.Bytes()...)
+	return w
+}

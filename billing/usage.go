@@ -1,0 +1,190 @@
+package billing
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/meterd/meterd/billing/internal/counter"
+	"github.com/meterd/meterd/billing/internal/timeline"
+)
+
+// maxSeries bounds a track's state. Past it, the longest silent counter loses its baseline.
+const maxSeries = 256
+
+// series is one of a device's counters, or its deltas where they are spread.
+type series struct {
+	counter.Counter[origination]
+	name string
+	// began and heard are the arrivals of the first reading and the latest.
+	began, heard int64
+	// earlier marks the twin that takes replayed readings from before the first.
+	earlier bool
+	// rate is the bytes of a millisecond in the latest stretch.
+	rate float64
+}
+
+// origination is the heartbeat behind a reading, and the flags of its place.
+type origination struct {
+	beat
+	flags Flags
+}
+
+type (
+	reading = counter.Tagged[origination]
+	used    = counter.Usage[origination]
+)
+
+var flagOfKind = [...]Flags{counter.Jump: FlagCounterJump, counter.Restart: FlagCounterRestart}
+
+// meter bills the usage that a placed heartbeat makes known. It returns what belongs in the heartbeat's
+// own window, for the caller to record.
+func (v *visit) meter(t *track, b *beat, place timeline.Place, reason Reason) (own counter.Bytes, flags Flags) {
+	r := reading{
+		Reading: counter.Reading{Bytes: b.bytes(), At: place.At, Lap: place.Lap, Stamp: b.stamp, Boot: b.boot()},
+		OnTime:  place.Kind == timeline.OnTime && v.settings.Time == ByProcessing,
+		Tag:     origination{*b, reasons[reason].flags},
+	}
+	s, first := v.seriesFor(t, &r)
+	late := place.Straggler || b.arrival < s.heard && r.Tag.flags&FlagReplayed != 0
+	s.heard = max(s.heard, b.arrival)
+	all := v.used[:0]
+	switch {
+	case !b.cumulative:
+		all = s.Add(r, first, late, t.Rhythm(), all)
+	case !first && !late:
+		if v.settings.Time == ByArrival || t.JustStarted(&v.rules, b.arrival) {
+			r.Unseen = v.unseen(s.Base, r.Reading)
+		}
+		all = s.Read(t.source().counting(v.settings), r, all)
+	}
+	v.used = all
+	for i := range all {
+		p := v.stretch(t, s, &all[i])
+		if all[i].To.Reading == r.Reading && p.lap == r.Lap {
+			own, flags = v.takeLastShare(&p), p.flags
+		}
+		v.spread(t, p)
+	}
+	return own, flags
+}
+
+// seriesFor returns the series of a reading, and whether that is its first.
+func (v *visit) seriesFor(t *track, r *reading) (_ *series, first bool) {
+	name, arrival := r.Tag.from().counter, r.Tag.arrival
+	find := func(earlier bool) int {
+		return slices.IndexFunc(t.series, func(s series) bool { return s.name == name && s.earlier == earlier })
+	}
+	i := find(false)
+	earlier := i >= 0 && arrival < t.series[i].began && r.Tag.flags&FlagReplayed != 0
+	if earlier {
+		i = find(true)
+	}
+	if i >= 0 {
+		return &t.series[i], false
+	}
+	v.dropSeries(t, maxSeries-1)
+	t.series = append(t.series, series{Counter: counter.Counter[origination]{Base: r.Reading}, name: name, began: arrival, earlier: earlier})
+	return &t.series[len(t.series)-1], true
+}
+
+// dropSeries settles and drops all but so many of the most recent.
+func (v *visit) dropSeries(t *track, keep int) {
+	if len(t.series) <= keep {
+		return
+	}
+	slices.SortStableFunc(t.series, func(a, b series) int { return cmp.Compare(b.heard, a.heard) })
+	for i := keep; i < len(t.series); i++ {
+		v.settle(t, &t.series[i])
+	}
+	t.series = slices.Delete(t.series, keep, len(t.series))
+}
+
+// settlesAt returns when a series stops waiting for the reading after its odd one.
+// The time that the gateway was stopped is no wait, and neither is that of a reading on its way through the timeline.
+func (v *visit) settlesAt(t *track, s *series) int64 {
+	if s.Odd == nil || len(t.Waiting) > 0 {
+		return idle
+	}
+	patience := max(s.Odd.Tag.arrival, v.rules.Started) + timeline.PatientWindows*v.rules.Window
+	if !s.Odd.Tag.cumulative {
+		return patience
+	}
+	// A device that reports less often than once a window needs its own time to show a glitch.
+	silence := timeline.SilentWindows * max(v.rules.Window, t.Rhythm())
+	return min(max(s.heard, v.rules.Started)+silence, max(patience, s.Odd.Tag.arrival+silence))
+}
+
+func (v *visit) settle(t *track, s *series) {
+	var all []used
+	if source := t.source(); source.Cumulative {
+		all = s.Settle(source.counting(v.settings), nil)
+	} else {
+		all = s.SettleFirst(0, nil)
+	}
+	for i := range all {
+		v.spread(t, v.stretch(t, s, &all[i]))
+	}
+}
+
+// unseen returns the time between two readings that the device's clock shows and their places do not.
+func (v *visit) unseen(from, to counter.Reading) int64 {
+	if stride := to.Stamp - from.Stamp; from.Boot == to.Boot && stride <= v.rules.MaxBacklog {
+		return max(stride-max(to.At-from.At, 0), 0)
+	}
+	return 0
+}
+
+// stretch chooses the time that some usage is spread over.
+func (v *visit) stretch(t *track, s *series, u *used) spread {
+	from, to, rhythm := u.From, u.To.Reading, t.Rhythm()
+	p := spread{beat: u.To.Tag.beat, total: u.Bytes, to: to.At, lap: cmp.Or(to.Lap, from.Lap), flags: u.To.Tag.flags | flagOfKind[u.Kind]}
+	if v.overLimit(u.Bytes) {
+		v.tally.Counts.Received--
+		v.tally.Counts.Accepted--
+		h := p.heartbeat(v.id)
+		h.Source = new(t.source())
+		v.rejectHeartbeat(&h, FormFinal, fmt.Sprintf("the counter rose by more than limits.usage (%d bytes); it is the new baseline", v.settings.MaxUsage))
+		p.total = counter.Bytes{}
+	}
+	length, size, unseen := to.At-from.At, float64(p.total.Total()), v.unseen(from, to)
+	if length < 0 || to.Lap != 0 && to.Lap != from.Lap {
+		length = rhythm // The two places cannot be compared.
+	}
+	switch stride := to.Stamp - from.Stamp; {
+	case unseen > 2*max(rhythm, tolerance) && v.settings.Time == ByProcessing && t.JustStarted(&v.rules, p.arrival) &&
+		size > max(s.rate, t.source().counting(v.settings).Pace)*float64(length+rhythm):
+		// So much usage shows that the time did pass, and that the device's clock did not merely step.
+		t.Laps++
+		length, p.lap = stride, t.Laps
+	case stride > 0 && stride <= 2*rhythm:
+		// No reading is missing. A gateway's clock that jumped by days must not make an entry for each window.
+		length = min(length, stride+timeline.PatientWindows*v.rules.Window)
+	}
+	if p.lap != 0 {
+		p.flags |= reasons[reasonOwnWindows].flags
+	}
+	length = min(length, v.rules.MaxBacklog, max(2*v.rules.MaxBacklog-t.unspread(), v.rules.Window))
+	s.rate = size / float64(max(length, 1))
+	p.from, p.next, p.until = to.At-length, to.At-length, to.At
+	return p
+}
+
+// awaitedUntil returns how long a window must wait for each series' first reading past its end.
+func (v *visit) awaitedUntil(w Window) int64 {
+	until := never
+	for i := range v.tracks {
+		t := &v.tracks[i]
+		for j := range t.series {
+			s := &t.series[j]
+			if base, _ := v.locate(s.Base.At, s.Base.Lap); base.Lap != w.Lap || base.Start > w.Start {
+				continue
+			}
+			until = max(until, s.heard+timeline.SilentWindows*w.Length)
+			if settles := v.settlesAt(t, s); settles != idle {
+				until = max(until, settles)
+			}
+		}
+	}
+	return until
+}
