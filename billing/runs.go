@@ -1,9 +1,17 @@
 package billing
 
-import "slices"
+import (
+	"slices"
 
-// maxRuns bounds a device's state. Past it, heartbeats are found by their fingerprints.
-const maxRuns = 32
+	"github.com/meterd/meterd/billing/internal/timeline"
+)
+
+const (
+	// maxRuns bounds a device's state. Past it, heartbeats are found by their fingerprints.
+	maxRuns = 32
+	// maxSearch bounds the windows that a run leads to for one timestamp.
+	maxSearch = 1500
+)
 
 // run is a stretch of a device's own timestamps that were billed. It says which windows to search
 // for a retry and, once their evidence is gone, that a heartbeat inside it may have been billed.
@@ -33,7 +41,8 @@ func (r run) sameClock(other run, window int64) bool {
 // addRun records billed timestamps of a clock with this rhythm. It reports false if the runs cannot lead back to them.
 func (v *visit) addRun(added run, rhythm int64) bool {
 	window := v.settings.window()
-	hole := 3 * max(window, rhythm, tolerance) // The longest silence that a run goes on across.
+	// This is the longest silence that a run goes on across.
+	hole := 3 * max(window, min(rhythm, timeline.PatientWindows*window), tolerance)
 	for i, r := range slices.Backward(v.runs) {
 		if r.sameClock(added, window) && r.distance(added) <= hole {
 			v.runs[i] = r.joined(added)
@@ -55,7 +64,10 @@ func (v *visit) addRun(added run, rhythm int64) bool {
 // were billed far apart, or else by forgetting the oldest run without evidence.
 func (v *visit) dropRun(hole int64) bool {
 	sameClock := func(a, b run) bool { return a.sameClock(b, v.settings.window()) }
-	runsOn := func(a, b run) bool { return a.Boot == b.Boot && b.First > a.Last && a.distance(b) <= hole }
+	runsOn := func(a, b run) bool {
+		joined := a.joined(b)
+		return a.Boot == b.Boot && b.First > a.Last && a.distance(b) <= hole && joined.maxLag-joined.minLag <= maxSearch*v.settings.window()
+	}
 	for _, joins := range []func(a, b run) bool{sameClock, runsOn} {
 		for i := range len(v.runs) - 1 {
 			if joins(v.runs[i], v.runs[i+1]) {

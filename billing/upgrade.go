@@ -85,6 +85,7 @@ func (v *visit) upgrade() {
 	for i := 1; i < len(v.runs); i++ {
 		if a, b := v.runs[i-1], v.runs[i]; a.sameClock(b, v.rules.Window) && a.Last < b.First {
 			lag := a.minLag + v.book.shift()
+			t.FirstHeard = min(t.FirstHeard, a.First+lag)
 			t.Gaps = append(t.Gaps, timeline.Gap{From: a.Last, To: b.First, Start: a.Last + lag, End: b.First + lag, Boot: a.Boot})
 		}
 	}

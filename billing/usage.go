@@ -150,9 +150,12 @@ func (v *visit) stretch(t *track, s *series, u *used) spread {
 	length, size, unseen := to.At-from.At, float64(p.total.Total()), v.unseen(from, to)
 	if length < 0 || to.Lap != 0 && to.Lap != from.Lap {
 		length = rhythm // The two places cannot be compared.
+		if !t.Steady() {
+			length = min(length, timeline.PatientWindows*v.rules.Window)
+		}
 	}
 	switch stride := to.Stamp - from.Stamp; {
-	case unseen > 2*max(rhythm, tolerance) && v.settings.Time == ByProcessing && t.JustStarted(&v.rules, p.arrival) &&
+	case unseen > 2*max(rhythm, tolerance) && t.Proven && t.JustStarted(&v.rules, p.arrival) &&
 		size > max(s.rate, t.source().counting(v.settings).Pace)*float64(length+rhythm):
 		// So much usage shows that the time did pass, and that the device's clock did not merely step.
 		t.Laps++

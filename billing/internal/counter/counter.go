@@ -6,6 +6,8 @@
 // Times are milliseconds.
 package counter
 
+import "math"
+
 // shortest is the least time that two readings are taken to be apart.
 const shortest = 3000
 
@@ -199,6 +201,10 @@ func (c *Counter[T]) leapsBack(rules Rules, r Tagged[T]) bool {
 		return false
 	}
 	_, climbed := c.inLine(rules, r)
+	if f.Since == c.Base.Bytes {
+		// It restarted, so a burst may carry it past the old level. Only a leap of about that level is one back.
+		climbed = climbed || 4*math.Abs(r.size()-c.Base.size()-f.size()) > f.size()
+	}
 	return !climbed || c.Base.Bytes == Bytes{} && f.runsOn(r.Reading) || f.clockReturns(c.Base, r.Reading)
 }
 

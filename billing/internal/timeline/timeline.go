@@ -137,6 +137,10 @@ func (t *Timeline[B]) Receive(r *Rules, b B, out []Placed[B]) []Placed[B] {
 	out = t.Tick(r, m.Arrival, out)
 	onTime := t.Usual.fits(m)
 	if !onTime {
+		if !t.JustStarted(r, m.Arrival) {
+			// A gap in time that the gateway did not see pass is open no longer than such time is granted.
+			t.Gaps = slices.DeleteFunc(t.Gaps, func(g Gap) bool { return g.Lap != 0 || g.Start < t.FirstHeard })
+		}
 		if place, found := t.fillGap(r, m); found {
 			return append(out, Placed[B]{b, place})
 		}

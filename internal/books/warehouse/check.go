@@ -3,6 +3,7 @@ package warehouse
 import (
 	"encoding/json"
 	"fmt"
+	"math/bits"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -69,7 +70,7 @@ func checkEntry(e *billing.Entry) error {
 		return fmt.Errorf("entry %s has a malformed device id", e.ID)
 	case !isText(e.Reason):
 		return fmt.Errorf("entry %s has a reason that is not UTF-8 of up to %d bytes", e.ID, maxText)
-	case e.Kind > billing.Adjustment || e.Flags >= billing.FlagCapped<<1:
+	case e.Kind > billing.Adjustment || len(e.Flags.Names()) != bits.OnesCount32(uint32(e.Flags)):
 		return fmt.Errorf("entry %s has a kind or a flag from a newer meterd; upgrade central", e.ID)
 	}
 	return nil

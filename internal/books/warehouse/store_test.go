@@ -122,7 +122,7 @@ func TestAwkwardIDsStayText(t *testing.T) {
 func TestExtremesAreKeptExactly(t *testing.T) {
 	onEveryStore(t, func(t *testing.T, store warehouse.Store) {
 		big := entry("gw", 1, "big", time.Date(2261, 12, 31, 23, 58, 0, 1e6, time.UTC))
-		big.Up, big.Heartbeats, big.Amount, big.Flags, big.Window.Lap = math.MaxUint64, math.MaxUint64, math.MaxInt64, billing.FlagCapped|billing.FlagHeldUp, -3
+		big.Up, big.Heartbeats, big.Amount, big.Flags, big.Window.Lap = math.MaxUint64, math.MaxUint64, math.MaxInt64, billing.FlagCounterJump|billing.FlagHeldUp, -3
 		big.Stamps = billing.Stamps{First: math.MinInt64, Last: math.MaxInt64, Boot: math.MaxUint32}
 		bigger := big
 		bigger.ID.Seq, bigger.Up = math.MaxInt64, 0
@@ -151,7 +151,7 @@ func TestCheckRefusesWhatAStoreWouldAlter(t *testing.T) {
 	for want, spoil := range map[string]func(*billing.Entry){
 		"outside the years":   func(e *billing.Entry) { e.Window.Start = spring.AddDate(300, 0, 0).UnixMilli() },
 		"malformed device id": func(e *billing.Entry) { e.Device = "a\x00b" },
-		"a newer meterd":      func(e *billing.Entry) { e.Flags = billing.FlagCapped << 1 },
+		"a newer meterd":      func(e *billing.Entry) { e.Flags = billing.FlagCounterJump << 1 },
 	} {
 		e := entry("gw", 1, "dev", spring)
 		spoil(&e)
