@@ -2,6 +2,7 @@ package billing
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/meterd/meterd/internal/storage/wire"
@@ -23,24 +24,32 @@ func Describe(stateName string, stored []byte) (text string, ok bool) {
 		return fmt.Sprintf("window %s: %d bytes up, %d down, %d heartbeats", instantText(w.Start), w.Up, w.Down, w.heartbeats), r.Close() == nil
 	case "held", "duplicates":
 		b := readBeat(&r)
-		return fmt.Sprintf("timestamp %s, arrived %s: %d bytes up, %d down", instantText(b.stamp), instantText(b.arrival), b.up, b.down), r.Close() == nil
+		return b.describe(), r.Close() == nil
 	}
 	return "", false
 }
 
-func (d *device) describe() (text string) {
+func (d *device) describe() string {
+	var text strings.Builder
 	for i := range d.tracks {
 		t := &d.tracks[i]
 		if name := t.source().Name; name != "" {
-			text += fmt.Sprintf("source %q: ", name)
+			fmt.Fprintf(&text, "source %q: ", name)
 		}
-		text += fmt.Sprintf("last heard %s, interval %d ms, %d held, %d counters", instantText(t.latest.arrival), t.Rhythm(), t.held(), len(t.series))
+		fmt.Fprintf(&text, "last heard %s, interval %d ms, %d held, %d counters", instantText(t.latest.arrival), t.Rhythm(), t.held(), len(t.series))
 		if t.Usual.Known {
-			text += fmt.Sprintf(", usual delay %d ms", t.Usual.Millis)
+			fmt.Fprintf(&text, ", usual delay %d ms", t.Usual.Millis)
 		}
-		text += "; "
+		for _, b := range t.Waiting {
+			text.WriteString("; waiting: " + b.describe())
+		}
+		text.WriteString("; ")
 	}
-	return text + fmt.Sprintf("%d runs of timestamps", len(d.runs))
+	return text.String() + fmt.Sprintf("%d runs of timestamps", len(d.runs))
+}
+
+func (b *beat) describe() string {
+	return fmt.Sprintf("timestamp %s, arrived %s: %d bytes up, %d down", instantText(b.stamp), instantText(b.arrival), b.up, b.down)
 }
 
 func instantText(millis int64) string { return time.UnixMilli(millis).UTC().Format(time.RFC3339Nano) }
