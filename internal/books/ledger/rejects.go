@@ -8,7 +8,42 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/storage/kv"
+	"github.com/meterd/meterd/internal/storage/wire"
 )
+
+// A rejection is stored as JSON. Past compressAbove bytes it is compressed, behind a zero and its full size:
+// compactions rewrite all that is kept, so a flood of large payloads would otherwise cost three times its size in memory.
+const compressAbove = 1 << 10
+
+func packRejection(data []byte) []byte {
+	if len(data) <= compressAbove {
+		return data
+	}
+	return append(wire.Uints(nil, 0, uint64(len(data))), wire.Compress(data)...)
+}
+
+// measureRejection returns the size of a stored rejection's JSON and, if that is compressed, the frame.
+func measureRejection(stored []byte) (size int64, frame []byte) {
+	r := wire.Read(stored)
+	if r.Uint() != 0 {
+		return int64(len(stored)), nil
+	}
+	return int64(r.Uint()), r.Rest()
+}
+
+func fullSize(stored []byte) int64 {
+	size, _ := measureRejection(stored)
+	return size
+}
+
+func unpackRejection(stored []byte, into *billing.Rejection) (err error) {
+	if _, frame := measureRejection(stored); frame != nil {
+		if stored, err = wire.Expand(frame); err != nil {
+			return err
+		}
+	}
+	return json.Unmarshal(stored, into)
+}
 
 func (l *Ledger) writeRejections(batch *kv.Batch, t *token, rejections []*billing.Rejection) error {
 	for _, r := range rejections {
@@ -16,7 +51,7 @@ func (l *Ledger) writeRejections(batch *kv.Batch, t *token, rejections []*billin
 		if err != nil {
 			return err
 		}
-		batch.Put(kv.Key(rejectPrefix, r.ID), data)
+		batch.Put(kv.Key(rejectPrefix, r.ID), packRejection(data))
 		t.LastReject = r.ID
 		l.rejectBytes += int64(len(data))
 	}
@@ -29,7 +64,7 @@ func (l *Ledger) measureRejects() error {
 		if err != nil {
 			return err
 		}
-		l.rejectBytes += int64(len(pair.Value))
+		l.rejectBytes += fullSize(pair.Value)
 	}
 	return nil
 }
@@ -48,7 +83,7 @@ func (l *Ledger) trimRejections() error {
 			break
 		}
 		batch.Delete(pair.Key)
-		l.rejectBytes -= int64(len(pair.Value))
+		l.rejectBytes -= fullSize(pair.Value)
 	}
 	return batch.Flush()
 }
@@ -61,7 +96,7 @@ func (l *Ledger) deleteRejections(ids []uint64) error {
 			return err
 		}
 		batch.Delete(kv.Key(rejectPrefix, id))
-		l.rejectBytes -= int64(len(data))
+		l.rejectBytes -= fullSize(data)
 	}
 	return batch.Flush()
 }
@@ -84,7 +119,7 @@ func (l *Ledger) Rejections(after uint64) iter.Seq2[*billing.Rejection, error] {
 		for pair, err := range l.db.Scan(kv.Range{Prefix: rejectPrefix, From: kv.Key(rejectPrefix, after+1)}) {
 			r := &billing.Rejection{}
 			if err == nil {
-				err = json.Unmarshal(pair.Value, r)
+				err = unpackRejection(pair.Value, r)
 			}
 			if err != nil {
 				yield(nil, err)
