@@ -9,8 +9,9 @@ import (
 	"github.com/meterd/meterd/state"
 )
 
-// maxBatch seals a batch early, to bound memory and the size of a write.
-const maxBatch = 256 << 10
+// maxBatch seals a batch early, to bound memory and the size of a write. It leaves room for one more
+// message within what the store keeps in its tree, where space is reclaimed.
+const maxBatch = 128 << 10
 
 // A batch is the input codec's version and then steps, each starting with one of these.
 const (
