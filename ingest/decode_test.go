@@ -219,7 +219,8 @@ func FuzzDecode(f *testing.F) {
 			inputs := d.Decode(nil, "t", payload)
 			require.NotEmpty(t, inputs, "every message is accounted for")
 			if len(payload) <= d.mapping.MaxPayload {
-				require.Equal(t, d.decodeAny(nil, "t", payload), inputs, "the short cut changes nothing")
+				general, _ := d.decodeAny(nil, "t", payload)
+				require.Equal(t, general, inputs, "the short cut changes nothing")
 			}
 			for _, in := range inputs {
 				data, err := codec.Append(nil, in)
@@ -239,4 +240,17 @@ func causeOf(in billing.Input) string {
 		return ""
 	}
 	return in.Control.Rejection.Cause
+}
+
+// BenchmarkDecode shows what extractFlat buys, and that the default payload pays nothing for the other formats.
+func BenchmarkDecode(b *testing.B) {
+	d := decoderWith(b, func(m *Mapping) { m.IDLevel = 2 })
+	for name, payload := range map[string]string{"flat": plainPayload, "general": " " + plainPayload} {
+		b.Run(name, func(b *testing.B) {
+			var inputs []billing.Input
+			for b.Loop() {
+				inputs = d.Decode(inputs[:0], "devices/d/heartbeat", payload)
+			}
+		})
+	}
 }

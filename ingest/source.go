@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -33,7 +34,8 @@ type SourceConfig struct {
 	TLS *tls.Config
 	// ClientID names the broker's session, and so the queue that fills while the source is away.
 	ClientID string
-	Topic    string
+	// Topic is the filter to subscribe to, until [Source.SetTopics] names others.
+	Topic string
 	// HadSession says that an earlier run subscribed, so that a missing session means loss.
 	HadSession bool
 	// Inflight, if set, is the broker's in-flight window. The source then saves CPU by letting messages
@@ -60,9 +62,11 @@ type SourceStatus struct {
 type Source struct {
 	config     SourceConfig
 	subscribed chan struct{}
+	retopic    chan struct{}
 	warnedQoS0 atomic.Bool
 
 	mu     sync.Mutex
+	topics []string
 	status SourceStatus
 	client mqtt.Client
 	// blockage is an oversized message. It outlasts the connection, since each new one looks well until it meets the message.
@@ -72,7 +76,30 @@ type Source struct {
 // NewSource makes a source, which connects when Run is called.
 func NewSource(config SourceConfig) *Source {
 	config.Logger = cmp.Or(config.Logger, slog.Default())
-	return &Source{config: config, subscribed: make(chan struct{}, 1), status: SourceStatus{Problem: errors.New("connecting")}}
+	return &Source{
+		config: config, subscribed: make(chan struct{}, 1), retopic: make(chan struct{}, 1),
+		topics: []string{config.Topic}, status: SourceStatus{Problem: errors.New("connecting")},
+	}
+}
+
+// SetTopics replaces the filters to subscribe to, without a break in the connection. The next signal of Subscribed
+// confirms them all. The broker's session keeps the earlier filters until [Source.Unsubscribe] drops them.
+func (s *Source) SetTopics(filters ...string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.topics = slices.Clone(filters)
+	select {
+	case <-s.subscribed: // It confirmed the earlier filters.
+	default:
+	}
+	signal(s.retopic)
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
 }
 
 // Subscribed gets a signal each time the broker confirms the subscription.
@@ -160,32 +187,63 @@ func (s *Source) session(ctx context.Context) error {
 		s.mu.Unlock()
 		s.config.HadSession = false
 	}
-	if err := s.subscribe(ctx, client); err != nil {
-		return err
-	}
-	<-ctx.Done()
-	return context.Cause(ctx)
+	return s.keepSubscribed(ctx, client)
 }
 
-func (s *Source) subscribe(ctx context.Context, client mqtt.Client) error {
-	token, err := mqttconn.Ask(ctx, func() mqtt.Token { return client.Subscribe(s.config.Topic, 1, nil) })
+// keepSubscribed asks only for filters that are new to the connection, since each request brings the retained messages again.
+func (s *Source) keepSubscribed(ctx context.Context, client mqtt.Client) error {
+	var confirmed []string
+	for {
+		wanted := s.takeTopics()
+		for _, topic := range wanted {
+			if slices.Contains(confirmed, topic) {
+				continue
+			}
+			if err := s.subscribe(ctx, client, topic); err != nil {
+				return err
+			}
+		}
+		confirmed = wanted
+		s.confirm(client)
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-s.retopic:
+		}
+	}
+}
+
+func (s *Source) takeTopics() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	select {
+	case <-s.retopic:
+	default:
+	}
+	return s.topics
+}
+
+func (s *Source) subscribe(ctx context.Context, client mqtt.Client, topic string) error {
+	token, err := mqttconn.Ask(ctx, func() mqtt.Token { return client.Subscribe(topic, 1, nil) })
 	if err != nil {
-		return fmt.Errorf("subscribe to %q: %w", s.config.Topic, err)
+		return fmt.Errorf("subscribe to %q: %w", topic, err)
 	}
 	// A refusal or a downgrade is no error to paho.
-	if result, ok := token.(*mqtt.SubscribeToken); !ok || result.Result()[s.config.Topic] != 1 {
-		return fmt.Errorf("subscription refused: let this client read %q at QoS 1 in the broker's access rules, or change mqtt.topic", s.config.Topic)
+	if result, ok := token.(*mqtt.SubscribeToken); !ok || result.Result()[topic] != 1 {
+		return fmt.Errorf("subscription refused: let this client read %q at QoS 1 in the broker's access rules, or change mqtt.topic or the source's topic", topic)
 	}
 	s.config.HadSession = true
-	s.config.Logger.Info("subscribed", "topic", s.config.Topic)
+	s.config.Logger.Info("subscribed", "topic", topic)
+	return nil
+}
+
+func (s *Source) confirm(client mqtt.Client) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.status.Subscribed, s.status.Problem, s.client = true, nil, client
-	select {
-	case s.subscribed <- struct{}{}:
-	default:
+	if len(s.retopic) == 0 { // Otherwise the filters have changed meanwhile.
+		signal(s.subscribed)
 	}
-	return nil
 }
 
 // Unsubscribe drops a topic that an earlier run left in the session.
@@ -205,7 +263,7 @@ func (s *Source) Unsubscribe(ctx context.Context, topic string) error {
 func (s *Source) noteFirst(ctx context.Context, m mqtt.Message) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if ctx.Err() == nil && m.Qos() == 1 && MatchTopic(s.config.Topic, m.Topic()) {
+	if ctx.Err() == nil && m.Qos() == 1 && slices.ContainsFunc(s.topics, func(filter string) bool { return MatchTopic(filter, m.Topic()) }) {
 		s.status.Subscribed, s.status.Problem = true, nil
 	}
 }
