@@ -71,6 +71,9 @@ type Config struct {
 	mode, unit string
 	maxPayload uint64
 	checkTopic bool
+	where      map[string][]string
+
+	sourceTables []sourceTable
 
 	// sources holds where each setting that is not at its default came from.
 	sources map[string]string
@@ -115,6 +118,7 @@ func Default(role Role) *Config {
 	stateDirectory, _, _ := strings.Cut(os.Getenv("STATE_DIRECTORY"), ":")
 	c.DataDir = cmp.Or(stateDirectory, c.DataDir)
 	c.API.section, c.Caller.section, c.ClickHouse.section, c.MQTT.section, c.NATS.section = "api", "tls", "clickhouse", "mqtt", "nats"
+	c.Mapping.Format, c.Mapping.Compression, c.Mapping.IDCase = "json", "none", "keep"
 	c.maxPayload = uint64(c.Mapping.MaxPayload)
 	c.MQTT.Listen, c.MQTT.Topic, c.MQTT.QueueSize = "127.0.0.1:1883", ingest.DefaultTopic, 1<<30
 	c.Retention.Evidence, c.Retention.Entries, c.Retention.Budget, c.Retention.Rejects = 7*day, 90*day, 4<<30, 64<<20

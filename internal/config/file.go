@@ -44,7 +44,10 @@ func (c *Config) readFile(path string) error {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	if err := c.readTariffs(path, root); err != nil {
-		return fmt.Errorf("%s:%d: %w", path, tariffLine(document, err.Index), err)
+		return fmt.Errorf("%s:%d: %w", path, tableLine(document, "tariff", err.Index), err)
+	}
+	if err := c.readSources(path, document, root); err != nil {
+		return err
 	}
 	if err := c.readTable(path, "", root); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
@@ -56,29 +59,42 @@ func (c *Config) readTable(path, prefix string, t table) error {
 	settings := c.Settings()
 	for _, name := range slices.Sorted(maps.Keys(t)) {
 		key := prefix + name
-		if inner, ok := t[name].(table); ok {
+		i := slices.IndexFunc(settings, func(s Setting) bool { return s.Flag() == flagName(key) })
+		if inner, ok := t[name].(table); ok && (i < 0 || settings[i].Value.Type() != "table") {
 			if err := c.readTable(path, key+".", inner); err != nil {
 				return err
 			}
 			continue
 		}
-		i := slices.IndexFunc(settings, func(s Setting) bool { return s.Flag() == flagName(key) })
 		if i < 0 {
-			keys := []string{"tariff"}
+			keys := []string{"tariff", "source"}
 			for _, s := range settings {
 				keys = append(keys, s.Key)
 			}
 			return fmt.Errorf("unknown setting %q; %s", key, Suggest(key, keys, "meterd config example lists them all"))
 		}
-		if c.sources[settings[i].Key] != "" {
-			return fmt.Errorf("%s is set twice", settings[i].Key)
-		}
-		c.sources[settings[i].Key] = path
-		if _, err := field(t, name, func(text string) (bool, error) { return true, settings[i].Value.Set(text) }); err != nil {
+		if err := c.set(settings[i], path, t, name); err != nil {
 			return fmt.Errorf("%s%w", prefix, err)
 		}
 	}
 	return nil
+}
+
+// set gives a setting the value that a key of the file has.
+func (c *Config) set(s Setting, path string, t table, key string) error {
+	if c.sources[s.Key] != "" {
+		return fmt.Errorf("%s is set twice", key)
+	}
+	c.sources[s.Key] = path
+	where, takesTable := s.Value.(conditions)
+	if inner, isTable := t[key].(table); takesTable && isTable {
+		if err := where.setTable(inner); err != nil {
+			return fmt.Errorf("%s: %w", key, err)
+		}
+		return nil
+	}
+	_, err := field(t, key, func(text string) (bool, error) { return true, s.Value.Set(text) })
+	return err
 }
 
 // field parses the value of a key as it would be typed in a flag.
@@ -184,11 +200,10 @@ func parseFrom(s string) (time.Time, error) {
 	return from.UTC(), nil
 }
 
-var tariffHeader = regexp.MustCompile(`(?m)^[ \t]*\[\[?[ \t]*tariff[ \t]*\]`)
-
-// tariffLine finds the line that a tariff starts on, which the parser does not keep.
-func tariffLine(document string, index int) int {
-	if headers := tariffHeader.FindAllStringIndex(document, -1); index < len(headers) {
+// tableLine finds the line that one of an array of tables starts on, which the parser does not keep.
+func tableLine(document, name string, index int) int {
+	header := regexp.MustCompile(`(?m)^[ \t]*\[\[?[ \t]*` + name + `[ \t]*\]`)
+	if headers := header.FindAllStringIndex(document, -1); index < len(headers) {
 		return 1 + strings.Count(document[:headers[index][0]], "\n")
 	}
 	return 1

@@ -14,7 +14,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/ingest"
 )
 
 // DefaultFile is read, if it can be, unless --config names another.
@@ -79,7 +78,7 @@ func (l *Loader) Load() (*Config, error) {
 	c := Default(l.Role)
 	err := l.apply(c)
 	if err == nil {
-		err = c.finish()
+		err = c.finish(l.Role)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
@@ -94,7 +93,10 @@ func (l *Loader) Reload(running *Config) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	fixed, was := []string{"billing.window", "payload.mode", "payload.counter_bits", "mqtt.topic"}, running.Settings()
+	fixed, was := []string{"billing.window"}, running.Settings()
+	if !next.HasSources() && !running.HasSources() {
+		fixed = append(fixed, "payload.mode", "payload.counter_bits", "mqtt.topic")
+	}
 	for i, s := range next.Settings() {
 		if slices.Contains(fixed, s.Key) && s.Shown() != was[i].Shown() {
 			return nil, fmt.Errorf("%w: %s has changed from %s to %s, which needs a restart", ErrInvalid, s.Key, was[i].Shown(), s.Shown())
@@ -160,27 +162,10 @@ func refuseVariable(name string, known []string) error {
 	return fmt.Errorf("unknown variable %s", name)
 }
 
-var timestampUnits = map[string]time.Duration{"s": time.Second, "ms": time.Millisecond, "us": time.Microsecond, "ns": time.Nanosecond}
-
-// findIDLevel settles which level of the topic is the device's id. It guesses only where that is plain.
-func (c *Config) findIDLevel() error {
-	levels, level := strings.Split(c.MQTT.Topic, "/"), &c.MQTT.IDLevel
-	if *level != 0 && (*level > len(levels) || levels[*level-1] != "+") {
-		return fmt.Errorf("mqtt.id_level must be the place of a + in mqtt.topic (%s), counted from 1", c.MQTT.Topic)
-	}
-	for i := range levels {
-		named := c.Mapping.DeviceID == fmt.Sprint("topic:", i+1) || i > 0 && (levels[i-1] == "devices" || levels[i-1] == "device")
-		if *level == 0 && levels[i] == "+" && named {
-			*level = i + 1
-		}
-	}
-	return nil
-}
-
 // finish derives the composite settings, and checks those that depend on each other.
-func (c *Config) finish() error {
+func (c *Config) finish(role Role) error {
 	b := &c.Billing
-	b.Cumulative, c.Mapping.TimestampUnit, c.Mapping.MaxPayload = c.mode == "cumulative", timestampUnits[c.unit], int(c.maxPayload)
+	c.Mapping.MaxPayload = int(c.maxPayload)
 	c.Addr = cmp.Or(c.Addr, c.GRPCListen)
 	simple := billing.DefaultTariff()
 	changed := c.allowance != simple.Tiers[0].Above || !c.price.Equal(simple.Tiers[0].PricePerMB) || c.currency != simple.Currency
@@ -194,17 +179,9 @@ func (c *Config) finish() error {
 		return errors.New("billing.forget_after must be at least billing.max_backlog and retention.evidence")
 	case c.Retention.Entries < c.Retention.Evidence:
 		return errors.New("retention.entries must be at least retention.evidence")
-	case b.CounterBits != 0 && (b.CounterBits < 8 || !b.Cumulative):
-		return errors.New(`payload.counter_bits must be from 8 to 64, and needs payload.mode = "cumulative"`)
 	}
-	if _, err := ingest.NewDecoder(c.Mapping); err != nil {
-		return fmt.Errorf("payload.device_id: %w", err)
-	}
-	if err := c.findIDLevel(); err != nil {
+	if err := c.finishSources(role); err != nil {
 		return err
-	}
-	if c.checkTopic {
-		c.Mapping.IDLevel = c.MQTT.IDLevel
 	}
 	if fromTables {
 		return nil

@@ -64,6 +64,13 @@ func Example(role Role) string {
 	}
 	if role == Gateway {
 		example += `
+## Devices of several kinds need a [[source]] each, in place of mqtt.topic and [payload]. A source takes name,
+## topic, id_level, spread and every key of [payload]. Try one with: meterd config try --topic TOPIC PAYLOAD
+## [[source]]
+## topic = "routers/+/stats"
+## mode = "cumulative"
+## device_id = "topic:2"
+
 ## Tariffs replace billing.allowance, price_per_mb and currency. A reload puts them in force.
 # [[tariff]]
 # name = "standard"
