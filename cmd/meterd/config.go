@@ -13,7 +13,7 @@ import (
 )
 
 func configCommand() *cobra.Command {
-	return group("config", "Check the settings, or show where each came from",
+	return group("config", "Check the settings, show where each came from, or try them on a message", tryCommand(),
 		configSubcommand("check", "Check the settings, and the certificates and secrets that they name", checkConfig),
 		configSubcommand("show", "Show every setting, and where it came from", showConfig),
 		configSubcommand("example", "Print a settings file with every key explained", func(c *command, role config.Role) error {
@@ -50,8 +50,15 @@ func showConfig(c *command, role config.Role) error {
 	}
 	var rows []report.Row
 	for _, s := range c.config.Settings() {
-		if s.Roles&role != 0 {
+		if s.Roles&role != 0 && !c.config.IsOverridden(s.Key) {
 			rows = append(rows, row(s.Key, s.Shown()))
+		}
+	}
+	for i, settings := range c.config.SourceSettings() {
+		for _, s := range settings {
+			if role == config.Gateway {
+				rows = append(rows, report.Row{report.Text("key", fmt.Sprintf("source.%d.%s", i+1, s.Key)), report.Text("value", s.Value), report.Text("source", s.From)})
+			}
 		}
 	}
 	if c.config.Source("tariff") != "default" && role == config.Gateway {

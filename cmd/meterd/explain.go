@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -32,7 +33,11 @@ func explainCommand() *cobra.Command {
 			return err
 		}
 		fmt.Fprintln(c.OutOrStdout())
-		if err := printAll(c, explained.GetHeartbeats(), "heartbeat.timestamp", "heartbeat.arrived", "up_bytes", "down_bytes", "reason"); err != nil {
+		columns := []string{"heartbeat.timestamp", "heartbeat.arrived", "up_bytes", "down_bytes", "reason"}
+		if slices.ContainsFunc(explained.GetHeartbeats(), func(p *pb.Placement) bool { return p.GetHeartbeat().GetSource() != "" }) {
+			columns = append(columns, "heartbeat.source")
+		}
+		if err := printAll(c, explained.GetHeartbeats(), columns...); err != nil {
 			return err
 		}
 		_, err = fmt.Fprintf(c.OutOrStdout(), "\n%s\n", strings.Join(explained.GetArithmetic(), "\n"))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -35,9 +36,16 @@ func rateCommand() *cobra.Command {
 		}
 		account := fmt.Sprintf("%d heartbeats accepted, %d duplicate, %d rejected", summary.Accepted, summary.Duplicate, summary.Rejected)
 		if summary.OtherTopics > 0 {
-			account += fmt.Sprintf("; skipped %d messages whose topic does not match mqtt.topic (%s)", summary.OtherTopics, c.config.MQTT.Topic)
+			setting, filters := "mqtt.topic", strings.Join(config.Subscriptions(c.config.Routes()), ", ")
+			if c.config.HasSources() {
+				setting = "any source"
+			}
+			account += fmt.Sprintf("; skipped %d messages whose topic does not match %s (%s)", summary.OtherTopics, setting, filters)
 		}
-		if summary.Rejected > 0 || summary.OtherTopics > 0 && summary.Accepted == 0 {
+		if summary.Skipped > 0 {
+			account += fmt.Sprintf("; skipped %d records by where", summary.Skipped)
+		}
+		if summary.Rejected > 0 || summary.OtherTopics+summary.Skipped > 0 && summary.Accepted == 0 {
 			return finding(account)
 		}
 		c.note(account)

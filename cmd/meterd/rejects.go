@@ -18,7 +18,7 @@ func rejectsCommand() *cobra.Command {
 	req := &pb.ListRejectsRequest{}
 	c.Flags().StringVar(&req.DeviceId, "device", "", "only this device")
 	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
-		w := c.rows(report.Proto(&pb.Reject{}), "id", "arrived", "topic", "cause")
+		w := c.rows(report.Proto(&pb.Reject{}), "id", "arrived", "topic", "cause", "source")
 		for more := true; more; more = req.PageToken != "" {
 			page, err := client.ListRejects(ctx, req)
 			if err == nil {

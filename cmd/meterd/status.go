@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -22,7 +23,16 @@ func statusCommand() *cobra.Command {
 		if central := status.GetCentral(); central != nil {
 			role, row = "central", report.Proto(central)
 		}
-		return c.printOne(append(report.Row{report.Text("role", role), report.Text("version", status.GetVersion())}, row...))
+		row = append(report.Row{report.Text("role", role), report.Text("version", status.GetVersion())}, row...)
+		sources := status.GetGateway().GetSources()
+		if c.format != report.Table || len(sources) == 0 {
+			return c.printOne(row)
+		}
+		if err := c.printOne(row.Without("sources")); err != nil {
+			return err
+		}
+		fmt.Fprintln(c.OutOrStdout(), "\nsources, since the start:")
+		return printAll(c, sources)
 	})
 }
 

@@ -15,7 +15,6 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/ingest"
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/ledger"
 	"github.com/meterd/meterd/internal/config"
@@ -43,7 +42,7 @@ const (
 // Options are what a gateway needs besides its settings.
 type Options struct {
 	Logger *slog.Logger
-	// Reloads delivers new settings. Only the tariffs and the payload mapping take effect.
+	// Reloads delivers new settings. Only the tariffs and the sources take effect.
 	Reloads <-chan Reload
 	// Ready, if set, is called once the gateway is restored and subscribed.
 	Ready func(grpcAddr, brokerURL string)
@@ -53,7 +52,7 @@ type gateway struct {
 	*store
 	config  *config.Config
 	logger  *slog.Logger
-	decoder atomic.Pointer[ingest.Decoder]
+	sources atomic.Pointer[sources]
 	// refusedReload is why the last reload failed, or nil.
 	refusedReload atomic.Pointer[string]
 
@@ -167,6 +166,9 @@ func (g *gateway) begin(ctx context.Context) error {
 	if err := g.task.Checkpoint(ctx); errors.Is(err, keyed.ErrStopped) || ctx.Err() != nil {
 		return g.metering.causeOf(err)
 	}
+	if err := g.route(c.Routes()); err != nil {
+		return err
+	}
 	if err := g.startUplink(ctx); err != nil {
 		return err
 	}
@@ -219,8 +221,9 @@ func (g *gateway) observe(out billing.Output) {
 		g.logger.Warn(out.Warning)
 	}
 	if r := out.Rejection; r != nil {
+		g.countRejection(r)
 		g.rejectLogs.Do(func() {
-			g.logger.Warn("rejected input; meterd rejects lists it all", "cause", r.Cause, "topic", r.Topic, "total", r.ID)
+			g.logger.Warn("rejected input; meterd rejects lists it all", "cause", r.Cause, "topic", r.Topic, "source", r.Source, "total", r.ID)
 		})
 	}
 }

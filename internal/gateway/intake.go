@@ -4,13 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"path/filepath"
 	"sync/atomic"
 
-	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/ingest"
-	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/gateway/broker"
 	"github.com/meterd/meterd/internal/gateway/disk"
 	"github.com/meterd/meterd/internal/mqttconn"
@@ -31,7 +28,7 @@ type intake struct {
 func (g *gateway) prepareIntake() error {
 	c, self := g.config, g.identity()
 	source := ingest.SourceConfig{
-		URL: c.MQTT.URL, ClientID: "meterd-" + self.ID, Topic: c.MQTT.Topic, HadSession: self.Topic != "",
+		URL: c.MQTT.URL, ClientID: "meterd-" + self.ID, HadSession: self.Topic != "",
 		Inflight: c.Inflight(), MaxPayload: c.Mapping.MaxPayload, Logger: g.logger,
 		Deliver: g.deliver,
 	}
@@ -46,26 +43,16 @@ func (g *gateway) prepareIntake() error {
 	return err
 }
 
-func (g *gateway) deliver(ctx context.Context, topic, payload string, ack func()) error {
-	// Counted first, so that the window narrows even while the task has no room. QoS 0 takes no part in the window.
-	full := g.broker != nil && ack != nil && g.broker.Delivered(len(topic)+len(payload))
-	err := g.task.Submit(ctx, ack, g.decoder.Load().Decode(make([]billing.Input, 0, 1), topic, payload)...)
-	if err != nil || !full {
-		return err
-	}
-	return g.task.Flush(ctx)
-}
-
 func (g *gateway) prepareBroker(clientID string) error {
 	c := g.config
 	secure, err := c.MQTT.ServerTLS()
 	g.broker = broker.New(broker.Config{
 		Listen: c.MQTT.Listen, Dir: filepath.Join(c.DataDir, "broker"), ClientID: clientID,
 		Inflight: c.Inflight(), QueueSize: int64(c.MQTT.QueueSize), SyncAlways: c.MQTT.SyncAlways,
-		TLS: secure, Credentials: g.credentials, Topic: c.MQTT.Topic, IDLevel: c.MQTT.IDLevel, Logger: g.logger,
+		TLS: secure, Credentials: g.credentials, Logger: g.logger,
 	})
-	if g.broker.Authenticates() && c.MQTT.IDLevel == 0 {
-		return fmt.Errorf("%w: devices have credentials, but %w", config.ErrInvalid, g.broker.CheckDevice(""))
+	if err := g.checkRoutes(c.Routes()); err != nil {
+		return err
 	}
 	err = cmp.Or(err, c.CheckExposure("mqtt.listen", c.MQTT.Listen, g.broker.Authenticates(), "set mqtt.ca, or first run meterd device add on loopback"))
 	// A fenced gateway never listens, and its successor may have the port.
@@ -108,24 +95,10 @@ func (g *gateway) stopIntake() {
 	}
 }
 
-// admit follows a subscription: it drops an earlier run's topic, and lets devices in.
+// admit follows a subscription: it drops earlier topics, and lets devices in.
 func (g *gateway) admit(ctx context.Context) error {
-	if was, topic := g.identity().Topic, g.config.MQTT.Topic; was != topic {
-		if was != "" && g.broker != nil {
-			// nats-server drops a subscription's queue with it.
-			if err := g.broker.Drain(ctx); err != nil {
-				return err
-			}
-		}
-		if was != "" {
-			if err := g.source.Unsubscribe(ctx, was); err != nil {
-				g.logger.Warn("still subscribed to the previous topic, until the next start", "topic", was, "cause", err)
-				topic = was
-			}
-		}
-		if err := g.change(func(self *identity) { self.Topic = topic }); err != nil {
-			return err
-		}
+	if err := g.dropOldFilters(ctx); err != nil {
+		return err
 	}
 	if g.broker != nil {
 		if err := g.broker.Admit(ctx); err != nil {

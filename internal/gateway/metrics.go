@@ -70,6 +70,11 @@ func collectStatus(s metrics.Scrape, g *pb.GatewayStatus) {
 	s.Gauge("disk_free_bytes", "Free space for the data directory.", float64(g.GetDisk().GetFreeBytes()))
 	s.Gauge("disk_floor_bytes", "Intake stops under this much free space.", float64(g.GetDisk().GetFloorBytes()))
 	s.Flag("disk_intake_stopped", "Whether intake is stopped for lack of space.", g.GetDisk().GetIntakeStopped())
+	for _, source := range g.GetSources() {
+		s.Counter("source_messages", "Messages that a source has taken.", float64(source.GetMessages()), "source", source.GetName())
+		s.Counter("source_rejected", "Rejections of a source's input.", float64(source.GetRejected()), "source", source.GetName())
+		s.Counter("source_skipped", "Records that a source's where has left out.", float64(source.GetSkipped()), "source", source.GetName())
+	}
 	if uplink := g.GetUplink(); uplink != nil {
 		s.Flag("upload_connected", "Whether NATS is in reach.", uplink.GetConnected())
 		s.Gauge("upload_unsent_entries", "Entries that central has not confirmed.", float64(uplink.GetUnsentEntries()))

@@ -24,7 +24,7 @@ const (
 )
 
 func reject(r *billing.Rejection) *pb.Reject {
-	return &pb.Reject{Id: r.ID, Arrived: timestamppb.New(r.Arrived), DeviceId: r.Device, Topic: r.Topic, Cause: r.Cause, Payload: r.Payload}
+	return &pb.Reject{Id: r.ID, Arrived: timestamppb.New(r.Arrived), DeviceId: r.Device, Topic: r.Topic, Cause: r.Cause, Payload: r.Payload, Source: r.Source}
 }
 
 // eachReject visits the kept rejections past an id, of one device if it is given, until visit returns false.
@@ -95,7 +95,7 @@ func (s *service) ReplayRejects(ctx context.Context, _ *pb.ReplayRejectsRequest)
 	if err := s.task.Checkpoint(ctx); err != nil {
 		return nil, err
 	}
-	resp, decoder := &pb.ReplayRejectsResponse{}, s.decoder.Load()
+	resp, router := &pb.ReplayRejectsResponse{}, s.sources.Load().router
 	var last uint64 // Replaying may add rejections, which must not be replayed in turn.
 	if err := s.eachReject(ctx, 0, "", func(r *billing.Rejection) bool { last = r.ID; return true }); err != nil {
 		return nil, err
@@ -108,7 +108,7 @@ func (s *service) ReplayRejects(ctx context.Context, _ *pb.ReplayRejectsRequest)
 		if err != nil {
 			return nil, err
 		}
-		inputs := decoder.Redecode(r)
+		inputs := router.Redecode(r)
 		if !slices.ContainsFunc(inputs, func(in billing.Input) bool { return in.Control == nil }) {
 			continue
 		}

@@ -133,7 +133,7 @@ func restore(c *config.Config, logger *slog.Logger) error {
 			stored.Progress = upload.NewProgress(stored.Progress.Epoch + 1).From(end)
 		}
 		if stored.Savepoint, stored.InheritsTariffs = id, true; c.MQTT.URL == "" {
-			stored.Topic = "" // The embedded broker's session stays behind.
+			stored.Topic, stored.Filters = "", nil // The embedded broker's session stays behind.
 		}
 		return s.change(func(self *identity) { *self = stored })
 	})

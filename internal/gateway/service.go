@@ -64,7 +64,7 @@ func heartbeat(o *billing.Observation) *pb.Heartbeat {
 	h := &o.Heartbeat
 	converted := &pb.Heartbeat{
 		Timestamp: timestamppb.New(h.Timestamp), Arrived: timestamppb.New(o.Arrived),
-		UpBytes: h.Up, DownBytes: h.Down, BootId: h.BootID, Counter: h.Counter,
+		UpBytes: h.Up, DownBytes: h.Down, BootId: h.BootID, Counter: h.Counter, Source: o.Source,
 	}
 	if h.HasSeq {
 		converted.Seq = &h.Seq

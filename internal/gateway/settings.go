@@ -5,18 +5,16 @@ import (
 	"strings"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/ingest"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/state"
 )
 
-// apply puts billing settings and a mapping in force. A directory that was rebuilt from a snapshot
+// apply puts billing settings in force. A directory that was rebuilt from a snapshot
 // or a savepoint keeps the tariffs that came with it, until the settings name any.
 func (g *gateway) apply(ctx context.Context, c *config.Config) error {
-	decoder, err := ingest.NewDecoder(c.Mapping)
+	var err error
 	settings := c.Billing
 	switch inherits := g.identity().InheritsTariffs; {
-	case err != nil:
 	case inherits && c.NamesTariffs():
 		err = g.change(func(self *identity) { self.InheritsTariffs = false })
 	case inherits:
@@ -33,7 +31,6 @@ func (g *gateway) apply(ctx context.Context, c *config.Config) error {
 	for _, warning := range c.Warnings() {
 		g.logger.Warn(warning)
 	}
-	g.decoder.Store(decoder)
 	return g.task.Submit(ctx, nil, billing.Control{Settings: &settings}.Input())
 }
 
@@ -44,6 +41,9 @@ type Reload struct {
 }
 
 func (g *gateway) reload(ctx context.Context, reload Reload) error {
+	if reload.Err == nil {
+		reload.Err = g.checkRoutes(reload.Config.Routes())
+	}
 	if reload.Err != nil {
 		g.logger.Error("not reloaded; the old settings stay in force", "cause", reload.Err)
 		g.refusedReload.Store(new(strings.ToValidUTF8(reload.Err.Error(), "\uFFFD"))) // The API takes only UTF-8.
@@ -52,13 +52,15 @@ func (g *gateway) reload(ctx context.Context, reload Reload) error {
 	next := reload.Config
 	merged := *next
 	merged.Billing = g.config.Billing
-	merged.Billing.Tariffs = next.Billing.Tariffs
-	merged.Mapping.MaxPayload = g.config.Mapping.MaxPayload // The connection's own limit follows from it.
+	merged.Billing.Tariffs, merged.Billing.SourceName = next.Billing.Tariffs, next.Billing.SourceName
 	if err := g.apply(ctx, &merged); err != nil {
+		return err
+	}
+	if err := g.route(next.Routes()); err != nil {
 		return err
 	}
 	g.refusedReload.Store(nil)
 	g.keepChange(ctx)
-	g.logger.Info("reloaded the tariffs and the payload mapping; other settings need a restart", "tariffs", len(merged.Billing.Tariffs))
-	return nil
+	g.logger.Info("reloaded the tariffs and the sources; other settings need a restart", "tariffs", len(merged.Billing.Tariffs))
+	return g.adjustIntake()
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -35,7 +36,7 @@ func (g *gateway) ready() error {
 	if g.broker != nil && g.broker.QueueStatus().Full {
 		return errQueueFull
 	}
-	nothingToOpen := g.broker == nil && g.identity().Topic == g.config.MQTT.Topic
+	nothingToOpen := g.broker == nil && !g.identity().Resubscribing
 	if problem := cmp.Or(g.disk.Problem(), g.source.Status().Problem); problem != nil || nothingToOpen || g.open.Load() {
 		return problem
 	}
@@ -52,13 +53,13 @@ func (g *gateway) healthy() error {
 
 func (g *gateway) status(ctx context.Context) (*pb.GetStatusResponse, error) {
 	self, task, source, extent := g.identity(), g.task.Status(), g.source.Status(), g.ledger.Extent()
-	window := g.config.Billing.Window
+	window, sources := g.config.Billing.Window, g.sources.Load()
 	s := &pb.GatewayStatus{
 		GatewayId: self.ID, Epoch: self.Progress.Epoch, State: string(task.State),
-		Entries: extent.End - extent.Pruned, LedgerBytes: extent.Bytes,
+		Entries: extent.End - extent.Pruned, LedgerBytes: extent.Bytes, Sources: sources.status(),
 		Window: durationpb.New(window), ClosesIn: durationpb.New(window - time.Duration(time.Now().UnixNano())%window),
 		Broker: &pb.BrokerStatus{
-			Address: g.brokerAddress, Embedded: g.config.MQTT.URL == "", Topic: g.config.MQTT.Topic,
+			Address: g.brokerAddress, Embedded: g.config.MQTT.URL == "", Topic: strings.Join(sources.subscriptions, ", "),
 			Subscribed: source.Subscribed, LostSessions: int32(source.LostSessions),
 		},
 		Task: &pb.TaskStatus{Restarts: int32(task.Restarts), Queued: int32(task.Queued), BackPressure: durationpb.New(task.BackPressure)},

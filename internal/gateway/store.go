@@ -30,8 +30,14 @@ type identity struct {
 	Exported []upload.Unsent `json:"exported,omitempty"`
 	// Uplinked says that central has confirmed something, so that entries wait for it even when nats.url is unset.
 	Uplinked bool `json:"uplinked,omitempty"`
-	// Topic is what the broker's session is subscribed to.
+	// Topic is a filter that the broker's session is subscribed to. It is empty until there is a session.
 	Topic string `json:"topic,omitempty"`
+	// Filters are all that the session may be subscribed to.
+	Filters []string `json:"filters,omitempty"`
+	// Resubscribing says that the session is not known to hold just the filters that the sources need.
+	Resubscribing bool `json:"resubscribing,omitempty"`
+	// Sources are those last in force, and then those that were removed, whose messages may still be queued.
+	Sources []config.Route `json:"sources,omitempty"`
 	// Savepoint names the one that the directory was filled from.
 	Savepoint string `json:"savepoint,omitempty"`
 	// InheritsTariffs says that the tariffs in force came with restored state, not from the settings.

@@ -35,10 +35,8 @@ type Config struct {
 	QueueSize  int64
 	SyncAlways bool
 	TLS        *tls.Config
-	// A device with credentials may publish only on Topic, and only with its own id at IDLevel.
+	// A device with credentials may publish only on the sources' topics, and only with its own id there.
 	Credentials *access.Registry
-	Topic       string
-	IDLevel     int
 	Logger      *slog.Logger
 }
 
@@ -46,9 +44,10 @@ type Config struct {
 // because what is published before the gateway's subscription exists would be acknowledged and lost.
 type Broker struct {
 	*natsd.Gate
-	config Config
-	addr   string
-	run    atomic.Pointer[run] // nil while stopped
+	config  Config
+	addr    string
+	run     atomic.Pointer[run] // nil while stopped
+	routing atomic.Pointer[routing]
 
 	lossMu   sync.Mutex
 	losses   int
@@ -61,6 +60,8 @@ type run struct {
 	server *natsd.Server
 	js     jetstream.JetStream
 	began  time.Time
+	// outdated says that the run does not fit the present sources.
+	outdated atomic.Bool
 	// ctx ends when the run does.
 	ctx      context.Context
 	end      context.CancelFunc
@@ -84,7 +85,7 @@ type run struct {
 	metDamage atomic.Bool
 }
 
-// New describes a broker.
+// New describes a broker. [Broker.Route] must come before its first start.
 func New(config Config) *Broker {
 	b := &Broker{config: config}
 	b.Gate = natsd.NewGate(config.Credentials, access.Device, config.TLS, b.scope, config.Logger)
@@ -106,6 +107,7 @@ func (b *Broker) Start() (err error) {
 		Broker: b, began: time.Now(), admitted: make(chan struct{}), woken: make(chan struct{}, 1),
 		dropLogs: rate.Sometimes{First: 10, Interval: time.Minute}, window: newWindow(b.inflight()),
 	}
+	r.window.divide(b.routing.Load().filters)
 	if err := salvage(b.config.Dir, r.noteWound); err != nil {
 		return fmt.Errorf("check the embedded broker's queue: %w", err)
 	}
@@ -115,7 +117,7 @@ func (b *Broker) Start() (err error) {
 		JetStreamMaxStore: math.MaxInt64, // The default, a share of the free space, may be less than the queue's bound.
 		MQTT: server.MQTTOpts{
 			Host: host, Port: port, AuthTimeout: 30, MaxAckPending: uint16(b.inflight()), TLSConfig: b.TLS, TLSTimeout: 10,
-			AckWait: 3 * time.Second, // After a crash, delivery stalls for this long. The default is 30 s.
+			AckWait: 3 * time.Second, // After a lost connection, delivery stalls for this long. The default is 30 s.
 		},
 	}, b.config.Dir, b.config.Logger, r.hear)
 	if err != nil {
@@ -125,6 +127,9 @@ func (b *Broker) Start() (err error) {
 	if err = r.connect(); err == nil {
 		err = r.mend(r.ctx)
 	}
+	if err == nil {
+		err = r.rewind(r.ctx)
+	}
 	if err != nil {
 		r.stop()
 		return fmt.Errorf("open the embedded broker's queue: %w", err)
@@ -132,14 +137,6 @@ func (b *Broker) Start() (err error) {
 	r.watching.Go(r.followWindow)
 	b.run.Store(r)
 	return nil
-}
-
-// inflight is each consumer's window. A session's windows must add up to at most 65,535, and a filter that ends in /# takes two.
-func (b *Broker) inflight() int {
-	if strings.HasSuffix(b.config.Topic, "/#") {
-		return min(b.config.Inflight, math.MaxUint16/2)
-	}
-	return b.config.Inflight
 }
 
 // hear picks out what the server tells only its log.
@@ -205,10 +202,10 @@ func (b *Broker) Evict(sortedNames []string) {
 }
 
 // NeedsRestart reports trouble that may last until the next start: a write that failed on a full disk,
-// after which the queue takes nothing, or damage, at which it stalls.
+// after which the queue takes nothing, damage, at which it stalls, or a change of sources that it cannot follow.
 func (b *Broker) NeedsRestart() bool {
 	r := b.run.Load()
-	return r != nil && (r.server.RanOutOfSpace() || r.metDamage.Load() && time.Since(r.began) > salvageEvery)
+	return r != nil && (r.outdated.Load() || r.server.RanOutOfSpace() || r.metDamage.Load() && time.Since(r.began) > salvageEvery)
 }
 
 // Stop stops the broker, if it runs. Its queue stays on disk.

@@ -13,6 +13,7 @@ import (
 	mqtt "github.com/eclipse/paho.mqtt.golang"
 	"github.com/stretchr/testify/require"
 
+	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/mqttconn"
 	"github.com/meterd/meterd/internal/serve/access"
 	"github.com/meterd/meterd/internal/storage/kv"
@@ -37,8 +38,10 @@ func startRig(t *testing.T, dir string, inflight int, acknowledge func(payload s
 	require.NoError(t, db.Close()) // Nothing is issued.
 	r := &rig{t: t, heard: map[string]bool{}, Broker: New(Config{
 		Listen: testenv.Addr(t), Dir: dir, ClientID: "meterd-gw", Inflight: inflight, QueueSize: 1 << 30,
-		Credentials: credentials, Topic: "devices/+/heartbeat", Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
+		Credentials: credentials, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 	})}
+	routes := config.Default(config.Gateway).Routes()
+	r.Route(routes, config.Subscriptions(routes))
 	_, err = r.Reserve()
 	require.NoError(t, err)
 	require.NoError(t, r.Start())
@@ -60,7 +63,7 @@ func (r *rig) subscribe(acknowledge func(payload string) bool) {
 	t.Cleanup(r.stop)
 	_, err := mqttconn.Connect(t.Context(), r.gateway)
 	require.NoError(t, err)
-	require.NoError(t, mqttconn.Wait(t.Context(), r.gateway.Subscribe(r.config.Topic, 1, nil)))
+	require.NoError(t, mqttconn.Wait(t.Context(), r.gateway.Subscribe(r.routing.Load().routes[0].Topic, 1, nil)))
 	require.NoError(t, r.Admit(t.Context()))
 }
 

@@ -96,13 +96,13 @@ func (r *run) bound(ctx context.Context) error {
 	}
 	info := queue.CachedInfo()
 	info.Config.Discard, info.Config.MaxBytes = jetstream.DiscardNew, max(r.config.QueueSize, int64(info.State.Bytes))
-	info.Config.MaxMsgSize = -1
+	info.Config.MaxMsgSize = -1 // An earlier version may have stopped with the queue closed by this.
 	_, err = r.js.UpdateStream(ctx, info.Config)
 	return err
 }
 
-// Drain refuses further publishes, until Admit, and waits for the gateway to acknowledge what is queued.
-// It does not wait for other subscribers.
+// Drain waits for the gateway to acknowledge what is queued by now. It does not wait for other subscribers,
+// nor for what devices publish meanwhile.
 func (b *Broker) Drain(ctx context.Context) error {
 	r := b.run.Load()
 	if r == nil {
@@ -122,19 +122,20 @@ func (r *run) drain(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	closed := queue.CachedInfo().Config
-	closed.MaxMsgSize = 1
-	if _, err := r.js.UpdateStream(ctx, closed); err != nil {
-		return err
-	}
+	last := queue.CachedInfo().State.LastSeq
 	own, err := r.ownConsumers(ctx)
 	if err != nil {
 		return err
 	}
-	for {
+	for len(own) > 0 {
 		time.Sleep(lookEvery) // A consumer counts a message just after the queue has taken it.
-		if owed, err := ownBacklog(ctx, queue, own); err != nil || owed == 0 {
+		consumer, err := queue.PushConsumer(ctx, own[0].Durable)
+		if err != nil {
 			return err
 		}
+		if info := consumer.CachedInfo(); backlog(info) == 0 || info.AckFloor.Stream >= last {
+			own = own[1:]
+		}
 	}
+	return nil
 }

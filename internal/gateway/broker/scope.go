@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/mqttconn"
 	"github.com/meterd/meterd/internal/serve/natsd"
 )
@@ -19,30 +20,40 @@ func (b *Broker) CheckDevice(id string) error {
 	return err
 }
 
-// scope lets a device publish on its own topic, and nothing else.
+// scope lets a device publish on its own topic of each source, and nothing else.
 func (b *Broker) scope(id string) (*server.Permissions, error) {
-	if b.config.IDLevel == 0 {
-		return nil, errors.New("mqtt.topic is not known to carry the device's id; name its level with mqtt.id_level")
+	routes := b.routing.Load().routes
+	if err := config.CheckConfinable(routes); err != nil {
+		return nil, err
 	}
 	if id == "" || len(id) > 1024 || strings.ContainsAny(id, "/+#*>") || strings.ContainsFunc(id, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }) {
 		return nil, errors.New("an id on the embedded broker must be free of spaces and of / + # * >")
 	}
-	levels := strings.Split(b.config.Topic, "/")
-	levels[b.config.IDLevel-1] = id
-	// This is how nats-server turns a topic into a subject.
-	asToken := strings.NewReplacer(".", "//", "+", "*", "#", ">")
+	var allowed []string
+	for _, route := range routes {
+		subject := ownSubject(route, id)
+		allowed = append(allowed, subject, strings.TrimSuffix(subject, ".>"))
+	}
+	return &server.Permissions{
+		Publish:   &server.SubjectPermission{Allow: allowed},
+		Subscribe: &server.SubjectPermission{Deny: []string{">"}},
+	}, nil
+}
+
+// ownSubject turns a device's part of a source's topic into a subject, as nats-server does.
+func ownSubject(route config.Route, id string) string {
+	levels := strings.Split(route.Topic, "/")
+	levels[route.IDLevel-1] = id
 	for i, level := range levels {
 		levels[i] = asToken.Replace(level)
 		if level == "" {
 			levels[i] = "/"
 		}
 	}
-	subject := strings.Join(levels, ".")
-	return &server.Permissions{
-		Publish:   &server.SubjectPermission{Allow: []string{subject, strings.TrimSuffix(subject, ".>")}},
-		Subscribe: &server.SubjectPermission{Deny: []string{">"}},
-	}, nil
+	return strings.Join(levels, ".")
 }
+
+var asToken = strings.NewReplacer(".", "//", "+", "*", "#", ">")
 
 // OwnLogin is how the gateway connects to its broker.
 func (b *Broker) OwnLogin() mqttconn.Login {

@@ -83,6 +83,27 @@ func (r *run) mend(ctx context.Context) error {
 	return r.fitConsumers(ctx)
 }
 
+// rewind makes the gateway's consumers start again from the first message that it has not acknowledged.
+// The server would send newer ones first, and a counter's readings would then come out of order.
+func (r *run) rewind(ctx context.Context) error {
+	own, err := r.ownConsumers(ctx)
+	if err != nil || len(own) == 0 {
+		return err
+	}
+	queue, err := r.js.Stream(ctx, queueStream)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	for _, config := range own {
+		if _, err := queue.ResetConsumer(ctx, config.Durable); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // mendConsumer returns the sequence up to which the consumer has acknowledged every message.
 func (r *run) mendConsumer(ctx context.Context, queue jetstream.Stream, config jetstream.ConsumerConfig) (acknowledged uint64, _ error) {
 	consumer, err := queue.PushConsumer(ctx, config.Durable)

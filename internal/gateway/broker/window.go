@@ -27,18 +27,33 @@ type window struct {
 
 	mu   sync.Mutex
 	size int
+	// shares is how many filters divide the window. nats-server has one window for the whole session,
+	// and what a consumer sends past that is held back for 3 s, while later messages overtake it.
+	shares int
 	// messages and bytes have been delivered since the size was last worked out.
 	messages, bytes int
 }
 
 func newWindow(widest int) *window {
-	return &window{widest: widest, size: widest, resized: make(chan struct{}, 1)}
+	return &window{widest: widest, size: widest, shares: 1, resized: make(chan struct{}, 1)}
 }
 
+// current is the window of one filter.
 func (w *window) current() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.size
+	return w.share()
+}
+
+func (w *window) share() int { return max(w.size/w.shares, 1) }
+
+func (w *window) divide(shares int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if shares != w.shares {
+		w.shares = shares
+		w.announce()
+	}
 }
 
 // count takes one delivered message. Each time a window's worth has come, it works the size out again.
@@ -47,10 +62,10 @@ func (w *window) count(bytes int) (full bool) {
 	defer w.mu.Unlock()
 	w.messages++
 	w.bytes += bytes
-	if w.messages < w.size && w.bytes < windowBytes {
+	if w.messages < w.share() && w.bytes < windowBytes {
 		return false
 	}
-	narrowed := w.size < w.widest
+	narrowed := w.share() < w.widest
 	w.resize(w.bytes / w.messages)
 	w.messages, w.bytes = 0, 0
 	return narrowed || w.size < w.widest
@@ -75,6 +90,10 @@ func (w *window) resize(messageBytes int) {
 		return
 	}
 	w.size = next
+	w.announce()
+}
+
+func (w *window) announce() {
 	select {
 	case w.resized <- struct{}{}:
 	default:

@@ -4,12 +4,14 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"slices"
 	"time"
 
 	mqtt "github.com/eclipse/paho.mqtt.golang"
 
 	"github.com/meterd/meterd/ingest"
 	"github.com/meterd/meterd/internal/mqttconn"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
 const (
@@ -80,25 +82,32 @@ func (c *check) broker(ctx context.Context) string {
 	return "it is in reach, and has dropped nothing"
 }
 
+func (c *check) isUnmetered(topic string) bool {
+	takes := func(source *pb.SourceStatus) bool { return ingest.MatchTopic(source.GetTopic(), topic) }
+	return !slices.ContainsFunc(c.running.GetSources(), takes)
+}
+
 func (c *check) heartbeats(ctx context.Context) string {
 	counts, topic := c.running.GetHeartbeats(), c.running.GetBroker().GetTopic()
 	switch {
 	case counts == nil || !c.running.GetBroker().GetSubscribed():
 		return ""
+	case counts.GetReceived() == 0 && slices.ContainsFunc(c.running.GetSources(), func(s *pb.SourceStatus) bool { return s.GetSkipped() > 0 }):
+		c.fault("every record so far was skipped by where", "compare it with a real message, with meterd config try")
 	case counts.GetReceived() == 0:
 		cause := "the subscription to " + topic + " has matched nothing"
-		remedy := "set mqtt.topic to what the devices publish on; meterd send tries it"
+		remedy := "set mqtt.topic, or a source's topic, to what the devices publish on; meterd send tries it"
 		if c.config.MQTT.URL != "" {
 			remedy += "; check too that the broker's access rules let the gateway read it, since Mosquitto's withhold messages without a word"
 			// The broker's check reports a failure to connect.
-			if other, _ := c.overhear(ctx, "#", func(seen string) bool { return !ingest.MatchTopic(topic, seen) }); other != nil {
+			if other, _ := c.overhear(ctx, "#", c.isUnmetered); other != nil {
 				cause += fmt.Sprintf(", while the broker carries %.100q", other.Topic())
 			}
 		}
 		c.fault(cause, remedy)
 	case counts.GetRejected() > counts.GetAccepted():
 		c.fault(fmt.Sprintf("%d of %d heartbeats were rejected", counts.GetRejected(), counts.GetReceived()),
-			"see why with meterd rejects, correct the settings under [payload], reload, and run meterd rejects replay")
+			"see why with meterd rejects, correct the settings under [payload] or [[source]], reload, and run meterd rejects replay")
 	}
 	return fmt.Sprintf("%d accepted, %d duplicate, %d rejected", counts.GetAccepted(), counts.GetDuplicate(), counts.GetRejected())
 }

@@ -1,6 +1,7 @@
 package rate
 
 import (
+	"encoding/hex"
 	"fmt"
 	"strings"
 	"time"
@@ -21,13 +22,15 @@ func parseCapture(text string) (m message, isCapture bool, _ error) {
 	if !strings.Contains(text, `"tst"`) || !gjson.Valid(text) {
 		return m, false, nil
 	}
-	var tst, topic gjson.Result
+	var tst, topic, inHex gjson.Result
 	gjson.Parse(text).ForEach(func(key, value gjson.Result) bool {
 		switch key.Str {
 		case "tst":
 			tst = value
 		case "topic":
 			topic = value
+		case "payload_hex": // Binary, such as gzip, does not survive in JSON text.
+			inHex = value
 		case "payload":
 			m.payload = value.Raw
 			if value.Type == gjson.String {
@@ -39,6 +42,13 @@ func parseCapture(text string) (m message, isCapture bool, _ error) {
 	m.topic = topic.Str
 	if !tst.Exists() || !topic.Exists() {
 		return m, false, nil
+	}
+	if inHex.Exists() {
+		payload, err := hex.DecodeString(inHex.Str)
+		if err != nil {
+			return m, true, fmt.Errorf("payload_hex is not what mosquitto_sub writes for %%x: %w", err)
+		}
+		m.payload = string(payload)
 	}
 	if m.arrived, isCapture = parseArrival(tst.Str); isCapture {
 		return m, true, nil

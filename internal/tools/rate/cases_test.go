@@ -2,6 +2,7 @@ package rate
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -68,6 +69,7 @@ func TestCases(t *testing.T) {
 			var want struct {
 				expectedSum
 				Exit    int
+				Message string
 				Windows []struct {
 					expectedSum
 					Device string    `json:"device_id"`
@@ -93,6 +95,7 @@ func TestCases(t *testing.T) {
 			require.NoError(t, input.Close())
 
 			require.Equal(t, want.Exit == 3, got.Rejected > 0, "rejected: %v", got.rejected)
+			require.Contains(t, fmt.Sprint(got.rejected), want.Message)
 			want.check(t, "the file", got.entries, nil)
 			for _, w := range want.Windows {
 				w.check(t, w.Device+" at "+w.Start.String(), got.entries, func(e *billing.Entry) bool {

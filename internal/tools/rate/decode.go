@@ -30,6 +30,7 @@ type decoded struct {
 	line       int
 	fault      error
 	otherTopic bool
+	skipped    int
 	kind       kind
 	arrived    time.Time
 	inputs     []billing.Input
@@ -45,7 +46,7 @@ type batch struct {
 
 // decodeAhead reads and decodes a file on a goroutine of its own, since that is nearly half the work.
 // A batch is good until the next one is received. The goroutine ends with the file, or after ctx does.
-func decodeAhead(ctx context.Context, file io.Reader, decoder *ingest.Decoder, filter string) <-chan *batch {
+func decodeAhead(ctx context.Context, file io.Reader, router *ingest.Router) <-chan *batch {
 	out := make(chan *batch, batchesAhead)
 	go func() {
 		defer close(out)
@@ -64,7 +65,7 @@ func decodeAhead(ctx context.Context, file io.Reader, decoder *ingest.Decoder, f
 			if b.err = err; err != nil || ctx.Err() != nil {
 				break
 			}
-			if b.add(r, decoder, filter); len(b.records) >= batchSize || b.bytes >= batchBytes {
+			if b.add(r, router); len(b.records) >= batchSize || b.bytes >= batchBytes {
 				send()
 			}
 		}
@@ -80,17 +81,19 @@ func (b *batch) reset() {
 	b.records, b.inputs, b.bytes = b.records[:0], b.inputs[:0], 0
 }
 
-func (b *batch) add(r record, decoder *ingest.Decoder, filter string) {
+func (b *batch) add(r record, router *ingest.Router) {
 	d, m := decoded{line: r.line, fault: r.fault, kind: bare}, message{payload: r.text}
 	if d.fault == nil {
 		if found, isCapture, err := parseCapture(r.text); isCapture {
 			m, d.kind, d.arrived, d.fault = found, captured, found.arrived, err
-			d.otherTopic = err == nil && !ingest.MatchTopic(filter, m.topic)
+			_, taken := router.Match(m.topic)
+			d.otherTopic = err == nil && (!taken || m.topic == "")
 		}
 	}
 	if first := len(b.inputs); d.fault == nil && !d.otherTopic {
-		b.inputs = decoder.Decode(b.inputs, m.topic, m.payload)
-		d.inputs = b.inputs[first:]
+		var receipt ingest.Receipt
+		b.inputs, receipt = router.Decode(b.inputs, m.topic, m.payload)
+		d.inputs, d.skipped = b.inputs[first:], receipt.Skipped
 	}
 	for i := range d.inputs {
 		b.bytes += ledger.InputSize(d.inputs[i])

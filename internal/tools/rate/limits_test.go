@@ -63,11 +63,11 @@ func TestAPayloadPastALimitIsRefusedInLittleMemory(t *testing.T) {
 }
 
 func TestFewLargeRecordsWaitToBeBilled(t *testing.T) {
-	decoder, err := ingest.NewDecoder(ingest.DefaultMapping())
+	router, err := ingest.NewRouter(ingest.Route{Mapping: ingest.DefaultMapping()})
 	require.NoError(t, err)
 	line := `{"junk":"` + strings.Repeat("x", 60<<10) + "\"}\n"
 	total := 0
-	for b := range decodeAhead(t.Context(), strings.NewReader(strings.Repeat(line, 100)), decoder, ingest.DefaultTopic) {
+	for b := range decodeAhead(t.Context(), strings.NewReader(strings.Repeat(line, 100)), router) {
 		require.LessOrEqual(t, len(b.records)*len(line), batchBytes+len(line))
 		total += len(b.records)
 	}

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/ingest"
 	"github.com/meterd/meterd/internal/config"
 )
 
@@ -27,6 +26,8 @@ type Summary struct {
 	Accepted, Duplicate, Rejected int64
 	// OtherTopics counts the captured messages that a gateway with these settings would not receive.
 	OtherTopics int64
+	// Skipped counts the records that a source's where left out.
+	Skipped int64
 }
 
 type rating struct {
@@ -34,16 +35,17 @@ type rating struct {
 	listener Listener
 	summary  Summary
 
-	kind   kind
-	meter  *meter
-	sorter sorter
-	line   int
+	kind     kind
+	meter    *meter
+	sorter   sorter
+	repeated repeatedHour
+	line     int
 }
 
 // Run bills a capture in its own order, or bare payloads in the order of their timestamps.
 func Run(ctx context.Context, in io.Reader, c *config.Config, listener Listener) (_ Summary, err error) {
-	r := &rating{config: c, listener: listener}
-	decoder, err := ingest.NewDecoder(c.Mapping)
+	r := &rating{config: c, listener: listener, repeated: repeatedHour{}}
+	router, err := c.Router(c.Routes())
 	if err != nil {
 		return Summary{}, err
 	}
@@ -58,7 +60,7 @@ func Run(ctx context.Context, in io.Reader, c *config.Config, listener Listener)
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	if err := r.takeAll(ctx, decodeAhead(ctx, in, decoder, c.MQTT.Topic)); err != nil {
+	if err := r.takeAll(ctx, decodeAhead(ctx, in, router)); err != nil {
 		return r.summary, err
 	}
 	for sorted, err := range r.sorter.sorted() {
@@ -77,10 +79,17 @@ func Run(ctx context.Context, in io.Reader, c *config.Config, listener Listener)
 
 func (r *rating) observe(out billing.Output) {
 	if out.Rejection != nil {
-		r.reject(out.Rejection.Cause)
+		r.reject(causeOf(out.Rejection))
 	} else if out.Warning != "" {
 		r.listener.Warning(out.Warning)
 	}
+}
+
+func causeOf(r *billing.Rejection) string {
+	if r.Source == "" {
+		return r.Cause
+	}
+	return fmt.Sprintf("source %q: %s", r.Source, r.Cause)
 }
 
 func (r *rating) reject(cause string) {
@@ -117,10 +126,11 @@ func (r *rating) take(d *decoded) error {
 	} else if d.otherTopic {
 		r.summary.OtherTopics++
 	}
+	r.summary.Skipped += int64(d.skipped)
 	heartbeats := d.inputs[:0]
 	for i := range d.inputs {
 		if control := d.inputs[i].Control; control != nil {
-			r.reject(control.Rejection.Cause)
+			r.reject(causeOf(control.Rejection))
 		} else {
 			heartbeats = append(heartbeats, d.inputs[i])
 		}
@@ -130,6 +140,10 @@ func (r *rating) take(d *decoded) error {
 
 func (r *rating) bill(k kind, arrived time.Time, heartbeats []billing.Input) error {
 	if len(heartbeats) == 0 {
+		return nil
+	}
+	if k == bare && heartbeats[0].Heartbeat.NoClock {
+		r.reject("it has neither a timestamp nor an arrival, so no window can be chosen; rate a capture from mosquitto_sub -F %j")
 		return nil
 	}
 	if r.kind == "" {
@@ -147,6 +161,9 @@ func (r *rating) bill(k kind, arrived time.Time, heartbeats []billing.Input) err
 		r.reject(fmt.Sprintf("it is %s, but the file began with %s; rate each kind by itself", k, r.kind))
 		return nil
 	case k == bare:
+		for i := range heartbeats {
+			r.repeated.settle(&heartbeats[i].Heartbeat)
+		}
 		return r.sorter.add(r.line, heartbeats)
 	}
 	return r.meter.arrive(arrived, heartbeats)

@@ -24,14 +24,16 @@ const (
 )
 
 type Heartbeat struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Timestamp     *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=timestamp,proto3" json:"timestamp,omitempty"`
-	Arrived       *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=arrived,proto3" json:"arrived,omitempty"`
-	UpBytes       uint64                 `protobuf:"varint,3,opt,name=up_bytes,json=upBytes,proto3" json:"up_bytes,omitempty"`
-	DownBytes     uint64                 `protobuf:"varint,4,opt,name=down_bytes,json=downBytes,proto3" json:"down_bytes,omitempty"`
-	Seq           *uint64                `protobuf:"varint,5,opt,name=seq,proto3,oneof" json:"seq,omitempty"`
-	BootId        string                 `protobuf:"bytes,6,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
-	Counter       string                 `protobuf:"bytes,7,opt,name=counter,proto3" json:"counter,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Timestamp *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=timestamp,proto3" json:"timestamp,omitempty"`
+	Arrived   *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=arrived,proto3" json:"arrived,omitempty"`
+	UpBytes   uint64                 `protobuf:"varint,3,opt,name=up_bytes,json=upBytes,proto3" json:"up_bytes,omitempty"`
+	DownBytes uint64                 `protobuf:"varint,4,opt,name=down_bytes,json=downBytes,proto3" json:"down_bytes,omitempty"`
+	Seq       *uint64                `protobuf:"varint,5,opt,name=seq,proto3,oneof" json:"seq,omitempty"`
+	BootId    string                 `protobuf:"bytes,6,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
+	Counter   string                 `protobuf:"bytes,7,opt,name=counter,proto3" json:"counter,omitempty"`
+	// The name of its source. Empty where the settings had no [[source]].
+	Source        string `protobuf:"bytes,8,opt,name=source,proto3" json:"source,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -115,15 +117,24 @@ func (x *Heartbeat) GetCounter() string {
 	return ""
 }
 
+func (x *Heartbeat) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
 type Reject struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Id      uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Arrived *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=arrived,proto3" json:"arrived,omitempty"`
 	// Empty where no valid id could be read.
-	DeviceId      string `protobuf:"bytes,3,opt,name=device_id,json=deviceId,proto3" json:"device_id,omitempty"`
-	Topic         string `protobuf:"bytes,4,opt,name=topic,proto3" json:"topic,omitempty"`
-	Cause         string `protobuf:"bytes,5,opt,name=cause,proto3" json:"cause,omitempty"`
-	Payload       []byte `protobuf:"bytes,6,opt,name=payload,proto3" json:"payload,omitempty"`
+	DeviceId string `protobuf:"bytes,3,opt,name=device_id,json=deviceId,proto3" json:"device_id,omitempty"`
+	Topic    string `protobuf:"bytes,4,opt,name=topic,proto3" json:"topic,omitempty"`
+	Cause    string `protobuf:"bytes,5,opt,name=cause,proto3" json:"cause,omitempty"`
+	Payload  []byte `protobuf:"bytes,6,opt,name=payload,proto3" json:"payload,omitempty"`
+	// The name of the source that took it. Empty where the settings had no [[source]], or none matched.
+	Source        string `protobuf:"bytes,7,opt,name=source,proto3" json:"source,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -198,6 +209,13 @@ func (x *Reject) GetPayload() []byte {
 		return x.Payload
 	}
 	return nil
+}
+
+func (x *Reject) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
 }
 
 type GetUsageRequest struct {
@@ -1352,7 +1370,7 @@ var File_meterd_v1_gateway_proto protoreflect.FileDescriptor
 
 const file_meterd_v1_gateway_proto_rawDesc = "" +
 	"\n" +
-	"\x17meterd/v1/gateway.proto\x12\tmeterd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16meterd/v1/ledger.proto\"\x87\x02\n" +
+	"\x17meterd/v1/gateway.proto\x12\tmeterd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16meterd/v1/ledger.proto\"\x9f\x02\n" +
 	"\tHeartbeat\x128\n" +
 	"\ttimestamp\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\ttimestamp\x124\n" +
 	"\aarrived\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aarrived\x12\x19\n" +
@@ -1361,15 +1379,17 @@ const file_meterd_v1_gateway_proto_rawDesc = "" +
 	"down_bytes\x18\x04 \x01(\x04R\tdownBytes\x12\x15\n" +
 	"\x03seq\x18\x05 \x01(\x04H\x00R\x03seq\x88\x01\x01\x12\x17\n" +
 	"\aboot_id\x18\x06 \x01(\tR\x06bootId\x12\x18\n" +
-	"\acounter\x18\a \x01(\tR\acounterB\x06\n" +
-	"\x04_seq\"\xb1\x01\n" +
+	"\acounter\x18\a \x01(\tR\acounter\x12\x16\n" +
+	"\x06source\x18\b \x01(\tR\x06sourceB\x06\n" +
+	"\x04_seq\"\xc9\x01\n" +
 	"\x06Reject\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x124\n" +
 	"\aarrived\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aarrived\x12\x1b\n" +
 	"\tdevice_id\x18\x03 \x01(\tR\bdeviceId\x12\x14\n" +
 	"\x05topic\x18\x04 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05cause\x18\x05 \x01(\tR\x05cause\x12\x18\n" +
-	"\apayload\x18\x06 \x01(\fR\apayload\".\n" +
+	"\apayload\x18\x06 \x01(\fR\apayload\x12\x16\n" +
+	"\x06source\x18\a \x01(\tR\x06source\".\n" +
 	"\x0fGetUsageRequest\x12\x1b\n" +
 	"\tdevice_id\x18\x01 \x01(\tR\bdeviceId\"\xc9\x01\n" +
 	"\x10GetUsageResponse\x12$\n" +

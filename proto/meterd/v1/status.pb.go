@@ -52,7 +52,8 @@ type GatewayStatus struct {
 	// Why the last reload was refused. Empty once one succeeds.
 	ReloadProblem string `protobuf:"bytes,18,opt,name=reload_problem,json=reloadProblem,proto3" json:"reload_problem,omitempty"`
 	// Unset with an outside broker.
-	Queue         *QueueStatus `protobuf:"bytes,19,opt,name=queue,proto3" json:"queue,omitempty"`
+	Queue         *QueueStatus    `protobuf:"bytes,19,opt,name=queue,proto3" json:"queue,omitempty"`
+	Sources       []*SourceStatus `protobuf:"bytes,20,rep,name=sources,proto3" json:"sources,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -220,6 +221,91 @@ func (x *GatewayStatus) GetQueue() *QueueStatus {
 	return nil
 }
 
+func (x *GatewayStatus) GetSources() []*SourceStatus {
+	if x != nil {
+		return x.Sources
+	}
+	return nil
+}
+
+// SourceStatus describes one source. Its counts are since the gateway's start.
+type SourceStatus struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Name     string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Topic    string                 `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	Messages int64                  `protobuf:"varint,3,opt,name=messages,proto3" json:"messages,omitempty"`
+	Rejected int64                  `protobuf:"varint,4,opt,name=rejected,proto3" json:"rejected,omitempty"`
+	// Records that the source's where left out.
+	Skipped       int64 `protobuf:"varint,5,opt,name=skipped,proto3" json:"skipped,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SourceStatus) Reset() {
+	*x = SourceStatus{}
+	mi := &file_meterd_v1_status_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SourceStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SourceStatus) ProtoMessage() {}
+
+func (x *SourceStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_meterd_v1_status_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SourceStatus.ProtoReflect.Descriptor instead.
+func (*SourceStatus) Descriptor() ([]byte, []int) {
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *SourceStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SourceStatus) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *SourceStatus) GetMessages() int64 {
+	if x != nil {
+		return x.Messages
+	}
+	return 0
+}
+
+func (x *SourceStatus) GetRejected() int64 {
+	if x != nil {
+		return x.Rejected
+	}
+	return 0
+}
+
+func (x *SourceStatus) GetSkipped() int64 {
+	if x != nil {
+		return x.Skipped
+	}
+	return 0
+}
+
 // QueueStatus describes the embedded broker's queue.
 type QueueStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -235,7 +321,7 @@ type QueueStatus struct {
 
 func (x *QueueStatus) Reset() {
 	*x = QueueStatus{}
-	mi := &file_meterd_v1_status_proto_msgTypes[1]
+	mi := &file_meterd_v1_status_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -247,7 +333,7 @@ func (x *QueueStatus) String() string {
 func (*QueueStatus) ProtoMessage() {}
 
 func (x *QueueStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[1]
+	mi := &file_meterd_v1_status_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -260,7 +346,7 @@ func (x *QueueStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueStatus.ProtoReflect.Descriptor instead.
 func (*QueueStatus) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{1}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *QueueStatus) GetFull() bool {
@@ -296,7 +382,7 @@ type DiskStatus struct {
 
 func (x *DiskStatus) Reset() {
 	*x = DiskStatus{}
-	mi := &file_meterd_v1_status_proto_msgTypes[2]
+	mi := &file_meterd_v1_status_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -308,7 +394,7 @@ func (x *DiskStatus) String() string {
 func (*DiskStatus) ProtoMessage() {}
 
 func (x *DiskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[2]
+	mi := &file_meterd_v1_status_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -321,7 +407,7 @@ func (x *DiskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiskStatus.ProtoReflect.Descriptor instead.
 func (*DiskStatus) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{2}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *DiskStatus) GetFreeBytes() uint64 {
@@ -362,7 +448,7 @@ type HeartbeatCounts struct {
 
 func (x *HeartbeatCounts) Reset() {
 	*x = HeartbeatCounts{}
-	mi := &file_meterd_v1_status_proto_msgTypes[3]
+	mi := &file_meterd_v1_status_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -374,7 +460,7 @@ func (x *HeartbeatCounts) String() string {
 func (*HeartbeatCounts) ProtoMessage() {}
 
 func (x *HeartbeatCounts) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[3]
+	mi := &file_meterd_v1_status_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -387,7 +473,7 @@ func (x *HeartbeatCounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatCounts.ProtoReflect.Descriptor instead.
 func (*HeartbeatCounts) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{3}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *HeartbeatCounts) GetReceived() int64 {
@@ -433,11 +519,12 @@ func (x *HeartbeatCounts) GetMissing() int64 {
 }
 
 type BrokerStatus struct {
-	state      protoimpl.MessageState `protogen:"open.v1"`
-	Address    string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
-	Embedded   bool                   `protobuf:"varint,2,opt,name=embedded,proto3" json:"embedded,omitempty"`
-	Topic      string                 `protobuf:"bytes,3,opt,name=topic,proto3" json:"topic,omitempty"`
-	Subscribed bool                   `protobuf:"varint,4,opt,name=subscribed,proto3" json:"subscribed,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Address  string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	Embedded bool                   `protobuf:"varint,2,opt,name=embedded,proto3" json:"embedded,omitempty"`
+	// The filters that are subscribed to, separated by ", ".
+	Topic      string `protobuf:"bytes,3,opt,name=topic,proto3" json:"topic,omitempty"`
+	Subscribed bool   `protobuf:"varint,4,opt,name=subscribed,proto3" json:"subscribed,omitempty"`
 	// Times since the start that the broker had forgotten the session, and its queue.
 	LostSessions  int32 `protobuf:"varint,5,opt,name=lost_sessions,json=lostSessions,proto3" json:"lost_sessions,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -446,7 +533,7 @@ type BrokerStatus struct {
 
 func (x *BrokerStatus) Reset() {
 	*x = BrokerStatus{}
-	mi := &file_meterd_v1_status_proto_msgTypes[4]
+	mi := &file_meterd_v1_status_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -458,7 +545,7 @@ func (x *BrokerStatus) String() string {
 func (*BrokerStatus) ProtoMessage() {}
 
 func (x *BrokerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[4]
+	mi := &file_meterd_v1_status_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -471,7 +558,7 @@ func (x *BrokerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BrokerStatus.ProtoReflect.Descriptor instead.
 func (*BrokerStatus) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{4}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *BrokerStatus) GetAddress() string {
@@ -521,7 +608,7 @@ type TaskStatus struct {
 
 func (x *TaskStatus) Reset() {
 	*x = TaskStatus{}
-	mi := &file_meterd_v1_status_proto_msgTypes[5]
+	mi := &file_meterd_v1_status_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -533,7 +620,7 @@ func (x *TaskStatus) String() string {
 func (*TaskStatus) ProtoMessage() {}
 
 func (x *TaskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[5]
+	mi := &file_meterd_v1_status_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -546,7 +633,7 @@ func (x *TaskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStatus.ProtoReflect.Descriptor instead.
 func (*TaskStatus) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{5}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *TaskStatus) GetRestarts() int32 {
@@ -587,7 +674,7 @@ type UplinkStatus struct {
 
 func (x *UplinkStatus) Reset() {
 	*x = UplinkStatus{}
-	mi := &file_meterd_v1_status_proto_msgTypes[6]
+	mi := &file_meterd_v1_status_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -599,7 +686,7 @@ func (x *UplinkStatus) String() string {
 func (*UplinkStatus) ProtoMessage() {}
 
 func (x *UplinkStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[6]
+	mi := &file_meterd_v1_status_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -612,7 +699,7 @@ func (x *UplinkStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UplinkStatus.ProtoReflect.Descriptor instead.
 func (*UplinkStatus) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{6}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *UplinkStatus) GetConnected() bool {
@@ -673,7 +760,7 @@ type CentralStatus struct {
 
 func (x *CentralStatus) Reset() {
 	*x = CentralStatus{}
-	mi := &file_meterd_v1_status_proto_msgTypes[7]
+	mi := &file_meterd_v1_status_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -685,7 +772,7 @@ func (x *CentralStatus) String() string {
 func (*CentralStatus) ProtoMessage() {}
 
 func (x *CentralStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[7]
+	mi := &file_meterd_v1_status_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -698,7 +785,7 @@ func (x *CentralStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CentralStatus.ProtoReflect.Descriptor instead.
 func (*CentralStatus) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{7}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CentralStatus) GetState() string {
@@ -754,7 +841,7 @@ var File_meterd_v1_status_proto protoreflect.FileDescriptor
 
 const file_meterd_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x16meterd/v1/status.proto\x12\tmeterd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf0\x05\n" +
+	"\x16meterd/v1/status.proto\x12\tmeterd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa3\x06\n" +
 	"\rGatewayStatus\x12\x1d\n" +
 	"\n" +
 	"gateway_id\x18\x01 \x01(\tR\tgatewayId\x12\x14\n" +
@@ -780,7 +867,14 @@ const file_meterd_v1_status_proto_rawDesc = "" +
 	"\vmax_devices\x18\x11 \x01(\x03R\n" +
 	"maxDevices\x12%\n" +
 	"\x0ereload_problem\x18\x12 \x01(\tR\rreloadProblem\x12,\n" +
-	"\x05queue\x18\x13 \x01(\v2\x16.meterd.v1.QueueStatusR\x05queue\"V\n" +
+	"\x05queue\x18\x13 \x01(\v2\x16.meterd.v1.QueueStatusR\x05queue\x121\n" +
+	"\asources\x18\x14 \x03(\v2\x17.meterd.v1.SourceStatusR\asources\"\x8a\x01\n" +
+	"\fSourceStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1a\n" +
+	"\bmessages\x18\x03 \x01(\x03R\bmessages\x12\x1a\n" +
+	"\brejected\x18\x04 \x01(\x03R\brejected\x12\x18\n" +
+	"\askipped\x18\x05 \x01(\x03R\askipped\"V\n" +
 	"\vQueueStatus\x12\x12\n" +
 	"\x04full\x18\x01 \x01(\bR\x04full\x12\x16\n" +
 	"\x06losses\x18\x02 \x01(\x05R\x06losses\x12\x1b\n" +
@@ -842,37 +936,39 @@ func file_meterd_v1_status_proto_rawDescGZIP() []byte {
 	return file_meterd_v1_status_proto_rawDescData
 }
 
-var file_meterd_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_meterd_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_meterd_v1_status_proto_goTypes = []any{
 	(*GatewayStatus)(nil),         // 0: meterd.v1.GatewayStatus
-	(*QueueStatus)(nil),           // 1: meterd.v1.QueueStatus
-	(*DiskStatus)(nil),            // 2: meterd.v1.DiskStatus
-	(*HeartbeatCounts)(nil),       // 3: meterd.v1.HeartbeatCounts
-	(*BrokerStatus)(nil),          // 4: meterd.v1.BrokerStatus
-	(*TaskStatus)(nil),            // 5: meterd.v1.TaskStatus
-	(*UplinkStatus)(nil),          // 6: meterd.v1.UplinkStatus
-	(*CentralStatus)(nil),         // 7: meterd.v1.CentralStatus
-	(*durationpb.Duration)(nil),   // 8: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
+	(*SourceStatus)(nil),          // 1: meterd.v1.SourceStatus
+	(*QueueStatus)(nil),           // 2: meterd.v1.QueueStatus
+	(*DiskStatus)(nil),            // 3: meterd.v1.DiskStatus
+	(*HeartbeatCounts)(nil),       // 4: meterd.v1.HeartbeatCounts
+	(*BrokerStatus)(nil),          // 5: meterd.v1.BrokerStatus
+	(*TaskStatus)(nil),            // 6: meterd.v1.TaskStatus
+	(*UplinkStatus)(nil),          // 7: meterd.v1.UplinkStatus
+	(*CentralStatus)(nil),         // 8: meterd.v1.CentralStatus
+	(*durationpb.Duration)(nil),   // 9: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
 }
 var file_meterd_v1_status_proto_depIdxs = []int32{
-	3,  // 0: meterd.v1.GatewayStatus.heartbeats:type_name -> meterd.v1.HeartbeatCounts
-	8,  // 1: meterd.v1.GatewayStatus.window:type_name -> google.protobuf.Duration
-	8,  // 2: meterd.v1.GatewayStatus.closes_in:type_name -> google.protobuf.Duration
-	4,  // 3: meterd.v1.GatewayStatus.broker:type_name -> meterd.v1.BrokerStatus
-	5,  // 4: meterd.v1.GatewayStatus.task:type_name -> meterd.v1.TaskStatus
-	6,  // 5: meterd.v1.GatewayStatus.uplink:type_name -> meterd.v1.UplinkStatus
-	2,  // 6: meterd.v1.GatewayStatus.disk:type_name -> meterd.v1.DiskStatus
-	8,  // 7: meterd.v1.GatewayStatus.lag:type_name -> google.protobuf.Duration
-	1,  // 8: meterd.v1.GatewayStatus.queue:type_name -> meterd.v1.QueueStatus
-	8,  // 9: meterd.v1.TaskStatus.back_pressure:type_name -> google.protobuf.Duration
-	8,  // 10: meterd.v1.UplinkStatus.unsent_age:type_name -> google.protobuf.Duration
-	9,  // 11: meterd.v1.UplinkStatus.last_snapshot:type_name -> google.protobuf.Timestamp
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	4,  // 0: meterd.v1.GatewayStatus.heartbeats:type_name -> meterd.v1.HeartbeatCounts
+	9,  // 1: meterd.v1.GatewayStatus.window:type_name -> google.protobuf.Duration
+	9,  // 2: meterd.v1.GatewayStatus.closes_in:type_name -> google.protobuf.Duration
+	5,  // 3: meterd.v1.GatewayStatus.broker:type_name -> meterd.v1.BrokerStatus
+	6,  // 4: meterd.v1.GatewayStatus.task:type_name -> meterd.v1.TaskStatus
+	7,  // 5: meterd.v1.GatewayStatus.uplink:type_name -> meterd.v1.UplinkStatus
+	3,  // 6: meterd.v1.GatewayStatus.disk:type_name -> meterd.v1.DiskStatus
+	9,  // 7: meterd.v1.GatewayStatus.lag:type_name -> google.protobuf.Duration
+	2,  // 8: meterd.v1.GatewayStatus.queue:type_name -> meterd.v1.QueueStatus
+	1,  // 9: meterd.v1.GatewayStatus.sources:type_name -> meterd.v1.SourceStatus
+	9,  // 10: meterd.v1.TaskStatus.back_pressure:type_name -> google.protobuf.Duration
+	9,  // 11: meterd.v1.UplinkStatus.unsent_age:type_name -> google.protobuf.Duration
+	10, // 12: meterd.v1.UplinkStatus.last_snapshot:type_name -> google.protobuf.Timestamp
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_meterd_v1_status_proto_init() }
@@ -886,7 +982,7 @@ func file_meterd_v1_status_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_meterd_v1_status_proto_rawDesc), len(file_meterd_v1_status_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
