@@ -116,7 +116,7 @@ func ParseEntryID(text string) (EntryID, error) {
 	return EntryID{}, fmt.Errorf("%q is not an entry id, which looks like gw-1.1.42", text)
 }
 
-// Entry is a line of the ledger. A window's entries sum to its true bytes and amount.
+// Entry is a line of the ledger. A window's entries sum to its true amount and, less what is withdrawn, its true bytes.
 type Entry struct {
 	ID         EntryID `json:"id"`
 	Device     string  `json:"device"`
@@ -134,6 +134,9 @@ type Entry struct {
 	Stamps Stamps `json:"stamps"`
 	// Reason is the operator's, for a credit.
 	Reason string `json:"reason,omitempty"`
+	// WithdrawnUp and WithdrawnDown take back bytes that other entries of the window counted. Only central sets them.
+	WithdrawnUp   uint64 `json:"withdrawn_up,omitempty"`
+	WithdrawnDown uint64 `json:"withdrawn_down,omitempty"`
 }
 
 // Stamps sum up the device's own clock over some heartbeats.

@@ -14,6 +14,7 @@ func TestTheHashChainIsTheReleasedOne(t *testing.T) {
 		ID: billing.EntryID{Gateway: "gw", Epoch: 1, Seq: 2}, Device: "pump", Window: billing.Window{Start: 3, Length: 4, Lap: 5},
 		Kind: billing.Adjustment, Up: 6, Down: 7, Billable: 8, Heartbeats: 9, Amount: -10, Tariff: new(billing.DefaultTariff()),
 		Flags: billing.FlagCredit, Stamps: billing.Stamps{First: 11, Last: 12, Boot: 13}, Reason: "goodwill",
+		WithdrawnUp: 14, WithdrawnDown: 15,
 	}
 	require.Equal(t, Position{2, "54f318688eb52107bedcf1e735e862f9"}, Position{}.After([]billing.Entry{e, e}))
 }

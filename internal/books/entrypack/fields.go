@@ -14,11 +14,12 @@ const (
 	bytesColumn
 	priceColumn
 	stampsColumn
+	withdrawnColumn
 	columnCount
 )
 
 // lastColumn holds the last column of each version, from version 1.
-var lastColumn = []int{stampsColumn}
+var lastColumn = []int{stampsColumn, withdrawnColumn}
 
 // code writes or reads each field of an entry, so the two directions cannot disagree.
 func (c *coder) code(e, previous *billing.Entry) {
@@ -41,6 +42,8 @@ func (c *coder) code(e, previous *billing.Entry) {
 	difference(c, stampsColumn, &e.Stamps.First, e.Window.Start)
 	difference(c, stampsColumn, &e.Stamps.Last, e.Stamps.First)
 	difference(c, stampsColumn, &e.Stamps.Boot, 0)
+	number(c, withdrawnColumn, &e.WithdrawnUp)
+	number(c, withdrawnColumn, &e.WithdrawnDown)
 }
 
 // coder moves fields into a pack's columns or, if reading is set, out of them.

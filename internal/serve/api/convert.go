@@ -27,7 +27,7 @@ func Entry(e *billing.Entry) *pb.Entry {
 		WindowStart: timestamppb.New(e.Window.Begins()), WindowEnd: timestamppb.New(e.Window.Ends()), Lap: e.Window.Lap,
 		UpBytes: e.Up, DownBytes: e.Down, BillableBytes: e.Billable, Heartbeats: e.Heartbeats,
 		Amount: e.Amount.String(), Currency: e.Tariff.Currency, Tariff: e.Tariff.Name, Tiers: Map(e.Tariff.Tiers, Tier),
-		Flags: e.Flags.Names(), Reason: e.Reason,
+		Flags: e.Flags.Names(), Reason: e.Reason, WithdrawnUpBytes: e.WithdrawnUp, WithdrawnDownBytes: e.WithdrawnDown,
 	}
 	if e.ID.Seq != 0 {
 		entry.Id = e.ID.String()

@@ -148,9 +148,12 @@ type Entry struct {
 	// The operator's reason, for a credit.
 	Reason string `protobuf:"bytes,16,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The prices that were applied.
-	Tiers         []*Tier `protobuf:"bytes,17,rep,name=tiers,proto3" json:"tiers,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Tiers []*Tier `protobuf:"bytes,17,rep,name=tiers,proto3" json:"tiers,omitempty"`
+	// Bytes that other entries of the window counted, and that central takes back.
+	WithdrawnUpBytes   uint64 `protobuf:"varint,18,opt,name=withdrawn_up_bytes,json=withdrawnUpBytes,proto3" json:"withdrawn_up_bytes,omitempty"`
+	WithdrawnDownBytes uint64 `protobuf:"varint,19,opt,name=withdrawn_down_bytes,json=withdrawnDownBytes,proto3" json:"withdrawn_down_bytes,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Entry) Reset() {
@@ -300,6 +303,20 @@ func (x *Entry) GetTiers() []*Tier {
 		return x.Tiers
 	}
 	return nil
+}
+
+func (x *Entry) GetWithdrawnUpBytes() uint64 {
+	if x != nil {
+		return x.WithdrawnUpBytes
+	}
+	return 0
+}
+
+func (x *Entry) GetWithdrawnDownBytes() uint64 {
+	if x != nil {
+		return x.WithdrawnDownBytes
+	}
+	return 0
 }
 
 // Tier prices a window's bytes from above_bytes up to the next tier.
@@ -1463,7 +1480,7 @@ var File_meterd_v1_ledger_proto protoreflect.FileDescriptor
 
 const file_meterd_v1_ledger_proto_rawDesc = "" +
 	"\n" +
-	"\x16meterd/v1/ledger.proto\x12\tmeterd.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16meterd/v1/status.proto\"\xab\x04\n" +
+	"\x16meterd/v1/ledger.proto\x12\tmeterd.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16meterd/v1/status.proto\"\x8b\x05\n" +
 	"\x05Entry\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
@@ -1487,7 +1504,9 @@ const file_meterd_v1_ledger_proto_rawDesc = "" +
 	"\x05flags\x18\x0e \x03(\tR\x05flags\x12\x10\n" +
 	"\x03lap\x18\x0f \x01(\x03R\x03lap\x12\x16\n" +
 	"\x06reason\x18\x10 \x01(\tR\x06reason\x12%\n" +
-	"\x05tiers\x18\x11 \x03(\v2\x0f.meterd.v1.TierR\x05tiers\"I\n" +
+	"\x05tiers\x18\x11 \x03(\v2\x0f.meterd.v1.TierR\x05tiers\x12,\n" +
+	"\x12withdrawn_up_bytes\x18\x12 \x01(\x04R\x10withdrawnUpBytes\x120\n" +
+	"\x14withdrawn_down_bytes\x18\x13 \x01(\x04R\x12withdrawnDownBytes\"I\n" +
 	"\x04Tier\x12\x1f\n" +
 	"\vabove_bytes\x18\x01 \x01(\x04R\n" +
 	"aboveBytes\x12 \n" +
