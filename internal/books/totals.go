@@ -31,6 +31,7 @@ type Key struct {
 type Total struct {
 	Key
 	Entries, Up, Down, Billable uint64
+	WithdrawnUp, WithdrawnDown  uint64
 	Amount                      decimal.Decimal
 }
 
@@ -46,7 +47,10 @@ func NewTally(by Grouping) *Tally { return &Tally{by: by, totals: map[Key]*Total
 
 // AddEntry counts one entry.
 func (t *Tally) AddEntry(e *billing.Entry) {
-	total := Total{Key: Key{e.Device, e.ID.Gateway, e.Window.Start, e.Tariff.Currency}, Entries: 1, Up: e.Up, Down: e.Down, Billable: e.Billable}
+	total := Total{
+		Key:     Key{e.Device, e.ID.Gateway, e.Window.Start, e.Tariff.Currency},
+		Entries: 1, Up: e.Up, Down: e.Down, Billable: e.Billable, WithdrawnUp: e.WithdrawnUp, WithdrawnDown: e.WithdrawnDown,
+	}
 	if e.Amount != 0 {
 		total.Amount = e.Amount.Decimal()
 	}
@@ -70,13 +74,17 @@ func (t *Tally) Add(part Total) {
 		total = &Total{Key: key}
 		t.totals[key] = total
 	}
-	add := func(a, b uint64) uint64 {
-		sum, carry := bits.Add64(a, b, 0)
+	add := func(sum *uint64, more uint64) {
+		var carry uint64
+		*sum, carry = bits.Add64(*sum, more, 0)
 		t.overflow |= carry
-		return sum
 	}
-	total.Entries, total.Up = total.Entries+part.Entries, add(total.Up, part.Up)
-	total.Down, total.Billable = add(total.Down, part.Down), add(total.Billable, part.Billable)
+	add(&total.Entries, part.Entries)
+	add(&total.Up, part.Up)
+	add(&total.Down, part.Down)
+	add(&total.Billable, part.Billable)
+	add(&total.WithdrawnUp, part.WithdrawnUp)
+	add(&total.WithdrawnDown, part.WithdrawnDown)
 	if !part.Amount.IsZero() {
 		total.Amount = total.Amount.Add(part.Amount)
 	}

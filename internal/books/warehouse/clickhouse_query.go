@@ -138,7 +138,7 @@ func (c *ClickHouse) Totals(ctx context.Context, f books.Filter, by books.Groupi
 	}
 	what := device + " AS by_device, " + gateway + " AS by_gateway, toInt64(" + quarter + `) AS by_time, currency, count(),
 		toString(sum(toUInt128(up_bytes))), toString(sum(toUInt128(down_bytes))), toString(sum(toUInt128(billable_bytes))),
-		toString(sum(toInt128(amount_nanos)))`
+		toString(sum(toUInt128(withdrawn_up_bytes))), toString(sum(toUInt128(withdrawn_down_bytes))), toString(sum(toInt128(amount_nanos)))`
 	tally := books.NewTally(by)
 	_, err := collect(ctx, c, filtered(f), what, "GROUP BY by_device, by_gateway, by_time, currency", func(rows driver.Rows) (struct{}, error) {
 		part, err := scanTotal(rows)
@@ -152,12 +152,12 @@ func (c *ClickHouse) Totals(ctx context.Context, f books.Filter, by books.Groupi
 }
 
 func scanTotal(rows driver.Rows) (t books.Total, err error) {
-	var bytes [3]string
+	var bytes [5]string
 	var nanos string
-	if err := rows.Scan(&t.Device, &t.Gateway, &t.PeriodStart, &t.Currency, &t.Entries, &bytes[0], &bytes[1], &bytes[2], &nanos); err != nil {
+	if err := rows.Scan(&t.Device, &t.Gateway, &t.PeriodStart, &t.Currency, &t.Entries, &bytes[0], &bytes[1], &bytes[2], &bytes[3], &bytes[4], &nanos); err != nil {
 		return t, err
 	}
-	for i, target := range []*uint64{&t.Up, &t.Down, &t.Billable} {
+	for i, target := range []*uint64{&t.Up, &t.Down, &t.Billable, &t.WithdrawnUp, &t.WithdrawnDown} {
 		if *target, err = strconv.ParseUint(bytes[i], 10, 64); err != nil {
 			return t, books.ErrOverflow
 		}

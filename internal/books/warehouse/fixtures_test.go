@@ -42,6 +42,9 @@ func season() (entries []billing.Entry) {
 			if i >= 100 {
 				e.ID.Epoch, e.Tariff = 2, euro
 			}
+			if i%7 == 0 {
+				e.WithdrawnUp, e.WithdrawnDown = uint64(i), 5
+			}
 			entries = append(entries, e)
 		}
 	}

@@ -97,6 +97,7 @@ func (l *Ledger) GetTotals(ctx context.Context, req *pb.GetTotalsRequest) (*pb.G
 		total := &pb.Total{
 			DeviceId: t.Device, GatewayId: t.Gateway, Currency: t.Currency, Entries: t.Entries,
 			UpBytes: t.Up, DownBytes: t.Down, BillableBytes: t.Billable, Amount: billing.FormatAmount(t.Amount),
+			WithdrawnUpBytes: t.WithdrawnUp, WithdrawnDownBytes: t.WithdrawnDown,
 		}
 		if by.Period != 0 {
 			total.PeriodStart = Timestamp(time.UnixMilli(t.PeriodStart))
@@ -120,6 +121,7 @@ func (l *Ledger) GetStatement(ctx context.Context, req *pb.GetStatementRequest) 
 			return &pb.StatementLine{
 				DeviceId: l.Device, Currency: l.Currency, UpBytes: l.Up, DownBytes: l.Down, BillableBytes: l.Billable,
 				Charges: billing.FormatAmount(l.Amount), CarriedOver: billing.FormatAmount(l.CarriedOver), Amount: l.Rounded(),
+				WithdrawnUpBytes: l.WithdrawnUp, WithdrawnDownBytes: l.WithdrawnDown,
 			}
 		}),
 	}, err

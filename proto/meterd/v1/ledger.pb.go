@@ -968,8 +968,11 @@ type Total struct {
 	DownBytes     uint64                 `protobuf:"varint,7,opt,name=down_bytes,json=downBytes,proto3" json:"down_bytes,omitempty"`
 	BillableBytes uint64                 `protobuf:"varint,8,opt,name=billable_bytes,json=billableBytes,proto3" json:"billable_bytes,omitempty"`
 	Amount        string                 `protobuf:"bytes,9,opt,name=amount,proto3" json:"amount,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Subtract these from up_bytes and down_bytes for net usage.
+	WithdrawnUpBytes   uint64 `protobuf:"varint,10,opt,name=withdrawn_up_bytes,json=withdrawnUpBytes,proto3" json:"withdrawn_up_bytes,omitempty"`
+	WithdrawnDownBytes uint64 `protobuf:"varint,11,opt,name=withdrawn_down_bytes,json=withdrawnDownBytes,proto3" json:"withdrawn_down_bytes,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Total) Reset() {
@@ -1063,6 +1066,20 @@ func (x *Total) GetAmount() string {
 		return x.Amount
 	}
 	return ""
+}
+
+func (x *Total) GetWithdrawnUpBytes() uint64 {
+	if x != nil {
+		return x.WithdrawnUpBytes
+	}
+	return 0
+}
+
+func (x *Total) GetWithdrawnDownBytes() uint64 {
+	if x != nil {
+		return x.WithdrawnDownBytes
+	}
+	return 0
 }
 
 type GetTotalsResponse struct {
@@ -1192,9 +1209,12 @@ type StatementLine struct {
 	// The exact sum of entries for earlier months that came after those were closed.
 	CarriedOver string `protobuf:"bytes,7,opt,name=carried_over,json=carriedOver,proto3" json:"carried_over,omitempty"`
 	// Their sum, rounded once, half away from zero, to the currency's places in ISO 4217.
-	Amount        string `protobuf:"bytes,8,opt,name=amount,proto3" json:"amount,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Amount string `protobuf:"bytes,8,opt,name=amount,proto3" json:"amount,omitempty"`
+	// Subtract these from up_bytes and down_bytes for net usage.
+	WithdrawnUpBytes   uint64 `protobuf:"varint,9,opt,name=withdrawn_up_bytes,json=withdrawnUpBytes,proto3" json:"withdrawn_up_bytes,omitempty"`
+	WithdrawnDownBytes uint64 `protobuf:"varint,10,opt,name=withdrawn_down_bytes,json=withdrawnDownBytes,proto3" json:"withdrawn_down_bytes,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *StatementLine) Reset() {
@@ -1281,6 +1301,20 @@ func (x *StatementLine) GetAmount() string {
 		return x.Amount
 	}
 	return ""
+}
+
+func (x *StatementLine) GetWithdrawnUpBytes() uint64 {
+	if x != nil {
+		return x.WithdrawnUpBytes
+	}
+	return 0
+}
+
+func (x *StatementLine) GetWithdrawnDownBytes() uint64 {
+	if x != nil {
+		return x.WithdrawnDownBytes
+	}
+	return 0
 }
 
 type GetStatementResponse struct {
@@ -1551,7 +1585,7 @@ const file_meterd_v1_ledger_proto_rawDesc = "" +
 	"\n" +
 	"by_gateway\x18\x03 \x01(\bR\tbyGateway\x12)\n" +
 	"\x06period\x18\x04 \x01(\x0e2\x11.meterd.v1.PeriodR\x06period\x12\x1b\n" +
-	"\ttime_zone\x18\x05 \x01(\tR\btimeZone\"\xb1\x02\n" +
+	"\ttime_zone\x18\x05 \x01(\tR\btimeZone\"\x91\x03\n" +
 	"\x05Total\x12\x1b\n" +
 	"\tdevice_id\x18\x01 \x01(\tR\bdeviceId\x12\x1d\n" +
 	"\n" +
@@ -1563,14 +1597,17 @@ const file_meterd_v1_ledger_proto_rawDesc = "" +
 	"\n" +
 	"down_bytes\x18\a \x01(\x04R\tdownBytes\x12%\n" +
 	"\x0ebillable_bytes\x18\b \x01(\x04R\rbillableBytes\x12\x16\n" +
-	"\x06amount\x18\t \x01(\tR\x06amount\"z\n" +
+	"\x06amount\x18\t \x01(\tR\x06amount\x12,\n" +
+	"\x12withdrawn_up_bytes\x18\n" +
+	" \x01(\x04R\x10withdrawnUpBytes\x120\n" +
+	"\x14withdrawn_down_bytes\x18\v \x01(\x04R\x12withdrawnDownBytes\"z\n" +
 	"\x11GetTotalsResponse\x12(\n" +
 	"\x06totals\x18\x01 \x03(\v2\x10.meterd.v1.TotalR\x06totals\x12;\n" +
 	"\fcompleteness\x18\x02 \x01(\v2\x17.meterd.v1.CompletenessR\fcompleteness\"u\n" +
 	"\x13GetStatementRequest\x12\x14\n" +
 	"\x05month\x18\x01 \x01(\tR\x05month\x12\x1b\n" +
 	"\ttime_zone\x18\x02 \x01(\tR\btimeZone\x12+\n" +
-	"\x11include_simulated\x18\x03 \x01(\bR\x10includeSimulated\"\xfe\x01\n" +
+	"\x11include_simulated\x18\x03 \x01(\bR\x10includeSimulated\"\xde\x02\n" +
 	"\rStatementLine\x12\x1b\n" +
 	"\tdevice_id\x18\x01 \x01(\tR\bdeviceId\x12\x1a\n" +
 	"\bcurrency\x18\x02 \x01(\tR\bcurrency\x12\x19\n" +
@@ -1580,7 +1617,10 @@ const file_meterd_v1_ledger_proto_rawDesc = "" +
 	"\x0ebillable_bytes\x18\x05 \x01(\x04R\rbillableBytes\x12\x18\n" +
 	"\acharges\x18\x06 \x01(\tR\acharges\x12!\n" +
 	"\fcarried_over\x18\a \x01(\tR\vcarriedOver\x12\x16\n" +
-	"\x06amount\x18\b \x01(\tR\x06amount\"\x90\x03\n" +
+	"\x06amount\x18\b \x01(\tR\x06amount\x12,\n" +
+	"\x12withdrawn_up_bytes\x18\t \x01(\x04R\x10withdrawnUpBytes\x120\n" +
+	"\x14withdrawn_down_bytes\x18\n" +
+	" \x01(\x04R\x12withdrawnDownBytes\"\x90\x03\n" +
 	"\x14GetStatementResponse\x12.\n" +
 	"\x05lines\x18\x01 \x03(\v2\x18.meterd.v1.StatementLineR\x05lines\x12=\n" +
 	"\fperiod_start\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\vperiodStart\x129\n" +
