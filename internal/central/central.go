@@ -61,7 +61,7 @@ func open(c *config.Config, dir string, logger *slog.Logger) (*Central, error) {
 	}
 	s := &Central{config: c, logger: logger, subjects: exchange.Subjects{Central: c.Central}, db: db, problem: errors.New("starting"), reported: time.Now()}
 	if err = s.load(db); err == nil && c.ClickHouseURL == "" {
-		s.entries, err = warehouse.OpenBadger(filepath.Join(dir, "entries"))
+		s.entries, err = warehouse.OpenBadger(filepath.Join(dir, "entries"), logger)
 	} else if err == nil {
 		s.entries, err = openClickHouse(c)
 	}

@@ -26,7 +26,10 @@ var tariffs, _ = lru.New[string, *billing.Tariff](256)
 
 // Encode packs up to MaxEntries entries, in the oldest version that holds them all.
 // So a new field changes no pack that does not use it, and older builds go on reading those.
-func Encode(entries []billing.Entry) []byte {
+func Encode(entries []billing.Entry) []byte { return EncodeWith(entries, TariffJSON) }
+
+// EncodeWith is Encode for a store that keeps tariffs apart. The pack holds what name gives for each tariff.
+func EncodeWith(entries []billing.Entry, name func(*billing.Tariff) []byte) []byte {
 	c := coder{indexes: map[*billing.Tariff]uint64{}}
 	previous := &billing.Entry{}
 	for i := range entries {
@@ -35,7 +38,7 @@ func Encode(entries []billing.Entry) []byte {
 	}
 	data := wire.Len(wire.Len(nil, len(entries)), len(c.tariffs))
 	for _, tariff := range c.tariffs {
-		data = wire.Text(data, TariffJSON(tariff))
+		data = wire.Text(data, name(tariff))
 	}
 	isUsed := func(column []byte) bool { return len(bytes.TrimLeft(column, "\x00")) > 0 }
 	version := 1
@@ -87,6 +90,11 @@ func Decode(pack []byte) ([]billing.Entry, error) { return DecodeUpTo(pack, MaxE
 
 // DecodeUpTo refuses a pack of more entries than limit, before it makes room for them.
 func DecodeUpTo(pack []byte, limit int) ([]billing.Entry, error) {
+	return DecodeWith(pack, limit, ParseTariff)
+}
+
+// DecodeWith undoes [EncodeWith], for up to limit entries.
+func DecodeWith(pack []byte, limit int, find func(name string) (*billing.Tariff, error)) ([]billing.Entry, error) {
 	version, frame := cutVersion(pack)
 	if version > len(lastColumn) {
 		return nil, fmt.Errorf("a pack was %w: version %d, and this build reads up to %d", kv.ErrNewer, version, len(lastColumn))
@@ -111,7 +119,7 @@ func DecodeUpTo(pack []byte, limit int) ([]billing.Entry, error) {
 		return nil, wire.ErrMalformed
 	}
 	for i, encoded := range encodedTariffs {
-		if c.tariffs[i], err = ParseTariff(string(encoded)); err != nil {
+		if c.tariffs[i], err = find(string(encoded)); err != nil {
 			return nil, err
 		}
 	}

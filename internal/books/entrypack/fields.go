@@ -80,27 +80,12 @@ func (c *coder) wholeText(column int, field *string) {
 	}
 }
 
-// text codes how many bytes a field shares with the start of base, and then its other bytes.
 func (c *coder) text(column int, field *string, base string) {
 	if c.reading {
-		*field = readSuffix(&c.in[column], base)
-		return
+		*field = c.in[column].Suffix(base)
+	} else {
+		c.out[column] = wire.Suffix(c.out[column], base, *field)
 	}
-	text, shared := *field, 0
-	for shared < min(len(base), len(text)) && base[shared] == text[shared] {
-		shared++
-	}
-	c.out[column] = wire.Text(wire.Len(c.out[column], shared), text[shared:])
-}
-
-func readSuffix(r *wire.Reader, base string) string {
-	const maxLength = 4 << 10
-	shared, rest := r.Uint(), r.Bytes()
-	if shared > uint64(len(base)) || shared+uint64(len(rest)) > maxLength {
-		r.Fail()
-		return ""
-	}
-	return base[:shared] + string(rest)
 }
 
 func (c *coder) tariff(column int, field **billing.Tariff) {

@@ -1,45 +1,107 @@
 package warehouse
 
 import (
-	"bytes"
-	"cmp"
 	"context"
+	"crypto/sha256"
+	"errors"
 	"fmt"
-	"slices"
+	"log/slog"
+	"sync"
+	"sync/atomic"
 
-	"github.com/cespare/xxhash/v2"
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/entrypack"
 	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/internal/storage/wire"
 )
 
-const badgerFormat = 1
+const badgerFormat = 2
 
-// Each entry is stored whole under two keys, which makes inserting it again harmless.
+// The keys. Blocks that stay for good sort first and only grow at their end, so Badger seldom rewrites them.
 const (
-	listPrefix   = "d" // device, window start, gateway, epoch, seq
-	logPrefix    = "l" // gateway, epoch, seq
-	tariffPrefix = "t" // hash of its JSON
+	lastingPrefix = "a" // node, part, number
+	nodePrefix    = "n" // node
+	tariffPrefix  = "p" // hash of its JSON
+	youngPrefix   = "y" // node, part, number
 )
 
-// Badger is a Store in a directory of central's own.
+// Badger is a Store in a directory of central's own. It keeps each log as a [tree].
 type Badger struct {
 	db      *kv.DB
-	tariffs *lru.Cache[uint64, *billing.Tariff]
+	tariffs *lru.Cache[string, *billing.Tariff]
+	// unfinished is the run in which the last call of Log stopped, since the next call usually goes on there.
+	unfinished atomic.Pointer[runInOrder]
+
+	// writing lets one Insert run at a time, and guards lastNode.
+	writing  sync.Mutex
+	lastNode uint64
+
+	mu sync.Mutex
+	// trees is replaced whole, so that a snapshot can share it.
+	trees map[logID]tree
 }
 
-// OpenBadger opens or creates the store.
-func OpenBadger(dir string) (*Badger, error) {
+// OpenBadger opens or creates the store. A store of format 1 is converted first.
+func OpenBadger(dir string, logger *slog.Logger) (*Badger, error) {
+	if err := convert(dir, logger); err != nil {
+		return nil, err
+	}
+	return openBadger(dir)
+}
+
+func openBadger(dir string) (*Badger, error) {
 	db, err := kv.Open(dir, kv.Options{Format: badgerFormat})
 	if err != nil {
 		return nil, err
 	}
-	tariffs, _ := lru.New[uint64, *billing.Tariff](256) // New fails only on a size below 1.
-	return &Badger{db, tariffs}, nil
+	b := &Badger{db: db, trees: map[logID]tree{}}
+	b.tariffs, _ = lru.New[string, *billing.Tariff](256) // New fails only on a size below 1.
+	if err := b.load(); err != nil {
+		return nil, errors.Join(fmt.Errorf("open %s: %w", dir, err), db.Close())
+	}
+	return b, nil
+}
+
+// load reads the nodes, and deletes the blocks that a crash left without a node.
+func (b *Badger) load() error {
+	known := map[uint64]bool{}
+	for pair, err := range b.db.Scan(kv.Range{Prefix: nodePrefix}) {
+		if err != nil {
+			return err
+		}
+		n, err := decodeNode(kv.Number(pair.Key), pair.Value)
+		if err != nil {
+			return kv.Damaged(fmt.Sprintf("node %d: %v", n.id, err))
+		}
+		t := b.trees[n.log]
+		t[n.level] = append(t[n.level], n)
+		b.trees[n.log] = t
+		known[n.id] = true
+		b.lastNode = n.id
+	}
+	for _, t := range b.trees {
+		t.sort()
+	}
+	batch := b.db.Batch()
+	for _, prefix := range []string{lastingPrefix, youngPrefix} {
+		for from := kv.Key(prefix); from != nil; {
+			rest := kv.Range{Prefix: prefix, From: from, KeysOnly: true}
+			from = nil
+			for pair, err := range b.db.Scan(rest) {
+				if err != nil {
+					return err
+				}
+				if id := kv.Number(pair.Key[:len(prefix)+8]); known[id] {
+					from = kv.Key(prefix, id+1)
+					break
+				}
+				batch.Delete(pair.Key)
+			}
+		}
+	}
+	return batch.Flush()
 }
 
 // Prepare has nothing to do.
@@ -48,177 +110,44 @@ func (*Badger) Prepare(context.Context) error { return nil }
 // Close closes the store.
 func (b *Badger) Close() error { return b.db.Close() }
 
-func windowKey(device string, start int64) []byte {
-	return kv.Key(listPrefix+device+"\x00", kv.Ordered(start))
+// snapshot is the store at one moment. Its view holds every block of its trees.
+type snapshot struct {
+	kv.View
+	trees   map[logID]tree
+	tariffs *lru.Cache[string, *billing.Tariff]
 }
 
-func listKey(k Key) []byte {
-	return append(windowKey(k.Device, k.Start), kv.Key(k.ID.Gateway+"\x00", k.ID.Epoch, k.ID.Seq)...)
+func (b *Badger) snapshot() snapshot {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return snapshot{b.db.View(), b.trees, b.tariffs}
 }
 
-func logOf(id billing.EntryID) string { return string(kv.Key(logPrefix+id.Gateway+"\x00", id.Epoch)) }
-
-// Insert implements Store.
-func (b *Badger) Insert(_ context.Context, entries []billing.Entry) error {
-	batch, hashes := b.db.Batch(), map[*billing.Tariff]uint64{}
-	for i := range entries {
-		e := &entries[i]
-		hash, known := hashes[e.Tariff]
-		if !known {
-			data := entrypack.TariffJSON(e.Tariff)
-			hash = xxhash.Sum64(data)
-			hashes[e.Tariff] = hash
-			batch.Put(kv.Key(tariffPrefix, hash), data)
-		}
-		value := wire.Text(wire.Text(wire.Text(make([]byte, 0, 96), e.ID.Gateway), e.Device), e.Reason)
-		value = wire.Uints(value, hash, e.ID.Epoch, e.ID.Seq, uint64(e.Kind), e.Up, e.Down, e.Billable, e.Heartbeats, uint64(e.Flags), uint64(e.Stamps.Boot))
-		value = wire.Ints(value, e.Window.Start, e.Window.Length, e.Window.Lap, int64(e.Amount), e.Stamps.First-e.Window.Start, e.Stamps.Last-e.Window.Start)
-		if !fitsPlainRow(e) {
-			value = append([]byte{packedRow}, entrypack.Encode(entries[i:i+1])...)
-		}
-		// A crash must not leave an entry listed but missing from its log, so the two keys share a transaction.
-		batch.PutTogether(kv.Pair{Key: listKey(KeyOf(e)), Value: value}, kv.Pair{Key: kv.Key(logOf(e.ID), e.ID.Seq), Value: value})
+// read decodes a record that must exist.
+func read[T any](s snapshot, key []byte, decode func([]byte) (T, error)) (value T, _ error) {
+	data, err := s.Get(key)
+	if err == nil {
+		value, err = decode(data)
 	}
-	return batch.Flush()
+	if errors.Is(err, kv.ErrNotFound) || errors.Is(err, wire.ErrMalformed) {
+		return value, kv.Damaged(fmt.Sprintf("record %q of the entry store: %v", key, err))
+	}
+	return value, err
 }
 
-// packedRow starts a row that is a pack, which has a version. A plain row starts with the length of a gateway's id.
-const packedRow = 0
-
-// fitsPlainRow reports whether an entry has only the first release's fields, for which plain rows are smaller.
-func fitsPlainRow(e *billing.Entry) bool {
-	return *e == billing.Entry{
-		ID: e.ID, Device: e.Device, Window: e.Window, Kind: e.Kind, Up: e.Up, Down: e.Down, Billable: e.Billable,
-		Heartbeats: e.Heartbeats, Amount: e.Amount, Tariff: e.Tariff, Flags: e.Flags, Stamps: e.Stamps, Reason: e.Reason,
-	}
+// tariffName stands for a tariff in packs, since a tariff that lists its devices may be far larger than a block.
+func tariffName(tariffJSON []byte) string {
+	sum := sha256.Sum256(tariffJSON)
+	return string(sum[:16])
 }
 
-func (b *Badger) decode(value []byte) (e billing.Entry, err error) {
-	if pack, isPacked := bytes.CutPrefix(value, []byte{packedRow}); isPacked {
-		entries, err := entrypack.Decode(pack)
-		if len(entries) != 1 {
-			return e, cmp.Or(err, wire.ErrMalformed)
-		}
-		return entries[0], nil
+func (s snapshot) tariff(name string) (*billing.Tariff, error) {
+	if tariff, cached := s.tariffs.Get(name); cached {
+		return tariff, nil
 	}
-	r := wire.Read(value)
-	e.ID.Gateway, e.Device, e.Reason = r.Text(), r.Text(), r.Text()
-	hash := r.Uint()
-	e.ID.Epoch, e.ID.Seq, e.Kind = r.Uint(), r.Uint(), billing.Kind(r.Uint())
-	e.Up, e.Down, e.Billable, e.Heartbeats, e.Flags, e.Stamps.Boot = r.Uint(), r.Uint(), r.Uint(), r.Uint(), billing.Flags(r.Uint()), uint32(r.Uint())
-	r.Ints(&e.Window.Start, &e.Window.Length, &e.Window.Lap, (*int64)(&e.Amount))
-	e.Stamps.First, e.Stamps.Last = e.Window.Start+r.Int(), e.Window.Start+r.Int()
-	if err := r.Close(); err != nil {
-		return e, err
+	tariff, err := read(s, []byte(tariffPrefix+name), func(data []byte) (*billing.Tariff, error) { return entrypack.ParseTariff(string(data)) })
+	if err == nil {
+		s.tariffs.Add(name, tariff)
 	}
-	var known bool
-	if e.Tariff, known = b.tariffs.Get(hash); known {
-		return e, nil
-	}
-	data, err := b.db.Get(kv.Key(tariffPrefix, hash))
-	if err != nil {
-		return e, kv.Damaged(fmt.Sprintf("the tariff of entry %s: %v", e.ID, err))
-	}
-	if e.Tariff, err = entrypack.ParseTariff(string(data)); err == nil {
-		b.tariffs.Add(hash, e.Tariff)
-	}
-	return e, err
-}
-
-// scan visits the entries in a range until visit returns false.
-func (b *Badger) scan(ctx context.Context, r kv.Range, visit func(*billing.Entry) bool) error {
-	for pair, err := range b.db.Scan(r) {
-		var e billing.Entry
-		if err == nil {
-			e, err = b.decode(pair.Value)
-		}
-		if err != nil || ctx.Err() != nil || !visit(&e) {
-			return cmp.Or(err, ctx.Err())
-		}
-	}
-	return nil
-}
-
-// each visits the entries that match in the order of their keys. It seeks past each device's windows that are out of bounds.
-func (b *Badger) each(ctx context.Context, f books.Filter, after *Key, visit func(*billing.Entry) bool) error {
-	r := kv.Range{Prefix: listPrefix}
-	if f.Device != "" {
-		r.Prefix += f.Device + "\x00"
-	}
-	if after != nil {
-		r.From = append(listKey(*after), 0)
-	}
-	from, to := f.Bounds()
-	matches := f.Matcher()
-	for seeking := true; seeking; {
-		seeking = false
-		err := b.scan(ctx, r, func(e *billing.Entry) bool {
-			switch {
-			case e.Window.Start < from:
-				r.From, seeking = windowKey(e.Device, from), true
-			case e.Window.Start >= to:
-				r.From, seeking = []byte(listPrefix+e.Device+"\x01"), true
-			default:
-				return !matches(e) || visit(e)
-			}
-			return false
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// List implements Store.
-func (b *Badger) List(ctx context.Context, f books.Filter, after *Key, limit int) (entries []billing.Entry, err error) {
-	err = b.each(ctx, f, after, func(e *billing.Entry) bool {
-		entries = append(entries, *e)
-		return len(entries) < limit
-	})
-	return entries, err
-}
-
-// Log implements Store.
-func (b *Badger) Log(ctx context.Context, after billing.EntryID, last uint64, limit int) (entries []billing.Entry, err error) {
-	err = b.scan(ctx, kv.Range{Prefix: logOf(after), From: kv.Key(logOf(after), after.Seq+1)}, func(e *billing.Entry) bool {
-		if e.ID.Seq <= last {
-			entries = append(entries, *e)
-		}
-		return e.ID.Seq < last && len(entries) < limit
-	})
-	return entries, err
-}
-
-// Totals implements Store.
-func (b *Badger) Totals(ctx context.Context, f books.Filter, by books.Grouping) ([]books.Total, error) {
-	tally := books.NewTally(by)
-	if err := b.each(ctx, f, nil, func(e *billing.Entry) bool { tally.AddEntry(e); return true }); err != nil {
-		return nil, err
-	}
-	return tally.Totals()
-}
-
-// Overlaps implements Store.
-func (b *Badger) Overlaps(ctx context.Context, f books.Filter) (overlaps []Overlap, err error) {
-	var current Overlap
-	involved := f.Gateway
-	f.Gateway = ""
-	keep := func() {
-		if len(current.Gateways) > 1 && (involved == "" || slices.Contains(current.Gateways, involved)) && len(overlaps) < MaxOverlaps {
-			overlaps = append(overlaps, current)
-		}
-	}
-	err = b.each(ctx, f, nil, func(e *billing.Entry) bool {
-		if e.Device != current.Device || e.Window.Start != current.Start {
-			keep()
-			current = Overlap{Device: e.Device, Start: e.Window.Start}
-		}
-		if !slices.Contains(current.Gateways, e.ID.Gateway) {
-			current.Gateways = append(current.Gateways, e.ID.Gateway)
-		}
-		return len(overlaps) < MaxOverlaps
-	})
-	keep()
-	return overlaps, err
+	return tariff, err
 }

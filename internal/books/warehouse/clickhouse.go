@@ -26,6 +26,7 @@ var migrations embed.FS
 type ClickHouse struct {
 	options *clickhouse.Options
 	conn    driver.Conn
+	recent  recent
 }
 
 // Login holds what is better kept out of a DSN. Each part that is set overrides the DSN's.
@@ -60,7 +61,7 @@ func OpenClickHouse(dsn string, login Login) (*ClickHouse, error) {
 	settings["async_insert"] = 0
 	options.Settings = settings
 	conn, err := clickhouse.Open(options)
-	return &ClickHouse{options, conn}, err
+	return &ClickHouse{options: options, conn: conn}, err
 }
 
 // Close closes the connections.
@@ -128,5 +129,9 @@ func (c *ClickHouse) Insert(ctx context.Context, entries []billing.Entry) error 
 	if err := appendEntries(batch, entries); err != nil {
 		return err
 	}
-	return batch.Send()
+	if err := batch.Send(); err != nil {
+		return err
+	}
+	c.recent.add(entries)
+	return nil
 }

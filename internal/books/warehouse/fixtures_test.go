@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"testing"
@@ -51,6 +52,14 @@ func season() (entries []billing.Entry) {
 	return entries
 }
 
+// openBadger opens a store that the caller closes.
+func openBadger(t testing.TB, dir string) *warehouse.Badger {
+	t.Helper()
+	store, err := warehouse.OpenBadger(dir, slog.New(slog.DiscardHandler))
+	require.NoError(t, err)
+	return store
+}
+
 func openClickHouse(t testing.TB, dsn string) *warehouse.ClickHouse {
 	t.Helper()
 	store, err := warehouse.OpenClickHouse(dsn, warehouse.Login{})
@@ -64,11 +73,14 @@ func openClickHouse(t testing.TB, dsn string) *warehouse.ClickHouse {
 func onEveryStore(t *testing.T, test func(*testing.T, warehouse.Store)) {
 	t.Parallel()
 	t.Run("badger", func(t *testing.T) {
-		store, err := warehouse.OpenBadger(t.TempDir())
-		require.NoError(t, err)
+		store := openBadger(t, t.TempDir())
 		t.Cleanup(func() { require.NoError(t, store.Close()) })
 		test(t, store)
 	})
+	onClickHouse(t, test)
+}
+
+func onClickHouse(t *testing.T, test func(*testing.T, warehouse.Store)) {
 	server := testenv.StartClickHouse(t)
 	for name, dsn := range map[string]string{"clickhouse": server.URL, "clickhouse over HTTP": server.HTTPURL} {
 		t.Run(name, func(t *testing.T) {
@@ -107,14 +119,15 @@ func listed(entries []billing.Entry, f books.Filter) []billing.Entry {
 // requireSame compares as JSON, in which equal decimals are equal.
 func requireSame[T billing.Entry | books.Total](t testing.TB, want, got []T, about string) {
 	t.Helper()
-	lines := func(list []T) (lines []string) {
-		for _, item := range list {
-			line, err := json.Marshal(item)
-			require.NoError(t, err)
-			lines = append(lines, string(line))
-		}
-		return lines
-	}
 	require.NotEmpty(t, want, about)
-	require.Equal(t, lines(want), lines(got), about)
+	require.Equal(t, asJSON(t, want), asJSON(t, got), about)
+}
+
+func asJSON[T billing.Entry | books.Total](t testing.TB, list []T) (lines []string) {
+	for _, item := range list {
+		line, err := json.Marshal(item)
+		require.NoError(t, err)
+		lines = append(lines, string(line))
+	}
+	return lines
 }

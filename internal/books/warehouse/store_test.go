@@ -88,7 +88,8 @@ func TestOverlapsAreWindowsThatSeveralGatewaysBilled(t *testing.T) {
 		later := spring.Add(time.Minute)
 		require.NoError(t, store.Insert(t.Context(), []billing.Entry{
 			entry("b", 1, "roams", spring), entry("a", 1, "roams", spring), entry("a", 2, "roams", spring), entry("b", 2, "roams", later),
-			entry("a", 3, "stays", spring), entry("a", 4, "stays", spring),
+			entry("a", 3, "stays", spring), entry("a", 4, "stays", spring), entry(books.CentralID, 1, "stays", spring),
+			entry(books.CentralID, 2, "roams", spring), entry(books.CentralID, 3, "roams", later),
 			entry("a", 5, "zigzags", later), entry("c", 1, "zigzags", later),
 		}))
 		want := []warehouse.Overlap{

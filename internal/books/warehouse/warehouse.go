@@ -2,7 +2,9 @@
 package warehouse
 
 import (
+	"cmp"
 	"context"
+	"strings"
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
@@ -22,7 +24,15 @@ type Store interface {
 	// Log returns up to limit entries of one gateway and epoch in their order, past after.Seq and up to last.
 	Log(ctx context.Context, after billing.EntryID, last uint64, limit int) ([]billing.Entry, error)
 	Totals(ctx context.Context, f books.Filter, by books.Grouping) ([]books.Total, error)
-	// Overlaps returns the device windows that several gateways billed, by device and time.
+	// Sums visits each device that has entries in the filter, once, in any order. Its sums are kept apart by currency, and
+	// at the ascending instants that cuts gives for it. The visitor must not keep the slice. Within must be set.
+	Sums(ctx context.Context, f books.Filter, cuts func(device string) []int64, visit func(device string, sums []books.Sum) error) error
+	// Touched covers the entries past one frontier and within another with a span for each device and UTC day, in order.
+	Touched(ctx context.Context, past, within books.Frontier) ([]books.Span, error)
+	// Windows visits each device and start in the spans once, with all its entries within the frontier. The spans must be
+	// sorted by device and time, and must not overlap. The visitor may call Insert, and must not keep the slice.
+	Windows(ctx context.Context, spans []books.Span, within books.Frontier, visit func(entries []billing.Entry) error) error
+	// Overlaps returns the device windows that several gateways billed, by device and time. Central is no gateway.
 	// If the filter names a gateway, only the overlaps that involve that gateway are returned.
 	Overlaps(ctx context.Context, f books.Filter) ([]Overlap, error)
 	Close() error
@@ -37,6 +47,21 @@ type Key struct {
 
 // KeyOf returns an entry's key.
 func KeyOf(e *billing.Entry) Key { return Key{e.Device, e.Window.Start, e.ID} }
+
+func (k *Key) compare(other *Key) int {
+	if k.Device != other.Device {
+		return strings.Compare(k.Device, other.Device)
+	}
+	if k.Start != other.Start {
+		return cmp.Compare(k.Start, other.Start)
+	}
+	return cmp.Or(strings.Compare(k.ID.Gateway, other.ID.Gateway), cmp.Compare(k.ID.Epoch, other.ID.Epoch), cmp.Compare(k.ID.Seq, other.ID.Seq))
+}
+
+func inKeyOrder(a, b *billing.Entry) int {
+	first, second := KeyOf(a), KeyOf(b)
+	return first.compare(&second)
+}
 
 // Overlap is one device window that several gateways billed.
 type Overlap struct {

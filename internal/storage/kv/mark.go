@@ -75,6 +75,18 @@ func (m *mark) load(fresh bool) error {
 	return nil
 }
 
+// StoredFormat returns the format that a store was last written in, without checking the store.
+func StoredFormat(dir string) (uint32, error) {
+	data, err := os.ReadFile(filepath.Join(dir, markName))
+	if err != nil {
+		return 0, err
+	}
+	if len(data) != markSize {
+		return 0, Damaged("its MARK file has the wrong size")
+	}
+	return binary.BigEndian.Uint32(data[len(markMagic):]), nil
+}
+
 func lockFile(file *os.File) error {
 	err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 	if errors.Is(err, syscall.EWOULDBLOCK) {

@@ -32,6 +32,15 @@ func Len(dst []byte, n int) []byte { return binary.AppendUvarint(dst, uint64(n))
 // Text appends a length and the bytes.
 func Text[S ~string | ~[]byte](dst []byte, s S) []byte { return append(Len(dst, len(s)), s...) }
 
+// Suffix appends how many bytes a text shares with the start of base, and then its other bytes.
+func Suffix(dst []byte, base, text string) []byte {
+	shared := 0
+	for shared < min(len(base), len(text)) && base[shared] == text[shared] {
+		shared++
+	}
+	return Text(Len(dst, shared), text[shared:])
+}
+
 // Bits appends up to 64 booleans as one varint, the first in the lowest bit.
 func Bits(dst []byte, bits ...bool) []byte {
 	var packed uint64
@@ -147,6 +156,17 @@ func (r *Reader) Bytes() []byte {
 
 // Text reads what [Text] wrote, as a copy.
 func (r *Reader) Text() string { return string(r.Bytes()) }
+
+// Suffix reads what [Suffix] wrote, of up to 4 KiB. Without a limit, a few bytes could repeat a long text many times.
+func (r *Reader) Suffix(base string) string {
+	const maxLength = 4 << 10
+	shared, rest := r.Uint(), r.Bytes()
+	if shared > uint64(len(base)) || shared+uint64(len(rest)) > maxLength {
+		r.Fail()
+		return ""
+	}
+	return base[:shared] + string(rest)
+}
 
 // List reads a length and that many elements. An empty list is nil.
 func List[T any](r *Reader, element func() T) []T {

@@ -3,6 +3,7 @@ package crashsim
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"path/filepath"
 	"reflect"
 	"time"
@@ -93,7 +94,7 @@ func (s *simulation) strikeCentral() {
 func (s *simulation) storedEntries(read func(warehouse.Store) ([]billing.Entry, error)) []billing.Entry {
 	defer func(live *disk) { s.centralDisk = live }(s.centralDisk)
 	s.centralDisk = s.centralDisk.image()
-	store, err := warehouse.OpenBadger(filepath.Join(s.centralConfig.DataDir, "entries"))
+	store, err := warehouse.OpenBadger(filepath.Join(s.centralConfig.DataDir, "entries"), slog.New(slog.DiscardHandler))
 	var entries []billing.Entry
 	if err == nil {
 		entries, err = read(store)

@@ -3,6 +3,7 @@ package roundtrip
 
 import (
 	"encoding/json"
+	"log/slog"
 	"reflect"
 	"slices"
 	"strings"
@@ -73,7 +74,7 @@ func TestEveryFieldOfAnEntryReachesEveryForm(t *testing.T) {
 		require.NoError(t, err)
 		requireSame(t, e, unpacked, field+" in a pack")
 
-		embedded, err := warehouse.OpenBadger(t.TempDir())
+		embedded, err := warehouse.OpenBadger(t.TempDir(), slog.New(slog.DiscardHandler))
 		require.NoError(t, err)
 		requireSame(t, e, throughStore(t, embedded, e), field+" in the embedded store")
 		require.NoError(t, embedded.Close())

@@ -1,0 +1,23 @@
+package books
+
+import "github.com/shopspring/decimal"
+
+// Sum is a device's entries in one currency over one stretch of window starts.
+// It exists only if there is an entry, even one of no bytes.
+type Sum struct {
+	// From is the stretch's start, in Unix milliseconds.
+	From     int64
+	Currency string
+	// Bytes and Withdrawn are up plus down. Each stops at the most that it holds.
+	Bytes, Withdrawn uint64
+	Amount           decimal.Decimal
+}
+
+// Span is a device's windows that start in [From, To), in Unix milliseconds.
+type Span struct {
+	Device   string
+	From, To int64
+	// Free lets a store skip a start whose entries have no amount and no credit flag,
+	// and whose bytes over all gateways and laps are at most Free.
+	Free uint64
+}

@@ -1,0 +1,196 @@
+package warehouse
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/ClickHouse/clickhouse-go/v2"
+	"github.com/ClickHouse/clickhouse-go/v2/ext"
+	chcolumn "github.com/ClickHouse/clickhouse-go/v2/lib/column"
+	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
+
+	"github.com/meterd/meterd/internal/books"
+)
+
+// query gathers conditions on entries_raw. Text goes as a parameter or in hexadecimal, and only numbers into the SQL.
+type query struct {
+	conditions []string
+	parameters clickhouse.Parameters
+	tables     []*ext.Table
+	// copiesHarmless skips the deduplication, for an answer that a resent entry does not change.
+	copiesHarmless bool
+	err            error
+}
+
+func newQuery() *query { return &query{parameters: clickhouse.Parameters{}} }
+
+// text returns an expression for s. It goes in hexadecimal, because the driver and the server
+// each unescape a parameter, differently for the two protocols.
+func (q *query) text(s string) string {
+	name := "p" + strconv.Itoa(len(q.parameters))
+	q.parameters[name] = hex.EncodeToString([]byte(s))
+	return "unhex({" + name + ":String})"
+}
+
+func instant(millis int64) string {
+	return fmt.Sprintf("fromUnixTimestamp64Milli(toInt64(%d), 'UTC')", min(max(millis, earliest), latest))
+}
+
+// wideSum sums a column in 128 bits, because sum(UInt64) wraps.
+func wideSum(column string) string { return "sum(toUInt128(" + column + "))" }
+
+func (q *query) where(condition string) { q.conditions = append(q.conditions, condition) }
+
+// arrayColumn is a list to send with a query.
+type arrayColumn struct {
+	declare func(*ext.Table) error
+	values  any
+}
+
+func array[T any](name, elementType string, values []T) arrayColumn {
+	return arrayColumn{ext.Column(name, chcolumn.Type("Array("+elementType+")")), values}
+}
+
+// table sends lists as an external table of one row, and returns its name.
+// A few thousand gateways or devices would outgrow the limits on parameters and on SQL.
+func (q *query) table(arrays ...arrayColumn) string {
+	var columns []func(*ext.Table) error
+	var row []any
+	for _, a := range arrays {
+		columns = append(columns, a.declare)
+		row = append(row, a.values)
+	}
+	name := "lists" + strconv.Itoa(len(q.tables))
+	table, err := ext.NewTable(name, columns...)
+	if err == nil {
+		err = table.Append(row...)
+	}
+	q.tables = append(q.tables, table)
+	q.err = cmp.Or(q.err, err)
+	return name
+}
+
+// lookUp returns an expression that finds key in one list of a table, and gives the element beside it in another.
+func lookUp(key, table, keys, values, otherwise string) string {
+	return fmt.Sprintf("transform(%[1]s, (SELECT %[2]s FROM %[4]s), (SELECT %[3]s FROM %[4]s), %[5]s)", key, keys, values, table, otherwise)
+}
+
+// splitLog undoes [books.Log].
+func splitLog(log string) (gateway string, epoch uint64) {
+	dot := strings.LastIndexByte(log, '.')
+	epoch, _ = strconv.ParseUint(log[dot+1:], 10, 64) // A malformed name matches no entry.
+	return log[:max(dot, 0)], epoch
+}
+
+// bound returns an expression for the frontier's last sequence number in a row's log.
+func (q *query) bound(f books.Frontier) string {
+	logs, lasts := []string{"."}, []uint64{0} // transform takes no empty list.
+	for log, last := range f {
+		logs, lasts = append(logs, log), append(lasts, last)
+	}
+	table := q.table(array("logs", "String", logs), array("lasts", "UInt64", lasts))
+	return lookUp("concat(gateway_id, '.', toString(epoch))", table, "logs", "lasts", "toUInt64(0)")
+}
+
+// grownLogs lists the logs that have entries past one frontier and within another.
+func grownLogs(past, within books.Frontier) (logs []string) {
+	for log, last := range within {
+		if last > past[log] {
+			logs = append(logs, log)
+		}
+	}
+	return logs
+}
+
+// hintPast lets the index by_log skip the rows that are well within past, which it cannot do for bound's expression.
+// The server is slow to plan many conditions, so logs with like bounds share a condition.
+func (q *query) hintPast(past, within books.Frontier) {
+	const conditions, maxNamed = 12, 1000 // That many names fit in the server's default limit on SQL, 256 KiB.
+	logs := grownLogs(past, within)
+	slices.SortFunc(logs, func(a, b string) int { return cmp.Compare(past[a], past[b]) })
+	if len(logs) > maxNamed {
+		q.where(fmt.Sprintf("seq > %d", past[logs[0]]))
+		return
+	}
+	alternatives := []string{"0"}
+	for alike := range slices.Chunk(logs, 1+len(logs)/conditions) {
+		var names []string
+		for _, log := range alike {
+			gateway, epoch := splitLog(log)
+			names = append(names, fmt.Sprintf("(x'%x', %d)", gateway, epoch))
+		}
+		alternatives = append(alternatives, fmt.Sprintf("(gateway_id, epoch) IN [%s] AND seq > %d", strings.Join(names, ","), past[alike[0]]))
+	}
+	q.where("(" + strings.Join(alternatives, " OR ") + ")")
+}
+
+func (q *query) whereAfter(after *Key) {
+	if after == nil {
+		return
+	}
+	// The index cannot use a comparison of tuples, so the device and the start are also bounded by themselves.
+	device, start := q.text(after.Device), instant(after.Start)
+	q.where(fmt.Sprintf("(device_id > %[1]s OR device_id = %[1]s AND window_start >= %[2]s)", device, start))
+	q.where(fmt.Sprintf("(device_id, window_start, gateway_id, epoch, seq) > (%s, %s, %s, %d, %d)",
+		device, start, q.text(after.ID.Gateway), after.ID.Epoch, after.ID.Seq))
+}
+
+func filtered(f books.Filter) *query {
+	q := newQuery()
+	from, to := f.Bounds()
+	q.where("window_start >= " + instant(from) + " AND window_start < " + instant(to))
+	if f.Device != "" {
+		q.where("device_id = " + q.text(f.Device))
+	}
+	if f.Gateway != "" {
+		q.where("gateway_id = " + q.text(f.Gateway))
+	}
+	if f.Charged {
+		q.where("amount_nanos != 0")
+	}
+	if f.Past != nil && f.Within != nil {
+		q.hintPast(f.Past, f.Within)
+	}
+	if f.Past != nil {
+		q.where("seq > " + q.bound(f.Past))
+	}
+	if f.Within != nil {
+		q.where("seq <= " + q.bound(f.Within))
+	}
+	return q
+}
+
+// each runs "SELECT what ... rest" over the deduplicated table, and scans each row.
+func (c *ClickHouse) each(ctx context.Context, q *query, what, rest string, scan func(driver.Rows) error) error {
+	if q.err != nil {
+		return q.err
+	}
+	table := "entries_raw FINAL"
+	if q.copiesHarmless {
+		table = "entries_raw"
+	}
+	sql := "SELECT " + what + " FROM " + table + " WHERE " + strings.Join(q.conditions, " AND ") + " " + rest
+	rows, err := c.conn.Query(clickhouse.Context(ctx, clickhouse.WithParameters(q.parameters), clickhouse.WithExternalTable(q.tables...)), sql)
+	if err != nil {
+		return err
+	}
+	for err == nil && rows.Next() {
+		err = scan(rows)
+	}
+	return cmp.Or(err, rows.Err(), rows.Close())
+}
+
+// collect is each, for rows that make a list.
+func collect[T any](ctx context.Context, c *ClickHouse, q *query, what, rest string, scan func(driver.Rows) (T, error)) (all []T, _ error) {
+	err := c.each(ctx, q, what, rest, func(rows driver.Rows) error {
+		row, err := scan(rows)
+		all = append(all, row)
+		return err
+	})
+	return all, err
+}

@@ -1,0 +1,37 @@
+package warehouse
+
+import (
+	"testing"
+
+	"github.com/meterd/meterd/internal/storage/kv"
+)
+
+// Shrink makes runs full at about 20 entries, and blocks and pages short. The test must not be parallel.
+func Shrink(t *testing.T) {
+	weight, block, page := fullWeight, blockSize, windowsPage
+	fullWeight, blockSize, windowsPage = 20*entryWeight, 4, 300
+	t.Cleanup(func() { fullWeight, blockSize, windowsPage = weight, block, page })
+}
+
+// Shape counts the nodes of each level, and the stored blocks that belong to none.
+func (b *Badger) Shape() (nodes [levels]int, orphans int) {
+	for _, prefix := range []string{lastingPrefix, youngPrefix} {
+		for range b.db.Scan(kv.Range{Prefix: prefix, KeysOnly: true}) {
+			orphans++
+		}
+	}
+	for _, t := range b.trees {
+		for level := range t {
+			nodes[level] += len(t[level])
+			for _, n := range t[level] {
+				for _, blocks := range n.blocks {
+					orphans -= int(blocks)
+					if blocks > 1 {
+						orphans--
+					}
+				}
+			}
+		}
+	}
+	return nodes, orphans
+}

@@ -1,0 +1,141 @@
+package warehouse
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"math"
+	"math/bits"
+	"slices"
+	"sort"
+	"strings"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
+)
+
+// spanList holds spans that do not overlap, by device and time. The nil list stands for every window.
+type spanList []books.Span
+
+// from returns the spans of a device and of all later devices.
+func (l spanList) from(device string) spanList {
+	return l[sort.Search(len(l), func(i int) bool { return l[i].Device >= device }):]
+}
+
+// touches reports whether any start from first to last lies in a span of the device.
+func (l spanList) touches(device string, first, last int64) bool {
+	i := sort.Search(len(l), func(i int) bool { return l[i].Device > device || l[i].Device == device && l[i].To > first })
+	return l == nil || i < len(l) && l[i].Device == device && l[i].From <= last
+}
+
+// bounds returns a range that holds every start in the spans, from a key on.
+func (l spanList) bounds(after *Key) (from, to int64) {
+	if l == nil {
+		return math.MinInt64, math.MaxInt64
+	}
+	from, to = math.MaxInt64, math.MinInt64
+	for _, span := range l.from(after.Device) {
+		if span.Device == after.Device {
+			span.From = max(span.From, after.Start)
+		}
+		from, to = min(from, span.From), max(to, span.To)
+	}
+	return from, to
+}
+
+const (
+	hourMillis = 3_600_000
+	dayMillis  = 24 * hourMillis
+)
+
+func dayOf(start int64) int64 { return (start - earliest) / dayMillis }
+
+// daySpans gathers a span for each device and UTC day.
+type daySpans map[deviceDay]books.Span
+
+type deviceDay struct {
+	device string
+	day    int64
+}
+
+// add takes a first and a last start that lie in one day.
+func (d daySpans) add(device string, first, last int64) {
+	key, span := deviceDay{device, dayOf(first)}, books.Span{Device: device, From: first, To: last + 1}
+	if known, found := d[key]; found {
+		span.From, span.To = min(span.From, known.From), max(span.To, known.To)
+	}
+	d[key] = span
+}
+
+func (d daySpans) sorted() []books.Span {
+	return slices.SortedFunc(maps.Values(d), func(a, b books.Span) int {
+		return cmp.Or(strings.Compare(a.Device, b.Device), cmp.Compare(a.From, b.From))
+	})
+}
+
+// pager is [Store.List] for the entries in some spans. It may list other entries too.
+type pager func(ctx context.Context, f books.Filter, spans spanList, after *Key, limit int) ([]billing.Entry, error)
+
+// windowsByAge is [Store.Windows]. A store reads less for a shorter range of time, so spans of a like age
+// are read together, and one late entry does not widen the range for all the others.
+func windowsByAge(ctx context.Context, page pager, spans []books.Span, within books.Frontier, visit func([]billing.Entry) error) error {
+	newest := earliest
+	for _, span := range spans {
+		newest = max(newest, min(span.From, latest))
+	}
+	var byAge [32]spanList
+	for _, span := range spans {
+		hours := (newest - min(max(span.From, earliest), latest)) / hourMillis
+		age := (bits.Len64(uint64(hours)) + 2) / 3
+		byAge[age] = append(byAge[age], span)
+	}
+	for _, spans := range byAge {
+		if err := eachWindow(ctx, page, books.Filter{Within: within}, spans, visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// windowsPage bounds the entries that eachWindow holds. Tests lower it.
+var windowsPage = 40_000
+
+// eachWindow visits the entries of each device and start in the spans, in order. No read is open during a visit.
+func eachWindow(ctx context.Context, page pager, f books.Filter, spans spanList, visit func([]billing.Entry) error) error {
+	var window []billing.Entry
+	for count := 1024; len(spans) > 0; {
+		some := spans[:min(count, len(spans))]
+		spans = spans[len(some):]
+		listed := 0
+		for after, more := (*Key)(nil), true; more; {
+			entries, err := page(ctx, f, some, after, windowsPage)
+			if err != nil {
+				return err
+			}
+			for i := range entries {
+				e := &entries[i]
+				if len(window) > 0 && (e.Device != window[0].Device || e.Window.Start != window[0].Window.Start) {
+					if err := visit(window); err != nil {
+						return err
+					}
+					window = window[:0]
+				}
+				if some.touches(e.Device, e.Window.Start, e.Window.Start) {
+					window = append(window, *e)
+				}
+			}
+			listed += len(entries)
+			more = len(entries) == windowsPage
+			if more {
+				after = new(KeyOf(&entries[len(entries)-1]))
+			}
+		}
+		// A page that overflows reads entries only to drop them, so take as many spans as fill about three quarters of one.
+		fitting := int64(len(some)) * int64(windowsPage) * 3 / 4 / int64(listed+1)
+		count = int(min(max(fitting, 1), 8*int64(len(some))))
+	}
+	if len(window) == 0 {
+		return nil
+	}
+	return visit(window)
+}
