@@ -1,0 +1,139 @@
+// Package catalog says who owns a device at any time, and by which tariff its usage is priced.
+// A [Catalog] describes all time and never changes, so goroutines may share one.
+// Instants are Unix milliseconds, as a window's start is.
+package catalog
+
+import (
+	"math"
+	"slices"
+	"strings"
+	"time"
+)
+
+// The ends of time, for an assignment or a tariff that names none.
+const (
+	Always  int64 = math.MinInt64
+	Forever int64 = math.MaxInt64
+)
+
+// Customer is whom an invoice goes to. The zero value is no one.
+type Customer struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+}
+
+// Terms are what applies to one window of one device.
+type Terms struct {
+	Customer Customer
+	Tariff   *Tariff
+}
+
+// head is all of a catalog but its assignments. It is encoded as JSON, so a new field
+// that is left out when empty keeps the hashes of the catalogs that do not use it.
+type head struct {
+	Zone string `json:"zone"`
+	// Tariffs are by name, and each name's versions by date.
+	Tariffs [][]Tariff `json:"tariffs"`
+	Default uint32     `json:"default"`
+	// Customers are by id. The first is no one.
+	Customers []Customer `json:"customers"`
+}
+
+// grant is an assignment without its device. Customer and tariff are indexes into the head.
+type grant struct {
+	customer, tariff uint32
+	from, until      int64
+}
+
+func (g grant) holds(at int64) bool { return g.from <= at && at < g.until }
+
+// Catalog is the tariffs, the customers, and which devices are whose.
+type Catalog struct {
+	head     head
+	zone     *time.Location
+	exact    exactIndex
+	patterns patternIndex
+}
+
+// Zone is where months and days begin.
+func (c *Catalog) Zone() *time.Location { return c.zone }
+
+// Customers returns the customers by id. The caller must not change them.
+func (c *Catalog) Customers() []Customer { return c.head.Customers[1:] }
+
+// Customer finds a customer by id.
+func (c *Catalog) Customer(id string) (Customer, bool) {
+	i, found := slices.BinarySearchFunc(c.head.Customers, id, func(c Customer, id string) int { return strings.Compare(c.ID, id) })
+	if !found {
+		return Customer{}, false
+	}
+	return c.head.Customers[i], true
+}
+
+// Size counts what a catalog holds. A tariff counts once, whatever its versions.
+type Size struct {
+	Tariffs     int `json:"tariffs"`
+	Customers   int `json:"customers"`
+	Assignments int `json:"assignments"`
+}
+
+// Size counts the catalog's parts.
+func (c *Catalog) Size() Size {
+	return Size{len(c.head.Tariffs), len(c.Customers()), len(c.exact.rows) + len(c.patterns.list)}
+}
+
+// Terms returns the owner and tariff of the device's window that starts at an instant.
+func (c *Catalog) Terms(device string, start int64) Terms {
+	g := c.grant(device, start)
+	return Terms{c.head.Customers[g.customer], inForce(c.head.Tariffs[g.tariff], start)}
+}
+
+func (c *Catalog) grant(device string, at int64) grant {
+	for g := range c.exact.grants(device) {
+		if g.holds(at) {
+			return g
+		}
+	}
+	found, first := grant{tariff: c.head.Default}, len(c.patterns.list)
+	for i, g := range c.patterns.grants(device) {
+		if i < first && g.holds(at) {
+			found, first = g, i
+		}
+	}
+	return found
+}
+
+// Cuts returns the instants after from and before to at which the device's terms change, in order.
+func (c *Catalog) Cuts(device string, from, to int64) []int64 {
+	var cuts []int64
+	consider := func(at int64) {
+		if from < at && at < to {
+			cuts = append(cuts, at)
+		}
+	}
+	considerVersions := func(tariff uint32) {
+		for i := range c.head.Tariffs[tariff] {
+			consider(c.head.Tariffs[tariff][i].From)
+		}
+	}
+	considerGrant := func(g grant) {
+		consider(g.from)
+		consider(g.until)
+		considerVersions(g.tariff)
+	}
+	considerVersions(c.head.Default)
+	for g := range c.exact.grants(device) {
+		considerGrant(g)
+	}
+	for _, g := range c.patterns.grants(device) {
+		considerGrant(g)
+	}
+	slices.Sort(cuts)
+	return slices.DeleteFunc(slices.Compact(cuts), func(at int64) bool { return c.Terms(device, at-1) == c.Terms(device, at) })
+}
+
+// Version returns the version of one of the catalog's tariffs that is in force at an instant.
+func (c *Catalog) Version(t *Tariff, at int64) *Tariff {
+	i, _ := slices.BinarySearchFunc(c.head.Tariffs, t.Name, func(versions []Tariff, name string) int { return strings.Compare(versions[0].Name, name) })
+	return inForce(c.head.Tariffs[i], at)
+}

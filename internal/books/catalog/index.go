@@ -1,0 +1,153 @@
+package catalog
+
+import (
+	"bytes"
+	"iter"
+	"math/bits"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+// grantTable stores each distinct grant once, since most assignments differ only in their device.
+type grantTable struct {
+	list    []grant
+	indexes map[grant]uint32
+}
+
+func (t *grantTable) add(g grant) uint32 {
+	i, known := t.indexes[g]
+	if !known {
+		if t.indexes == nil {
+			t.indexes = map[grant]uint32{}
+		}
+		i = uint32(len(t.list))
+		t.indexes[g] = i
+		t.list = append(t.list, g)
+	}
+	return i
+}
+
+// exactIndex holds the assignments that name one device, by device and date. It has no pointer
+// for each, so a million take about 16 MB beside their ids and cost the collector nothing.
+type exactIndex struct {
+	ids   []byte
+	rows  []exactRow
+	table grantTable
+	// slots is a hash table with linear probing. A slot holds 1 plus a device's first row, or 0.
+	slots []uint32
+}
+
+// exactRow's id ends at idEnd, and begins where the id of the row before it ends.
+type exactRow struct{ idEnd, grant uint32 }
+
+func newExactIndex(rows, idBytes int) exactIndex {
+	return exactIndex{ids: make([]byte, 0, idBytes), rows: make([]exactRow, 0, rows)}
+}
+
+// add takes the rows in their order. After the last, call seal.
+func (x *exactIndex) add(device []byte, g grant) {
+	x.ids = append(x.ids, device...)
+	x.rows = append(x.rows, exactRow{uint32(len(x.ids)), x.table.add(g)})
+}
+
+func (x *exactIndex) seal() {
+	x.table.indexes = nil
+	x.slots = make([]uint32, 1<<bits.Len(uint(len(x.rows)+len(x.rows)/2)))
+	for row := range x.rows {
+		if row > 0 && bytes.Equal(x.id(row), x.id(row-1)) {
+			continue
+		}
+		slot := x.wrap(xxhash.Sum64(x.id(row)))
+		for x.slots[slot] != 0 {
+			slot = x.wrap(slot + 1)
+		}
+		x.slots[slot] = uint32(row + 1)
+	}
+}
+
+func (x *exactIndex) wrap(slot uint64) uint64 { return slot & uint64(len(x.slots)-1) }
+
+func (x *exactIndex) id(row int) []byte {
+	if row == 0 {
+		return x.ids[:x.rows[0].idEnd]
+	}
+	return x.ids[x.rows[row-1].idEnd:x.rows[row].idEnd]
+}
+
+func (x *exactIndex) grant(row int) grant { return x.table.list[x.rows[row].grant] }
+
+// firstRow returns the number of rows for a device that has none.
+func (x *exactIndex) firstRow(device string) int {
+	for slot := x.wrap(xxhash.Sum64String(device)); x.slots[slot] != 0; slot = x.wrap(slot + 1) {
+		if row := int(x.slots[slot] - 1); string(x.id(row)) == device {
+			return row
+		}
+	}
+	return len(x.rows)
+}
+
+func (x *exactIndex) grants(device string) iter.Seq[grant] {
+	return func(yield func(grant) bool) {
+		for row := x.firstRow(device); row < len(x.rows) && string(x.id(row)) == device; row++ {
+			if !yield(x.grant(row)) {
+				return
+			}
+		}
+	}
+}
+
+// wildcards are the characters that make a match a pattern.
+const wildcards = `*?[\`
+
+// pattern is an assignment of every device that matches.
+type pattern struct {
+	text string
+	grant
+}
+
+// patternIndex finds patterns by the text before their first wildcard,
+// so that a lookup does not try every customer's.
+type patternIndex struct {
+	// list is in the file's order.
+	list          []pattern
+	byPrefix      map[string][]int
+	prefixLengths []int
+}
+
+func newPatternIndex(list []pattern) patternIndex {
+	x := patternIndex{list: list, byPrefix: map[string][]int{}}
+	for i, p := range list {
+		prefix := p.text[:max(0, strings.IndexAny(p.text, wildcards))]
+		x.byPrefix[prefix] = append(x.byPrefix[prefix], i)
+		x.prefixLengths = append(x.prefixLengths, len(prefix))
+	}
+	slices.Sort(x.prefixLengths)
+	x.prefixLengths = slices.Compact(x.prefixLengths)
+	return x
+}
+
+// grants yields those of the matching patterns in any order, each with its place in the file.
+func (x *patternIndex) grants(device string) iter.Seq2[int, grant] {
+	return func(yield func(int, grant) bool) {
+		for _, length := range x.prefixLengths {
+			if length > len(device) {
+				return
+			}
+			for _, i := range x.byPrefix[device[:length]] {
+				if matches(x.list[i].text[length:], device[length:]) && !yield(i, x.list[i].grant) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// matches is path.Match, with a slash as an ordinary character.
+func matches(pattern, device string) bool {
+	// An id has no control characters, so one can stand in for the slash that path.Match would stop at.
+	matched, _ := path.Match(strings.ReplaceAll(pattern, "/", "\x01"), strings.ReplaceAll(device, "/", "\x01"))
+	return matched
+}

@@ -1,0 +1,142 @@
+package catalog
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"path"
+	"slices"
+	"strings"
+)
+
+// assignments are those read so far, in the files' order.
+type assignments struct {
+	patterns []pattern
+	ids      []byte
+	rows     []rowDraft
+	grants   grantTable
+	// count includes those at fault.
+	count int
+}
+
+// rowDraft is an exact assignment whose id is ids[idStart:idEnd].
+type rowDraft struct {
+	idStart, idEnd, grant uint32
+	at                    place
+}
+
+func (d *draft) readCustomers(root *node) {
+	tables := d.tables(root, "customer", "write each one under [[customer]], with double brackets")
+	ids, lines := make([]string, len(tables)), map[string]int32{}
+	d.head.Customers = []Customer{{}}
+	for i, t := range tables {
+		d.onlyKeys(t, "id", "name", "devices")
+		ids[i] = required(&d.remarks, t, "id", parseName)
+		name := optional(&d.remarks, t, "name", ids[i], parseName)
+		if first, taken := lines[ids[i]]; taken {
+			d.fault(placeOf(t, "id"), "the customer on line %d has the id %q too", first, ids[i])
+		} else if ids[i] != "" {
+			lines[ids[i]] = t.line
+			d.head.Customers = append(d.head.Customers, Customer{ids[i], name})
+		}
+	}
+	slices.SortFunc(d.head.Customers, func(a, b Customer) int { return strings.Compare(a.ID, b.ID) })
+	d.customers = map[string]uint32{}
+	for i, customer := range d.head.Customers[1:] {
+		d.customers[customer.ID] = uint32(i + 1)
+	}
+	for i, t := range tables {
+		for _, device := range d.tables(t, "devices", `it must be a list such as [{ match = "cam-*" }]`) {
+			if !d.admit(device.place()) {
+				return
+			}
+			d.readAssignment(device, d.customers[ids[i]])
+		}
+	}
+}
+
+// admit counts an assignment, and reports whether the limit allows it.
+func (d *draft) admit(at place) bool {
+	d.count++
+	if d.count == MaxAssignments+1 {
+		d.fault(at, "a catalog holds at most %d assignments", MaxAssignments)
+	}
+	return d.count <= MaxAssignments
+}
+
+func parseMatch(text string) (string, error) {
+	if _, err := path.Match(text, ""); err != nil {
+		return "", errors.New(`it is a malformed pattern; patterns take *, ? and [a-z], and \ before one of those means the character itself`)
+	}
+	return parseName(text)
+}
+
+func (d *draft) readAssignment(t *node, customer uint32) {
+	d.onlyKeys(t, "match", "tariff", "from", "until")
+	r, before := &d.remarks, d.faults.Count
+	match := required(r, t, "match", parseMatch)
+	g := grant{
+		customer: customer,
+		from:     optional(r, t, "from", Always, d.parseInstant),
+		until:    optional(r, t, "until", Forever, d.parseInstant),
+	}
+	placed := d.faults.Count == before
+	g.tariff = optional(r, t, "tariff", d.head.Default, d.parseTariffName)
+	switch {
+	case !placed || !d.checkDates(t.place(), g):
+	case strings.ContainsAny(match, wildcards):
+		d.patterns = append(d.patterns, pattern{match, g})
+	default:
+		d.addExact(t.place(), match, g)
+	}
+}
+
+// checkDates reports whether an assignment covers some time, and has a price throughout.
+func (d *draft) checkDates(at place, g grant) bool {
+	if g.until <= g.from {
+		d.fault(at, "until %s is not after from %s; from counts, and until does not", d.format(g.until), d.format(g.from))
+		return false
+	}
+	// The default tariff's own start is checked once, and not for each device.
+	if g.tariff == d.head.Default {
+		return true
+	}
+	first := &d.head.Tariffs[g.tariff][0]
+	if g.from < first.From {
+		d.fault(at, "tariff %q has no price before %s; give the assignment a from at or after that", first.Name, d.format(first.From))
+	}
+	return g.from >= first.From
+}
+
+func (d *draft) addExact(at place, device string, g grant) {
+	start := len(d.ids)
+	d.ids = append(d.ids, device...)
+	d.rows = append(d.rows, rowDraft{uint32(start), uint32(len(d.ids)), d.grants.add(g), at})
+}
+
+// sortExact puts the exact assignments in order, and finds fault with each that overlaps another.
+func (d *draft) sortExact() exactIndex {
+	id := func(row rowDraft) []byte { return d.ids[row.idStart:row.idEnd] }
+	grantOf := func(row rowDraft) grant { return d.grants.list[row.grant] }
+	slices.SortFunc(d.rows, func(a, b rowDraft) int {
+		if order := bytes.Compare(id(a), id(b)); order != 0 {
+			return order
+		}
+		return cmp.Or(cmp.Compare(grantOf(a).from, grantOf(b).from), cmp.Compare(a.idStart, b.idStart))
+	})
+	exact := newExactIndex(len(d.rows), len(d.ids))
+	// longest is the row that ends last among the device's so far.
+	var longest rowDraft
+	for i, row := range d.rows {
+		sameDevice := i > 0 && bytes.Equal(id(row), id(longest))
+		if sameDevice && grantOf(row).from < grantOf(longest).until {
+			d.fault(row.at, "device %q goes to %q here while %s gives it to %q; end one with until where the other has from",
+				id(row), d.head.Customers[grantOf(row).customer].ID, d.name(longest.at), d.head.Customers[grantOf(longest).customer].ID)
+		}
+		if !sameDevice || grantOf(row).until > grantOf(longest).until {
+			longest = row
+		}
+		exact.add(id(row), grantOf(row))
+	}
+	return exact
+}

@@ -1,0 +1,101 @@
+package catalog
+
+import (
+	"math"
+	"math/bits"
+	"slices"
+	"time"
+
+	"github.com/shopspring/decimal"
+
+	"github.com/meterd/meterd/billing"
+)
+
+// Pool says whose bytes share a monthly tariff's tiers.
+type Pool string
+
+// The pools.
+const (
+	// NoPool gives each device tiers of its own.
+	NoPool Pool = ""
+	// Fixed gives a customer's devices one set of tiers.
+	Fixed Pool = "fixed"
+	// PerDevice is Fixed, with each tier's start multiplied by the number of active devices.
+	PerDevice Pool = "per_device"
+)
+
+// Tariff is one version of a named plan.
+type Tariff struct {
+	Name     string `json:"name"`
+	From     int64  `json:"from"`
+	Currency string `json:"currency"`
+	// Monthly says that the tiers apply to a month's bytes, and not to each window's.
+	Monthly bool `json:"monthly,omitempty"`
+	Pool    Pool `json:"pool,omitempty"`
+	// Fee is for each device that is active in a month.
+	Fee   decimal.Decimal `json:"fee"`
+	Tiers []billing.Tier  `json:"tiers"`
+
+	window *billing.Tariff
+}
+
+// inForce returns the latest version that has begun, or else the first.
+func inForce(versions []Tariff, at int64) *Tariff {
+	i := len(versions) - 1
+	for i > 0 && versions[i].From > at {
+		i--
+	}
+	return &versions[i]
+}
+
+// prepare derives the tariff that entries carry.
+func (t *Tariff) prepare() {
+	t.window = &billing.Tariff{Name: t.Name, Currency: t.Currency, Tiers: t.Tiers}
+	if t.From != Always {
+		t.window.From = time.UnixMilli(t.From).UTC()
+	}
+	if t.Monthly || len(t.Tiers) == 0 {
+		t.window.Tiers = []billing.Tier{{}}
+	}
+}
+
+// Window returns the tariff that prices one window. Under a monthly tariff every window is free.
+// Each call returns the same pointer.
+func (t *Tariff) Window() *billing.Tariff { return t.window }
+
+// FreeBytes returns the most that a window can hold and cost nothing.
+func (t *Tariff) FreeBytes() uint64 {
+	for _, tier := range t.window.Tiers {
+		if tier.PricePerMB.IsPositive() {
+			return tier.Above
+		}
+	}
+	return math.MaxUint64
+}
+
+// PricesWindowsLike reports whether every window costs the same under both.
+func (t *Tariff) PricesWindowsLike(other *Tariff) bool {
+	return t.Currency == other.Currency && slices.EqualFunc(t.window.Tiers, other.window.Tiers, func(a, b billing.Tier) bool {
+		return a.Above == b.Above && a.PricePerMB.Equal(b.PricePerMB)
+	})
+}
+
+// MonthPrice returns the exact price of a month's bytes under a monthly tariff.
+// They are one device's, or those of a pool of that many devices.
+func (t *Tariff) MonthPrice(bytes uint64, devices int) (price decimal.Decimal) {
+	scaled := billing.Tariff{Tiers: t.Tiers}
+	if t.Pool == PerDevice {
+		scaled.Tiers = slices.Clone(t.Tiers)
+		for i, tier := range t.Tiers {
+			overflow, above := bits.Mul64(tier.Above, uint64(devices))
+			if overflow != 0 {
+				above = math.MaxUint64
+			}
+			scaled.Tiers[i].Above = above
+		}
+	}
+	for _, share := range scaled.Shares(bytes) {
+		price = price.Add(share.Cost())
+	}
+	return price
+}
