@@ -1,0 +1,41 @@
+package invoice
+
+import (
+	"slices"
+
+	"github.com/shopspring/decimal"
+
+	"github.com/meterd/meterd/internal/books/catalog"
+)
+
+// Difference is an invoice that would have other lines under another catalog. Its total may be the same.
+type Difference struct {
+	Customer        catalog.Customer
+	Month, Currency string
+	Before, After   decimal.Decimal
+}
+
+// Compare returns the differences between two sets of one month's invoices, each by customer and currency.
+func Compare(before, after []Invoice) (differences []Difference) {
+	for len(before) > 0 || len(after) > 0 {
+		var was, is, named Invoice
+		takesBefore := len(after) == 0 || len(before) > 0 && before[0].key().compare(after[0].key()) <= 0
+		takesAfter := len(before) == 0 || len(after) > 0 && after[0].key().compare(before[0].key()) <= 0
+		if takesBefore {
+			was, before = before[0], before[1:]
+			named = was
+		}
+		if takesAfter {
+			is, after = after[0], after[1:]
+			named = is
+		}
+		if !slices.EqualFunc(was.Lines, is.Lines, sameLine) {
+			differences = append(differences, Difference{named.Customer, named.Month, named.Currency, was.Total(), is.Total()})
+		}
+	}
+	return differences
+}
+
+func sameLine(a, b Line) bool {
+	return a.Kind == b.Kind && a.Tariff == b.Tariff && a.Month == b.Month && a.Devices == b.Devices && a.Bytes == b.Bytes && a.Amount.Equal(b.Amount)
+}

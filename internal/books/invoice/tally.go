@@ -1,0 +1,65 @@
+package invoice
+
+import (
+	"iter"
+	"maps"
+	"slices"
+	"sort"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
+)
+
+// Tally sums entries that are in no store, as a store would for a [Builder].
+type Tally struct {
+	from, to int64
+	cuts     func(device string) []int64
+	byDevice map[string]*deviceTally
+}
+
+type deviceTally struct {
+	cuts []int64
+	sums []books.Sum
+}
+
+// NewTally starts a month with no entries.
+func NewTally(month books.BillingMonth, cuts func(device string) []int64) *Tally {
+	return &Tally{month.From.UnixMilli(), month.To.UnixMilli(), cuts, map[string]*deviceTally{}}
+}
+
+// Add counts an entry, if it is in the month.
+func (t *Tally) Add(e *billing.Entry) {
+	if e.Window.Start < t.from || e.Window.Start >= t.to {
+		return
+	}
+	d := t.byDevice[e.Device]
+	if d == nil {
+		d = &deviceTally{cuts: t.cuts(e.Device)}
+		t.byDevice[e.Device] = d
+	}
+	from := t.from
+	if passed := sort.Search(len(d.cuts), func(i int) bool { return d.cuts[i] > e.Window.Start }); passed > 0 {
+		from = d.cuts[passed-1]
+	}
+	i := slices.IndexFunc(d.sums, func(s books.Sum) bool { return s.From == from && s.Currency == e.Tariff.Currency })
+	if i < 0 {
+		i = len(d.sums)
+		d.sums = append(d.sums, books.Sum{From: from, Currency: e.Tariff.Currency})
+	}
+	sum := &d.sums[i]
+	sum.Bytes = plus(sum.Bytes, plus(e.Up, e.Down))
+	if e.Amount != 0 {
+		sum.Amount = add(sum.Amount, e.Amount.Decimal())
+	}
+}
+
+// Sums returns one device's sums.
+func (t *Tally) Sums(device string) []books.Sum {
+	if d := t.byDevice[device]; d != nil {
+		return d.sums
+	}
+	return nil
+}
+
+// Devices yields those that have an entry.
+func (t *Tally) Devices() iter.Seq[string] { return maps.Keys(t.byDevice) }

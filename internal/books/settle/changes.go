@@ -1,0 +1,37 @@
+package settle
+
+import (
+	"slices"
+
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/catalog"
+)
+
+// MergeCuts joins lists of instants into one, in order.
+func MergeCuts(lists ...[]int64) []int64 {
+	cuts := slices.Concat(lists...)
+	slices.Sort(cuts)
+	return slices.Compact(cuts)
+}
+
+// Repriced returns the parts of a span in which a window may cost something else under one catalog than
+// under the one before. With none before, that is all of it. Each part's Free holds under both catalogs.
+func Repriced(span books.Span, before, after *catalog.Catalog) (parts []books.Span) {
+	cuts := after.Cuts(span.Device, span.From, span.To)
+	if before != nil {
+		cuts = MergeCuts(cuts, before.Cuts(span.Device, span.From, span.To))
+	}
+	from := span.From
+	for _, to := range append(cuts, span.To) {
+		is := after.Terms(span.Device, from).Tariff
+		part := books.Span{Device: span.Device, From: from, To: to, Free: is.FreeBytes()}
+		if before == nil {
+			parts = append(parts, part)
+		} else if was := before.Terms(span.Device, from).Tariff; !was.PricesWindowsLike(is) {
+			part.Free = min(part.Free, was.FreeBytes())
+			parts = append(parts, part)
+		}
+		from = to
+	}
+	return parts
+}

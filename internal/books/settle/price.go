@@ -1,0 +1,117 @@
+// Package settle works out the adjustments that bring a window's entries to what the catalog asks.
+// It has no I/O and no clock. Given its own adjustments back, it finds nothing more to do.
+package settle
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/shopspring/decimal"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books/catalog"
+)
+
+// Rules say what windows should cost.
+type Rules struct {
+	// Catalog is nil where the gateways' prices stand. Only Credits change those.
+	Catalog *catalog.Catalog
+	Credits Credits
+}
+
+// Price returns the adjustments for all of one device's entries that have one window start.
+// They have no ids yet. The order of the entries makes no difference.
+func (r Rules) Price(entries []billing.Entry) []billing.Entry {
+	device, start := entries[0].Device, entries[0].Window.Start
+	reason, credited := r.Credits.Reason(device, start)
+	if !credited && r.Catalog == nil {
+		return nil
+	}
+	if !credited {
+		var recorded Credit
+		recorded, credited = CreditAmong(entries)
+		reason = recorded.Reason
+	}
+	var owed differences
+	if !credited {
+		tariff := r.Catalog.Terms(device, start).Tariff.Window()
+		if len(entries) == 1 && isPricedBy(&entries[0], tariff) {
+			return nil
+		}
+		for _, sharing := range allowances(meteredWindows(entries)) {
+			owed.charge(sharing, tariff)
+		}
+	}
+	for i := range entries {
+		e := &entries[i]
+		owed.add(e.Window, e.Tariff, e.Amount.Decimal().Neg())
+	}
+	adjustments := owed.adjustments(device)
+	for i := range adjustments {
+		if credited {
+			adjustments[i].Flags, adjustments[i].Reason = billing.FlagCredit, reason
+		}
+	}
+	return adjustments
+}
+
+// isPricedBy spares nearly every window the general case.
+func isPricedBy(e *billing.Entry, tariff *billing.Tariff) bool {
+	amount, _ := tariff.Price(net(bytesOf(e)))
+	return amount == e.Amount && (amount == 0 || e.Tariff.Currency == tariff.Currency)
+}
+
+// difference is what a window should cost in one currency, less what its entries sum to.
+type difference struct {
+	window billing.Window
+	// tariff is the catalog's if it has that currency, and otherwise one that is being reversed.
+	tariff *billing.Tariff
+	amount decimal.Decimal
+	capped bool
+}
+
+type differences []difference
+
+func (ds *differences) add(window billing.Window, tariff *billing.Tariff, amount decimal.Decimal) *difference {
+	i := slices.IndexFunc(*ds, func(d difference) bool { return d.window == window && d.tariff.Currency == tariff.Currency })
+	if i < 0 {
+		i = len(*ds)
+		*ds = append(*ds, difference{window: window, tariff: tariff})
+	}
+	d := &(*ds)[i]
+	d.amount = d.amount.Add(amount)
+	return d
+}
+
+// charge prices windows that share an allowance. Each pays what it adds to those before it.
+func (ds *differences) charge(sharing []metered, tariff *billing.Tariff) {
+	var bytes uint64
+	var before billing.Money
+	for _, m := range sharing {
+		bytes = plus(bytes, net(m.billed, m.withdrawn))
+		after, _ := tariff.Price(bytes)
+		ds.add(m.window, tariff, (after - before).Decimal()).capped = after == math.MaxInt64
+		before = after
+	}
+}
+
+func (ds differences) adjustments(device string) (adjustments []billing.Entry) {
+	slices.SortFunc(ds, func(a, b difference) int {
+		return cmp.Or(cmp.Compare(a.window.Length, b.window.Length), cmp.Compare(a.window.Lap, b.window.Lap), cmp.Compare(a.tariff.Currency, b.tariff.Currency))
+	})
+	most := billing.Money(math.MaxInt64).Decimal()
+	for _, d := range ds {
+		// Several gateways' amounts together may be more than one entry holds.
+		for rest := d.amount; !rest.IsZero(); {
+			part := decimal.Max(most.Neg(), decimal.Min(most, rest))
+			e := billing.Entry{Device: device, Window: d.window, Kind: billing.Adjustment, Amount: billing.Money(part.Shift(9).IntPart()), Tariff: d.tariff}
+			if d.capped {
+				e.Flags = billing.FlagCapped
+			}
+			adjustments = append(adjustments, e)
+			rest = rest.Sub(part)
+		}
+	}
+	return adjustments
+}
