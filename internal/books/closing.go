@@ -16,23 +16,30 @@ type ClosingsRecord = kv.Record[closings]
 // ClosingsIn names that record in a store.
 func ClosingsIn(db *kv.DB) ClosingsRecord { return kv.NewRecord[closings](db, "closings") }
 
-// closing freezes a month: its statement holds the entries within the frontier, for ever.
-type closing struct {
+// Closing freezes a month: its statement holds the entries within the frontier, for ever.
+type Closing struct {
 	BillingMonth
 	At       time.Time `json:"at"`
 	Frontier Frontier  `json:"frontier"`
 	// Rules is nil in a month that the first release closed.
 	Rules *rules `json:"rules,omitempty"`
+	// CatalogVersion is that of the month's invoices, or 0 if it has none.
+	CatalogVersion int `json:"catalog_version,omitempty"`
+	// Simulated says that the invoices count simulated devices.
+	Simulated bool `json:"simulated,omitempty"`
 }
 
 // closings are the closed months, in order. Each starts where the one before it ends.
-type closings []closing
+type closings []Closing
 
 func (s *Statements) closings() (closings, error) { return s.record.Get() }
 
+// Closings returns the closed months, in order.
+func (s *Statements) Closings() ([]Closing, error) { return s.closings() }
+
 // find returns the closing of a month, or nil while the month is open.
-func (cs closings) find(name string) *closing {
-	if i := slices.IndexFunc(cs, func(c closing) bool { return c.Name == name }); i >= 0 {
+func (cs closings) find(name string) *Closing {
+	if i := slices.IndexFunc(cs, func(c Closing) bool { return c.Name == name }); i >= 0 {
 		return &cs[i]
 	}
 	return nil
@@ -88,6 +95,18 @@ func (s *Statements) Close(month BillingMonth, force bool) error {
 	if month, err = closed.fit(month); err != nil || closed.find(month.Name) != nil {
 		return err
 	}
+	if err := s.MayClose(month, force); err != nil {
+		return err
+	}
+	return s.Freeze(Closing{BillingMonth: month, At: time.Now().UTC(), Frontier: s.books.Frontier()})
+}
+
+// MayClose says why an open month may not close yet, if it may not.
+func (s *Statements) MayClose(month BillingMonth, force bool) error {
+	closed, err := s.closings()
+	if err != nil {
+		return err
+	}
 	if len(closed) > 0 && closed.find(month.nameAfter(-1)) == nil {
 		return fmt.Errorf("%w: months close in order, and the last one closed is %s", ErrRefused, closed[len(closed)-1].Name)
 	}
@@ -95,5 +114,15 @@ func (s *Statements) Close(month BillingMonth, force bool) error {
 		return fmt.Errorf("%w: %s is not complete, waiting for %s; wait, retire a gateway that is gone, or use --force",
 			ErrRefused, month.Name, cmp.Or(strings.Join(complete.Behind, ", "), "its end"))
 	}
-	return s.record.Put(append(closed, closing{month, time.Now().UTC(), s.books.Frontier(), currentRules()}))
+	return nil
+}
+
+// Freeze stores the closing of a month that may close. The caller keeps other closings out from that check until now.
+func (s *Statements) Freeze(closing Closing) error {
+	closed, err := s.closings()
+	if err != nil {
+		return err
+	}
+	closing.Rules = currentRules()
+	return s.record.Put(append(closed, closing))
 }

@@ -7,12 +7,15 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"math"
 	"strings"
 
 	"google.golang.org/grpc"
 
 	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/entrypack"
+	"github.com/meterd/meterd/internal/central/accounts"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/serve/api"
 	"github.com/meterd/meterd/internal/storage/archive"
@@ -124,16 +127,28 @@ func (s *Central) fill(ctx context.Context, backup io.Reader) (count int, _ erro
 	if err := batch.Flush(); err != nil {
 		return 0, err
 	}
+	if err := cmp.Or(accounts.Restored(s.db), s.load(s.db)); err != nil {
+		return 0, err
+	}
+	if err := s.finishIntent(ctx); err != nil {
+		return 0, err
+	}
 	return count, s.adoptSurvivors(ctx)
 }
 
 // adoptSurvivors counts in what a ClickHouse that outlived central holds past the backup.
 // A gateway that has died since would never resend those entries, and statements would leave them out.
 func (s *Central) adoptSurvivors(ctx context.Context) error {
-	if err := s.load(s.db); err != nil {
+	backedUp := s.entryCount()
+	// Without a catalog central has no log of its own, unless it got one after the backup.
+	own, err := s.entries.Log(ctx, billing.EntryID{Gateway: books.CentralID, Epoch: 1}, math.MaxInt64, 1)
+	if err == nil && (len(own) > 0 || s.member(books.CentralID) != nil) {
+		err = s.beginOwnEpoch(ctx)
+	}
+	if err != nil {
 		return err
 	}
-	_, err := s.inRound(ctx, func(r *round) error {
+	_, err = s.inRound(ctx, func(r *round) error {
 		members, _ := s.all()
 		for _, known := range members {
 			m := r.edit(known.ID)
@@ -145,5 +160,24 @@ func (s *Central) adoptSurvivors(ctx context.Context) error {
 		}
 		return nil
 	})
+	if err != nil || s.entryCount() == backedUp {
+		return err
+	}
+	// The survivors may be priced by a catalog that the backup lacks.
+	_, err = s.inRound(ctx, func(r *round) error {
+		members, _ := s.all()
+		for _, m := range members {
+			r.edit(m.ID).Unheard = true
+		}
+		return nil
+	})
 	return err
+}
+
+func (s *Central) entryCount() (count uint64) {
+	members, _ := s.all()
+	for _, m := range members {
+		count += m.Entries
+	}
+	return count
 }

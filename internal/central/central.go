@@ -10,10 +10,14 @@ import (
 	"log/slog"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/warehouse"
+	"github.com/meterd/meterd/internal/central/accounts"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/serve"
@@ -33,10 +37,17 @@ type Central struct {
 	config   *config.Config
 	logger   *slog.Logger
 	subjects exchange.Subjects
-	// db holds the members, their snapshots, and the closed months.
+	// db holds the members, their snapshots, the closed months, and the accounts.
 	db      *kv.DB
 	entries warehouse.Store
 	fleet
+	statements *books.Statements
+	accounts   *accounts.Accounts
+	opened     time.Time
+
+	// checking lets one check of the entry store run at a time, and storeChecked says that one has passed.
+	checking     sync.Mutex
+	storeChecked atomic.Bool
 
 	// writing lets one round run at a time.
 	writing sync.Mutex
@@ -67,6 +78,10 @@ func open(c *config.Config, dir string, logger *slog.Logger) (*Central, error) {
 	}
 	if err != nil {
 		return nil, errors.Join(err, db.Close())
+	}
+	s.opened, s.statements = time.Now(), books.NewStatements(centralBooks{s}, books.ClosingsIn(db))
+	if s.accounts, err = accounts.Open(db, centralFleet{centralBooks{s}}, s.entries, s.statements, logger); err != nil {
+		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
@@ -116,8 +131,10 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 	defer stopFetches()
 
 	reader, own := centralBooks{s}, &service{Central: s}
-	shared := &api.Ledger{Books: reader, Statements: books.NewStatements(reader, books.ClosingsIn(s.db)), Status: s.status}
-	pb.RegisterLedgerServiceServer(front.GRPC, shared)
+	shared := &api.Ledger{Books: reader, Statements: s.statements, Status: s.status}
+	pb.RegisterLedgerServiceServer(front.GRPC, ledgerService{shared, s.accounts})
+	pb.RegisterInvoiceServiceServer(front.GRPC, &invoiceService{accounts: s.accounts, tokenName: front.TokenName})
+	pb.RegisterGatewayServiceServer(front.GRPC, gatewayService{accounts: s.accounts})
 	pb.RegisterCentralServiceServer(front.GRPC, own)
 	pb.RegisterAccessServiceServer(front.GRPC, conn.accessService(front.Tokens))
 	site := page.ForCentral(shared, own)
@@ -126,7 +143,10 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 	front.Serve(probes, site)
 	restored(probes)
 	logger.Info("central started", "data", c.DataDir, "store", s.storeName(), "grpc", front.GRPCAddr(), "http", front.HTTPAddr())
-	return s.consume(ctx, conn.Conn)
+	loops, running := errgroup.WithContext(ctx)
+	loops.Go(func() error { return s.consume(running, conn.Conn) })
+	loops.Go(func() error { return s.accounts.Run(running) })
+	return loops.Wait()
 }
 
 func (s *Central) storeName() string {

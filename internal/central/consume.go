@@ -108,6 +108,8 @@ func (s *Central) attach(ctx context.Context, conn *exchange.Conn, js jetstream.
 
 // CheckStore refuses a store that lacks what was confirmed from it, as another database would.
 func (s *Central) CheckStore(ctx context.Context) error {
+	s.checking.Lock()
+	defer s.checking.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	if err := s.entries.Prepare(ctx); err != nil {
@@ -130,6 +132,7 @@ func (s *Central) CheckStore(ctx context.Context) error {
 			}
 		}
 	}
+	s.storeChecked.Store(true)
 	return nil
 }
 

@@ -40,6 +40,10 @@ type member struct {
 	SetAside    uint64        `json:"set_aside,omitempty"`
 	Problem     string        `json:"problem,omitempty"`
 	ProblemAt   time.Time     `json:"problem_at,omitzero"`
+	// CatalogHash is that of the catalog which the gateway last said it has.
+	CatalogHash string `json:"catalog_hash,omitempty"`
+	// Unheard is set by a restore that found newer entries than the backup's, until the gateway next sends.
+	Unheard bool `json:"unheard,omitempty"`
 }
 
 // epochLog is the unbroken prefix of one epoch's entries that is stored.
@@ -85,7 +89,7 @@ func (m *member) newestSnapshot() exchange.Snapshot {
 }
 
 // awaited reports whether answers depend on this gateway.
-func (m *member) awaited() bool { return !m.Retired && m.epoch() > 0 }
+func (m *member) awaited() bool { return !m.Retired && m.epoch() > 0 && m.ID != books.CentralID }
 
 func (m *member) behind(periodEnd time.Time) bool {
 	return m.awaited() && books.IsBehind(m.Mark, periodEnd, m.Window)

@@ -2,8 +2,10 @@ package central
 
 import (
 	"context"
+	"slices"
 	"time"
 
+	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/serve/metrics"
 )
 
@@ -11,6 +13,8 @@ func (s *Central) collectMetrics(_ context.Context, scrape metrics.Scrape) error
 	scrape.Flag("ready", "Whether /readyz answers 200.", s.currentProblem() == nil)
 	scrape.Store("fleet", s.db.Levels())
 	members, _ := s.all()
+	members = slices.DeleteFunc(members, func(m *member) bool { return m.ID == books.CentralID })
+	scrape.Flag("central_settling_stopped", "Whether central cannot settle.", s.accounts.Problem() != nil)
 	scrape.Gauge("central_gateways", "Gateways that central has heard from.", float64(len(members)))
 	for _, m := range members {
 		scrape.Counter("central_entries", "Entries stored.", float64(m.Entries), "gateway", m.ID)

@@ -23,6 +23,9 @@ func (s *Central) status(context.Context) (*pb.GetStatusResponse, error) {
 	if problem := s.currentProblem(); problem != nil {
 		status.State, status.Problems = "WAITING", []string{problem.Error()}
 	}
+	if problem := s.accounts.Problem(); problem != nil {
+		status.Problems = append(status.Problems, problem.Error())
+	}
 	members, _ := s.all()
 	for _, m := range members {
 		status.Entries, status.BatchesSetAside = status.Entries+m.Entries, status.BatchesSetAside+m.SetAside
@@ -43,6 +46,9 @@ func (s *service) ListGateways(context.Context, *pb.ListGatewaysRequest) (*pb.Li
 	members, _ := s.all()
 	resp := &pb.ListGatewaysResponse{}
 	for _, m := range members {
+		if m.ID == books.CentralID {
+			continue
+		}
 		resp.Gateways = append(resp.Gateways, &pb.FleetMember{
 			GatewayId: m.ID, Epoch: m.epoch(), LastContact: api.Timestamp(m.LastContact), ProgressMark: api.Timestamp(m.Mark),
 			NewestSnapshot: api.Timestamp(m.newestSnapshot().Taken), Entries: m.Entries, Behind: m.behind(time.Time{}),
@@ -64,7 +70,7 @@ func (s *service) ListOverlaps(ctx context.Context, req *pb.ListOverlapsRequest)
 }
 
 func (s *service) RetireGateway(ctx context.Context, req *pb.RetireGatewayRequest) (*pb.RetireGatewayResponse, error) {
-	if s.member(req.GetGatewayId()) == nil {
+	if s.member(req.GetGatewayId()) == nil || req.GetGatewayId() == books.CentralID {
 		return nil, fmt.Errorf("%w: central has never heard from a gateway %q", books.ErrNotFound, req.GetGatewayId())
 	}
 	_, err := s.inRound(ctx, func(r *round) error {

@@ -2,10 +2,7 @@ package gateway
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
-	"unicode"
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
@@ -14,19 +11,12 @@ import (
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
-const maxReason = 200
-
 func (s *service) Credit(ctx context.Context, req *pb.CreditRequest) (*pb.CreditResponse, error) {
-	filter, err := api.Filter(&pb.EntryFilter{DeviceId: req.GetDeviceId(), From: req.GetFrom(), To: req.GetTo(), Charged: true})
-	reason := strings.TrimSpace(req.GetReason())
-	switch {
-	case err != nil:
+	filter, reason, err := api.CreditRequest(req)
+	if err != nil {
 		return nil, err
-	case filter.Device == "" || filter.From.IsZero() || filter.To.IsZero():
-		return nil, fmt.Errorf("%w: device_id, from and to are required", books.ErrInvalid)
-	case reason == "" || len(reason) > maxReason || strings.ContainsFunc(reason, unicode.IsControl):
-		return nil, fmt.Errorf("%w: the reason must be one line of up to %d bytes", books.ErrInvalid, maxReason)
 	}
+	filter.Charged = true
 	s.admin.Lock()
 	defer s.admin.Unlock()
 	before := s.ledger.Extent().End

@@ -34,7 +34,8 @@ const (
 // readOnly are the methods that any token may call. A new method needs admin until it is listed.
 var readOnly = []string{
 	"GetStatus", "ListEntries", "WatchEntries", "GetTotals", "GetStatement", "GetUsage", "ListRejects", "ExplainEntry",
-	"ListCheckpoints", "CheckStore", "ListGateways", "ListOverlaps", "ServerReflectionInfo",
+	"ListCheckpoints", "CheckStore", "ListGateways", "ListOverlaps", "GetCatalog", "ListCatalogVersions", "ListInvoices",
+	"ServerReflectionInfo",
 }
 
 func (f *Front) newGRPC(secure *tls.Config, logger *slog.Logger) *grpc.Server {
@@ -71,9 +72,15 @@ func (f *Front) allow(ctx context.Context, method string) error {
 	if strings.HasPrefix(method, "/grpc.health.") {
 		return nil
 	}
-	given := strings.Join(metadata.ValueFromIncomingContext(ctx, "authorization"), ",")
-	return f.Tokens.Allow(bearer(given), !slices.Contains(readOnly, path.Base(method)))
+	return f.Tokens.Allow(tokenOf(ctx), !slices.Contains(readOnly, path.Base(method)))
 }
+
+func tokenOf(call context.Context) string {
+	return bearer(strings.Join(metadata.ValueFromIncomingContext(call, "authorization"), ","))
+}
+
+// TokenName names the token of a gRPC call. It is empty if the call has none, or has the settings' own.
+func (f *Front) TokenName(call context.Context) string { return f.Tokens.Name(tokenOf(call)) }
 
 func bearer(authorization string) string {
 	if scheme, token, _ := strings.Cut(authorization, " "); strings.EqualFold(scheme, "Bearer") {

@@ -30,21 +30,25 @@ type Files struct {
 }
 
 // Load reads the catalog at a path, with the spreadsheet beside it.
-func Load(path string) (*Catalog, []Remark, error) {
+func Load(path string) (*Catalog, []Remark, error) { return LoadCopying(path, io.Discard, io.Discard) }
+
+// LoadCopying is [Load], and also copies out each file's bytes as they are read.
+func LoadCopying(path string, toml, sheet io.Writer) (*Catalog, []Remark, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, nil, err
 	}
 	defer func() { _ = file.Close() }() // It was only read.
-	return Read(Files{path, file, func(name string) (io.ReadCloser, error) { return os.Open(SheetPath(path, name)) }})
-}
-
-// SheetPath returns where the spreadsheet is that the catalog at a path names.
-func SheetPath(path, name string) string {
-	if filepath.IsAbs(name) {
-		return name
-	}
-	return filepath.Join(filepath.Dir(path), name)
+	return Read(Files{path, io.TeeReader(file, toml), func(name string) (io.ReadCloser, error) {
+		if !filepath.IsAbs(name) {
+			name = filepath.Join(filepath.Dir(path), name)
+		}
+		file, err := os.Open(name)
+		return struct {
+			io.Reader
+			io.Closer
+		}{io.TeeReader(file, sheet), file}, err
+	}})
 }
 
 // Read returns a catalog, and warnings about what is allowed but likely a slip.

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/shopspring/decimal"
 
@@ -22,8 +21,6 @@ type Basis struct {
 	Credits settle.Credits
 	// AsBilled keeps the entries' own amounts and currencies, and adds no fee or monthly price.
 	AsBilled bool
-	// Simulated counts simulated devices too.
-	Simulated bool
 	// Breakdown lists each invoice's devices and credits.
 	Breakdown bool
 }
@@ -102,9 +99,6 @@ func (b *Builder) Cuts(device string) []int64 {
 
 // Add takes all of one device's sums for the month, kept apart at least at its [Builder.Cuts].
 func (b *Builder) Add(device string, sums []books.Sum) error {
-	if !b.Simulated && strings.HasPrefix(device, books.SimulatedPrefix) {
-		return nil
-	}
 	b.shares = b.shares[:0]
 	for i := range sums {
 		b.addSum(device, &sums[i])

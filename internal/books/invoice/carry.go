@@ -65,8 +65,7 @@ func (c *Carry) add(v *Invoice, month string, line Line) {
 	carried.Amount = carried.Amount.Add(line.Amount)
 }
 
-// Onto returns a month's invoices with the carried lines. A customer is named as in the
-// month's catalog, or else as before, since one who has left may still owe.
+// Onto returns a month's invoices with the carried lines. The month's catalog may be nil.
 func (c *Carry) Onto(month string, invoices []Invoice, current *catalog.Catalog) []Invoice {
 	all := newSet(month)
 	for _, v := range invoices {
@@ -77,12 +76,18 @@ func (c *Carry) Onto(month string, invoices []Invoice, current *catalog.Catalog)
 		if line.Devices == 0 && line.Bytes == 0 && line.Amount.IsZero() {
 			continue
 		}
-		customer, listed := current.Customer(k.customer)
-		if !listed {
-			customer = c.customers[k.customer]
-		}
-		v := all.of(customer, k.currency)
+		v := all.of(c.customer(k.customer, current), k.currency)
 		v.Lines = append(v.Lines, *line)
 	}
 	return all.sorted()
+}
+
+// customer names one as the current catalog does, or else as before, since one who has left may still owe.
+func (c *Carry) customer(id string, current *catalog.Catalog) catalog.Customer {
+	if current != nil {
+		if customer, listed := current.Customer(id); listed {
+			return customer
+		}
+	}
+	return c.customers[id]
 }

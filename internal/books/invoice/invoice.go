@@ -35,6 +35,8 @@ type Month struct {
 	ClosedAt time.Time `json:"closed_at"`
 	// WaitingFor says in words what the invoices may lack. It is empty if they are complete.
 	WaitingFor []string `json:"waiting_for,omitempty"`
+	// SimulatedLeftOut counts the month's simulated devices, unless the invoices hold them.
+	SimulatedLeftOut int `json:"simulated_left_out,omitempty"`
 }
 
 // Invoice is what one customer owes for one month in one currency.

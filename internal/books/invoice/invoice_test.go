@@ -73,7 +73,7 @@ func lines(invoices []Invoice) (texts []string) {
 
 func TestDevicesThatNoOneOwnsPayFeesAndAreNeverPooled(t *testing.T) {
 	invoices := build(t, march(t, plans), used("x", 1, 1500, 0), used("y", 1, 0, 0), used("truck-1", 1, 1500, 0), used("truck-2", 1, 0, 0),
-		used("truck-3", 32, 1, 0), used("sim-1", 1, 1, 0))
+		used("truck-3", 32, 1, 0))
 	require.Equal(t, []string{
 		" fee pool: 2, 0 MB, 0.25", " usage pool: 2, 1500 MB, 5",
 		"acme fee pool: 2, 0 MB, 0.25", "acme usage pool: 2, 1500 MB, 0",

@@ -48,6 +48,16 @@ func (t *Tokens) Allow(token string, needsAdmin bool) error {
 	return nil
 }
 
+// Name returns the name that a token was issued under, if it has one.
+func (t *Tokens) Name(token string) string {
+	for _, c := range t.registry.List(Token) {
+		if c.matches(token) {
+			return c.Name
+		}
+	}
+	return ""
+}
+
 // hasAdminBesides reports whether someone could still administer the server without the named tokens.
 func (t *Tokens) hasAdminBesides(names ...string) bool {
 	return t.fixed != nil || slices.ContainsFunc(t.registry.List(Token), func(c Credential) bool {

@@ -2,7 +2,9 @@ package api
 
 import (
 	"fmt"
+	"strings"
 	"time"
+	"unicode"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -67,6 +69,21 @@ func Filter(f *pb.EntryFilter) (books.Filter, error) {
 		return filter, fmt.Errorf("%w: from is after to", books.ErrInvalid)
 	}
 	return filter, nil
+}
+
+// CreditRequest checks a request, and returns its device and period as a filter.
+func CreditRequest(req *pb.CreditRequest) (filter books.Filter, reason string, err error) {
+	const maxReason = 200
+	filter, err = Filter(&pb.EntryFilter{DeviceId: req.GetDeviceId(), From: req.GetFrom(), To: req.GetTo()})
+	reason = strings.TrimSpace(req.GetReason())
+	switch {
+	case err != nil:
+	case filter.Device == "" || filter.From.IsZero() || filter.To.IsZero():
+		err = fmt.Errorf("%w: device_id, from and to are required", books.ErrInvalid)
+	case reason == "" || len(reason) > maxReason || strings.ContainsFunc(reason, unicode.IsControl):
+		err = fmt.Errorf("%w: the reason must be one line of up to %d bytes", books.ErrInvalid, maxReason)
+	}
+	return filter, reason, err
 }
 
 func completeness(c books.Completeness) *pb.Completeness {

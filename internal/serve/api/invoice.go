@@ -16,7 +16,8 @@ func Invoices(m *invoice.Month) *pb.ListInvoicesResponse {
 	return &pb.ListInvoicesResponse{
 		PeriodStart: Timestamp(m.From), PeriodEnd: Timestamp(m.To), TimeZone: m.Zone,
 		ClosedAt: Timestamp(m.ClosedAt), CatalogVersion: int64(m.CatalogVersion), WaitingFor: m.WaitingFor,
-		Invoices: Map(m.Invoices, func(v *invoice.Invoice) *pb.Invoice { return oneInvoice(v, m) }),
+		SimulatedDevicesLeftOut: uint64(m.SimulatedLeftOut),
+		Invoices:                Map(m.Invoices, func(v *invoice.Invoice) *pb.Invoice { return oneInvoice(v, m) }),
 	}
 }
 

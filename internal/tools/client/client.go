@@ -27,6 +27,7 @@ type Client struct {
 	pb.GatewayServiceClient
 	pb.CentralServiceClient
 	pb.AccessServiceClient
+	pb.InvoiceServiceClient
 	*grpc.ClientConn
 }
 
@@ -63,7 +64,10 @@ func (c Caller) Dial(addr string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{pb.NewLedgerServiceClient(conn), pb.NewGatewayServiceClient(conn), pb.NewCentralServiceClient(conn), pb.NewAccessServiceClient(conn), conn}, nil
+	return &Client{
+		pb.NewLedgerServiceClient(conn), pb.NewGatewayServiceClient(conn), pb.NewCentralServiceClient(conn),
+		pb.NewAccessServiceClient(conn), pb.NewInvoiceServiceClient(conn), conn,
+	}, nil
 }
 
 // EachPage lists the entries that match, a page at a time.

@@ -901,10 +901,12 @@ type CreditResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The adjustments. Those of a dry run have no id.
 	Entries []*Entry `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
-	// The gateway does not know the device, and has no entry of it in the period.
+	// A gateway does not know the device, and has no entry of it in the period. Central has none at all.
 	UnknownDevice bool `protobuf:"varint,2,opt,name=unknown_device,json=unknownDevice,proto3" json:"unknown_device,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The credit is a kept record that also frees usage which comes later, as it is at central.
+	CoversLaterUsage bool `protobuf:"varint,3,opt,name=covers_later_usage,json=coversLaterUsage,proto3" json:"covers_later_usage,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *CreditResponse) Reset() {
@@ -947,6 +949,13 @@ func (x *CreditResponse) GetEntries() []*Entry {
 func (x *CreditResponse) GetUnknownDevice() bool {
 	if x != nil {
 		return x.UnknownDevice
+	}
+	return false
+}
+
+func (x *CreditResponse) GetCoversLaterUsage() bool {
+	if x != nil {
+		return x.CoversLaterUsage
 	}
 	return false
 }
@@ -1443,10 +1452,11 @@ const file_meterd_v1_gateway_proto_rawDesc = "" +
 	"\x04from\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04from\x12*\n" +
 	"\x02to\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x02to\x12\x16\n" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x17\n" +
-	"\adry_run\x18\x05 \x01(\bR\x06dryRun\"c\n" +
+	"\adry_run\x18\x05 \x01(\bR\x06dryRun\"\x91\x01\n" +
 	"\x0eCreditResponse\x12*\n" +
 	"\aentries\x18\x01 \x03(\v2\x10.meterd.v1.EntryR\aentries\x12%\n" +
-	"\x0eunknown_device\x18\x02 \x01(\bR\runknownDevice\"\x18\n" +
+	"\x0eunknown_device\x18\x02 \x01(\bR\runknownDevice\x12,\n" +
+	"\x12covers_later_usage\x18\x03 \x01(\bR\x10coversLaterUsage\"\x18\n" +
 	"\x16ListCheckpointsRequest\"\x9a\x02\n" +
 	"\n" +
 	"Checkpoint\x12\x16\n" +

@@ -620,7 +620,7 @@ type ListInvoicesRequest struct {
 	CustomerId *string `protobuf:"bytes,2,opt,name=customer_id,json=customerId,proto3,oneof" json:"customer_id,omitempty"`
 	// Add each invoice's devices and credits.
 	Devices bool `protobuf:"varint,3,opt,name=devices,proto3" json:"devices,omitempty"`
-	// Also count devices whose id starts with "sim-". A closed month stays as it was closed.
+	// Also count the devices that meterd simulate made. A closed month stays as it was closed.
 	IncludeSimulated bool `protobuf:"varint,4,opt,name=include_simulated,json=includeSimulated,proto3" json:"include_simulated,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
@@ -696,9 +696,11 @@ type ListInvoicesResponse struct {
 	// 0 for a month that keeps the gateways' prices.
 	CatalogVersion int64 `protobuf:"varint,6,opt,name=catalog_version,json=catalogVersion,proto3" json:"catalog_version,omitempty"`
 	// As in each invoice, also where there is none.
-	WaitingFor    []string `protobuf:"bytes,7,rep,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	WaitingFor []string `protobuf:"bytes,7,rep,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
+	// How many devices include_simulated would add.
+	SimulatedDevicesLeftOut uint64 `protobuf:"varint,8,opt,name=simulated_devices_left_out,json=simulatedDevicesLeftOut,proto3" json:"simulated_devices_left_out,omitempty"`
+	unknownFields           protoimpl.UnknownFields
+	sizeCache               protoimpl.SizeCache
 }
 
 func (x *ListInvoicesResponse) Reset() {
@@ -778,6 +780,13 @@ func (x *ListInvoicesResponse) GetWaitingFor() []string {
 		return x.WaitingFor
 	}
 	return nil
+}
+
+func (x *ListInvoicesResponse) GetSimulatedDevicesLeftOut() uint64 {
+	if x != nil {
+		return x.SimulatedDevicesLeftOut
+	}
+	return 0
 }
 
 // Invoice is what one customer owes for one month in one currency.
@@ -1216,7 +1225,7 @@ const file_meterd_v1_invoice_proto_rawDesc = "" +
 	"customerId\x88\x01\x01\x12\x18\n" +
 	"\adevices\x18\x03 \x01(\bR\adevices\x12+\n" +
 	"\x11include_simulated\x18\x04 \x01(\bR\x10includeSimulatedB\x0e\n" +
-	"\f_customer_id\"\xe0\x02\n" +
+	"\f_customer_id\"\x9d\x03\n" +
 	"\x14ListInvoicesResponse\x12.\n" +
 	"\binvoices\x18\x01 \x03(\v2\x12.meterd.v1.InvoiceR\binvoices\x12=\n" +
 	"\fperiod_start\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\vperiodStart\x129\n" +
@@ -1226,7 +1235,8 @@ const file_meterd_v1_invoice_proto_rawDesc = "" +
 	"\tclosed_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\bclosedAt\x12'\n" +
 	"\x0fcatalog_version\x18\x06 \x01(\x03R\x0ecatalogVersion\x12\x1f\n" +
 	"\vwaiting_for\x18\a \x03(\tR\n" +
-	"waitingFor\"\x9a\x03\n" +
+	"waitingFor\x12;\n" +
+	"\x1asimulated_devices_left_out\x18\b \x01(\x04R\x17simulatedDevicesLeftOut\"\x9a\x03\n" +
 	"\aInvoice\x12\x1f\n" +
 	"\vcustomer_id\x18\x01 \x01(\tR\n" +
 	"customerId\x12#\n" +

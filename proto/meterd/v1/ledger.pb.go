@@ -1138,7 +1138,7 @@ type GetStatementRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Such as "2026-03".
 	Month string `protobuf:"bytes,1,opt,name=month,proto3" json:"month,omitempty"`
-	// An IANA name. By default a closed month's own, or else that of the last month closed, or else UTC.
+	// An IANA name. By default a closed month's own, or else the catalog's, or that of the last month closed, or else UTC.
 	TimeZone string `protobuf:"bytes,2,opt,name=time_zone,json=timeZone,proto3" json:"time_zone,omitempty"`
 	// Also count the devices that meterd simulate made.
 	IncludeSimulated bool `protobuf:"varint,3,opt,name=include_simulated,json=includeSimulated,proto3" json:"include_simulated,omitempty"`
@@ -1417,10 +1417,12 @@ type ClosePeriodRequest struct {
 	Month string                 `protobuf:"bytes,1,opt,name=month,proto3" json:"month,omitempty"`
 	// As in GetStatementRequest.
 	TimeZone string `protobuf:"bytes,2,opt,name=time_zone,json=timeZone,proto3" json:"time_zone,omitempty"`
-	// Close even though a gateway is behind.
-	Force         bool `protobuf:"varint,3,opt,name=force,proto3" json:"force,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Close even though a gateway is behind, or devices that no one owns owe something.
+	Force bool `protobuf:"varint,3,opt,name=force,proto3" json:"force,omitempty"`
+	// Put the devices that meterd simulate made on the month's invoices.
+	IncludeSimulated bool `protobuf:"varint,4,opt,name=include_simulated,json=includeSimulated,proto3" json:"include_simulated,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *ClosePeriodRequest) Reset() {
@@ -1470,6 +1472,13 @@ func (x *ClosePeriodRequest) GetTimeZone() string {
 func (x *ClosePeriodRequest) GetForce() bool {
 	if x != nil {
 		return x.Force
+	}
+	return false
+}
+
+func (x *ClosePeriodRequest) GetIncludeSimulated() bool {
+	if x != nil {
+		return x.IncludeSimulated
 	}
 	return false
 }
@@ -1629,11 +1638,12 @@ const file_meterd_v1_ledger_proto_rawDesc = "" +
 	"\tclosed_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\bclosedAt\x12;\n" +
 	"\fcompleteness\x18\x05 \x01(\v2\x17.meterd.v1.CompletenessR\fcompleteness\x12\x1b\n" +
 	"\ttime_zone\x18\x06 \x01(\tR\btimeZone\x12;\n" +
-	"\x1asimulated_devices_left_out\x18\a \x01(\x04R\x17simulatedDevicesLeftOut\"]\n" +
+	"\x1asimulated_devices_left_out\x18\a \x01(\x04R\x17simulatedDevicesLeftOut\"\x8a\x01\n" +
 	"\x12ClosePeriodRequest\x12\x14\n" +
 	"\x05month\x18\x01 \x01(\tR\x05month\x12\x1b\n" +
 	"\ttime_zone\x18\x02 \x01(\tR\btimeZone\x12\x14\n" +
-	"\x05force\x18\x03 \x01(\bR\x05force\"\x15\n" +
+	"\x05force\x18\x03 \x01(\bR\x05force\x12+\n" +
+	"\x11include_simulated\x18\x04 \x01(\bR\x10includeSimulated\"\x15\n" +
 	"\x13ClosePeriodResponse*W\n" +
 	"\tEntryKind\x12\x1a\n" +
 	"\x16ENTRY_KIND_UNSPECIFIED\x10\x00\x12\x13\n" +

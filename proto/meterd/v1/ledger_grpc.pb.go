@@ -40,7 +40,7 @@ type LedgerServiceClient interface {
 	WatchEntries(ctx context.Context, in *WatchEntriesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchEntriesResponse], error)
 	GetTotals(ctx context.Context, in *GetTotalsRequest, opts ...grpc.CallOption) (*GetTotalsResponse, error)
 	GetStatement(ctx context.Context, in *GetStatementRequest, opts ...grpc.CallOption) (*GetStatementResponse, error)
-	// Freezes a month's statement. Closing it again changes nothing.
+	// Freezes a month's statement and, at a central with a catalog, its invoices. Closing it again changes nothing.
 	ClosePeriod(ctx context.Context, in *ClosePeriodRequest, opts ...grpc.CallOption) (*ClosePeriodResponse, error)
 }
 
@@ -134,7 +134,7 @@ type LedgerServiceServer interface {
 	WatchEntries(*WatchEntriesRequest, grpc.ServerStreamingServer[WatchEntriesResponse]) error
 	GetTotals(context.Context, *GetTotalsRequest) (*GetTotalsResponse, error)
 	GetStatement(context.Context, *GetStatementRequest) (*GetStatementResponse, error)
-	// Freezes a month's statement. Closing it again changes nothing.
+	// Freezes a month's statement and, at a central with a catalog, its invoices. Closing it again changes nothing.
 	ClosePeriod(context.Context, *ClosePeriodRequest) (*ClosePeriodResponse, error)
 	mustEmbedUnimplementedLedgerServiceServer()
 }

@@ -1,0 +1,115 @@
+// Package accounts is central's side of billing: the catalog's versions, credits, settling, and invoices.
+// The rules are in the packages catalog, settle and invoice. This one feeds them, and keeps what they give.
+//
+// One change or one pass of settling runs at a time. Each stores its work, and then publishes a new
+// state, so readers never wait for the lock.
+package accounts
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/catalog"
+	"github.com/meterd/meterd/internal/storage/kv"
+)
+
+// Fleet is the logs of the gateways, and central's own.
+type Fleet interface {
+	Frontier() books.Frontier
+	// Bases gives the number before each log's first entry.
+	Bases() books.Frontier
+	Completeness(gateway string, to time.Time) books.Completeness
+	// Changed returns a channel that is closed when any of these answers may have changed.
+	Changed() <-chan struct{}
+	// CatalogHashes gives the catalog that each gateway last said it has, by gateway.
+	CatalogHashes() map[string]string
+	// Unheard lists the gateways that may have a newer catalog than a restored central knows of.
+	Unheard() []string
+	// OpenLog makes central's own log ready. It finishes an Append that failed or was cut off.
+	OpenLog(ctx context.Context) error
+	// Append gives entries their ids in central's own log, and stores them.
+	Append(ctx context.Context, entries []billing.Entry) error
+}
+
+// Store is the part of an entry store that is read here.
+type Store interface {
+	Totals(ctx context.Context, f books.Filter, by books.Grouping) ([]books.Total, error)
+	Sums(ctx context.Context, f books.Filter, cuts func(device string) []int64, visit func(device string, sums []books.Sum) error) error
+	Touched(ctx context.Context, past, within books.Frontier) ([]books.Span, error)
+	Windows(ctx context.Context, spans []books.Span, within books.Frontier, visit func(entries []billing.Entry) error) error
+}
+
+// Accounts is safe for concurrent use.
+type Accounts struct {
+	db         *kv.DB
+	fleet      Fleet
+	store      Store
+	statements *books.Statements
+	logger     *slog.Logger
+
+	// busy holds a token during a change or a pass. Unlike a mutex, a caller can give up on it.
+	busy chan struct{}
+	// urgent asks for the next pass at once.
+	urgent chan struct{}
+	// older holds catalogs of closed months. Each may take tens of megabytes.
+	older *lru.Cache[int, *catalog.Catalog]
+	// listed holds the months whose owners this process has given to the store, by device.
+	listed map[deviceMonth]bool
+
+	mu    sync.Mutex
+	state *state
+	// failure is why the last pass failed, if it did.
+	failure error
+}
+
+// Open reads what db holds. The closed months are those of statements.
+func Open(db *kv.DB, fleet Fleet, store Store, statements *books.Statements, logger *slog.Logger) (*Accounts, error) {
+	older, _ := lru.New[int, *catalog.Catalog](2) // New fails only on a size below 1.
+	a := &Accounts{
+		db: db, fleet: fleet, store: store, statements: statements, logger: logger,
+		busy: make(chan struct{}, 1), urgent: make(chan struct{}, 1), older: older, listed: map[deviceMonth]bool{},
+	}
+	var err error
+	if a.state, err = a.load(); err != nil {
+		return nil, fmt.Errorf("read the catalog and credits: %w", err)
+	}
+	return a, nil
+}
+
+// exclusively runs work while nothing else changes the accounts.
+func (a *Accounts) exclusively(ctx context.Context, work func() error) error {
+	select {
+	case a.busy <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	defer func() { <-a.busy }()
+	return work()
+}
+
+func (a *Accounts) current() *state {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.state
+}
+
+// publish replaces the state with a changed copy. The change must be stored already.
+func (a *Accounts) publish(change func(*state)) *state {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	next := *a.state
+	change(&next)
+	next.replaced = make(chan struct{})
+	close(a.state.replaced)
+	a.state = &next
+	return a.state
+}
+
+var errNoCatalog = fmt.Errorf("%w: central has no catalog; give it one with meterd catalog apply", books.ErrRefused)

@@ -1,0 +1,135 @@
+package accounts
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/catalog"
+	"github.com/meterd/meterd/internal/books/invoice"
+	"github.com/meterd/meterd/internal/books/settle"
+)
+
+// comparison is the open months under the newest catalog and under the next.
+type comparison struct {
+	before, after side
+}
+
+// side is the open months under one catalog.
+type side struct {
+	*draft
+	months []books.BillingMonth
+}
+
+// compare returns how the open invoices would differ under another catalog, and whether that is
+// by more than devices getting an owner. The first catalog changes no invoice, since there is none.
+func (a *Accounts) compare(ctx context.Context, s *state, next *catalog.Catalog) (_ []invoice.Difference, backdates bool, _ error) {
+	within := a.fleet.Frontier()
+	c := comparison{
+		before: side{draft: &draft{Accounts: a, s: s, within: within, catalog: s.catalog, rival: next}},
+		after:  side{draft: &draft{Accounts: a, s: s, within: within, catalog: next, rival: s.catalog}},
+	}
+	if err := c.findMonths(ctx); err != nil {
+		return nil, false, err
+	}
+	if err := c.settleInMemory(ctx); err != nil {
+		return nil, false, err
+	}
+	differences, err := c.differences(ctx)
+	if err != nil || len(differences) == 0 || s.catalog == nil {
+		return differences, false, err
+	}
+	gainsOwner := func(device string, at int64) bool {
+		return s.catalog.Terms(device, at).Customer.ID == "" && next.Terms(device, at).Customer.ID != ""
+	}
+	c.before.leftOut, c.after.leftOut = gainsOwner, gainsOwner
+	others, err := c.differences(ctx)
+	return differences, len(others) > 0, err
+}
+
+// findMonths lists the open months that may have an invoice on either side.
+func (c *comparison) findMonths(ctx context.Context) error {
+	s, zones := c.after.s, []*time.Location{c.after.catalog.Zone(), c.after.catalog.Zone()}
+	if s.catalog != nil {
+		zones[0] = s.catalog.Zone()
+	}
+	var names []string
+	for _, zone := range slices.CompactFunc(slices.Clone(zones), func(a, b *time.Location) bool { return a.String() == b.String() }) {
+		totals, err := c.after.store.Totals(ctx, s.open(), books.Grouping{Period: books.Month, Zone: zone})
+		if err != nil {
+			return err
+		}
+		for _, total := range totals {
+			names = append(names, monthName(total.PeriodStart, zone))
+		}
+	}
+	if len(s.closed) > 0 {
+		first := s.firstOpenMonth()
+		names = append(slices.DeleteFunc(names, func(name string) bool { return name < first }), first)
+	}
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		for i, side := range []*side{&c.before, &c.after} {
+			month, err := side.statements.Month(name, zones[i].String())
+			if err != nil {
+				return err
+			}
+			side.months = append(side.months, month)
+		}
+	}
+	return nil
+}
+
+const monthLayout = "2006-01"
+
+func monthName(at int64, zone *time.Location) string {
+	return time.UnixMilli(at).In(zone).Format(monthLayout)
+}
+
+// firstOpenMonth names the month after the last closed one.
+func (s *state) firstOpenMonth() string {
+	last, _ := time.Parse(monthLayout, s.closed[len(s.closed)-1].Name) // It was written so.
+	return last.AddDate(0, 1, 0).Format(monthLayout)
+}
+
+// settleInMemory gives each side the adjustments that it would need where the two price windows differently.
+func (c *comparison) settleInMemory(ctx context.Context) error {
+	a, s, sides := c.after.Accounts, c.after.s, []side{c.before, c.after}
+	for _, side := range sides {
+		side.unwritten = map[string]*invoice.Tally{}
+		for _, month := range side.months {
+			side.unwritten[month.Name] = invoice.NewTally(month, side.cuts(side.builder(invoice.Basis{Month: month, Catalog: side.catalog})))
+		}
+	}
+	spans, err := a.repriced(ctx, s, c.after.within, s.catalog, c.after.catalog)
+	if err != nil {
+		return err
+	}
+	return a.windows(ctx, spans, c.after.within, func(entries []billing.Entry) error {
+		for _, side := range sides {
+			for _, adjustment := range (settle.Rules{Catalog: side.catalog, Credits: s.credits}).Price(entries) {
+				for _, tally := range side.unwritten {
+					tally.Add(&adjustment)
+				}
+			}
+		}
+		return nil
+	})
+}
+
+func (c *comparison) differences(ctx context.Context) (differences []invoice.Difference, _ error) {
+	for i := range c.after.months {
+		before, err := c.before.openMonth(ctx, c.before.months[i])
+		if err != nil {
+			return nil, err
+		}
+		after, err := c.after.openMonth(ctx, c.after.months[i])
+		if err != nil {
+			return nil, err
+		}
+		differences = append(differences, invoice.Compare(before, after)...)
+	}
+	return differences, nil
+}

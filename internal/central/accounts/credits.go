@@ -1,0 +1,107 @@
+package accounts
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/settle"
+	"github.com/meterd/meterd/internal/storage/kv"
+)
+
+// maxDeviceLength is past any id that a gateway takes.
+const maxDeviceLength = 4 << 10
+
+// Credit keeps a credit, and returns the adjustments that it makes now. Those of a dry run have no ids.
+// A device need not be known, that is, have an entry: its gateway may be offline.
+func (a *Accounts) Credit(ctx context.Context, credit settle.Credit, dryRun bool) (adjustments []billing.Entry, known bool, _ error) {
+	err := a.exclusively(ctx, func() (err error) {
+		if a.current().catalog == nil {
+			return errNoCatalog
+		}
+		if err := a.settle(ctx); err != nil {
+			return err
+		}
+		if known, err = a.hasEntries(ctx, books.Filter{Device: credit.Device, Within: a.fleet.Frontier()}); err != nil {
+			return err
+		}
+		if !known && (strings.ContainsAny(credit.Device, "*?[") || len(credit.Device) > maxDeviceLength) {
+			return fmt.Errorf("%w: central knows no device %.100q; a credit takes one exact id, not a pattern", books.ErrInvalid, credit.Device)
+		}
+		if dryRun {
+			adjustments, err = a.planCredit(ctx, credit)
+		} else if !a.current().credits.Covers(credit) {
+			adjustments, err = a.makeCredit(ctx, credit)
+		}
+		return err
+	})
+	a.hurry()
+	slices.SortStableFunc(adjustments, func(a, b billing.Entry) int { return a.Window.Begins().Compare(b.Window.Begins()) })
+	return adjustments, known, err
+}
+
+func (a *Accounts) planCredit(ctx context.Context, credit settle.Credit) (planned []billing.Entry, _ error) {
+	s := *a.current()
+	s.credits = s.credits.With(credit)
+	err := a.eachWindow(ctx, &s, spansOf([]settle.Credit{credit}), s.progress.Settled, func(rules settle.Rules, entries []billing.Entry) error {
+		for _, e := range rules.Price(entries) {
+			e.ID.Gateway = books.CentralID
+			planned = append(planned, e)
+		}
+		return nil
+	})
+	return planned, err
+}
+
+func (a *Accounts) makeCredit(ctx context.Context, credit settle.Credit) (made []billing.Entry, _ error) {
+	isNew := books.Filter{Gateway: books.CentralID, Past: a.fleet.Frontier()}.Matcher()
+	if err := a.keepCredits(credit); err != nil {
+		return nil, err
+	}
+	a.logger.Info("credited a device", "device", credit.Device, "reason", credit.Reason)
+	if err := a.settle(ctx); err != nil {
+		return nil, err
+	}
+	err := a.windows(ctx, spansOf([]settle.Credit{credit}), a.fleet.Frontier(), func(entries []billing.Entry) error {
+		for i := range entries {
+			if isNew(&entries[i]) {
+				made = append(made, entries[i])
+			}
+		}
+		return nil
+	})
+	return made, err
+}
+
+func (a *Accounts) keepCredits(credits ...settle.Credit) error {
+	if len(credits) == 0 {
+		return nil
+	}
+	s, batch := a.current(), a.db.Batch()
+	kept := s.progress.Credits + uint64(len(s.freshCredits))
+	for i, credit := range credits {
+		data, err := json.Marshal(credit)
+		if err != nil {
+			return err
+		}
+		batch.Put(kv.Key(creditPrefix, kept+uint64(i)+1), data)
+	}
+	if err := batch.Flush(); err != nil {
+		return err
+	}
+	all := s.credits.With(credits...)
+	a.publish(func(s *state) { s.credits, s.freshCredits = all, slices.Concat(s.freshCredits, credits) })
+	return nil
+}
+
+func (a *Accounts) hasEntries(ctx context.Context, f books.Filter) (found bool, _ error) {
+	err := a.store.Sums(ctx, f, noCuts, func(string, []books.Sum) error {
+		found = true
+		return nil
+	})
+	return found, err
+}

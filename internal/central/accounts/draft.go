@@ -1,0 +1,143 @@
+package accounts
+
+import (
+	"context"
+	"slices"
+
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/catalog"
+	"github.com/meterd/meterd/internal/books/invoice"
+	"github.com/meterd/meterd/internal/books/settle"
+)
+
+// draft draws up invoices from the entries within one frontier.
+type draft struct {
+	*Accounts
+	s      *state
+	within books.Frontier
+	// catalog is that of the open months. It is nil for the time before the first.
+	catalog              *catalog.Catalog
+	simulated, breakdown bool
+	// simulatedLeftOut counts those of the last open month drawn up.
+	simulatedLeftOut int
+
+	// The rest is for trying a catalog out.
+
+	// unwritten holds adjustments that count as if they were stored, by open month.
+	unwritten map[string]*invoice.Tally
+	// leftOut picks usage that does not count. Its answer changes only at the cuts of rival or catalog.
+	leftOut func(device string, at int64) bool
+	rival   *catalog.Catalog
+}
+
+// openMonth returns an open month's invoices, with what is carried over to it.
+func (d *draft) openMonth(ctx context.Context, month books.BillingMonth) ([]invoice.Invoice, error) {
+	basis := invoice.Basis{Month: month, Catalog: d.catalog, AsBilled: d.catalog == nil, Breakdown: d.breakdown}
+	invoices, leftOut, err := d.build(ctx, basis, nil, d.simulated)
+	d.simulatedLeftOut = leftOut
+	if err != nil || len(d.s.closed) == 0 || !month.From.Equal(d.s.open().From) {
+		return invoices, err
+	}
+	carry := invoice.NewCarry()
+	for i := range d.s.closed {
+		// Before the first pass, nothing is known of which months have changed.
+		if d.s.progress.Version == 0 || slices.Contains(d.s.progress.Reopened, d.s.closed[i].Name) {
+			if err := d.carryFrom(ctx, d.s.closed[i:], carry); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return carry.Onto(month.Name, invoices, d.catalog), nil
+}
+
+// carryFrom carries over what has changed in the first of some closed months, which run up to the last one closed.
+func (d *draft) carryFrom(ctx context.Context, closed []books.Closing, carry *invoice.Carry) error {
+	month := closed[0]
+	if month.CatalogVersion == 0 {
+		basis := invoice.Basis{Month: month.BillingMonth, Catalog: d.catalog, AsBilled: true}
+		late, _, err := d.build(ctx, basis, closed[len(closed)-1].Frontier, d.simulated)
+		carry.Late(late)
+		return err
+	}
+	closedWith, err := d.catalogOf(d.s, month.CatalogVersion)
+	if err != nil {
+		return err
+	}
+	today, _, err := d.build(ctx, invoice.Basis{Month: month.BillingMonth, Catalog: closedWith}, nil, month.Simulated)
+	if err != nil {
+		return err
+	}
+	var invoiced []invoice.Invoice
+	for _, later := range closed {
+		stored, err := d.closedMonth(later.Name, false)
+		if err != nil {
+			return err
+		}
+		invoiced = append(invoiced, stored.Invoices...)
+	}
+	carry.Repriced(month.Name, today, invoiced)
+	return nil
+}
+
+func (d *draft) cuts(b *invoice.Builder) func(device string) []int64 {
+	if d.rival == nil {
+		return b.Cuts
+	}
+	from, to := b.Month.From.UnixMilli(), b.Month.To.UnixMilli()
+	return func(device string) []int64 { return settle.MergeCuts(b.Cuts(device), d.rival.Cuts(device, from, to)) }
+}
+
+func (d *draft) builder(basis invoice.Basis) *invoice.Builder {
+	basis.Credits = d.s.credits
+	return invoice.NewBuilder(basis)
+}
+
+// build sums a month's entries, or only those past a frontier if one is given.
+func (d *draft) build(ctx context.Context, basis invoice.Basis, past books.Frontier, simulated bool) (_ []invoice.Invoice, simulatedLeftOut int, _ error) {
+	b, unwritten := d.builder(basis), d.unwritten[basis.Month.Name]
+	add := func(device string, sums []books.Sum) error {
+		if unwritten != nil {
+			sums = slices.Concat(sums, unwritten.Sums(device))
+		}
+		if d.leftOut != nil {
+			sums = slices.DeleteFunc(slices.Clone(sums), func(sum books.Sum) bool { return d.leftOut(device, sum.From) })
+		}
+		return b.Add(device, sums)
+	}
+	// runs holds the devices whose ids look simulated, until it is known whether they are.
+	runs := map[string]map[string][]books.Sum{}
+	filter := books.Filter{From: basis.Month.From, To: basis.Month.To, Past: past, Within: d.within}
+	err := d.store.Sums(ctx, filter, d.cuts(b), func(device string, sums []books.Sum) error {
+		first := books.FirstOfRun(device)
+		if simulated || first == "" {
+			return add(device, sums)
+		}
+		if runs[first] == nil {
+			runs[first] = map[string][]books.Sum{}
+		}
+		runs[first][device] = slices.Clone(sums)
+		return nil
+	})
+	if err != nil {
+		return nil, 0, err
+	}
+	for first, devices := range runs {
+		isSimulated := devices[first] != nil
+		if !isSimulated {
+			filter := books.Filter{Device: first, From: books.RunsSince(basis.Month.From), To: basis.Month.To, Within: d.within}
+			if isSimulated, err = d.hasEntries(ctx, filter); err != nil {
+				return nil, 0, err
+			}
+		}
+		if isSimulated {
+			simulatedLeftOut += len(devices)
+			continue
+		}
+		for device, sums := range devices {
+			if err := add(device, sums); err != nil {
+				return nil, 0, err
+			}
+		}
+	}
+	return b.Invoices(), simulatedLeftOut, nil
+}

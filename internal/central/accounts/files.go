@@ -1,0 +1,96 @@
+package accounts
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"io"
+	"slices"
+
+	"github.com/meterd/meterd/internal/storage/kv"
+	"github.com/meterd/meterd/internal/storage/wire"
+)
+
+const partSize = 256 << 10
+
+// File is bytes of any length, held and stored as compressed parts.
+type File struct{ parts [][]byte }
+
+// Write adds to the file's end. Each call ends a part, so it should bring many bytes.
+func (f *File) Write(p []byte) (int, error) {
+	for part := range slices.Chunk(p, partSize) {
+		f.parts = append(f.parts, bytes.Clone(wire.Compress(part))) // The clone drops spare capacity.
+	}
+	return len(p), nil
+}
+
+// Reader reads the file from its start.
+func (f *File) Reader() io.Reader { return &fileReader{parts: f.parts} }
+
+type fileReader struct {
+	parts  [][]byte
+	unread []byte
+}
+
+func (r *fileReader) Read(p []byte) (_ int, err error) {
+	for len(r.unread) == 0 {
+		if len(r.parts) == 0 {
+			return 0, io.EOF
+		}
+		if r.unread, err = wire.Expand(r.parts[0]); err != nil {
+			return 0, err
+		}
+		r.parts = r.parts[1:]
+	}
+	n := copy(p, r.unread)
+	r.unread = r.unread[n:]
+	return n, nil
+}
+
+// putFile is not atomic. A file counts only once the record that names it is stored.
+func (a *Accounts) putFile(name string, f *File) error {
+	prefix, batch := filePrefix+name+"/", a.db.Batch()
+	// An attempt that crashed may have left more parts than this one has.
+	for pair, err := range a.db.Scan(kv.Range{Prefix: prefix, From: kv.Key(prefix, uint64(len(f.parts))), KeysOnly: true}) {
+		if err != nil {
+			return err
+		}
+		batch.Delete(pair.Key)
+	}
+	for i, part := range f.parts {
+		batch.Put(kv.Key(prefix, uint64(i)), part)
+	}
+	return batch.Flush()
+}
+
+func (a *Accounts) getFile(name string) (*File, error) {
+	f := &File{}
+	for pair, err := range a.db.Scan(kv.Range{Prefix: filePrefix + name + "/"}) {
+		if err != nil {
+			return nil, err
+		}
+		f.parts = append(f.parts, pair.Value)
+	}
+	return f, nil
+}
+
+func putJSONFile[T any](a *Accounts, name string, value T) error {
+	f := &File{}
+	w := bufio.NewWriterSize(f, partSize)
+	if err := cmp.Or(json.NewEncoder(w).Encode(value), w.Flush()); err != nil {
+		return err
+	}
+	return a.putFile(name, f)
+}
+
+func getJSONFile[T any](a *Accounts, name string) (value T, _ error) {
+	f, err := a.getFile(name)
+	if err != nil {
+		return value, err
+	}
+	if err := json.NewDecoder(f.Reader()).Decode(&value); err != nil {
+		return value, kv.Damaged(name + ": " + err.Error())
+	}
+	return value, nil
+}

@@ -1,0 +1,171 @@
+package accounts
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/storage/kv"
+)
+
+// passEvery spaces the passes out while entries keep coming, unless someone waits for one.
+const passEvery = time.Second
+
+// Run settles whatever changes, until ctx ends or central's disk fails. It tries again after any other failure.
+func (a *Accounts) Run(ctx context.Context) error {
+	for {
+		changed := a.fleet.Changed()
+		err := a.Settle(ctx)
+		if ctx.Err() != nil {
+			return nil
+		}
+		if errors.Is(err, kv.ErrBroken) {
+			return err
+		}
+		a.report(err)
+		pause := time.After(passEvery)
+		if err == nil {
+			select {
+			case <-changed:
+			case <-a.urgent:
+				continue
+			case <-ctx.Done():
+			}
+		}
+		select {
+		case <-pause:
+		case <-a.urgent:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (a *Accounts) hurry() {
+	select {
+	case a.urgent <- struct{}{}:
+	default:
+	}
+}
+
+// report logs a failure when it begins, changes or ends.
+func (a *Accounts) report(failure error) {
+	a.mu.Lock()
+	was := a.failure
+	a.failure = failure
+	a.mu.Unlock()
+	if failure == nil && was != nil {
+		a.logger.Info("settling again")
+	} else if failure != nil && (was == nil || was.Error() != failure.Error()) {
+		a.logger.Warn("not settling", "cause", failure)
+	}
+}
+
+// Problem says why central does not settle, or is nil if it does.
+func (a *Accounts) Problem() error {
+	if err := a.outdated(a.current()); err != nil {
+		return err
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if _, past := errors.AsType[outdatedError](a.failure); past || a.failure == nil {
+		return nil
+	}
+	return fmt.Errorf("not settling: %w", a.failure)
+}
+
+// Settle runs one pass, after which all that was stored before it is settled.
+func (a *Accounts) Settle(ctx context.Context) error {
+	return a.exclusively(ctx, func() error {
+		if unheard := a.fleet.Unheard(); len(unheard) > 0 && a.current().catalog != nil {
+			return fmt.Errorf("central was restored, and waits to hear which catalog %s has", someOf(unheard))
+		}
+		return a.settle(ctx)
+	})
+}
+
+// pass is one round of settling.
+type pass struct {
+	*Accounts
+	// gateways bounds the gateways' entries for the whole pass.
+	gateways books.Frontier
+	// next is the progress that the pass will store.
+	next progress
+	// adjustments wait to be appended together.
+	adjustments []billing.Entry
+}
+
+// steps run in this order. They know nothing of each other: each sees the entries of those before it as any others.
+var steps = []func(*pass, context.Context) error{(*pass).settlePrices}
+
+func (a *Accounts) settle(ctx context.Context) error {
+	// The frontier comes first, so that the check covers the catalog of every gateway with an entry in it.
+	frontier, s := a.fleet.Frontier(), a.current()
+	if err := a.outdated(s); err != nil || s.catalog == nil {
+		return err
+	}
+	if err := a.fleet.OpenLog(ctx); err != nil {
+		return err
+	}
+	p := &pass{Accounts: a, gateways: frontier, next: s.progress}
+	if s.isSettled(p.within()) && s.progress.OwnersListed {
+		return nil
+	}
+	p.next.Reopened = slices.Clone(p.next.Reopened)
+	for _, step := range steps {
+		if err := step(p, ctx); err != nil {
+			return err
+		}
+	}
+	p.next.Settled = p.within()
+	if err := kv.PutJSON(a.db, []byte(progressKey), p.next); err != nil {
+		return err
+	}
+	a.publish(func(s *state) { s.progress, s.freshCredits = p.next, nil })
+	return nil
+}
+
+// within returns the pass's entries: the gateways' as they were at its start, and all of central's own.
+func (p *pass) within() books.Frontier {
+	within := maps.Clone(p.gateways)
+	for log, last := range p.fleet.Frontier() {
+		if strings.HasPrefix(log, books.CentralID+".") {
+			within[log] = last
+		}
+	}
+	return within
+}
+
+// add queues adjustments. They show in [pass.within] only after flush.
+func (p *pass) add(ctx context.Context, adjustments []billing.Entry) error {
+	const appendSize = 20_000
+	p.adjustments = append(p.adjustments, adjustments...)
+	if len(p.adjustments) < appendSize {
+		return nil
+	}
+	return p.flush(ctx)
+}
+
+func (p *pass) flush(ctx context.Context) error {
+	if len(p.adjustments) == 0 {
+		return nil
+	}
+	adjustments := p.adjustments
+	p.adjustments = nil
+	return p.fleet.Append(ctx, adjustments)
+}
+
+// Restored prepares the records that a backup has put in db. Its entry store may be another one.
+func Restored(db *kv.DB) error {
+	restored, err := kv.GetJSON[progress](db, []byte(progressKey))
+	if err != nil || !restored.OwnersListed {
+		return err
+	}
+	restored.OwnersListed = false
+	return kv.PutJSON(db, []byte(progressKey), restored)
+}

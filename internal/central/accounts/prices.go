@@ -1,0 +1,209 @@
+package accounts
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/catalog"
+	"github.com/meterd/meterd/internal/books/settle"
+)
+
+// These bound the memory of one query.
+const (
+	entriesAtOnce = 500_000
+	spansAtOnce   = 100_000
+)
+
+// settlePrices looks only where something has changed: at the windows that a new catalog prices
+// otherwise, at those with new entries, and at those of new credits.
+func (p *pass) settlePrices(ctx context.Context) error {
+	s, upTo := p.current(), p.within()
+	if p.next.Version == 0 {
+		// The first catalog looks at every open window, and leaves the closed months' prices alone.
+		p.next.Settled = upTo
+		for _, month := range s.closed {
+			p.reopen(month.Name)
+		}
+	}
+	if err := p.listAllOwners(ctx, s); err != nil {
+		return err
+	}
+	if p.next.Version != s.version() {
+		if err := p.priceCatalog(ctx, s); err != nil {
+			return err
+		}
+	}
+	past := p.fleet.Bases()
+	for log, last := range p.next.Settled {
+		past[log] = max(past[log], last)
+	}
+	for {
+		next, moved := advance(past, upTo, entriesAtOnce)
+		if !moved {
+			break
+		}
+		spans, err := p.store.Touched(ctx, past, next)
+		if err != nil {
+			return err
+		}
+		if err := cmp.Or(p.price(ctx, spans), p.listNewOwners(ctx, s, spans)); err != nil {
+			return err
+		}
+		past = next
+	}
+	return p.priceCredits(ctx)
+}
+
+// advance moves a frontier toward another by up to some entries.
+func advance(from, to books.Frontier, entries uint64) (next books.Frontier, moved bool) {
+	next = maps.Clone(from)
+	for _, log := range slices.Sorted(maps.Keys(to)) {
+		step := min(to[log]-min(from[log], to[log]), entries)
+		next[log] += step
+		entries -= step
+		moved = moved || step > 0
+	}
+	return next, moved
+}
+
+func (p *pass) reopen(month string) {
+	if month != "" && !slices.Contains(p.next.Reopened, month) {
+		p.next.Reopened = append(p.next.Reopened, month)
+	}
+}
+
+func (p *pass) priceCatalog(ctx context.Context, s *state) (err error) {
+	// A pass that failed may have left windows at any version in between, so then none is assumed.
+	var before *catalog.Catalog
+	if p.next.Version == s.version()-1 {
+		if before, err = p.catalogOf(s, p.next.Version); err != nil {
+			return err
+		}
+	}
+	spans, err := p.repriced(ctx, s, p.within(), before, s.catalog)
+	if err != nil {
+		return err
+	}
+	p.next.Version = s.version()
+	return p.price(ctx, spans)
+}
+
+// repriced returns the spans of the open months in which two catalogs price windows differently.
+func (a *Accounts) repriced(ctx context.Context, s *state, within books.Frontier, before, after *catalog.Catalog) (spans []books.Span, _ error) {
+	open := s.open()
+	open.Within = within
+	from, to := open.Bounds()
+	err := a.store.Sums(ctx, open, noCuts, func(device string, _ []books.Sum) error {
+		spans = append(spans, settle.Repriced(books.Span{Device: device, From: from, To: to}, before, after)...)
+		return nil
+	})
+	return spans, err
+}
+
+func noCuts(string) []int64 { return nil }
+
+// priceCredits goes on until none is left, since the windows of one may hold the entry that records another.
+func (p *pass) priceCredits(ctx context.Context) error {
+	for done := 0; done < len(p.current().freshCredits); {
+		fresh := p.current().freshCredits[done:]
+		if err := cmp.Or(p.price(ctx, spansOf(fresh)), p.listCreditedOwners(ctx, p.current(), fresh)); err != nil {
+			return err
+		}
+		done += len(fresh)
+		p.next.Credits += uint64(len(fresh))
+	}
+	return nil
+}
+
+// spansOf returns the credits' windows as spans that do not overlap.
+func spansOf(credits []settle.Credit) (spans []books.Span) {
+	for _, credit := range credits {
+		spans = append(spans, books.Span{Device: credit.Device, From: credit.From, To: credit.To})
+	}
+	sortSpans(spans)
+	joined := spans[:0]
+	for _, span := range spans {
+		if last := len(joined) - 1; last >= 0 && joined[last].Device == span.Device && span.From <= joined[last].To {
+			joined[last].To = max(joined[last].To, span.To)
+		} else {
+			joined = append(joined, span)
+		}
+	}
+	return joined
+}
+
+func sortSpans(spans []books.Span) {
+	slices.SortFunc(spans, func(a, b books.Span) int { return cmp.Or(cmp.Compare(a.Device, b.Device), cmp.Compare(a.From, b.From)) })
+}
+
+// price settles the windows in spans that do not overlap, and keeps the credits that their entries record.
+func (p *pass) price(ctx context.Context, spans []books.Span) error {
+	s := p.current()
+	for _, e := range s.eras() {
+		if slices.ContainsFunc(spans, func(span books.Span) bool { _, in := e.clip(span); return in }) {
+			p.reopen(e.closed)
+		}
+	}
+	var found []settle.Credit
+	err := p.eachWindow(ctx, s, spans, p.within(), func(rules settle.Rules, entries []billing.Entry) error {
+		if credit, recorded := settle.CreditAmong(entries); recorded && rules.Catalog != nil {
+			if _, known := s.credits.Reason(credit.Device, credit.From); !known {
+				found = append(found, credit)
+			}
+		}
+		return p.add(ctx, rules.Price(entries))
+	})
+	if err != nil {
+		return err
+	}
+	if err := p.flush(ctx); err != nil {
+		return err
+	}
+	return p.keepCredits(found...)
+}
+
+// eachWindow visits the entries of each window start in the spans that may need an adjustment, with the rules of its era.
+func (a *Accounts) eachWindow(ctx context.Context, s *state, spans []books.Span, within books.Frontier, visit func(settle.Rules, []billing.Entry) error) error {
+	for _, e := range s.eras() {
+		rules := settle.Rules{Credits: s.credits}
+		var parts []books.Span
+		for _, whole := range spans {
+			span, in := e.clip(whole)
+			if !in {
+				continue
+			}
+			var err error
+			if rules.Catalog == nil {
+				if rules.Catalog, err = a.catalogOf(s, e.version); err != nil {
+					return err
+				}
+			}
+			if rules.Catalog != nil {
+				parts = append(parts, settle.Repriced(span, nil, rules.Catalog)...)
+			} else if len(s.credits.Between(span.Device, span.From, span.To)) > 0 {
+				span.Free = math.MaxUint64
+				parts = append(parts, span)
+			}
+		}
+		if err := a.windows(ctx, parts, within, func(entries []billing.Entry) error { return visit(rules, entries) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// windows is [Store.Windows] for any number of spans, in any order.
+func (a *Accounts) windows(ctx context.Context, spans []books.Span, within books.Frontier, visit func([]billing.Entry) error) error {
+	sortSpans(spans)
+	for some := range slices.Chunk(spans, spansAtOnce) {
+		if err := a.store.Windows(ctx, some, within, visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}

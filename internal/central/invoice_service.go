@@ -1,0 +1,155 @@
+package central
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc"
+
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/catalog"
+	"github.com/meterd/meterd/internal/books/invoice"
+	"github.com/meterd/meterd/internal/books/settle"
+	"github.com/meterd/meterd/internal/central/accounts"
+	"github.com/meterd/meterd/internal/serve/api"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+)
+
+// invoiceService serves the catalog and the invoices.
+type invoiceService struct {
+	pb.UnimplementedInvoiceServiceServer
+	accounts *accounts.Accounts
+	// tokenName names the token of a call, if it has one with a name.
+	tokenName func(context.Context) string
+}
+
+var outcomes = map[accounts.Outcome]pb.ApplyOutcome{
+	accounts.Applied:       pb.ApplyOutcome_APPLY_OUTCOME_APPLIED,
+	accounts.Unchanged:     pb.ApplyOutcome_APPLY_OUTCOME_UNCHANGED,
+	accounts.NeedsBackdate: pb.ApplyOutcome_APPLY_OUTCOME_NEEDS_BACKDATE,
+}
+
+func (s *invoiceService) ApplyCatalog(stream grpc.ClientStreamingServer[pb.ApplyCatalogRequest, pb.ApplyCatalogResponse]) error {
+	application, err := receiveApplication(stream.Recv)
+	if err != nil {
+		return err
+	}
+	if name := s.tokenName(stream.Context()); name != "" {
+		application.By = strings.TrimSpace(application.By + " with token " + name)
+	}
+	verdict, err := s.accounts.Apply(stream.Context(), application)
+	if err != nil {
+		return err
+	}
+	return stream.SendAndClose(&pb.ApplyCatalogResponse{
+		Outcome: outcomes[verdict.Outcome], Version: catalogVersion(&verdict.Version), Differences: api.Map(verdict.Differences, api.InvoiceDifference),
+	})
+}
+
+func receiveApplication(receive func() (*pb.ApplyCatalogRequest, error)) (*accounts.Application, error) {
+	const bufferSize, maxBy = 256 << 10, 200
+	application := &accounts.Application{}
+	toml, sheet := bufio.NewWriterSize(&application.TOML, bufferSize), bufio.NewWriterSize(&application.Sheet, bufferSize)
+	var tomlBytes, sheetBytes int
+	for first := true; ; first = false {
+		req, err := receive()
+		if errors.Is(err, io.EOF) {
+			return application, cmp.Or(toml.Flush(), sheet.Flush())
+		} else if err != nil {
+			return nil, err
+		}
+		if first {
+			application.DryRun, application.Backdate, application.By = req.GetDryRun(), req.GetBackdate(), req.GetAppliedBy()
+		}
+		tomlBytes += len(req.GetToml())
+		sheetBytes += len(req.GetAssignments())
+		switch {
+		case len(application.By) > maxBy:
+			return nil, fmt.Errorf("%w: applied_by may take up to %d bytes", books.ErrInvalid, maxBy)
+		case tomlBytes > catalog.MaxTOMLBytes || sheetBytes > catalog.MaxSheetBytes:
+			return nil, fmt.Errorf("%w: a catalog may take up to %d MiB, and its spreadsheet %d MiB", books.ErrInvalid, catalog.MaxTOMLBytes>>20, catalog.MaxSheetBytes>>20)
+		}
+		_, _ = toml.Write(req.GetToml()) // Flush reports a failure of either.
+		_, _ = sheet.Write(req.GetAssignments())
+	}
+}
+
+func catalogVersion(v *accounts.Version) *pb.CatalogVersion {
+	return &pb.CatalogVersion{
+		Version: int64(v.Number), AppliedAt: api.Timestamp(v.At), AppliedBy: v.By, Hash: v.Hash, TimeZone: v.Zone,
+		Tariffs: int64(v.Size.Tariffs), Customers: int64(v.Size.Customers), Assignments: int64(v.Size.Assignments), Backdated: v.Backdated,
+	}
+}
+
+func (s *invoiceService) GetCatalog(req *pb.GetCatalogRequest, stream grpc.ServerStreamingServer[pb.GetCatalogResponse]) error {
+	version, file, err := s.accounts.Source(req.GetVersion(), req.GetAssignments())
+	if err != nil {
+		return err
+	}
+	if err := stream.Send(&pb.GetCatalogResponse{Version: catalogVersion(&version), HasAssignments: version.HasSheet}); err != nil {
+		return err
+	}
+	return api.SendFile(
+		func(data []byte) error { return stream.Send(&pb.GetCatalogResponse{Data: data}) },
+		func(out io.Writer) error { _, err := io.Copy(out, file.Reader()); return err })
+}
+
+func (s *invoiceService) ListCatalogVersions(context.Context, *pb.ListCatalogVersionsRequest) (*pb.ListCatalogVersionsResponse, error) {
+	return &pb.ListCatalogVersionsResponse{Versions: api.Map(s.accounts.Versions(), catalogVersion)}, nil
+}
+
+func (s *invoiceService) ListInvoices(ctx context.Context, req *pb.ListInvoicesRequest) (*pb.ListInvoicesResponse, error) {
+	month, err := s.accounts.Invoices(ctx, accounts.Query{Month: req.GetMonth(), Simulated: req.GetIncludeSimulated(), Breakdown: req.GetDevices()})
+	if err != nil {
+		return nil, err
+	}
+	if id := req.GetCustomerId(); req.CustomerId != nil {
+		month.Invoices = slices.DeleteFunc(month.Invoices, func(v invoice.Invoice) bool { return v.Customer.ID != id })
+		if _, listed := s.accounts.Catalog().Customer(id); !listed && len(month.Invoices) == 0 {
+			return nil, fmt.Errorf("%w: the catalog has no customer with the id %.100q", books.ErrNotFound, id)
+		}
+	}
+	return api.Invoices(month), nil
+}
+
+// ledgerService is the shared one, but for the months, which at central follow the catalog.
+type ledgerService struct {
+	*api.Ledger
+	accounts *accounts.Accounts
+}
+
+func (s ledgerService) GetStatement(ctx context.Context, req *pb.GetStatementRequest) (*pb.GetStatementResponse, error) {
+	month, err := s.accounts.Month(req.GetMonth(), req.GetTimeZone())
+	if err != nil {
+		return nil, err
+	}
+	return s.Ledger.GetStatement(ctx, &pb.GetStatementRequest{Month: month.Name, TimeZone: month.Zone, IncludeSimulated: req.GetIncludeSimulated()})
+}
+
+func (s ledgerService) ClosePeriod(ctx context.Context, req *pb.ClosePeriodRequest) (*pb.ClosePeriodResponse, error) {
+	closing := accounts.Closing{Month: req.GetMonth(), Zone: req.GetTimeZone(), Force: req.GetForce(), Simulated: req.GetIncludeSimulated()}
+	return &pb.ClosePeriodResponse{}, s.accounts.Close(ctx, closing)
+}
+
+// gatewayService is the part of a gateway's service that central has too.
+type gatewayService struct {
+	pb.UnimplementedGatewayServiceServer
+	accounts *accounts.Accounts
+}
+
+func (s gatewayService) Credit(ctx context.Context, req *pb.CreditRequest) (*pb.CreditResponse, error) {
+	filter, reason, err := api.CreditRequest(req)
+	if err != nil {
+		return nil, err
+	}
+	credit := settle.Credit{Device: filter.Device, Reason: reason}
+	credit.From, credit.To = filter.Bounds()
+	adjustments, known, err := s.accounts.Credit(ctx, credit, req.GetDryRun())
+	return &pb.CreditResponse{Entries: api.Map(adjustments, api.Entry), UnknownDevice: !known, CoversLaterUsage: true}, err
+}
