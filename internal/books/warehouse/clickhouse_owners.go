@@ -1,0 +1,34 @@
+package warehouse
+
+import (
+	"context"
+	"time"
+
+	"github.com/meterd/meterd/internal/books"
+)
+
+// PutOwners replaces what the views of customers' usage know of each device and month.
+func (c *ClickHouse) PutOwners(ctx context.Context, owners []books.Owners) error {
+	batch, err := c.conn.PrepareBatch(ctx,
+		"INSERT INTO owners_raw (device_id, utc_month, starts, months, customer_ids, customer_names, tariffs, currencies, credits)")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = batch.Close() }() // After Send it only frees the connection.
+	for _, o := range owners {
+		var starts []int64
+		var months, ids, names, tariffs, currencies []string
+		var credits []bool
+		for _, s := range o.Stretches {
+			starts, months = append(starts, s.From), append(months, s.Month)
+			ids, names = append(ids, s.CustomerID), append(names, s.CustomerName)
+			tariffs, currencies = append(tariffs, s.Tariff), append(currencies, s.Currency)
+			credits = append(credits, s.Credited)
+		}
+		year, month, _ := time.UnixMilli(o.Month).UTC().Date()
+		if err := batch.Append(o.Device, uint32(100*year+int(month)), starts, months, ids, names, tariffs, currencies, credits); err != nil {
+			return err
+		}
+	}
+	return batch.Send()
+}
