@@ -25,6 +25,10 @@ func creditCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if resp.GetCoversLaterUsage() {
+			c.noteKeptCredit(req, resp)
+			return writeAll(c.entryRows(), resp.GetEntries(), entryRow)
+		}
 		if resp.GetUnknownDevice() {
 			return finding(fmt.Sprintf("nothing was credited: the gateway knows no device %q; --device takes one exact id, not a pattern", req.DeviceId))
 		}
@@ -35,4 +39,15 @@ func creditCommand() *cobra.Command {
 		}
 		return writeAll(c.entryRows(), resp.GetEntries(), entryRow)
 	})
+}
+
+func (c *command) noteKeptCredit(req *pb.CreditRequest, resp *pb.CreditResponse) {
+	if resp.GetUnknownDevice() {
+		c.note(fmt.Sprintf("warning: central has no entry of a device %q so far; check the id", req.GetDeviceId()))
+	}
+	if req.GetDryRun() {
+		c.note("dry run: nothing was credited")
+	} else {
+		c.note("the period is free, with any later usage, and its bytes count toward no invoice")
+	}
 }

@@ -10,14 +10,32 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/catalog"
+	"github.com/meterd/meterd/internal/books/invoice"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/serve/api"
 	"github.com/meterd/meterd/internal/tools/rate"
+	"github.com/meterd/meterd/internal/tools/report"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
 func rateCommand() *cobra.Command {
-	c := newCommand("rate FILE", "Bill a file of heartbeats, or a capture from mosquitto_sub -F %j; - is standard input", config.Rating).printing()
+	c := newCommand("rate FILE", "Bill a file of heartbeats, or a capture from mosquitto_sub -F %j; - is standard input", config.Rating)
+	catalogPath := c.Flags().String("catalog", "", "price by this catalog, in place of the settings' tariffs")
+	req := c.invoiceFlags()
+	c.Flags().StringVar(&req.Month, "invoice", "", "with --catalog, print this month's invoices in place of the entries, such as 2026-03")
 	return c.does(func(ctx context.Context, args []string) (err error) {
+		var prices *catalog.Catalog
+		if *catalogPath != "" {
+			if prices, err = c.loadCatalog(*catalogPath); err != nil {
+				return err
+			}
+		}
+		out, err := c.rateOutput(prices, req)
+		if err != nil {
+			return err
+		}
 		in := os.Stdin
 		if args[0] != "-" {
 			if in, err = os.Open(args[0]); err != nil {
@@ -25,13 +43,12 @@ func rateCommand() *cobra.Command {
 			}
 		}
 		defer func() { _ = in.Close() }() // It was only read.
-		w := c.entryRows()
-		summary, err := rate.Run(ctx, in, c.config, rate.Listener{
-			Entry:    func(e *billing.Entry) error { return w.Write(entryRow(api.Entry(e))) },
+		summary, err := rate.RunByCatalog(ctx, in, c.config, prices, rate.Listener{
+			Entry:    out.take,
 			Rejected: func(line int, cause string) { c.note(fmt.Sprintf("line %d: %s", line, cause)) },
 			Warning:  func(text string) { c.note("warning: " + text) },
 		})
-		if err = cmp.Or(err, w.Flush()); err != nil {
+		if err = cmp.Or(err, out.finish(err == nil)); err != nil {
 			return fmt.Errorf("%s: %w", in.Name(), err)
 		}
 		account := fmt.Sprintf("%d heartbeats accepted, %d duplicate, %d rejected", summary.Accepted, summary.Duplicate, summary.Rejected)
@@ -51,4 +68,45 @@ func rateCommand() *cobra.Command {
 		c.note(account)
 		return nil
 	})
+}
+
+// rated is where a file's entries go.
+type rated struct {
+	take func(*billing.Entry) error
+	// finish prints what is left. The file may have been read only in part.
+	finish func(whole bool) error
+}
+
+func (c *command) rateOutput(prices *catalog.Catalog, req *pb.ListInvoicesRequest) (rated, error) {
+	if req.GetMonth() == "" {
+		if req.GetDevices() || req.GetIncludeSimulated() || c.format == report.HTML {
+			return rated{}, misuse("--devices, --include-simulated and --format html go with --invoice")
+		}
+		w := c.entryRows()
+		return rated{
+			take:   func(e *billing.Entry) error { return w.Write(entryRow(api.Entry(e))) },
+			finish: func(bool) error { return w.Flush() },
+		}, nil
+	}
+	if prices == nil {
+		return rated{}, misuse("--invoice goes with --catalog")
+	}
+	month, err := books.ParseMonth(req.GetMonth(), prices.Zone().String())
+	if err != nil {
+		return rated{}, misuse(err.Error())
+	}
+	invoicer := rate.NewInvoicer(invoice.Basis{Month: month, Catalog: prices, Breakdown: req.GetDevices()})
+	return rated{
+		take: func(e *billing.Entry) error {
+			invoicer.Add(e)
+			return nil
+		},
+		finish: func(whole bool) error {
+			invoices, err := invoicer.Finish(req.GetIncludeSimulated())
+			if err != nil || !whole {
+				return err
+			}
+			return c.printInvoices(req, api.Invoices(invoices))
+		},
+	}, nil
 }

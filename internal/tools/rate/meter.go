@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books/catalog"
 	"github.com/meterd/meterd/internal/books/ledger"
 	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/keyed"
@@ -27,6 +28,7 @@ type meter struct {
 	function *billing.Meter
 	emit     func(*billing.Entry) error
 	emitted  uint64
+	catalog  *catalog.Catalog
 }
 
 func openMeter(dir string, emit func(*billing.Entry) error, observe func(billing.Output)) (*meter, error) {
@@ -101,6 +103,9 @@ func (m *meter) commit() error {
 		return err
 	}
 	for stored, err := range m.ledger.Scan(ledger.Query{After: m.emitted}) {
+		if err == nil && m.catalog != nil {
+			err = m.reprice(&stored.Entry)
+		}
 		if err == nil {
 			m.emitted, err = stored.Position, m.emit(&stored.Entry)
 		}
@@ -108,6 +113,27 @@ func (m *meter) commit() error {
 			return err
 		}
 	}
+	return nil
+}
+
+// reprice gives an entry what it adds to its window's price under the catalog.
+func (m *meter) reprice(e *billing.Entry) error {
+	var earlier uint64
+	if e.Kind == billing.Adjustment {
+		others, err := m.ledger.Closed(e.Device, e.Window.Start, e.Window.Start, false)
+		if err != nil {
+			return err
+		}
+		for _, other := range others {
+			if other.Window == e.Window && other.ID.Seq < e.ID.Seq {
+				earlier += other.Up + other.Down
+			}
+		}
+	}
+	e.Tariff = m.catalog.Terms(e.Device, e.Window.Start).Tariff.Window()
+	was, wasBillable := e.Tariff.Price(earlier)
+	is, isBillable := e.Tariff.Price(earlier + e.Up + e.Down)
+	e.Amount, e.Billable = is-was, isBillable-wasBillable
 	return nil
 }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books/catalog"
 	"github.com/meterd/meterd/internal/config"
 )
 
@@ -43,7 +44,12 @@ type rating struct {
 }
 
 // Run bills a capture in its own order, or bare payloads in the order of their timestamps.
-func Run(ctx context.Context, in io.Reader, c *config.Config, listener Listener) (_ Summary, err error) {
+func Run(ctx context.Context, in io.Reader, c *config.Config, listener Listener) (Summary, error) {
+	return RunByCatalog(ctx, in, c, nil, listener)
+}
+
+// RunByCatalog is [Run], with a catalog's prices in place of the settings' if one is given.
+func RunByCatalog(ctx context.Context, in io.Reader, c *config.Config, prices *catalog.Catalog, listener Listener) (_ Summary, err error) {
 	r := &rating{config: c, listener: listener, repeated: repeatedHour{}}
 	router, err := c.Router(c.Routes())
 	if err != nil {
@@ -57,6 +63,7 @@ func Run(ctx context.Context, in io.Reader, c *config.Config, listener Listener)
 		return Summary{}, err
 	}
 	defer func() { err = cmp.Or(err, r.meter.close()) }()
+	r.meter.catalog = prices
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()

@@ -1,0 +1,166 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/user"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/meterd/meterd/internal/books/catalog"
+	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/tools/client"
+	"github.com/meterd/meterd/internal/tools/report"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+)
+
+func catalogCommand() *cobra.Command {
+	return group("catalog", "Check, apply and look back at the customers and their plans",
+		catalogCheckCommand(), catalogApplyCommand(), catalogShowCommand(), catalogHistoryCommand())
+}
+
+// loadCatalog reads a catalog, and lists its warnings and its faults.
+func (c *command) loadCatalog(path string) (*catalog.Catalog, error) {
+	return c.reportCatalog(catalog.Load(path))
+}
+
+func (c *command) reportCatalog(loaded *catalog.Catalog, warnings []catalog.Remark, err error) (*catalog.Catalog, error) {
+	for _, warning := range warnings {
+		c.note("warning: " + warning.String())
+	}
+	faults, refused := errors.AsType[*catalog.Faults](err)
+	if !refused {
+		return loaded, err
+	}
+	for _, fault := range faults.List {
+		c.note(fault.String())
+	}
+	switch {
+	case faults.Count == 1:
+		return nil, misuse("the catalog is refused for this fault")
+	case faults.Count > len(faults.List):
+		return nil, misuse(fmt.Sprintf("the catalog is refused for these faults, and %d more", faults.Count-len(faults.List)))
+	}
+	return nil, misuse(fmt.Sprintf("the catalog is refused for these %d faults", faults.Count))
+}
+
+func catalogCheckCommand() *cobra.Command {
+	c := newCommand("check FILE", "List every fault of a catalog and its spreadsheet, with no server", 0).printing()
+	return c.does(func(_ context.Context, args []string) error {
+		checked, err := c.loadCatalog(args[0])
+		if err != nil {
+			return err
+		}
+		size := checked.Size()
+		return c.printOne(report.Row{
+			report.Text("hash", catalog.Hash(checked.Encode())), report.Text("time_zone", checked.Zone().String()),
+			report.Count("tariffs", size.Tariffs), report.Count("customers", size.Customers), report.Count("assignments", size.Assignments),
+		})
+	})
+}
+
+func catalogApplyCommand() *cobra.Command {
+	c := newCommand("apply FILE", "Make a catalog central's newest version, and list the open invoices that it changes", config.QueryingCentral).printing()
+	req := &pb.ApplyCatalogRequest{AppliedBy: whoAmI()}
+	c.Flags().BoolVar(&req.DryRun, "dry-run", false, "show what would change, and store nothing")
+	c.Flags().BoolVar(&req.Backdate, "backdate", false, "apply it even if that changes an open invoice")
+	return c.calls(func(ctx context.Context, client *client.Client, args []string) error {
+		resp, err := c.sendCatalog(ctx, client, args[0], req)
+		if err != nil {
+			return err
+		}
+		if err := printAll(c, resp.GetDifferences()); err != nil {
+			return err
+		}
+		switch version := resp.GetVersion().GetVersion(); {
+		case resp.GetOutcome() == pb.ApplyOutcome_APPLY_OUTCOME_NEEDS_BACKDATE:
+			return finding("nothing was applied, since it would change these open invoices; date the change with from or until, or add --backdate")
+		case resp.GetOutcome() == pb.ApplyOutcome_APPLY_OUTCOME_UNCHANGED:
+			c.note(fmt.Sprintf("nothing has changed since version %d", version))
+		case req.DryRun:
+			c.note("dry run: nothing was applied")
+		default:
+			c.note(fmt.Sprintf("applied version %d", version))
+		}
+		return nil
+	})
+}
+
+// whoAmI names the user and the machine, as far as they can be found.
+func whoAmI() string {
+	name := os.Getenv("USER")
+	if current, err := user.Current(); err == nil {
+		name = current.Username
+	}
+	host, _ := os.Hostname() // The name may do without.
+	return fmt.Sprintf("%.100s@%.90s", cmp.Or(os.Getenv("SUDO_USER"), name), host)
+}
+
+// sendCatalog checks the files here, where faults can be given with their paths, and sends the very bytes that it checked.
+func (c *command) sendCatalog(ctx context.Context, client *client.Client, path string, first *pb.ApplyCatalogRequest) (*pb.ApplyCatalogResponse, error) {
+	var toml, sheet bytes.Buffer
+	if _, err := c.reportCatalog(catalog.LoadCopying(path, &toml, &sheet)); err != nil {
+		return nil, err
+	}
+	stream, err := client.ApplyCatalog(ctx)
+	if err != nil {
+		return nil, err
+	}
+	send := func(file io.WriterTo, part func([]byte) *pb.ApplyCatalogRequest) error {
+		return api.SendFile(
+			func(data []byte) error { return stream.Send(part(data)) },
+			func(w io.Writer) error { _, err := file.WriteTo(w); return err })
+	}
+	err = cmp.Or(
+		stream.Send(first),
+		send(&toml, func(data []byte) *pb.ApplyCatalogRequest { return &pb.ApplyCatalogRequest{Toml: data} }),
+		send(&sheet, func(data []byte) *pb.ApplyCatalogRequest { return &pb.ApplyCatalogRequest{Assignments: data} }))
+	if err != nil && !errors.Is(err, io.EOF) { // At EOF, the answer holds the cause.
+		return nil, err
+	}
+	return stream.CloseAndRecv()
+}
+
+func catalogShowCommand() *cobra.Command {
+	c := newCommand("show", "Print a version's file as it was applied", config.QueryingCentral)
+	req := &pb.GetCatalogRequest{}
+	c.Flags().Int64Var(&req.Version, "version", 0, "the version's number (default: the newest)")
+	c.Flags().BoolVar(&req.Assignments, "assignments", false, "print its spreadsheet instead")
+	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
+		stream, err := client.GetCatalog(ctx, req)
+		if err != nil {
+			return err
+		}
+		first, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		version := first.GetVersion()
+		c.note(fmt.Sprintf("version %d, applied at %s by %s", version.GetVersion(), version.GetAppliedAt().AsTime().Format(time.RFC3339), version.GetAppliedBy()))
+		if first.GetHasAssignments() && !req.Assignments {
+			c.note("it has a spreadsheet too, which --assignments prints")
+		}
+		return api.ReceiveFile(c.OutOrStdout(), stream.Recv)
+	})
+}
+
+func catalogHistoryCommand() *cobra.Command {
+	c := newCommand("history", "List the versions, with who applied each and when", config.QueryingCentral).printing()
+	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
+		resp, err := client.ListCatalogVersions(ctx, &pb.ListCatalogVersionsRequest{})
+		if err != nil {
+			return err
+		}
+		if len(resp.GetVersions()) == 0 {
+			c.note("no catalog has been applied")
+		}
+		return printAll(c, resp.GetVersions())
+	})
+}

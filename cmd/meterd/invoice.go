@@ -1,0 +1,69 @@
+package main
+
+import (
+	"context"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/tools/client"
+	"github.com/meterd/meterd/internal/tools/report"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+)
+
+func invoiceCommand() *cobra.Command {
+	c := newCommand("invoice", "Show each customer's invoice for a month, or close the month", config.QueryingCentral)
+	req := c.invoiceFlags()
+	c.Flags().StringVar(&req.Month, "month", "", "the month, such as 2026-03, in the catalog's zone")
+	customer := c.Flags().String("customer", "", `only the customer with this id; "" is the devices that no one owns`)
+	closing := c.Flags().Bool("close", false, "freeze and number the month's invoices; later changes are carried over to the next")
+	force := c.Flags().Bool("force", false, "close even though the month is not complete, or devices that no one owns owe something")
+	c.require("month")
+	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
+		if c.Flags().Changed("customer") {
+			req.CustomerId = customer
+		}
+		if *force && !*closing {
+			return misuse("--force goes with --close")
+		}
+		// Asking first keeps a month open if there is no catalog, or no such customer.
+		month, err := client.ListInvoices(ctx, req)
+		if err == nil && *closing {
+			if _, err = client.ClosePeriod(ctx, &pb.ClosePeriodRequest{Month: req.Month, Force: *force, IncludeSimulated: req.IncludeSimulated}); err == nil {
+				month, err = client.ListInvoices(ctx, req)
+			}
+		}
+		if err != nil {
+			return err
+		}
+		if month.GetCatalogVersion() == 0 {
+			c.note(req.Month + " has no catalog, so it keeps the gateways' prices and has no customers")
+		}
+		if waitingFor := strings.Join(month.GetWaitingFor(), "; "); waitingFor != "" && month.GetClosedAt() == nil {
+			c.note(req.Month + " is not complete, waiting for " + waitingFor)
+		} else if waitingFor != "" {
+			c.note(req.Month + " was closed while waiting for " + waitingFor)
+		}
+		return c.printInvoices(req, month)
+	})
+}
+
+// invoiceFlags adds those that invoice and rate share.
+func (c *command) invoiceFlags() *pb.ListInvoicesRequest {
+	req := &pb.ListInvoicesRequest{}
+	c.Flags().Var(report.InvoiceFormat{Format: &c.format}, "format", "how to print")
+	c.Flags().BoolVar(&req.Devices, "devices", false, "break each invoice down by device, and list its credits")
+	c.Flags().BoolVar(&req.IncludeSimulated, "include-simulated", false, "also invoice the devices that meterd simulate made")
+	return req
+}
+
+func (c *command) printInvoices(req *pb.ListInvoicesRequest, month *pb.ListInvoicesResponse) error {
+	if len(month.GetInvoices()) == 0 {
+		c.note("there is nothing to invoice for " + req.GetMonth())
+	}
+	if month.GetSimulatedDevicesLeftOut() > 0 && month.GetClosedAt() == nil {
+		c.note("simulated devices are left out; --include-simulated counts them")
+	}
+	return report.Invoices(c.OutOrStdout(), c.format, month, req.GetDevices())
+}

@@ -1,0 +1,32 @@
+package rate
+
+import (
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/invoice"
+)
+
+// Invoicer draws up a month's invoices from a file's entries, which the same catalog must have priced.
+type Invoicer struct {
+	*invoice.Tally
+	builder *invoice.Builder
+}
+
+// NewInvoicer starts with no entries.
+func NewInvoicer(basis invoice.Basis) *Invoicer {
+	builder := invoice.NewBuilder(basis)
+	return &Invoicer{invoice.NewTally(basis.Month, builder.Cuts), builder}
+}
+
+// Finish returns the invoices. Call it once, after the last entry.
+func (v *Invoicer) Finish(includeSimulated bool) (*invoice.Month, error) {
+	month := &invoice.Month{BillingMonth: v.builder.Month}
+	for device := range v.Devices() {
+		if !includeSimulated && v.Sums(books.FirstOfRun(device)) != nil {
+			month.SimulatedLeftOut++
+		} else if err := v.builder.Add(device, v.Sums(device)); err != nil {
+			return nil, err
+		}
+	}
+	month.Invoices = v.builder.Invoices()
+	return month, nil
+}
