@@ -3,8 +3,10 @@ package catalog
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2/unstable"
 
@@ -72,7 +74,14 @@ func readDocument(text []byte, r *remarks) *node {
 	}
 	if syntax, failed := errors.AsType[*unstable.ParserError](d.parser.Error()); failed {
 		at := d.parser.Shape(d.parser.Range(syntax.Highlight)).Start
-		r.fault(place{line: int32(at.Line)}, "this is not TOML, at column %d: %s", at.Column, syntax.Message)
+		cause := syntax.Message
+		// The parser names only the first byte of a character such as a curly quote or a no-break space.
+		if met, size := utf8.DecodeRune(text[at.Offset:]); size > 1 {
+			cause = fmt.Sprintf("unexpected character %#U; use plain quotes and spaces", met)
+		} else if met == '\r' && !bytes.HasPrefix(text[at.Offset:], []byte("\r\n")) {
+			cause = "a line ends in a carriage return alone; save the file with Unix or Windows line endings"
+		}
+		r.fault(place{line: int32(at.Line)}, "this is not TOML, at column %d: %s", at.Column, cause)
 		return nil
 	}
 	return root

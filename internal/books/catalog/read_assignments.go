@@ -7,6 +7,9 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"unicode"
+
+	"golang.org/x/text/unicode/norm"
 )
 
 // assignments are those read so far, in the files' order.
@@ -85,6 +88,7 @@ func (d *draft) readAssignment(t *node, customer uint32) {
 	switch {
 	case !placed || !d.checkDates(t.place(), g):
 	case strings.ContainsAny(match, wildcards):
+		d.checkSpelling(t.place(), match)
 		d.patterns = append(d.patterns, pattern{match, g})
 	default:
 		d.addExact(t.place(), match, g)
@@ -108,7 +112,15 @@ func (d *draft) checkDates(at place, g grant) bool {
 	return g.from >= first.From
 }
 
+// checkSpelling warns of an id that looks like another but is not it. Ids are compared byte for byte.
+func (d *draft) checkSpelling(at place, id string) {
+	if !norm.NFC.IsNormalString(id) || strings.ContainsFunc(id, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		d.warn(at, "%+.100q has an invisible character or a separate accent, and matches only a device that spells its id so", id)
+	}
+}
+
 func (d *draft) addExact(at place, device string, g grant) {
+	d.checkSpelling(at, device)
 	start := len(d.ids)
 	d.ids = append(d.ids, device...)
 	d.rows = append(d.rows, rowDraft{uint32(start), uint32(len(d.ids)), d.grants.add(g), at})

@@ -98,6 +98,7 @@ func TestFaultsInTheWhole(t *testing.T) {
 		strings.Replace(plans, `"8.00"`, `"8.00`, 1):           `:14: this is not TOML`,
 		plans + "fee = 1":                               `:16: "fee" is set twice; the first is on line 14`,
 		plans + "[customer]\nid = 'a'":                  `:16: .* double brackets`,
+		plans + "x = \u201c1\u201d":                     `:16: .* U\+201C`,
 		plans + "x = [":                                 `:16: this is not TOML`,
 		`time_zone = "UTC"`:                             `there is no tariff`,
 		plans + version("standard", "currency = 'CNY'"): `:16: the version of "standard" on line 4 has the same from`,
@@ -164,6 +165,10 @@ func TestLikelySlipsAreWarnedOf(t *testing.T) {
 		{"catalog.toml", 17, `this version of "fleet" has no pool, and takes none from the version before`},
 		{"devices.csv", 1, `the column "site" is ignored`},
 	}, warnings)
+	_, warnings, err = read(plans+owners, "device,customer\ncame\u0301ra,acme\ncam\u00e9ra,acme\ncam\u00a07,acme\n")
+	require.NoError(t, err)
+	require.Len(t, warnings, 2)
+	require.Contains(t, warnings[0].String(), `devices.csv:2: "came\u0301ra"`)
 }
 
 type endless string
