@@ -61,6 +61,16 @@ func borrowClickHouse(t testing.TB, dsn string) *ClickHouse {
 	return &ClickHouse{URL: u.String(), HTTPURL: u.String(), Database: database, t: t, link: link}
 }
 
+// Another names a second database on the same engine, which stays the first one's to start and kill.
+func (c *ClickHouse) Another(t testing.TB) *ClickHouse {
+	t.Helper()
+	if c.local == nil {
+		return StartClickHouse(t)
+	}
+	suffix := "_" + rand.Text()[:10]
+	return &ClickHouse{URL: c.URL + suffix, HTTPURL: c.HTTPURL + suffix, Database: c.Database + suffix, t: t}
+}
+
 // Start starts the engine again after Kill.
 func (c *ClickHouse) Start() {
 	c.t.Helper()

@@ -1,0 +1,167 @@
+package e2e
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/shopspring/decimal"
+	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
+
+	"github.com/meterd/meterd/internal/testing/testenv"
+)
+
+type invoiceLine struct {
+	Kind, Tariff, Amount, Month string
+	Devices, Bytes              int64
+}
+
+// printedInvoice is a line of meterd invoice --format json.
+type printedInvoice struct {
+	CustomerID       string `json:"customer_id"`
+	Currency, Total  string
+	Number           string
+	Closed, Complete bool
+	WaitingFor       []string `json:"waiting_for"`
+	Lines            []invoiceLine
+}
+
+type invoiceCase struct {
+	dir            string
+	Exit           int
+	Message, Month string
+	Invoices       []printedInvoice
+}
+
+func (c invoiceCase) file(name string) string { return filepath.Join(c.dir, name) }
+
+func eachInvoiceCase(t *testing.T, test func(*testing.T, invoiceCase)) {
+	dirs, err := filepath.Glob(testenv.Root("e2e", "testdata", "invoices", "*"))
+	require.NoError(t, err)
+	require.NotEmpty(t, dirs)
+	for _, dir := range dirs {
+		t.Run(filepath.Base(dir), func(t *testing.T) {
+			t.Parallel()
+			c := invoiceCase{dir: dir}
+			expected, err := os.ReadFile(c.file("expected.json"))
+			require.NoError(t, err)
+			require.NoError(t, json.Unmarshal(expected, &c))
+			test(t, c)
+		})
+	}
+}
+
+// check takes invoices and lines in any order. A line whose amount is zero counts only where the case lists it.
+func (c invoiceCase) check(t *testing.T, got []printedInvoice) {
+	t.Helper()
+	require.Len(t, got, len(c.Invoices))
+	for _, want := range c.Invoices {
+		i := slices.IndexFunc(got, func(v printedInvoice) bool { return v.CustomerID == want.CustomerID && v.Currency == want.Currency })
+		require.GreaterOrEqual(t, i, 0, "%+v is not among %+v", want, got)
+		require.Equal(t, want.Total, got[i].Total)
+		require.True(t, got[i].Complete)
+		require.ElementsMatch(t, want.Lines, slices.DeleteFunc(got[i].Lines, func(line invoiceLine) bool {
+			return decimal.RequireFromString(line.Amount).IsZero() && !slices.Contains(want.Lines, line)
+		}))
+	}
+}
+
+func TestInvoiceCasesThroughRate(t *testing.T) {
+	eachInvoiceCase(t, func(t *testing.T, c invoiceCase) {
+		args := []string{"rate", c.file("input.jsonl"), "--catalog", c.file("catalog.toml"), "--invoice", c.Month}
+		if c.Exit != 0 {
+			require.Empty(t, testenv.Expect(t, c.Exit, c.Message, args...).Stdout)
+			return
+		}
+		c.check(t, testenv.Rows[printedInvoice](t, args...))
+	})
+}
+
+// onEachStore gives a test a way to describe centrals, each with a store of its own.
+func onEachStore(t *testing.T, test func(t *testing.T, newCentral func(*testing.T) *testenv.Server)) {
+	t.Run("badger", func(t *testing.T) {
+		test(t, func(t *testing.T) *testenv.Server { return testenv.NewCentral(t) })
+	})
+	t.Run("clickhouse", func(t *testing.T) {
+		clickHouse := testenv.StartClickHouse(t)
+		test(t, func(t *testing.T) *testenv.Server {
+			return testenv.NewCentral(t, "--clickhouse-url", clickHouse.Another(t).HTTPURL)
+		})
+	})
+}
+
+// monthsAgo returns the first day of a month that is past.
+func monthsAgo(months int) time.Time {
+	year, month, _ := time.Now().UTC().Date()
+	return time.Date(year, month-time.Month(months), 1, 0, 0, 0, 0, time.UTC)
+}
+
+// backdatingGateway describes one that bills a heartbeat in the second of its timestamp, up to a year back.
+func backdatingGateway(t *testing.T, central *testenv.Server, id string) *testenv.Server {
+	return uplinked(t, central.NATS, id, "--billing-time", "device", "--billing-max-backlog", "366d", "--billing-forget-after", "366d")
+}
+
+// madeRecent returns a copy of the case with every date moved by whole months, so that a gateway believes its timestamps.
+func (c invoiceCase) madeRecent(t *testing.T) invoiceCase {
+	const layout = "2006-01"
+	month, err := time.Parse(layout, c.Month)
+	require.NoError(t, err)
+	var moves []string
+	for offset := -1; offset <= 1; offset++ {
+		moves = append(moves, month.AddDate(0, offset, 0).Format(layout), monthsAgo(3-offset).Format(layout))
+	}
+	move, recent := strings.NewReplacer(moves...), c
+	recent.dir, recent.Month = t.TempDir(), move.Replace(c.Month)
+	files, err := os.ReadDir(c.dir)
+	require.NoError(t, err)
+	for _, file := range files {
+		text, err := os.ReadFile(c.file(file.Name()))
+		require.NoError(t, err)
+		require.NoError(t, os.WriteFile(recent.file(file.Name()), []byte(move.Replace(string(text))), 0o600))
+	}
+	return recent
+}
+
+// meter sends the case's heartbeats, and waits until central has their entries.
+func (c invoiceCase) meter(t *testing.T, g *testenv.Server) {
+	input, err := os.ReadFile(c.file("input.jsonl"))
+	require.NoError(t, err)
+	publisher, total := testenv.Connect(t, g.Broker), uint64(0)
+	for line := range strings.Lines(string(input)) {
+		publisher.Send(gjson.Get(line, "device_id").Str, line)
+		total += gjson.Get(line, "up_bytes").Uint() + gjson.Get(line, "down_bytes").Uint()
+	}
+	g.AwaitBytes(total)
+	awaitConfirmed(g)
+}
+
+func TestInvoiceCasesThroughAGatewayAndCentral(t *testing.T) {
+	onEachStore(t, func(t *testing.T, newCentral func(*testing.T) *testenv.Server) {
+		eachInvoiceCase(t, func(t *testing.T, c invoiceCase) {
+			c = c.madeRecent(t)
+			central := newCentral(t).Start()
+			testenv.Expect(t, c.Exit, c.Message, "catalog", "apply", c.file("catalog.toml"), "--addr", central.GRPC)
+			if c.Exit != 0 {
+				require.Empty(t, testenv.Run(t, "catalog", "history", "--addr", central.GRPC).Stdout)
+				return
+			}
+			c.meter(t, backdatingGateway(t, central, "gw-1").Start())
+			c.check(t, completeInvoices(central, c.Month))
+		})
+	})
+}
+
+// completeInvoices waits until a month's invoices are complete.
+func completeInvoices(central *testenv.Server, month string) (invoices []printedInvoice) {
+	central.T.Helper()
+	testenv.Until(central.T, "the invoices are complete", func() bool {
+		invoices = testenv.Rows[printedInvoice](central.T, "invoice", "--month", month, "--addr", central.GRPC)
+		return len(invoices) > 0 && invoices[0].Complete
+	})
+	return invoices
+}
