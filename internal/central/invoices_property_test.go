@@ -283,7 +283,7 @@ func (s *story) apply() {
 		foreseen, err = s.central.accounts.Apply(s.t.Context(), application(false, true))
 		require.NoError(s.t, err)
 		if s.catalog != nil && (len(s.closed) == 0 || s.closed[0].catalog != nil) {
-			require.Equal(s.t, s.backdates(next), foreseen.Outcome == accounts.NeedsBackdate, "whether it needs --backdate")
+			require.Equal(s.t, s.backdates(next), foreseen.Outcome == accounts.NeedsBackdate, "whether it needs --backdate, with %v", foreseen.Differences)
 		}
 	}
 	s.insist(func() error {

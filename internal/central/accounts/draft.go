@@ -63,7 +63,9 @@ func (d *draft) carryFrom(ctx context.Context, closed []books.Closing, carry *in
 	if err != nil {
 		return err
 	}
-	today, _, err := d.build(ctx, invoice.Basis{Month: month.BillingMonth, Catalog: closedWith}, nil, month.Simulated)
+	// A catalog that is being tried out has no say in this month.
+	plain := &draft{Accounts: d.Accounts, s: d.s, within: d.within}
+	today, _, err := plain.build(ctx, invoice.Basis{Month: month.BillingMonth, Catalog: closedWith}, nil, month.Simulated)
 	if err != nil {
 		return err
 	}
