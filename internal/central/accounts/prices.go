@@ -84,6 +84,7 @@ func (p *pass) priceCatalog(ctx context.Context, s *state) (err error) {
 		if before, err = p.catalogOf(s, p.next.Version); err != nil {
 			return err
 		}
+		p.older.Remove(p.next.Version)
 	}
 	spans, err := p.repriced(ctx, s, p.within(), before, s.catalog)
 	if err != nil {

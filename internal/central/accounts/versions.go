@@ -259,6 +259,9 @@ func (a *Accounts) keep(version Version, next *catalog.Catalog, files map[string
 		return err
 	}
 	a.logger.Info("applied a catalog", "version", version.Number, "by", version.By, "hash", version.Hash, "backdated", version.Backdated)
+	if s := a.current(); s.catalog != nil {
+		a.older.Add(s.version(), s.catalog) // The next pass compares the two.
+	}
 	return a.overrule(a.publish(func(s *state) {
 		s.versions = append(slices.Clip(s.versions), version)
 		s.setCatalog(next)
