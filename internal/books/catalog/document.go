@@ -32,7 +32,7 @@ const (
 	table
 )
 
-func (n *node) place() place { return place{line: n.line} }
+func (n *node) place() place { return tomlLine(n.line) }
 
 func (n *node) child(key string) *node {
 	for _, child := range n.children {
@@ -81,7 +81,7 @@ func readDocument(text []byte, r *remarks) *node {
 		} else if met == '\r' && !bytes.HasPrefix(text[at.Offset:], []byte("\r\n")) {
 			cause = "a line ends in a carriage return alone; save the file with Unix or Windows line endings"
 		}
-		r.fault(place{line: int32(at.Line)}, "this is not TOML, at column %d: %s", at.Column, cause)
+		r.fault(tomlLine(at.Line), "this is not TOML, at column %d: %s", at.Column, cause)
 		return nil
 	}
 	return root

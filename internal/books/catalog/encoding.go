@@ -19,8 +19,8 @@ const encodingVersion = 1
 // Encode returns the catalog's canonical form. Files that differ only in comments, spelling,
 // or an order that decides nothing have the same one.
 //
-// It is the version, the head, the patterns, and the exact assignments. Each id of those
-// leaves out the start that it shares with the id before it.
+// It is the version, the head, the patterns, the length of the exact assignments' ids, and those
+// assignments. Each id leaves out the start that it shares with the id before it.
 func (c *Catalog) Encode() []byte {
 	head, _ := json.Marshal(c.head) // The head holds nothing that JSON refuses.
 	out := wire.Text(wire.Uints(nil, encodingVersion), head)
@@ -28,7 +28,11 @@ func (c *Catalog) Encode() []byte {
 	for _, p := range c.patterns.list {
 		out = p.append(wire.Text(out, p.text))
 	}
-	out = wire.Uints(out, uint64(len(c.exact.ids)))
+	idBytes := 0
+	for row := range c.exact.rows {
+		idBytes += len(c.exact.id(row))
+	}
+	out = wire.Len(out, idBytes)
 	out = wire.Len(out, len(c.exact.rows))
 	var previous []byte
 	for row := range c.exact.rows {
@@ -108,16 +112,16 @@ func (h *head) readExact(r *wire.Reader) exactIndex {
 		r.Fail()
 		return exactIndex{}
 	}
-	exact := newExactIndex(rows, int(idBytes))
+	exact := exactIndex{ids: make(idList, 0, int(idBytes)+rows*idOverhead), rows: make([]exactRow, 0, rows)}
 	var id []byte
 	for range rows {
 		shared, rest := r.Uint(), r.Bytes()
-		if r.Failed() || shared > uint64(len(id)) || int(shared)+len(rest) > int(idBytes)-len(exact.ids) {
+		if r.Failed() || shared > uint64(len(id)) || int(shared)+len(rest) > min(maxNameLength, cap(exact.ids)-len(exact.ids)) {
 			r.Fail()
 			break
 		}
 		id = append(id[:shared], rest...)
-		exact.add(id, h.readGrant(r))
+		exact.rows = append(exact.rows, exactRow{appendID(&exact.ids, id), exact.table.add(h.readGrant(r))})
 	}
 	return exact
 }
@@ -152,12 +156,12 @@ func (c *Catalog) ForGateways() *Catalog {
 	for i := range patterns {
 		patterns[i].customer = 0
 	}
-	exact := newExactIndex(len(c.exact.rows), len(c.exact.ids))
+	exact := exactIndex{ids: c.exact.ids, rows: make([]exactRow, 0, len(c.exact.rows))}
 	for row := range c.exact.rows {
 		id, g := c.exact.id(row), c.exact.grant(row)
 		if g.tariff != h.Default || c.patternSetsTariff(string(id)) {
 			g.customer = 0
-			exact.add(id, g)
+			exact.rows = append(exact.rows, exactRow{c.exact.rows[row].id, exact.table.add(g)})
 		}
 	}
 	exact.seal()

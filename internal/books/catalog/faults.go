@@ -44,10 +44,11 @@ func (f *Faults) Error() string {
 func (*Faults) Unwrap() error { return books.ErrInvalid }
 
 // place is a line of the TOML file or of the spreadsheet.
-type place struct {
-	line    int32
-	inSheet bool
-}
+// Those of the spreadsheet are negative, which keeps a million of them small.
+type place int32
+
+func tomlLine[N int | int32](line N) place { return place(line) }
+func sheetLine(line int) place             { return place(-line) }
 
 // remarks gathers what is wrong with a catalog's files.
 type remarks struct {
@@ -57,14 +58,17 @@ type remarks struct {
 }
 
 func (r *remarks) remark(at place, text string) Remark {
-	if at.inSheet {
-		return Remark{r.sheetName, int(at.line), text}
+	if at < 0 {
+		return Remark{r.sheetName, int(-at), text}
 	}
-	return Remark{r.tomlName, int(at.line), text}
+	return Remark{r.tomlName, int(at), text}
 }
 
 // name returns a place as a message about another one cites it.
-func (r *remarks) name(at place) string { return fmt.Sprintf("%s:%d", r.remark(at, "").File, at.line) }
+func (r *remarks) name(at place) string {
+	cited := r.remark(at, "")
+	return fmt.Sprintf("%s:%d", cited.File, cited.Line)
+}
 
 func (r *remarks) fault(at place, format string, args ...any) {
 	r.faults.Count++

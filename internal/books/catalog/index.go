@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"bytes"
+	"encoding/binary"
 	"iter"
 	"math/bits"
 	"path"
@@ -30,29 +31,35 @@ func (t *grantTable) add(g grant) uint32 {
 	return i
 }
 
-// exactIndex holds the assignments that name one device, by device and date. It has no pointer
-// for each, so a million take about 16 MB beside their ids and cost the collector nothing.
+// idList holds device ids end to end, each after two bytes of its length. An id is known by where it starts.
+type idList []byte
+
+const idOverhead = 2
+
+func appendID[Text string | []byte](list *idList, id Text) (start uint32) {
+	start = uint32(len(*list))
+	*list = append(binary.LittleEndian.AppendUint16(*list, uint16(len(id))), id...)
+	return start
+}
+
+func (list idList) at(start uint32) []byte {
+	return list[start+idOverhead:][:binary.LittleEndian.Uint16(list[start:])]
+}
+
+// exactIndex holds the assignments that name one device. It has no pointer for each,
+// so a million take about 18 MB beside their ids and cost the collector nothing.
 type exactIndex struct {
-	ids   []byte
+	ids idList
+	// rows are by device and date.
 	rows  []exactRow
 	table grantTable
 	// slots is a hash table with linear probing. A slot holds 1 plus a device's first row, or 0.
 	slots []uint32
 }
 
-// exactRow's id ends at idEnd, and begins where the id of the row before it ends.
-type exactRow struct{ idEnd, grant uint32 }
+type exactRow struct{ id, grant uint32 }
 
-func newExactIndex(rows, idBytes int) exactIndex {
-	return exactIndex{ids: make([]byte, 0, idBytes), rows: make([]exactRow, 0, rows)}
-}
-
-// add takes the rows in their order. After the last, call seal.
-func (x *exactIndex) add(device []byte, g grant) {
-	x.ids = append(x.ids, device...)
-	x.rows = append(x.rows, exactRow{uint32(len(x.ids)), x.table.add(g)})
-}
-
+// seal follows the last row.
 func (x *exactIndex) seal() {
 	x.table.indexes = nil
 	x.slots = make([]uint32, 1<<bits.Len(uint(len(x.rows)+len(x.rows)/2)))
@@ -70,12 +77,7 @@ func (x *exactIndex) seal() {
 
 func (x *exactIndex) wrap(slot uint64) uint64 { return slot & uint64(len(x.slots)-1) }
 
-func (x *exactIndex) id(row int) []byte {
-	if row == 0 {
-		return x.ids[:x.rows[0].idEnd]
-	}
-	return x.ids[x.rows[row-1].idEnd:x.rows[row].idEnd]
-}
+func (x *exactIndex) id(row int) []byte { return x.ids.at(x.rows[row].id) }
 
 func (x *exactIndex) grant(row int) grant { return x.table.list[x.rows[row].grant] }
 

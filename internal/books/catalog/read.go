@@ -57,7 +57,7 @@ func Read(files Files) (*Catalog, []Remark, error) {
 	d := &draft{remarks: remarks{tomlName: files.Name}, zone: time.UTC}
 	text, err := io.ReadAll(decoded(files.TOML, MaxTOMLBytes))
 	if errors.Is(err, errTooLarge) {
-		d.fault(place{line: 1}, "the file is over %d MiB; put exact assignments in a spreadsheet", MaxTOMLBytes>>20)
+		d.fault(tomlLine(1), "the file is over %d MiB; put exact assignments in a spreadsheet", MaxTOMLBytes>>20)
 	} else if err != nil {
 		return nil, nil, fmt.Errorf("read %s: %w", files.Name, err)
 	} else if root := readDocument(text, &d.remarks); root != nil {

@@ -15,17 +15,16 @@ import (
 // assignments are those read so far, in the files' order.
 type assignments struct {
 	patterns []pattern
-	ids      []byte
+	ids      idList
 	rows     []rowDraft
 	grants   grantTable
 	// count includes those at fault.
 	count int
 }
 
-// rowDraft is an exact assignment whose id is ids[idStart:idEnd].
 type rowDraft struct {
-	idStart, idEnd, grant uint32
-	at                    place
+	exactRow
+	at place
 }
 
 func (d *draft) readCustomers(root *node) {
@@ -121,22 +120,20 @@ func (d *draft) checkSpelling(at place, id string) {
 
 func (d *draft) addExact(at place, device string, g grant) {
 	d.checkSpelling(at, device)
-	start := len(d.ids)
-	d.ids = append(d.ids, device...)
-	d.rows = append(d.rows, rowDraft{uint32(start), uint32(len(d.ids)), d.grants.add(g), at})
+	d.rows = append(d.rows, rowDraft{exactRow{appendID(&d.ids, device), d.grants.add(g)}, at})
 }
 
 // sortExact puts the exact assignments in order, and finds fault with each that overlaps another.
 func (d *draft) sortExact() exactIndex {
-	id := func(row rowDraft) []byte { return d.ids[row.idStart:row.idEnd] }
+	id := func(row rowDraft) []byte { return d.ids.at(row.id) }
 	grantOf := func(row rowDraft) grant { return d.grants.list[row.grant] }
 	slices.SortFunc(d.rows, func(a, b rowDraft) int {
 		if order := bytes.Compare(id(a), id(b)); order != 0 {
 			return order
 		}
-		return cmp.Or(cmp.Compare(grantOf(a).from, grantOf(b).from), cmp.Compare(a.idStart, b.idStart))
+		return cmp.Or(cmp.Compare(grantOf(a).from, grantOf(b).from), cmp.Compare(a.id, b.id))
 	})
-	exact := newExactIndex(len(d.rows), len(d.ids))
+	exact := exactIndex{ids: d.ids, rows: make([]exactRow, len(d.rows)), table: d.grants}
 	// longest is the row that ends last among the device's so far.
 	var longest rowDraft
 	for i, row := range d.rows {
@@ -148,7 +145,7 @@ func (d *draft) sortExact() exactIndex {
 		if !sameDevice || grantOf(row).until > grantOf(longest).until {
 			longest = row
 		}
-		exact.add(id(row), grantOf(row))
+		exact.rows[i] = row.exactRow
 	}
 	return exact
 }

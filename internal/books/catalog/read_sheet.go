@@ -117,7 +117,7 @@ func (d *draft) readSheet(file io.Reader) error {
 	}
 	offset, separator, found := findHeader(start)
 	if !found {
-		d.fault(place{1, true}, "no row has the headers device and customer; save the sheet as CSV in UTF-8, with commas or semicolons")
+		d.fault(sheetLine(1), "no row has the headers device and customer; save the sheet as CSV in UTF-8, with commas or semicolons")
 		return nil
 	}
 	linesAbove := bytes.Count(start[:offset], []byte{'\n'})
@@ -126,7 +126,7 @@ func (d *draft) readSheet(file io.Reader) error {
 	for records := newRecords(text, separator); ; {
 		cells, err := records.Read()
 		if malformed, ok := errors.AsType[*csv.ParseError](err); ok {
-			d.fault(place{int32(linesAbove + malformed.StartLine), true}, "%v", malformed.Err)
+			d.fault(sheetLine(linesAbove+malformed.StartLine), "%v", malformed.Err)
 			continue
 		} else if errors.Is(err, io.EOF) {
 			return nil
@@ -134,7 +134,7 @@ func (d *draft) readSheet(file io.Reader) error {
 			return err
 		}
 		line, _ := records.FieldPos(0)
-		at := place{int32(linesAbove + line), true}
+		at := sheetLine(linesAbove + line)
 		switch {
 		case s.width == 0:
 			s.readHeader(at, cells)
