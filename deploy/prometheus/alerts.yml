@@ -68,3 +68,8 @@ groups:
         expr: increase(meterd_central_batches_set_aside_total[1h]) > 0
         labels: { severity: warning }
         annotations: { summary: "Central could not store a batch of {{ $labels.gateway }}. meterd fleet says why." }
+      - alert: MeterdSettlingStopped
+        expr: meterd_central_settling_stopped == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: "Central cannot settle prices, so invoices stay incomplete. meterd status says why." }
