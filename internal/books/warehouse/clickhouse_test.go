@@ -53,6 +53,12 @@ func TestPlainSQLOnTheViewCountsOnce(t *testing.T) {
 	require.Equal(t, "6 2 3000 9000000000.500000001 gw-1.1.1", fmt.Sprint(copies, count, up, " "+amount, " "+id))
 	require.True(t, end.Equal(spring.Add(time.Minute)), end)
 
+	march := time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC).UnixMilli()
+	owners := books.Owners{Device: "dev_001", Month: march, Stretches: []books.Ownership{{From: march, Month: "2026-03", CustomerID: "acme"}}}
+	require.NoError(t, store.PutOwners(t.Context(), []books.Owners{owners, owners}))
+	require.NoError(t, sql.QueryRow(t.Context(), "SELECT count() FROM customer_entries").Scan(&count))
+	require.EqualValues(t, 2, count)
+
 	manual, err := os.ReadFile(testenv.Root("docs", "central.md"))
 	require.NoError(t, err)
 	examples := regexp.MustCompile("(?s)```sql\n(.*?)```").FindAllSubmatch(manual, -1)

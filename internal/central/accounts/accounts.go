@@ -49,6 +49,7 @@ type Store interface {
 // Accounts is safe for concurrent use.
 type Accounts struct {
 	db         *kv.DB
+	records    records
 	fleet      Fleet
 	store      Store
 	statements *books.Statements
@@ -73,7 +74,7 @@ type Accounts struct {
 func Open(db *kv.DB, fleet Fleet, store Store, statements *books.Statements, logger *slog.Logger) (*Accounts, error) {
 	older, _ := lru.New[int, *catalog.Catalog](2) // New fails only on a size below 1.
 	a := &Accounts{
-		db: db, fleet: fleet, store: store, statements: statements, logger: logger,
+		db: db, records: recordsIn(db), fleet: fleet, store: store, statements: statements, logger: logger,
 		busy: make(chan struct{}, 1), urgent: make(chan struct{}, 1), older: older, listed: map[deviceMonth]bool{},
 	}
 	var err error

@@ -2,7 +2,6 @@ package accounts
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,7 +9,6 @@ import (
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/settle"
-	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 // maxDeviceLength is past any id that a gateway takes.
@@ -81,16 +79,13 @@ func (a *Accounts) keepCredits(credits ...settle.Credit) error {
 	if len(credits) == 0 {
 		return nil
 	}
-	s, batch := a.current(), a.db.Batch()
-	kept := s.progress.Credits + uint64(len(s.freshCredits))
-	for i, credit := range credits {
-		data, err := json.Marshal(credit)
-		if err != nil {
-			return err
-		}
-		batch.Put(kv.Key(creditPrefix, kept+uint64(i)+1), data)
+	s := a.current()
+	number := s.progress.Credits + uint64(len(s.freshCredits))
+	nextName := func(settle.Credit) string {
+		number++
+		return recordName(number)
 	}
-	if err := batch.Flush(); err != nil {
+	if err := a.records.credits.Put(nextName, credits...); err != nil {
 		return err
 	}
 	all := s.credits.With(credits...)

@@ -12,7 +12,10 @@ import (
 	"github.com/meterd/meterd/internal/storage/wire"
 )
 
-const partSize = 256 << 10
+const (
+	filePrefix = "books/file/" // name, part
+	partSize   = 256 << 10
+)
 
 // File is bytes of any length, held and stored as compressed parts.
 type File struct{ parts [][]byte }

@@ -9,7 +9,6 @@ import (
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/invoice"
-	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 // patience is how long a reader waits for settling, before it takes invoices that say they are incomplete.
@@ -216,5 +215,5 @@ func (a *Accounts) followClosing() error {
 	if s.catalog == nil {
 		return nil
 	}
-	return kv.PutJSON(a.db, []byte(progressKey), s.progress)
+	return a.records.progress.Put(s.progress)
 }

@@ -123,7 +123,7 @@ func (a *Accounts) settle(ctx context.Context) error {
 		}
 	}
 	p.next.Settled = p.within()
-	if err := kv.PutJSON(a.db, []byte(progressKey), p.next); err != nil {
+	if err := a.records.progress.Put(p.next); err != nil {
 		return err
 	}
 	a.publish(func(s *state) { s.progress, s.freshCredits = p.next, nil })
@@ -162,10 +162,11 @@ func (p *pass) flush(ctx context.Context) error {
 
 // Restored prepares the records that a backup has put in db. Its entry store may be another one.
 func Restored(db *kv.DB) error {
-	restored, err := kv.GetJSON[progress](db, []byte(progressKey))
+	record := recordsIn(db).progress
+	restored, err := record.Get()
 	if err != nil || !restored.OwnersListed {
 		return err
 	}
 	restored.OwnersListed = false
-	return kv.PutJSON(db, []byte(progressKey), restored)
+	return record.Put(restored)
 }

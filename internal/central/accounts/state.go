@@ -1,7 +1,7 @@
 package accounts
 
 import (
-	"encoding/json"
+	"fmt"
 	"slices"
 
 	"github.com/meterd/meterd/internal/books"
@@ -10,14 +10,24 @@ import (
 	"github.com/meterd/meterd/internal/storage/kv"
 )
 
-// The keys in central's own store, all of which a backup holds.
-const (
-	versionPrefix = "books/version/" // number
-	creditPrefix  = "books/credit/"  // number, from 1
-	filePrefix    = "books/file/"    // name, part
-	progressKey   = "books/progress"
-	overruledKey  = "books/overruled"
-)
+// records are the accounts' part of central's own store, all of which a backup holds. Files have the rest.
+type records struct {
+	// versions and credits are named by their numbers, from 1.
+	versions  kv.Table[Version]
+	credits   kv.Table[settle.Credit]
+	progress  kv.Record[progress]
+	overruled kv.Record[[]string]
+}
+
+func recordsIn(db *kv.DB) records {
+	return records{
+		kv.NewTable[Version](db, "books/version/"), kv.NewTable[settle.Credit](db, "books/credit/"),
+		kv.NewRecord[progress](db, "books/progress"), kv.NewRecord[[]string](db, "books/overruled"),
+	}
+}
+
+// recordName sorts as the number does.
+func recordName[N int | uint64](number N) string { return fmt.Sprintf("%012d", number) }
 
 // state is the accounts at one moment. A published one is never changed.
 type state struct {
@@ -53,40 +63,26 @@ type progress struct {
 
 func (a *Accounts) load() (s *state, err error) {
 	s = &state{replaced: make(chan struct{})}
-	if s.progress, err = kv.GetJSON[progress](a.db, []byte(progressKey)); err != nil {
+	if s.progress, err = a.records.progress.Get(); err != nil {
 		return nil, err
 	}
-	if s.overruled, err = kv.GetJSON[[]string](a.db, []byte(overruledKey)); err != nil {
+	if s.overruled, err = a.records.overruled.Get(); err != nil {
 		return nil, err
 	}
 	if s.closed, err = a.statements.Closings(); err != nil {
 		return nil, err
 	}
-	credits, err := scanJSON[settle.Credit](a.db, creditPrefix)
+	credits, err := a.records.credits.All()
 	if err != nil {
 		return nil, err
 	}
 	s.credits, s.freshCredits = s.credits.With(credits...), slices.Clone(credits[s.progress.Credits:])
-	if s.versions, err = scanJSON[Version](a.db, versionPrefix); err != nil || len(s.versions) == 0 {
+	if s.versions, err = a.records.versions.All(); err != nil || len(s.versions) == 0 {
 		return s, err
 	}
 	newest, err := a.readCatalog(s.version())
 	s.setCatalog(newest)
 	return s, err
-}
-
-func scanJSON[T any](db *kv.DB, prefix string) (values []T, _ error) {
-	for pair, err := range db.Scan(kv.Range{Prefix: prefix}) {
-		var value T
-		if err == nil {
-			err = json.Unmarshal(pair.Value, &value)
-		}
-		if err != nil {
-			return nil, err
-		}
-		values = append(values, value)
-	}
-	return values, nil
 }
 
 // version is the newest catalog's number, or 0 before the first.

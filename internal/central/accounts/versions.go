@@ -14,7 +14,6 @@ import (
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/catalog"
 	"github.com/meterd/meterd/internal/books/invoice"
-	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 // Version is one catalog that was applied.
@@ -255,7 +254,7 @@ func (a *Accounts) keep(version Version, next *catalog.Catalog, files map[string
 			return err
 		}
 	}
-	if err := kv.PutJSON(a.db, kv.Key(versionPrefix, uint64(version.Number)), version); err != nil {
+	if err := a.records.versions.Put(func(v Version) string { return recordName(v.Number) }, version); err != nil {
 		return err
 	}
 	a.logger.Info("applied a catalog", "version", version.Number, "by", version.By, "hash", version.Hash, "backdated", version.Backdated)
@@ -275,7 +274,7 @@ func (a *Accounts) overrule(s *state) error {
 		return nil
 	}
 	overruled := slices.Concat(s.overruled, foreign)
-	if err := kv.PutJSON(a.db, []byte(overruledKey), overruled); err != nil {
+	if err := a.records.overruled.Put(overruled); err != nil {
 		return err
 	}
 	a.publish(func(s *state) { s.overruled = overruled })
