@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/meterd/meterd/internal/books/catalog"
 	"github.com/meterd/meterd/internal/config"
@@ -52,7 +53,10 @@ func (c *command) reportCatalog(loaded *catalog.Catalog, warnings []catalog.Rema
 }
 
 func catalogCheckCommand() *cobra.Command {
-	c := newCommand("check FILE", "List every fault of a catalog and its spreadsheet, with no server", 0).printing()
+	c := newCommand("check FILE", "List every fault of a catalog and its spreadsheet, with no server", config.QueryingCentral)
+	// It takes apply's flags for reaching central, so that a script can give both commands the same.
+	c.Flags().VisitAll(func(flag *pflag.Flag) { flag.Hidden = true })
+	c.printing()
 	return c.does(func(_ context.Context, args []string) error {
 		checked, err := c.loadCatalog(args[0])
 		if err != nil {

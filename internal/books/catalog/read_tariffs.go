@@ -99,6 +99,9 @@ func (d *draft) readTariff(t *node) Tariff {
 	return tariff
 }
 
+// maxTiers keeps a tariff small, since each batch of entries carries it.
+const maxTiers = 100
+
 func (d *draft) readTiers(t *node) (tiers []billing.Tier) {
 	const hint = `it must be a list such as [{ above = "100MB", price_per_mb = "0.01" }]`
 	before := d.faults.Count
@@ -112,6 +115,9 @@ func (d *draft) readTiers(t *node) (tiers []billing.Tier) {
 			d.fault(table.place(), "tiers are out of order: tier %d must start above tier %d", n+1, n)
 		}
 		tiers = append(tiers, tier)
+	}
+	if len(tiers) > maxTiers {
+		d.fault(placeOf(t, "tiers"), "a tariff has at most %d tiers", maxTiers)
 	}
 	if len(tiers) == 0 && t.child("fee") == nil && d.faults.Count == before {
 		d.fault(placeOf(t, "tiers"), "a tariff needs tiers or a fee; for tiers, %s", hint)

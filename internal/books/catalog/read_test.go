@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 	"testing"
@@ -91,17 +92,22 @@ func TestFaultsInTheWhole(t *testing.T) {
 	version := func(name, rest string) string {
 		return "[[tariff]]\nname = '" + name + "'\ntiers = [{ above = 0, price_per_mb = 1 }]\n" + rest + "\n"
 	}
+	var manyTiers string
+	for above := range maxTiers {
+		manyTiers += fmt.Sprintf("{ above = %d, price_per_mb = 1 },", above)
+	}
 	for toml, want := range map[string]string{
 		strings.Replace(plans, "time_zone", "#", 1):            `:1: time_zone is missing`,
 		strings.Replace(plans, "Asia/Shanghai", "Shanghai", 1): `:1: time_zone "Shanghai"`,
 		strings.Replace(plans, "default_tariff", "#", 1):       `:1: default_tariff is missing`,
 		strings.Replace(plans, `"8.00"`, `"8.00`, 1):           `:14: this is not TOML`,
-		plans + "fee = 1":                               `:16: "fee" is set twice; the first is on line 14`,
-		plans + "[customer]\nid = 'a'":                  `:16: .* double brackets`,
-		plans + "x = \u201c1\u201d":                     `:16: .* U\+201C`,
-		plans + "x = [":                                 `:16: this is not TOML`,
-		`time_zone = "UTC"`:                             `there is no tariff`,
-		plans + version("standard", "currency = 'CNY'"): `:16: the version of "standard" on line 4 has the same from`,
+		plans + "fee = 1":              `:16: "fee" is set twice; the first is on line 14`,
+		plans + "[customer]\nid = 'a'": `:16: .* double brackets`,
+		plans + "x = \u201c1\u201d":    `:16: .* U\+201C`,
+		strings.Replace(plans, "tiers = [", "tiers = ["+manyTiers, 1): `:7: a tariff has at most 100 tiers`,
+		plans + "x = [":     `:16: this is not TOML`,
+		`time_zone = "UTC"`: `there is no tariff`,
+		plans + version("standard", "currency = 'CNY'"):                                                                                    `:16: the version of "standard" on line 4 has the same from`,
 		plans + version("standard", "currency = 'USD'\nfrom = 2026-03-02"):                                                                 `:20: .* to change the currency`,
 		plans + version("standard", "currency='CNY'\nfrom=2026-03-02\nfee=1"):                                                              `:20: .* to change the fee`,
 		plans + version("fleet", "currency = 'CNY'\nfrom = 2026-03-02"):                                                                    `:20: .* for a monthly tariff`,

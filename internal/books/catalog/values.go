@@ -100,7 +100,7 @@ func parseInstant(text string, zone *time.Location) (int64, error) {
 		hour += 12
 	}
 	date := time.Date(year, month, day, 0, 0, 0, 0, time.UTC)
-	if date.Month() != month || date.Day() != day || hour > 23 || minute > 59 || second > 59 || number(11) > 23 || number(12) > 59 {
+	if year == 0 || date.Month() != month || date.Day() != day || hour > 23 || minute > 59 || second > 59 || number(11) > 23 || number(12) > 59 {
 		return 0, errors.New("there is no such date or time; the order is year, month, day")
 	}
 	if hasOffset := parts[9] != ""; hasOffset {

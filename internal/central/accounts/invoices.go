@@ -88,8 +88,10 @@ func (a *Accounts) waitingFor(month books.BillingMonth) (causes []string) {
 	if time.Now().Before(month.To) {
 		causes = append(causes, "the month's end")
 	}
-	for _, gateway := range a.fleet.Completeness("", month.To).Behind {
-		causes = append(causes, "gateway "+gateway)
+	if behind := a.fleet.Completeness("", month.To).Behind; len(behind) == 1 {
+		causes = append(causes, "gateway "+behind[0])
+	} else if len(behind) > 1 {
+		causes = append(causes, "gateways "+someOf(behind))
 	}
 	return causes
 }
