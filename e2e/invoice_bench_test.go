@@ -128,7 +128,10 @@ func benchmarkInvoices(b *testing.B, central *testenv.Server, devices int) {
 		var uploads errgroup.Group
 		for gateway := range benchGateways {
 			outbox := &minuteOutbox{gateway: gateway, devices: devices / benchGateways, count: *invoicedEntries / benchGateways}
-			uploads.Go(func() error { _, err := uploadAll(b.Context(), central.NATS, fmt.Sprint("gw", gateway), outbox); return err })
+			uploads.Go(func() error {
+				_, err := uploadAll(b.Context(), central.NATS, fmt.Sprint("gw", gateway), outbox)
+				return err
+			})
 		}
 		require.NoError(b, uploads.Wait())
 	})

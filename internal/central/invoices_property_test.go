@@ -142,7 +142,7 @@ func (s *story) run() {
 	s.apply()
 	for range 60 {
 		pick(s.Rand, s.meter, s.meter, s.meter, s.meter, s.meter, s.apply, s.apply, s.apply, s.credit, s.credit, s.creditAtGateway,
-			s.settle, s.settle, s.settle, s.check, s.check, s.closeMonth, s.backUp, s.restore)()
+			s.settle, s.settle, s.crashWhileSettling, s.crashWhileSettling, s.check, s.check, s.closeMonth, s.backUp, s.restore)()
 	}
 	s.check()
 	s.checkViews()
@@ -151,7 +151,7 @@ func (s *story) run() {
 // survives runs a step that a crash may cut short, and reports whether it came to its end.
 func (s *story) survives(step func() error) bool {
 	s.t.Helper()
-	if s.IntN(5) == 0 {
+	if s.fuse.left <= 0 && s.IntN(5) == 0 {
 		s.fuse = fuse{left: 1 + s.IntN(6), reaches: s.IntN(2) == 0}
 	}
 	err := step()
@@ -237,6 +237,16 @@ func (s *story) deliver() {
 
 func (s *story) settle() {
 	s.survives(func() error { return s.central.accounts.Settle(s.t.Context()) })
+}
+
+// crashWhileSettling has more usage come before the next pass, which so has other adjustments to make.
+func (s *story) crashWhileSettling() {
+	s.meter()
+	s.fuse = fuse{left: 1 + s.IntN(4), reaches: s.IntN(2) == 0}
+	s.settle()
+	s.meter()
+	require.NoError(s.t, s.central.accounts.Settle(s.t.Context()))
+	s.checkWindows()
 }
 
 func (s *story) usage() modelUsage {
@@ -492,7 +502,10 @@ func (s *story) checkWindows() {
 	}
 	entries, err := s.central.entries.List(s.t.Context(), books.Filter{From: from}, nil, 1_000_000)
 	require.NoError(s.t, err)
+	ids := map[billing.EntryID]bool{}
 	for _, e := range entries {
+		require.False(s.t, ids[e.ID], "two entries have the id %s", e.ID)
+		ids[e.ID] = true
 		owed[minute{e.Device, e.Tariff.Currency, e.Window.Start}] -= e.Amount
 	}
 	maps.DeleteFunc(owed, func(_ minute, amount billing.Money) bool { return amount == 0 })
