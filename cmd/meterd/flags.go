@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/parse"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -36,7 +37,7 @@ func timeFlag(target **timestamppb.Timestamp) pflag.Value {
 }
 
 func sizeFlag(target *uint64) pflag.Value {
-	return &parsed[uint64]{target: target, kind: "size", parse: config.ParseSize}
+	return &parsed[uint64]{target: target, kind: "size", parse: parse.Size}
 }
 
 func durationFlag(target *time.Duration) pflag.Value {

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/parse"
 )
 
 // table is TOML as its parser gives it, before anything is known of its keys.
@@ -71,7 +72,7 @@ func (c *Config) readTable(path, prefix string, t table) error {
 			for _, s := range settings {
 				keys = append(keys, s.Key)
 			}
-			return fmt.Errorf("unknown setting %q; %s", key, Suggest(key, keys, "meterd config example lists them all"))
+			return fmt.Errorf("unknown setting %q; %s", key, parse.Suggest(key, keys, "meterd config example lists them all"))
 		}
 		if err := c.set(settings[i], path, t, name); err != nil {
 			return fmt.Errorf("%s%w", prefix, err)
@@ -130,7 +131,7 @@ func list[T any](t table, key string) (elements []T, ok bool) {
 func onlyKeys(t table, known ...string) error {
 	for _, key := range slices.Sorted(maps.Keys(t)) {
 		if !slices.Contains(known, key) {
-			return fmt.Errorf("unknown key %q; %s", key, Suggest(key, known, "the keys are "+strings.Join(known, ", ")))
+			return fmt.Errorf("unknown key %q; %s", key, parse.Suggest(key, known, "the keys are "+strings.Join(known, ", ")))
 		}
 	}
 	return nil
@@ -182,7 +183,7 @@ func readTariff(t table, tariff *billing.Tariff) (err error) {
 		return errors.New(`tiers must be a list, such as [{ above = "100MB", price_per_mb = "0.01" }]`)
 	}
 	for i, tier := range tiers {
-		above, aboveErr := field(tier, "above", ParseSize)
+		above, aboveErr := field(tier, "above", parse.Size)
 		price, priceErr := field(tier, "price_per_mb", parsePrice)
 		if err := cmp.Or(onlyKeys(tier, "above", "price_per_mb"), aboveErr, priceErr); err != nil {
 			return fmt.Errorf("tier %d: %w", i+1, err)

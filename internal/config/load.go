@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/parse"
 )
 
 // DefaultFile is read, if it can be, unless --config names another.
@@ -156,7 +157,7 @@ func refuseVariable(name string, known []string) error {
 	if !slices.ContainsFunc(known, func(k string) bool { return levenshtein.ComputeDistance(name, k) <= 3 }) {
 		return nil
 	}
-	if meant := nearest(name, known); meant != "" {
+	if meant := parse.Nearest(name, known); meant != "" {
 		return fmt.Errorf("unknown variable %s; did you mean %s?", name, meant)
 	}
 	return fmt.Errorf("unknown variable %s", name)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/ingest"
+	"github.com/meterd/meterd/internal/parse"
 )
 
 const (
@@ -101,7 +102,7 @@ func (c *Config) IsOverridden(key string) bool {
 
 // sourceKey returns the key that stands for a setting in a [[source]], if one does.
 func sourceKey(setting string) string {
-	section, key := splitKey(setting)
+	section, key := parse.SplitKey(setting)
 	if section == "payload" || slices.Contains([]string{"mqtt.topic", "mqtt.id_level", "billing.spread"}, setting) {
 		return key
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/meterd/meterd/internal/mqttconn"
+	"github.com/meterd/meterd/internal/parse"
 )
 
 // value is a setting of any type, as a flag.
@@ -105,7 +106,7 @@ func duration(target *time.Duration, low, high time.Duration) pflag.Value {
 }
 
 func size(target *uint64, low, high uint64) pflag.Value {
-	return bounded(target, "size", low, high, ParseSize, formatSize)
+	return bounded(target, "size", low, high, parse.Size, formatSize)
 }
 
 func price(target *decimal.Decimal) pflag.Value {
@@ -149,24 +150,9 @@ func formatDuration(d time.Duration) string {
 	return d.String()
 }
 
-var sized = regexp.MustCompile(`^(\d{1,20}(?:\.\d{1,12})?)\s*([A-Za-z]*)$`)
-
-// ParseSize reads bytes exactly, such as 150MB (10^6 each), 64KiB or 1024.
-func ParseSize(s string) (uint64, error) {
-	if parts := sized.FindStringSubmatch(s); parts != nil {
-		// humanize would take the number through a float, and drop a decimal comma.
-		unit, err := humanize.ParseBytes("1" + parts[2])
-		bytes := decimal.RequireFromString(parts[1]).Mul(decimal.NewFromUint64(unit))
-		if err == nil && bytes.IsInteger() && bytes.BigInt().IsUint64() {
-			return bytes.BigInt().Uint64(), nil
-		}
-	}
-	return 0, errors.New("it must be a whole number of bytes, such as 1024, 150MB, 1.5GB or 64KiB")
-}
-
 func formatSize(n uint64) string {
 	for _, short := range []string{humanize.Bytes(n), humanize.IBytes(n)} {
-		if parsed, err := ParseSize(short); err == nil && parsed == n {
+		if parsed, err := parse.Size(short); err == nil && parsed == n {
 			return strings.NewReplacer(".0 ", "", " ", "").Replace(short)
 		}
 	}

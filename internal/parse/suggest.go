@@ -10,21 +10,21 @@ import (
 
 // Suggest asks whether a known name was meant by an unknown one. If none is near, it returns otherwise.
 func Suggest(name string, known []string, otherwise string) string {
-	if meant := nearest(name, known); meant != "" {
+	if meant := Nearest(name, known); meant != "" {
 		return fmt.Sprintf("did you mean %q?", meant)
 	}
 	return otherwise
 }
 
-// nearest returns the known name that name is a slip for, or "". A slip is a typo, or a key outside its section.
-func nearest(name string, known []string) (meant string) {
-	section, key := splitKey(name)
+// Nearest returns the known name that name is a slip for, or "". A slip is a typo, or a key outside its section.
+func Nearest(name string, known []string) (meant string) {
+	section, key := SplitKey(name)
 	inKnownSection := slices.ContainsFunc(known, func(k string) bool { return strings.HasPrefix(k, section+".") })
 	best := 0
 	for _, candidate := range known {
 		cost, near := typos(name, candidate)
 		cost *= 2 // A misplaced key costs half a typo.
-		if _, candidateKey := splitKey(candidate); !near && (section == "" || inKnownSection) {
+		if _, candidateKey := SplitKey(candidate); !near && (section == "" || inKnownSection) {
 			cost, near = typos(key, candidateKey)
 			cost = 2*cost + 1
 		}
@@ -35,7 +35,8 @@ func nearest(name string, known []string) (meant string) {
 	return meant
 }
 
-func splitKey(name string) (section, key string) {
+// SplitKey divides a dotted name at its last dot.
+func SplitKey(name string) (section, key string) {
 	dot := strings.LastIndex(name, ".")
 	return name[:max(dot, 0)], name[dot+1:]
 }

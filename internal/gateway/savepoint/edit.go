@@ -9,6 +9,7 @@ import (
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
 	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/parse"
 	"github.com/meterd/meterd/internal/storage/rows"
 )
 
@@ -48,7 +49,7 @@ func (e Edit) Check(s *checkpoint.Savepoint) (loss Loss, _ error) {
 	}
 	for _, name := range e.States {
 		if !slices.Contains(known, name) {
-			hint := config.Suggest(name, known, "meterd savepoint inspect lists its states")
+			hint := parse.Suggest(name, known, "meterd savepoint inspect lists its states")
 			return loss, fmt.Errorf("%w: the savepoint has no state %q; %s", config.ErrInvalid, name, hint)
 		}
 	}
@@ -86,7 +87,7 @@ func (e Edit) Write(out io.Writer, s *checkpoint.Savepoint) error {
 		for record, err := range records {
 			var r row
 			if err == nil {
-				r, err = parse(record)
+				r, err = parseRow(record)
 			}
 			e.strip(&r)
 			record.Value = r.Encode()

@@ -36,7 +36,7 @@ type row struct {
 	keyless       bool
 }
 
-func parse(record rows.Record) (r row, err error) {
+func parseRow(record rows.Record) (r row, err error) {
 	r.operator, r.key, r.keyless = rows.SplitKey(string(record.Key))
 	r.StoredRow, err = rows.Parse(record.Value)
 	return r, err
@@ -46,7 +46,7 @@ func eachRow(s *checkpoint.Image, visit func(row)) error {
 	for record, err := range s.Snapshot().Records {
 		var r row
 		if err == nil {
-			r, err = parse(record)
+			r, err = parseRow(record)
 		}
 		if err != nil {
 			return err
