@@ -89,6 +89,12 @@ func TestADeviceThatChangesOwnerIsActiveForBothAndNothingIsProrated(t *testing.T
 	}, lines(build(t, march(t, plans), used("sold", 9, 900, 0), used("sold", 10, 1100, 0))))
 }
 
+func TestBytesAreNetOfWhatWasWithdrawn(t *testing.T) {
+	withdrawal := used("truck-1", 1, 0, 0)
+	withdrawal.WithdrawnDown = 300e6
+	require.Contains(t, lines(build(t, march(t, plans), withdrawal, used("truck-1", 1, 1500, 0))), "acme usage pool: 1, 1200 MB, 2")
+}
+
 func TestACreditKeepsTheFeeAndCountsTowardNothing(t *testing.T) {
 	basis := march(t, plans)
 	basis.Breakdown = true

@@ -48,6 +48,7 @@ func (t *Tally) Add(e *billing.Entry) {
 	}
 	sum := &d.sums[i]
 	sum.Bytes = plus(sum.Bytes, plus(e.Up, e.Down))
+	sum.Withdrawn = plus(sum.Withdrawn, plus(e.WithdrawnUp, e.WithdrawnDown))
 	if e.Amount != 0 {
 		sum.Amount = add(sum.Amount, e.Amount.Decimal())
 	}

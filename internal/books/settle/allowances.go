@@ -14,7 +14,9 @@ func plus(a, b uint64) uint64 { return a + min(b, math.MaxUint64-a) }
 
 func net(billed, withdrawn uint64) uint64 { return billed - min(billed, withdrawn) }
 
-func bytesOf(e *billing.Entry) (billed, withdrawn uint64) { return plus(e.Up, e.Down), 0 }
+func bytesOf(e *billing.Entry) (billed, withdrawn uint64) {
+	return plus(e.Up, e.Down), plus(e.WithdrawnUp, e.WithdrawnDown)
+}
 
 // stamps is the range of some heartbeats' own timestamps.
 type stamps struct{ first, last int64 }

@@ -28,7 +28,7 @@ SELECT
     e.gateway_id AS gateway_id,
     e.device_id AS device_id,
     e.window_start AS window_start,
-    toInt128(e.up_bytes) + toInt128(e.down_bytes) AS bytes,
+    toInt128(e.up_bytes) + toInt128(e.down_bytes) - toInt128(e.withdrawn_up_bytes) - toInt128(e.withdrawn_down_bytes) AS bytes,
     if(e.currency = o.currencies[stretch], e.amount, 0) AS amount
 FROM entries AS e
 INNER JOIN (SELECT * FROM owners_raw FINAL) AS o ON o.device_id = e.device_id AND o.utc_month = toYYYYMM(e.window_start)
