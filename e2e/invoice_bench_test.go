@@ -124,6 +124,8 @@ func benchmarkInvoices(b *testing.B, central *testenv.Server, devices int) {
 	}
 	apply(6)
 	apply(7)
+	peak := func(after string) { b.Logf("peak after %s: %d MiB", after, central.Usage().PeakMemory>>20) }
+	peak("two catalogs")
 	ingest := timed(func() {
 		var uploads errgroup.Group
 		for gateway := range benchGateways {
@@ -135,15 +137,18 @@ func benchmarkInvoices(b *testing.B, central *testenv.Server, devices int) {
 		}
 		require.NoError(b, uploads.Wait())
 	})
+	peak("ingest")
 	for gateway := range benchGateways {
 		testenv.Run(b, "fleet", "retire", fmt.Sprint("gw", gateway), "--addr", central.GRPC)
 	}
 	settling := timed(invoices)
 	require.EqualValues(b, *invoicedEntries, central.Status().GetCentral().GetEntries(), "nothing differed, so central wrote nothing")
 	applying := timed(func() { apply(8); invoices() })
+	before := central.Usage().CPU
 	for b.Loop() {
 		invoices()
 	}
+	b.ReportMetric((central.Usage().CPU-before).Seconds()/float64(b.N), "central-cpu-s/op")
 	b.ReportMetric(float64(*invoicedEntries)/ingest, "entries/s")
 	b.ReportMetric(settling, "s-to-settle")
 	b.ReportMetric(applying, "s-to-apply")

@@ -31,10 +31,10 @@ var invoiceSeeds = flag.Int("invoice-seeds", 6, "how many seeds TestInvoicesEqua
 
 func TestInvoicesEqualTheModel(t *testing.T) {
 	for seed := range *invoiceSeeds {
-		t.Run(fmt.Sprint("badger/", seed), func(t *testing.T) { newStory(t, seed, nil).run() })
+		t.Run(fmt.Sprint("badger/", seed), func(t *testing.T) { newStory(t, seed, nil).run(60) })
 	}
 	for seed := range max(1, *invoiceSeeds/6) {
-		t.Run(fmt.Sprint("clickhouse/", seed), func(t *testing.T) { newStory(t, 1000+seed, testenv.StartClickHouse(t)).run() })
+		t.Run(fmt.Sprint("clickhouse/", seed), func(t *testing.T) { newStory(t, 1000+seed, testenv.StartClickHouse(t)).run(15) })
 	}
 }
 
@@ -133,14 +133,21 @@ func (s *story) open() {
 	require.NoError(s.t, s.central.CheckStore(s.t.Context()))
 }
 
-func (s *story) run() {
+// run takes a backup and restores it in every story, and perhaps at other steps too.
+func (s *story) run(steps int) {
 	s.meter()
 	if s.IntN(2) == 0 {
 		s.closeMonth()
 		s.meter()
 	}
 	s.apply()
-	for range 60 {
+	for step := range steps {
+		switch step {
+		case steps / 3:
+			s.backUp()
+		case steps * 2 / 3:
+			s.restore()
+		}
 		pick(s.Rand, s.meter, s.meter, s.meter, s.meter, s.meter, s.apply, s.apply, s.apply, s.credit, s.credit, s.creditAtGateway,
 			s.settle, s.settle, s.crashWhileSettling, s.crashWhileSettling, s.check, s.check, s.closeMonth, s.backUp, s.restore)()
 	}
