@@ -95,6 +95,8 @@ type Control struct {
 	// Recovered is an entry that this gateway's predecessor billed after the restored snapshot.
 	// The meter emits it as it is.
 	Recovered *Entry `json:"recovered,omitempty"`
+	// Catalog names the one that prices every new bill from now on. See [Meter.UseCatalogs].
+	Catalog string `json:"catalog,omitempty"`
 	// Replayed withdraws the kept rejection with this ID. What it now decodes to follows.
 	Replayed uint64 `json:"replayed,omitempty"`
 	// Started is the gateway's clock as it starts. The time that it was stopped may be missing from that clock.

@@ -18,7 +18,10 @@ const (
 
 // Meter is the billing function. Its first input must be [Settings].
 type Meter struct {
-	history History
+	history     History
+	openCatalog func(name string) (Catalog, error)
+	// catalog is nil while the settings' tariffs apply.
+	catalog Catalog
 
 	devices    state.Value[*device]
 	windows    state.List[openWindow]
@@ -70,7 +73,7 @@ func NewMeter(r *state.Registry, history History) *Meter {
 func (m *Meter) Open(c *keyed.Context[Output]) error {
 	m.book, _ = m.keptBook.Get(c)
 	m.tally, _ = m.keptTally.Get(c)
-	return nil
+	return m.loadCatalog()
 }
 
 // Snapshot writes the counts.
@@ -111,6 +114,10 @@ func (m *Meter) control(c *keyed.Context[Output], in *Control) error {
 	case !in.Started.IsZero():
 		m.book.Started = max(in.Started.UnixMilli()+m.book.shift(), c.Now().UnixMilli())
 		m.keptBook.Set(c, m.book)
+	case in.Catalog != "":
+		m.book.Catalog = in.Catalog
+		m.keptBook.Set(c, m.book)
+		return m.loadCatalog()
 	case in.Replayed != 0:
 		m.tally.Counts.Received--
 		m.tally.Counts.Rejected--

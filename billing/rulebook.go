@@ -30,6 +30,8 @@ const maxRemembered = 256
 // rulebook is what all devices share: the settings, and enough of the past to label and price any backlog.
 type rulebook struct {
 	Settings Settings `json:"settings"`
+	// Catalog names the one that stands in for the settings' tariffs, if any does.
+	Catalog string `json:"catalog,omitempty"`
 	// Retired holds the tariffs that later settings replaced, oldest first.
 	Retired []retiredTariffs `json:"retired,omitempty"`
 	Steps   []clockStep      `json:"steps,omitempty"`

@@ -124,7 +124,7 @@ func (v *visit) entryFor(w *openWindow) Entry {
 		Heartbeats: w.heartbeats, Tariff: billed.Tariff, Flags: w.flags, Stamps: w.stamps,
 	}
 	if e.Tariff == nil {
-		e.Kind, e.Tariff = Bill, v.book.tariff(v.id, w.Window)
+		e.Kind, e.Tariff = Bill, v.tariff(v.id, w.Window)
 	}
 	was, wasBillable := e.Tariff.Price(billed.Bytes)
 	is, isBillable := e.Tariff.Price(billed.Bytes + w.Total())

@@ -1,0 +1,32 @@
+package billing
+
+import "errors"
+
+// Catalog returns the tariff of a device's window that starts at an instant. It has one for every window.
+type Catalog func(device string, start int64) *Tariff
+
+// UseCatalogs tells the meter how to open the catalog that a [Control] names. A catalog is too large to
+// be input itself. While open gives nil, the settings' tariffs apply. Call it before the meter runs.
+func (m *Meter) UseCatalogs(open func(name string) (Catalog, error)) { m.openCatalog = open }
+
+var errNoCatalogs = errors.New("a catalog is in force, and the meter has no way to open it")
+
+// loadCatalog opens the one that the rulebook names.
+func (m *Meter) loadCatalog() (err error) {
+	if m.book == nil || m.book.Catalog == "" {
+		return nil
+	}
+	if m.openCatalog == nil {
+		return errNoCatalogs
+	}
+	m.catalog, err = m.openCatalog(m.book.Catalog)
+	return err
+}
+
+// tariff prices a new bill. The newest catalog does so whenever the window began, since central would settle it by that.
+func (m *Meter) tariff(device string, w Window) *Tariff {
+	if m.catalog != nil {
+		return m.catalog(device, w.Start)
+	}
+	return m.book.tariff(device, w)
+}
