@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"hash/crc32"
+	"maps"
 	"math/rand/v2"
+	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -34,6 +36,8 @@ type session struct {
 	sent     exchange.Position
 	attempt  uint32
 	mark     time.Time
+	// told is what the last message said that the gateway holds.
+	told map[exchange.Series]string
 	// conflict, if set, is why no entry may be sent.
 	conflict string
 
@@ -62,6 +66,13 @@ func (u *Uploader) Run(ctx context.Context) error {
 	s := &session{Uploader: u, link: l, progress: u.config.Progress, attempt: rand.Uint32(), delays: retryDelays(l.gateway)}
 	s.sent = s.confirmed()
 	defer s.dropSnapshot()
+	if attendant, ok := u.outbox.(exchange.Attendant); ok {
+		attending, stop := context.WithCancel(ctx)
+		var done sync.WaitGroup
+		done.Go(func() { attendant.Attend(attending, l.conn) })
+		defer done.Wait()
+		defer stop()
+	}
 	return s.run(ctx)
 }
 
@@ -140,6 +151,9 @@ func (s *session) step(ctx context.Context, end uint64) (bool, error) {
 	if s.sent.Seq < end || !mark.Equal(s.mark) && s.sent.Seq >= markEnd {
 		return true, s.sendEntries(ctx, mark, markEnd)
 	}
+	if !maps.Equal(s.held(), s.told) {
+		return true, s.send(ctx, exchange.Message{Mark: s.mark}, nil)
+	}
 	if sent, err := s.stepSnapshot(ctx); sent || err != nil {
 		return sent, err
 	}
@@ -148,6 +162,14 @@ func (s *session) step(ctx context.Context, end uint64) (bool, error) {
 		return true, s.send(ctx, exchange.Message{Mark: s.mark}, nil)
 	}
 	return false, nil
+}
+
+// held names the editions of central's that the gateway has.
+func (s *session) held() map[exchange.Series]string {
+	if attendant, ok := s.outbox.(exchange.Attendant); ok {
+		return attendant.Held()
+	}
+	return nil
 }
 
 func (s *session) sendEntries(ctx context.Context, mark time.Time, markEnd uint64) error {
@@ -170,9 +192,11 @@ func (s *session) sendEntries(ctx context.Context, mark time.Time, markEnd uint6
 func (s *session) send(ctx context.Context, m exchange.Message, body []byte) error {
 	m.Sender = exchange.Sender{Epoch: s.progress.Epoch, Instance: s.progress.Instance, Base: s.progress.Base}
 	m.Attempt, m.Previous, m.Window = s.attempt, s.sent, s.config.Window
+	m.Held = s.held()
 	if err := s.append(ctx, m, body); err != nil {
 		return err
 	}
+	s.told = m.Held
 	if s.asked = time.Now(); s.unanswered.IsZero() {
 		s.unanswered = s.asked
 	}

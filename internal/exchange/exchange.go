@@ -39,11 +39,14 @@ func (s Subjects) Receipts(gateway string) string {
 	return "meterd." + s.Central + ".receipt." + gateway
 }
 
-// Fetch is where a replacement sends [Fetch] requests.
+// Fetch is where a gateway sends [Fetch] requests.
 func (s Subjects) Fetch(gateway string) string { return "meterd." + s.Central + ".fetch." + gateway }
 
 // Inbox starts every subject on which a gateway takes answers.
 func (s Subjects) Inbox(gateway string) string { return "meterd." + s.Central + ".inbox." + gateway }
+
+// Questions is where central sends a gateway [Question]s.
+func (s Subjects) Questions(gateway string) string { return s.Inbox(gateway) + ".question" }
 
 // Position is a place in one epoch's log. The hash chains every entry up to it, however they were
 // batched, so two histories that differ anywhere differ here.
@@ -91,6 +94,8 @@ type Message struct {
 	// Mark says that, with this message, every window that ended by then is sent.
 	Mark   time.Time     `json:"mark,omitzero"`
 	Window time.Duration `json:"window,omitempty"`
+	// Held names the editions that the gateway has. It is nil from a build that hears no [Question].
+	Held map[Series]string `json:"held,omitzero"`
 
 	Chunk    checkpoint.ChunkID `json:"chunk,omitempty"`
 	Snapshot *Snapshot          `json:"snapshot,omitempty"`
@@ -144,11 +149,14 @@ type Receipt struct {
 	Missing []checkpoint.ChunkID `json:"missing,omitempty"`
 }
 
-// Fetch asks for a manifest, a chunk or some entries. An empty Fetch asks what central holds of the gateway.
+// Fetch asks for a manifest, a chunk, some entries or an edition, or brings part of an answer.
+// An empty Fetch asks what central holds of the gateway.
 type Fetch struct {
 	Manifest string             `json:"manifest,omitempty"`
 	Chunk    checkpoint.ChunkID `json:"chunk,omitempty"`
 	Entries  *Span              `json:"entries,omitempty"`
+	Edition  *EditionRequest    `json:"edition,omitempty"`
+	Answer   *AnswerPart        `json:"answer,omitempty"`
 }
 
 // Span is the entries of one epoch past After, and up to Last.
@@ -168,11 +176,12 @@ type Holdings struct {
 	Snapshots []Snapshot `json:"snapshots,omitempty"` // oldest first
 	Logs      []Span     `json:"logs,omitempty"`
 	Mark      time.Time  `json:"mark,omitzero"`
+	Edition   *Edition   `json:"edition,omitempty"`
 }
 
 // Header is what a message can start with.
 type Header interface {
-	Message | Receipt | Fetch | Holdings
+	Message | Receipt | Fetch | Holdings | Question
 }
 
 // Encode writes the version, the header as JSON, the body, and a checksum.

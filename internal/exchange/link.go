@@ -15,6 +15,7 @@ import (
 const slowestLink = 4 << 10
 
 // Link is a gateway's way to its central. A call that fails may have had its effect all the same.
+// Several calls may run at once.
 type Link interface {
 	// Append adds an encoded [Message] to the gateway's log.
 	Append(ctx context.Context, message []byte) error
@@ -22,6 +23,8 @@ type Link interface {
 	Fetch(ctx context.Context, request []byte, size int) ([]byte, error)
 	// Receipts delivers those of central's receipts that arrive.
 	Receipts() <-chan *nats.Msg
+	// Questions delivers those of central's questions that arrive.
+	Questions() <-chan *nats.Msg
 	// Reconnected gets a signal each time the connection comes up.
 	Reconnected() <-chan struct{}
 	Status() (connected bool, bytesSent uint64)
@@ -37,18 +40,21 @@ type natsLink struct {
 	subjects    Subjects
 	gateway     string
 	receipts    chan *nats.Msg
+	questions   chan *nats.Msg
 	reconnected chan struct{}
 
 	mu sync.Mutex
-	// abandon ends the wait for an answer that a lost connection will never bring.
-	abandon context.CancelFunc
+	// connection ends when the connection is lost, and with it the waits for answers that it will never bring.
+	connection context.Context
+	abandon    context.CancelFunc
 }
 
 func dialNATS(url string, subjects Subjects, gateway string, options []nats.Option) (Link, error) {
 	l := &natsLink{
 		subjects: subjects, gateway: gateway,
-		receipts: make(chan *nats.Msg, 256), reconnected: make(chan struct{}, 1), abandon: func() {},
+		receipts: make(chan *nats.Msg, 256), questions: make(chan *nats.Msg, 64), reconnected: make(chan struct{}, 1),
 	}
+	l.connection, l.abandon = context.WithCancel(context.Background())
 	up := func(*nats.Conn) {
 		select {
 		case l.reconnected <- struct{}{}:
@@ -59,6 +65,7 @@ func dialNATS(url string, subjects Subjects, gateway string, options []nats.Opti
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.abandon()
+		l.connection, l.abandon = context.WithCancel(context.Background())
 	}
 	// A receipt that overflows the channel is no loss, since the next receipt repeats its news.
 	quiet := func(*nats.Conn, *nats.Subscription, error) {}
@@ -74,6 +81,9 @@ func dialNATS(url string, subjects Subjects, gateway string, options []nats.Opti
 	if l.js, err = jetstream.New(l.conn.Conn); err == nil {
 		_, err = l.conn.ChanSubscribe(l.subjects.Receipts(gateway), l.receipts)
 	}
+	if err == nil {
+		_, err = l.conn.ChanSubscribe(l.subjects.Questions(gateway), l.questions)
+	}
 	if err != nil {
 		l.conn.Close()
 		return nil, err
@@ -86,7 +96,7 @@ func (l *natsLink) exchange(ctx context.Context, size int, run func(context.Cont
 	ctx, cancel := context.WithTimeout(ctx, 4*time.Second+time.Duration(size/slowestLink)*time.Second)
 	defer cancel()
 	l.mu.Lock()
-	l.abandon = cancel
+	defer context.AfterFunc(l.connection, cancel)()
 	l.mu.Unlock()
 	if !l.conn.IsConnected() {
 		return l.conn.Offline()
@@ -122,6 +132,7 @@ func (l *natsLink) Fetch(ctx context.Context, request []byte, size int) (answer 
 }
 
 func (l *natsLink) Receipts() <-chan *nats.Msg   { return l.receipts }
+func (l *natsLink) Questions() <-chan *nats.Msg  { return l.questions }
 func (l *natsLink) Reconnected() <-chan struct{} { return l.reconnected }
 func (l *natsLink) Status() (bool, uint64)       { return l.conn.IsConnected(), l.conn.Stats().OutBytes }
 func (l *natsLink) Close()                       { l.conn.Close() }

@@ -44,6 +44,7 @@ func (s *simulation) dial(string, exchange.Subjects, string, []nats.Option) (exc
 }
 
 func (l *link) Receipts() <-chan *nats.Msg   { return l.receipts }
+func (l *link) Questions() <-chan *nats.Msg  { return nil }
 func (l *link) Reconnected() <-chan struct{} { return l.reconnected }
 func (l *link) Status() (bool, uint64)       { return true, 0 }
 func (l *link) Close()                       {}
