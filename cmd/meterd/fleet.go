@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -28,6 +30,10 @@ func fleetCommand() *cobra.Command {
 		if err := printAll(c, fleet.GetGateways()); err != nil {
 			return err
 		}
+		if lengths := windowLengths(fleet.GetGateways()); len(lengths) > 1 {
+			c.note("warning: the gateways' windows differ in length (" + strings.Join(lengths, ", ") +
+				"), so one tariff gives different allowances, and a device that moves between them shares none; give all one billing.window")
+		}
 		recent := &pb.EntryFilter{From: api.Timestamp(time.Now().Add(-24 * time.Hour))}
 		resp, err := client.ListOverlaps(ctx, &pb.ListOverlapsRequest{Filter: recent})
 		overlaps := resp.GetOverlaps()
@@ -40,6 +46,16 @@ func fleetCommand() *cobra.Command {
 		}
 		return printAll(c, overlaps[:min(len(overlaps), 20)])
 	})
+}
+
+// windowLengths lists the different ones, among the gateways that are in service.
+func windowLengths(gateways []*pb.FleetMember) (lengths []string) {
+	for _, g := range gateways {
+		if length := g.GetWindow().AsDuration(); !g.GetRetired() && length > 0 && !slices.Contains(lengths, length.String()) {
+			lengths = append(lengths, length.String())
+		}
+	}
+	return lengths
 }
 
 func overlapsCommand() *cobra.Command {

@@ -44,6 +44,9 @@ type Central struct {
 	statements *books.Statements
 	accounts   *accounts.Accounts
 	opened     time.Time
+	press      press
+	// asker is nil without [Run].
+	asker *exchange.Asker
 
 	// checking lets one check of the entry store run at a time, and storeChecked says that one has passed.
 	checking     sync.Mutex
@@ -124,6 +127,7 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 		return err
 	}
 	defer conn.close()
+	s.asker = exchange.NewAsker(conn.Conn, s.subjects)
 	stopFetches, err := s.serveFetches(ctx, conn.Conn.Conn)
 	if err != nil {
 		return err
@@ -146,6 +150,7 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 	loops, running := errgroup.WithContext(ctx)
 	loops.Go(func() error { return s.consume(running, conn.Conn) })
 	loops.Go(func() error { return s.accounts.Run(running) })
+	loops.Go(func() error { s.distribute(running); return nil })
 	return loops.Wait()
 }
 

@@ -40,6 +40,8 @@ type member struct {
 	SetAside    uint64        `json:"set_aside,omitempty"`
 	Problem     string        `json:"problem,omitempty"`
 	ProblemAt   time.Time     `json:"problem_at,omitzero"`
+	// Attends says that the gateway's build hears questions.
+	Attends bool `json:"attends,omitempty"`
 	// CatalogHash is that of the catalog which the gateway last said it has.
 	CatalogHash string `json:"catalog_hash,omitempty"`
 	// Unheard is set by a restore that found newer entries than the backup's, until the gateway next sends.
@@ -71,6 +73,9 @@ func (m *member) epoch() uint64 {
 	}
 	return m.Logs[len(m.Logs)-1].Epoch
 }
+
+// instance is that of the current epoch, which the member must have.
+func (m *member) instance() string { return m.Logs[len(m.Logs)-1].Instance }
 
 // log returns an epoch's log, which it adds for the sender if there is none.
 func (m *member) log(sender exchange.Sender) *epochLog {

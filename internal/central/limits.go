@@ -28,6 +28,11 @@ func checkHeader(m *exchange.Message) error {
 	if max(len(m.Instance), len(m.Host)) > maxName {
 		return fmt.Errorf("its header names an instance or a host of over %d bytes", maxName)
 	}
+	for _, name := range m.Held {
+		if len(name) > maxName {
+			return fmt.Errorf("its header names an edition of over %d bytes", maxName)
+		}
+	}
 	if max(m.Epoch, m.Base, m.Previous.Seq) > maxNumber {
 		return errors.New("its header has an epoch or a sequence number past 2^62")
 	}

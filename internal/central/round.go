@@ -230,6 +230,7 @@ func (r *round) follow(m *member, p *parcel, receipt *exchange.Receipt) error {
 	}
 	m.LastContact, m.Retired, m.Window, log.Host = time.Now().UTC(), false, p.Window, p.Host
 	m.Unheard = false
+	r.noteHeld(m, p.Held)
 	if verdict == exchange.Gap {
 		if m.SetAside > 0 && m.Problem != "" {
 			receipt.Reason = "central reports: " + m.Problem

@@ -1,16 +1,9 @@
 package central
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
-	"sync"
 
-	"github.com/nats-io/nats.go"
-
-	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
 	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/storage/kv"
@@ -97,76 +90,4 @@ func (r *round) collect(m *member, offered []checkpoint.ChunkID) error {
 		}
 	}
 	return batch.Flush()
-}
-
-// serveFetches answers replacements until stop is called.
-func (s *Central) serveFetches(ctx context.Context, conn *nats.Conn) (stop func(), _ error) {
-	requests := make(chan *nats.Msg, 64)
-	if _, err := conn.ChanSubscribe(s.subjects.Fetch("*"), requests); err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	var serving sync.WaitGroup
-	serving.Go(func() {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case request := <-requests:
-				gateway := lastToken(request.Subject)
-				// Central may publish anywhere, so it must not lend that right to whoever names a reply subject.
-				if !strings.HasPrefix(request.Reply, s.subjects.Inbox(gateway)+".") {
-					continue
-				}
-				var answer []byte
-				if problem := s.currentProblem(); problem != nil {
-					// A takeover would wait in the log without a word, and fence the gateway at some later time.
-					answer = exchange.Encode(exchange.Holdings{Error: "not taking entries: " + problem.Error()}, nil)
-				} else {
-					answer = s.Answer(ctx, gateway, request.Data)
-				}
-				_ = request.Respond(answer) // The replacement asks again.
-			}
-		}
-	})
-	return func() { cancel(); serving.Wait() }, nil
-}
-
-func lastToken(subject string) string { return subject[strings.LastIndexByte(subject, '.')+1:] }
-
-// Answer returns the encoded answer to a replacement's fetch.
-func (s *Central) Answer(ctx context.Context, gateway string, request []byte) []byte {
-	holdings, body, err := s.fetch(ctx, gateway, request)
-	if err != nil {
-		holdings = exchange.Holdings{Error: err.Error(), Damaged: errors.Is(err, kv.ErrDamaged) || errors.Is(err, kv.ErrNotFound)}
-	}
-	return exchange.Encode(holdings, body)
-}
-
-func (s *Central) fetch(ctx context.Context, gateway string, data []byte) (holdings exchange.Holdings, body []byte, err error) {
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
-	request, _, err := exchange.Decode[exchange.Fetch](data)
-	switch m := s.member(gateway); {
-	case err != nil || m == nil:
-	case request.Manifest != "":
-		if body, err = s.db.Get([]byte(manifestsOf(gateway) + request.Manifest)); err != nil {
-			err = fmt.Errorf("manifest: %w", err)
-		}
-	case request.Chunk != "":
-		if body, err = s.db.Get([]byte(chunksOf(gateway) + string(request.Chunk))); err != nil {
-			err = fmt.Errorf("chunk %s: %w", request.Chunk, err)
-		}
-	case request.Entries != nil:
-		var entries []billing.Entry
-		span := request.Entries
-		entries, err = s.entries.Log(ctx, billing.EntryID{Gateway: gateway, Epoch: span.Epoch, Seq: span.After}, span.Last, exchange.BatchEntries)
-		body, _ = exchange.Pack(entries)
-	default:
-		holdings = exchange.Holdings{Snapshots: m.Snapshots, Mark: m.Mark}
-		for _, log := range m.Logs {
-			holdings.Logs = append(holdings.Logs, exchange.Span{Epoch: log.Epoch, After: log.Base, Last: log.Stored.Seq, Handed: log.Handed})
-		}
-	}
-	return holdings, body, err
 }

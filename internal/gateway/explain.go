@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
@@ -47,6 +48,9 @@ func arithmetic(e *billing.Entry, explained *pb.ExplainEntryResponse) []string {
 	result := fmt.Sprintf("= %s %s", e.Amount, e.Tariff.Currency)
 	if e.Flags&billing.FlagCredit != 0 {
 		return []string{"a credit undoes all that the window was charged by then", result}
+	}
+	if !slices.ContainsFunc(e.Tariff.Tiers, func(t billing.Tier) bool { return t.PricePerMB.IsPositive() }) {
+		return []string{fmt.Sprintf("tariff %q puts no price on a window; if it is monthly, central's invoice prices these bytes", e.Tariff.Name), result}
 	}
 	earlier := explained.GetEarlierBytes()
 	before, _ := e.Tariff.Price(earlier)

@@ -65,6 +65,7 @@ type gateway struct {
 	intake
 	uploader *upload.Uploader // nil without an uplink
 	progress progress
+	copies   copies
 
 	metering, uploading, sampling *part
 	exit                          context.CancelFunc
@@ -160,6 +161,9 @@ func (g *gateway) begin(ctx context.Context) error {
 	}
 	g.metering = g.start(g.task.Run)
 	if err := g.apply(ctx, c); err != nil {
+		return g.metering.causeOf(err)
+	}
+	if err := g.resumeCopies(ctx); err != nil {
 		return g.metering.causeOf(err)
 	}
 	// Queries need the settings to be in force. The task itself judges a checkpoint that fails.

@@ -10,10 +10,14 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
 	"github.com/meterd/meterd/internal/books/ledger"
 	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/gateway/shelf"
 	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/state"
@@ -88,6 +92,9 @@ func Recover(ctx context.Context, c *config.Config, snapshotID string, progress 
 		if err != nil {
 			return err
 		}
+		if err := fetchCopies(ctx, c, s); err != nil {
+			return err
+		}
 		r.Entries, err = catchUp(ctx, c, s, takeover, r.Snapshot, progress)
 		return err
 	})
@@ -100,6 +107,32 @@ func takeOver(ctx context.Context, c *config.Config, gateway, snapshotID string)
 		return nil, err
 	}
 	return upload.TakeOver(ctx, r, snapshotID)
+}
+
+// fetchCopies gets what central publishes, which no snapshot holds, so that the replacement can start offline.
+func fetchCopies(ctx context.Context, c *config.Config, s *store) error {
+	const patience = 20 * time.Second
+	r, err := route(c, c.GatewayID)
+	if err != nil {
+		return err
+	}
+	link, err := exchange.Dial(r.URL, exchange.Subjects{Central: r.Central}, r.Gateway, r.Options)
+	if err != nil {
+		return err
+	}
+	defer link.Close()
+	for _, series := range exchange.AllSeries {
+		delivery, err := backoff.Retry(ctx, func() (*shelf.Delivery, error) {
+			return s.shelf(series).Fetch(ctx, link, func() error { return nil })
+		}, backoff.WithBackOff(backoff.NewConstantBackOff(time.Second)), backoff.WithMaxElapsedTime(patience))
+		if delivery != nil && err == nil {
+			err = s.shelf(series).Put(delivery)
+		}
+		if err != nil {
+			return fmt.Errorf("fetch central's %s: %w", series, err)
+		}
+	}
+	return nil
 }
 
 func offer(snapshots []upload.Snapshot) string {
@@ -155,6 +188,14 @@ func catchUp(ctx context.Context, c *config.Config, s *store, takeover *upload.T
 		if err := cmp.Or(p.Advance(time.Now()), p.Process(billing.Control{Settings: &c.Billing}.Input())); err != nil {
 			return 0, err
 		}
+	}
+	// The windows that were open in the snapshot close as soon as the gateway runs.
+	newest, err := s.catalogs.shelf.Newest()
+	if err == nil && newest != "" {
+		err = p.Process(billing.Control{Catalog: newest}.Input())
+	}
+	if err != nil {
+		return 0, err
 	}
 	commit := func(snapshot *state.Snapshot) error {
 		_, err := s.state.Commit(ctx, snapshot, 0)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/state"
 )
 
@@ -61,6 +62,9 @@ func (g *gateway) reload(ctx context.Context, reload Reload) error {
 	}
 	g.refusedReload.Store(nil)
 	g.keepChange(ctx)
+	if g.copies.held()[exchange.Catalogs] != "" && next.NamesTariffs() {
+		g.logger.Warn("the settings' tariffs price nothing, since central's catalog takes their place")
+	}
 	g.logger.Info("reloaded the tariffs and the sources; other settings need a restart", "tariffs", len(merged.Billing.Tariffs))
 	return g.adjustIntake()
 }

@@ -94,6 +94,9 @@ func (g *gateway) status(ctx context.Context) (*pb.GetStatusResponse, error) {
 		s.ReloadProblem = *cause
 		problem(true, "the last reload failed, so the old settings stay in force: "+*cause)
 	}
+	if cause := g.copies.failure(); cause != nil {
+		problem(true, cause.Error())
+	}
 	problem(len(self.Stranded) > 0, "an earlier epoch left entries unsent; save them with meterd export")
 	problem(extent.Bytes > int64(g.config.Retention.Budget), "the ledger is over retention.budget; entries that central has not confirmed are never pruned")
 

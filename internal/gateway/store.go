@@ -15,6 +15,7 @@ import (
 	"github.com/meterd/meterd/checkpoint"
 	"github.com/meterd/meterd/internal/books/ledger"
 	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/serve/access"
 	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/keyed"
@@ -49,6 +50,7 @@ type store struct {
 	state       *checkpoint.Store
 	ledger      *ledger.Ledger
 	credentials *access.Registry
+	catalogs    catalogs
 	// fenced is closed once the identity says so.
 	fenced chan struct{}
 
@@ -68,6 +70,7 @@ func openStore(dir string, options ledger.Options) (*store, error) {
 		return nil, err
 	}
 	s := &store{ledger: l, fenced: make(chan struct{})}
+	s.catalogs.shelf = s.shelf(exchange.Catalogs)
 	if s.self, err = ledger.Identity[identity](l).Get(); err == nil {
 		s.credentials, err = access.OpenTable(ledger.Credentials[access.Credential](l))
 	}
@@ -88,7 +91,7 @@ func (s *store) close() error { return errors.Join(s.state.Close(), s.ledger.Clo
 
 // job is a gateway's chain of operators. Each start of it leaves its meter in *meter.
 func (s *store) job(meter **billing.Meter) keyed.Chain[billing.Input] {
-	return s.ledger.JobInto(meter, access.Mirror(s.credentials, keyed.Into[billing.Output](ledger.UID, s.ledger)))
+	return s.ledger.JobInto(meter, s.catalogs.prices, access.Mirror(s.credentials, keyed.Into[billing.Output](ledger.UID, s.ledger)))
 }
 
 // build creates the store, as fill leaves it.

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/meterd/meterd/billing"
 )
 
 // The ends of time, for an assignment or a tariff that names none.
@@ -86,6 +88,11 @@ func (c *Catalog) Size() Size {
 func (c *Catalog) Terms(device string, start int64) Terms {
 	g := c.grant(device, start)
 	return Terms{c.head.Customers[g.customer], inForce(c.head.Tariffs[g.tariff], start)}
+}
+
+// WindowTariff returns the tariff that the entries of that window carry.
+func (c *Catalog) WindowTariff(device string, start int64) *billing.Tariff {
+	return c.Terms(device, start).Tariff.Window()
 }
 
 func (c *Catalog) grant(device string, at int64) grant {

@@ -8,13 +8,14 @@ import (
 
 // Job is the billing function in front of this ledger. Each time the job starts, it stores its new meter in *meter.
 func (l *Ledger) Job(meter **billing.Meter) keyed.Chain[billing.Input] {
-	return l.JobInto(meter, keyed.Into[billing.Output](UID, l))
+	return l.JobInto(meter, nil, keyed.Into[billing.Output](UID, l))
 }
 
-// JobInto is Job with further operators. The tail must end in this ledger.
-func (l *Ledger) JobInto(meter **billing.Meter, tail keyed.Chain[billing.Output]) keyed.Chain[billing.Input] {
+// JobInto is Job with a way to open catalogs, and further operators. The tail must end in this ledger.
+func (l *Ledger) JobInto(meter **billing.Meter, catalogs func(name string) (billing.Catalog, error), tail keyed.Chain[billing.Output]) keyed.Chain[billing.Input] {
 	return keyed.Process(billing.UID, billing.Input.Key, func(r *state.Registry) *billing.Meter {
 		*meter = billing.NewMeter(r, l)
+		(*meter).UseCatalogs(catalogs)
 		return *meter
 	}, tail)
 }

@@ -17,6 +17,9 @@ func Credentials[T any](l *Ledger) kv.Table[T] { return kv.NewTable[T](l.db, "ac
 // Closings are the gateway's closed months.
 func (l *Ledger) Closings() books.ClosingsRecord { return books.ClosingsIn(l.db) }
 
+// Shelves are the keys under which the gateway keeps its copies of what central publishes.
+func (l *Ledger) Shelves() (db *kv.DB, prefix string) { return l.db, "shelf/" }
+
 // Load fills an empty ledger with the pairs of another ledger's [Ledger.View].
 func (l *Ledger) Load(fill func(put func(key, value []byte)) error) error {
 	batch := l.db.Batch()

@@ -34,8 +34,7 @@ type state struct {
 	versions []Version
 	// catalog is the newest version's, or nil before the first.
 	catalog *catalog.Catalog
-	// offer makes the newest version's part for gateways when it is first asked for.
-	offer func() *Offer
+	offer   *Offer
 	// overruled holds the hashes of gateways' catalogs that central lacks, and that an apply has replaced.
 	overruled []string
 	closed    []books.Closing

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/meterd/meterd/internal/books"
@@ -99,16 +98,18 @@ func (a *Accounts) catalogOf(s *state, number int) (*catalog.Catalog, error) {
 type Offer struct {
 	Version int
 	// Hash is the whole catalog's.
-	Hash string
-	// Part is the encoding of [catalog.Catalog.ForGateways].
-	Part []byte
+	Hash    string
+	catalog *catalog.Catalog
 }
+
+// Part returns the encoding of [catalog.Catalog.ForGateways]. It is made anew at each call.
+func (o *Offer) Part() []byte { return o.catalog.ForGateways().Encode() }
 
 // setCatalog follows a change of versions.
 func (s *state) setCatalog(newest *catalog.Catalog) {
 	version := s.versions[len(s.versions)-1]
 	s.catalog = newest
-	s.offer = sync.OnceValue(func() *Offer { return &Offer{version.Number, version.Hash, newest.ForGateways().Encode()} })
+	s.offer = &Offer{version.Number, version.Hash, newest}
 }
 
 // Offer returns what gateways should have, or nil while there is nothing that may be sent.
@@ -118,7 +119,7 @@ func (a *Accounts) Offer() (*Offer, <-chan struct{}) {
 	if s.catalog == nil || len(a.foreign(s)) > 0 {
 		return nil, s.replaced
 	}
-	return s.offer(), s.replaced
+	return s.offer, s.replaced
 }
 
 // VersionOf returns the newest version with a hash, or 0 if there is none.

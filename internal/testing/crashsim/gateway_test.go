@@ -69,7 +69,7 @@ func (s *simulation) boot() {
 	s.gateway = g
 	g.alive, g.kill = context.WithCancel(s.alive)
 	g.ctx, g.cancel = context.WithCancel(g.alive)
-	job := g.ledger.JobInto(&g.meter, access.Mirror(g.credentials, keyed.Into[billing.Output](ledger.UID, slowLedger{g.ledger, g, s.split()})))
+	job := g.ledger.JobInto(&g.meter, nil, access.Mirror(g.credentials, keyed.Into[billing.Output](ledger.UID, slowLedger{g.ledger, g, s.split()})))
 	g.task = keyed.NewTask(job, keyed.Config[billing.Input]{
 		Store: slowStore{g.state, g, s.split(), s.split()}, Codec: billing.InputCodec(), Clock: g.clock, Logger: quiet,
 		Queue: 4 * inflight, CommitAfter: inflight, Linger: s.config.Linger, Checkpoints: s.config.Checkpoints, Restarts: 5,

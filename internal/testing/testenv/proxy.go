@@ -38,6 +38,12 @@ func (p *Proxy) CutAfter(bytes int) {
 	p.restart(fmt.Sprintf(`{"type":"limit_data","stream":"upstream","attributes":{"bytes":%d}}`, bytes))
 }
 
+// CutDownstreamAfter is [Proxy.CutAfter], for the bytes that the client receives.
+func (p *Proxy) CutDownstreamAfter(bytes int) {
+	p.t.Helper()
+	p.restart(fmt.Sprintf(`{"type":"limit_data","stream":"downstream","attributes":{"bytes":%d}}`, bytes))
+}
+
 // Mend makes the link sound. It drops the connections that are open.
 func (p *Proxy) Mend() {
 	p.t.Helper()

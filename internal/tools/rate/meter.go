@@ -47,7 +47,9 @@ func openMeter(dir string, emit func(*billing.Entry) error, observe func(billing
 	}
 	l.Issue("rate", 1)
 	m := &meter{spool: file, ledger: l, emit: emit}
-	if m.pipeline, err = keyed.Start(l.Job(&m.function), keyed.Options{}, nil); err != nil {
+	prices := func(string) (billing.Catalog, error) { return m.catalog.WindowTariff, nil }
+	job := l.JobInto(&m.function, prices, keyed.Into[billing.Output](ledger.UID, l))
+	if m.pipeline, err = keyed.Start(job, keyed.Options{}, nil); err != nil {
 		return nil, errors.Join(err, l.Close(), file.Close())
 	}
 	return m, nil
@@ -58,7 +60,10 @@ func (m *meter) close() error {
 }
 
 func (m *meter) configure(settings billing.Settings) error {
-	return m.pipeline.Process(billing.Control{Settings: &settings}.Input())
+	if err := m.pipeline.Process(billing.Control{Settings: &settings}.Input()); err != nil || m.catalog == nil {
+		return err
+	}
+	return m.pipeline.Process(billing.Control{Catalog: "given"}.Input())
 }
 
 // arrive takes one message at a reading of the gateway's clock, which may have stepped.
@@ -103,9 +108,6 @@ func (m *meter) commit() error {
 		return err
 	}
 	for stored, err := range m.ledger.Scan(ledger.Query{After: m.emitted}) {
-		if err == nil && m.catalog != nil {
-			err = m.reprice(&stored.Entry)
-		}
 		if err == nil {
 			m.emitted, err = stored.Position, m.emit(&stored.Entry)
 		}
@@ -113,27 +115,6 @@ func (m *meter) commit() error {
 			return err
 		}
 	}
-	return nil
-}
-
-// reprice gives an entry what it adds to its window's price under the catalog.
-func (m *meter) reprice(e *billing.Entry) error {
-	var earlier uint64
-	if e.Kind == billing.Adjustment {
-		others, err := m.ledger.Closed(e.Device, e.Window.Start, e.Window.Start, false)
-		if err != nil {
-			return err
-		}
-		for _, other := range others {
-			if other.Window == e.Window && other.ID.Seq < e.ID.Seq {
-				earlier += other.Up + other.Down
-			}
-		}
-	}
-	e.Tariff = m.catalog.Terms(e.Device, e.Window.Start).Tariff.Window()
-	was, wasBillable := e.Tariff.Price(earlier)
-	is, isBillable := e.Tariff.Price(earlier + e.Up + e.Down)
-	e.Amount, e.Billable = is-was, isBillable-wasBillable
 	return nil
 }
 

@@ -9,6 +9,7 @@ package meterdv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -71,7 +72,11 @@ type FleetMember struct {
 	Retired         bool                   `protobuf:"varint,8,opt,name=retired,proto3" json:"retired,omitempty"`
 	BatchesSetAside uint64                 `protobuf:"varint,9,opt,name=batches_set_aside,json=batchesSetAside,proto3" json:"batches_set_aside,omitempty"`
 	// The latest thing that went wrong, if any.
-	Problem       string `protobuf:"bytes,10,opt,name=problem,proto3" json:"problem,omitempty"`
+	Problem string `protobuf:"bytes,10,opt,name=problem,proto3" json:"problem,omitempty"`
+	// The catalog that prices its new bills. 0 if it has none, or one that central lacks.
+	CatalogVersion int64 `protobuf:"varint,11,opt,name=catalog_version,json=catalogVersion,proto3" json:"catalog_version,omitempty"`
+	// The length of its windows.
+	Window        *durationpb.Duration `protobuf:"bytes,12,opt,name=window,proto3" json:"window,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -174,6 +179,20 @@ func (x *FleetMember) GetProblem() string {
 		return x.Problem
 	}
 	return ""
+}
+
+func (x *FleetMember) GetCatalogVersion() int64 {
+	if x != nil {
+		return x.CatalogVersion
+	}
+	return 0
+}
+
+func (x *FleetMember) GetWindow() *durationpb.Duration {
+	if x != nil {
+		return x.Window
+	}
+	return nil
 }
 
 type ListGatewaysResponse struct {
@@ -691,8 +710,8 @@ var File_meterd_v1_central_proto protoreflect.FileDescriptor
 
 const file_meterd_v1_central_proto_rawDesc = "" +
 	"\n" +
-	"\x17meterd/v1/central.proto\x12\tmeterd.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16meterd/v1/ledger.proto\"\x15\n" +
-	"\x13ListGatewaysRequest\"\x99\x03\n" +
+	"\x17meterd/v1/central.proto\x12\tmeterd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16meterd/v1/ledger.proto\"\x15\n" +
+	"\x13ListGatewaysRequest\"\xf5\x03\n" +
 	"\vFleetMember\x12\x1d\n" +
 	"\n" +
 	"gateway_id\x18\x01 \x01(\tR\tgatewayId\x12\x14\n" +
@@ -705,7 +724,9 @@ const file_meterd_v1_central_proto_rawDesc = "" +
 	"\aretired\x18\b \x01(\bR\aretired\x12*\n" +
 	"\x11batches_set_aside\x18\t \x01(\x04R\x0fbatchesSetAside\x12\x18\n" +
 	"\aproblem\x18\n" +
-	" \x01(\tR\aproblem\"J\n" +
+	" \x01(\tR\aproblem\x12'\n" +
+	"\x0fcatalog_version\x18\v \x01(\x03R\x0ecatalogVersion\x121\n" +
+	"\x06window\x18\f \x01(\v2\x19.google.protobuf.DurationR\x06window\"J\n" +
 	"\x14ListGatewaysResponse\x122\n" +
 	"\bgateways\x18\x01 \x03(\v2\x16.meterd.v1.FleetMemberR\bgateways\"E\n" +
 	"\x13ListOverlapsRequest\x12.\n" +
@@ -768,34 +789,36 @@ var file_meterd_v1_central_proto_goTypes = []any{
 	(*BackupRequest)(nil),         // 11: meterd.v1.BackupRequest
 	(*BackupResponse)(nil),        // 12: meterd.v1.BackupResponse
 	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(*EntryFilter)(nil),           // 14: meterd.v1.EntryFilter
-	(*Entry)(nil),                 // 15: meterd.v1.Entry
+	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
+	(*EntryFilter)(nil),           // 15: meterd.v1.EntryFilter
+	(*Entry)(nil),                 // 16: meterd.v1.Entry
 }
 var file_meterd_v1_central_proto_depIdxs = []int32{
 	13, // 0: meterd.v1.FleetMember.last_contact:type_name -> google.protobuf.Timestamp
 	13, // 1: meterd.v1.FleetMember.progress_mark:type_name -> google.protobuf.Timestamp
 	13, // 2: meterd.v1.FleetMember.newest_snapshot:type_name -> google.protobuf.Timestamp
-	1,  // 3: meterd.v1.ListGatewaysResponse.gateways:type_name -> meterd.v1.FleetMember
-	14, // 4: meterd.v1.ListOverlapsRequest.filter:type_name -> meterd.v1.EntryFilter
-	13, // 5: meterd.v1.Overlap.window_start:type_name -> google.protobuf.Timestamp
-	4,  // 6: meterd.v1.ListOverlapsResponse.overlaps:type_name -> meterd.v1.Overlap
-	10, // 7: meterd.v1.ImportEntriesResponse.skipped:type_name -> meterd.v1.SkippedEntry
-	15, // 8: meterd.v1.SkippedEntry.entry:type_name -> meterd.v1.Entry
-	0,  // 9: meterd.v1.CentralService.ListGateways:input_type -> meterd.v1.ListGatewaysRequest
-	3,  // 10: meterd.v1.CentralService.ListOverlaps:input_type -> meterd.v1.ListOverlapsRequest
-	6,  // 11: meterd.v1.CentralService.RetireGateway:input_type -> meterd.v1.RetireGatewayRequest
-	8,  // 12: meterd.v1.CentralService.ImportEntries:input_type -> meterd.v1.ImportEntriesRequest
-	11, // 13: meterd.v1.CentralService.Backup:input_type -> meterd.v1.BackupRequest
-	2,  // 14: meterd.v1.CentralService.ListGateways:output_type -> meterd.v1.ListGatewaysResponse
-	5,  // 15: meterd.v1.CentralService.ListOverlaps:output_type -> meterd.v1.ListOverlapsResponse
-	7,  // 16: meterd.v1.CentralService.RetireGateway:output_type -> meterd.v1.RetireGatewayResponse
-	9,  // 17: meterd.v1.CentralService.ImportEntries:output_type -> meterd.v1.ImportEntriesResponse
-	12, // 18: meterd.v1.CentralService.Backup:output_type -> meterd.v1.BackupResponse
-	14, // [14:19] is the sub-list for method output_type
-	9,  // [9:14] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	14, // 3: meterd.v1.FleetMember.window:type_name -> google.protobuf.Duration
+	1,  // 4: meterd.v1.ListGatewaysResponse.gateways:type_name -> meterd.v1.FleetMember
+	15, // 5: meterd.v1.ListOverlapsRequest.filter:type_name -> meterd.v1.EntryFilter
+	13, // 6: meterd.v1.Overlap.window_start:type_name -> google.protobuf.Timestamp
+	4,  // 7: meterd.v1.ListOverlapsResponse.overlaps:type_name -> meterd.v1.Overlap
+	10, // 8: meterd.v1.ImportEntriesResponse.skipped:type_name -> meterd.v1.SkippedEntry
+	16, // 9: meterd.v1.SkippedEntry.entry:type_name -> meterd.v1.Entry
+	0,  // 10: meterd.v1.CentralService.ListGateways:input_type -> meterd.v1.ListGatewaysRequest
+	3,  // 11: meterd.v1.CentralService.ListOverlaps:input_type -> meterd.v1.ListOverlapsRequest
+	6,  // 12: meterd.v1.CentralService.RetireGateway:input_type -> meterd.v1.RetireGatewayRequest
+	8,  // 13: meterd.v1.CentralService.ImportEntries:input_type -> meterd.v1.ImportEntriesRequest
+	11, // 14: meterd.v1.CentralService.Backup:input_type -> meterd.v1.BackupRequest
+	2,  // 15: meterd.v1.CentralService.ListGateways:output_type -> meterd.v1.ListGatewaysResponse
+	5,  // 16: meterd.v1.CentralService.ListOverlaps:output_type -> meterd.v1.ListOverlapsResponse
+	7,  // 17: meterd.v1.CentralService.RetireGateway:output_type -> meterd.v1.RetireGatewayResponse
+	9,  // 18: meterd.v1.CentralService.ImportEntries:output_type -> meterd.v1.ImportEntriesResponse
+	12, // 19: meterd.v1.CentralService.Backup:output_type -> meterd.v1.BackupResponse
+	15, // [15:20] is the sub-list for method output_type
+	10, // [10:15] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_meterd_v1_central_proto_init() }

@@ -1,0 +1,113 @@
+package central
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/meterd/meterd/internal/exchange"
+)
+
+// offer is the edition of a series that gateways should have.
+type offer struct {
+	name    string
+	content func() []byte
+}
+
+// offers returns what is on offer, and a channel that is closed when that may have changed.
+func (s *Central) offers() (map[exchange.Series]offer, <-chan struct{}) {
+	offers := map[exchange.Series]offer{}
+	newest, changed := s.accounts.Offer()
+	if newest != nil {
+		offers[exchange.Catalogs] = offer{newest.Hash, newest.Part}
+	}
+	return offers, changed
+}
+
+// press keeps each series' newest edition cut up and compressed, for all the gateways that fetch it.
+type press struct {
+	mu        sync.Mutex
+	published map[exchange.Series]*exchange.Publication
+}
+
+func (p *press) publication(series exchange.Series, o offer) *exchange.Publication {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.published == nil {
+		p.published = map[exchange.Series]*exchange.Publication{}
+	}
+	if last := p.published[series]; last == nil || last.Name != o.name {
+		p.published[series] = exchange.Publish(o.name, o.content())
+	}
+	return p.published[series]
+}
+
+func (s *Central) fetchEdition(m *member, request *exchange.EditionRequest) (holdings exchange.Holdings, piece []byte, _ error) {
+	offers, _ := s.offers()
+	o, offered := offers[request.Series]
+	if request.Piece != "" {
+		if offered {
+			piece = s.press.publication(request.Series, o).Compressed[request.Piece]
+		}
+		if piece == nil {
+			return holdings, nil, errors.New("it has changed again since the fetch began")
+		}
+		return holdings, piece, nil
+	}
+	// An edition that the gateway's log has not told of yet may be newer than a restored central's own.
+	heardOf := request.Held == "" || request.Held == m.held(request.Series)
+	if offered && heardOf && request.Held != o.name {
+		holdings.Edition = &s.press.publication(request.Series, o).Edition
+	}
+	return holdings, nil, nil
+}
+
+// held names the edition that the gateway last said it has.
+func (m *member) held(series exchange.Series) string {
+	if series == exchange.Catalogs {
+		return m.CatalogHash
+	}
+	return ""
+}
+
+// noteHeld records what a message says that its gateway has.
+func (r *round) noteHeld(m *member, held map[exchange.Series]string) {
+	m.Attends = held != nil
+	// A catalog that central lacks is still missing after the gateway that had it is replaced.
+	if hash := held[exchange.Catalogs]; hash != "" || r.accounts.VersionOf(m.CatalogHash) > 0 {
+		m.CatalogHash = hash
+	}
+}
+
+// distribute tells gateways of editions that they lack, until ctx ends. Since the word may be lost,
+// a gateway that is still behind gets it again after each of its messages.
+func (s *Central) distribute(ctx context.Context) {
+	type notice struct {
+		lacking string
+		contact time.Time
+	}
+	told := map[string]notice{}
+	for {
+		offers, offersChanged := s.offers()
+		members, fleetChanged := s.all()
+		for _, m := range members {
+			next := notice{contact: m.LastContact}
+			for _, series := range exchange.AllSeries {
+				if o, offered := offers[series]; offered && o.name != m.held(series) {
+					next.lacking += o.name
+				}
+			}
+			if m.Attends && next.lacking != "" && next != told[m.ID] {
+				s.asker.Tell(m.ID, m.instance(), exchange.Refresh)
+			}
+			told[m.ID] = next
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-offersChanged:
+		case <-fleetChanged:
+		}
+	}
+}
