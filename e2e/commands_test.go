@@ -46,7 +46,7 @@ func bills(t *testing.T, g *testenv.Server, flags ...string) []entry {
 
 func TestDemo(t *testing.T) {
 	t.Parallel()
-	require.Contains(t, testenv.Expect(t, 0, "verified", "demo").Stdout, "gw-2")
+	require.Regexp(t, `(?s)gw-2.*Acme Cold Chain.*Birch Haulage.*40\.00`, testenv.Expect(t, 0, "verified", "demo").Stdout)
 }
 
 func TestSimulate(t *testing.T) {

@@ -7,10 +7,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meterd/meterd/internal/tools/demo"
+	"github.com/meterd/meterd/internal/tools/report"
 )
 
 func demoCommand() *cobra.Command {
-	c := newCommand("demo", "Bill a small fleet through a crash and an outage, and verify the bills", 0).printing()
+	c := newCommand("demo", "Bill a small fleet through a crash and an outage, verify the bills, and invoice two customers", 0).printing()
 	return c.does(func(ctx context.Context, _ []string) error {
 		outcome, err := demo.Run(ctx, c.note)
 		if err != nil {
@@ -21,6 +22,16 @@ func demoCommand() *cobra.Command {
 		if err := printAll(c, outcome.Totals, "device_id", "gateway_id", "entries", "up_bytes", "down_bytes", "billable_bytes", "amount", "currency"); err != nil {
 			return err
 		}
-		return c.judge(outcome.Verdict)
+		// JSON and CSV have one kind of row.
+		if err := c.judge(outcome.Verdict); err != nil || c.format != report.Table {
+			return err
+		}
+		for _, month := range outcome.Months {
+			fmt.Fprintln(c.OutOrStdout())
+			if err := report.Invoices(c.OutOrStdout(), c.format, month, false); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }

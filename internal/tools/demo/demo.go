@@ -24,6 +24,8 @@ type Outcome struct {
 	// Totals has one element for each device.
 	Totals []*pb.Total
 	Sent   simulate.Result
+	// Months hold the two customers' invoices. There are two only if a month ended during the run.
+	Months []*pb.ListInvoicesResponse
 	simulate.Verdict
 }
 
@@ -41,8 +43,8 @@ type stage struct {
 	servers []*server
 }
 
-// Run bills two fleets through two gateways and central, kills one gateway and cuts the uplink,
-// and compares central's entries with what the devices sent. It tells say of each step.
+// Run bills two customers' fleets through two gateways and central, kills one gateway and cuts the uplink,
+// and compares central's entries and invoices with what the devices sent. It tells say of each step.
 func Run(ctx context.Context, say func(string)) (_ Outcome, err error) {
 	s := &stage{say: say}
 	if s.dir, err = os.MkdirTemp("", "meterd-demo-"); err != nil {
@@ -76,7 +78,13 @@ func Run(ctx context.Context, say func(string)) (_ Outcome, err error) {
 		}
 		defer audits[i].Stop()
 	}
-	say(fmt.Sprintf("Started central and two gateways. Each %v window has 100 MB free, then costs 0.01 CNY per MB.", Window))
+	if err := applyCatalog(ctx, client, [2]string{fleets[0].Prefix, fleets[1].Prefix}); err != nil {
+		return Outcome{}, err
+	}
+	began := time.Now()
+	say("Started central and two gateways, and applied a catalog of two customers.")
+	say(fmt.Sprintf("Acme has 100 MB free in each %v window, then pays 0.01 CNY per MB.", Window))
+	say("Birch pays 8.00 CNY a month for each device, which adds 200 MB to its pool, then 0.002 CNY per MB.")
 	say("Ten devices send heartbeats over MQTT for 10 s. Some are sent twice, and some are malformed.")
 
 	var results [2]simulate.Result
@@ -95,9 +103,17 @@ func Run(ctx context.Context, say func(string)) (_ Outcome, err error) {
 		return Outcome{}, err
 	}
 	totals, err := client.GetTotals(ctx, &pb.GetTotalsRequest{ByDevice: true, ByGateway: true})
+	if err != nil {
+		return Outcome{}, err
+	}
+	months, err := invoicesSince(ctx, client, began)
+	for i, customer := range customers {
+		verdicts[i].Differences = append(verdicts[i].Differences, checkInvoiced(months, customer, results[i].Bytes)...)
+	}
 	a, b := results[0], results[1]
 	return Outcome{
 		Totals:  totals.GetTotals(),
+		Months:  months,
 		Sent:    simulate.Result{Heartbeats: a.Heartbeats + b.Heartbeats, Retries: a.Retries + b.Retries, Bad: a.Bad + b.Bad, Bytes: a.Bytes + b.Bytes},
 		Verdict: simulate.Verdict{Entries: verdicts[0].Entries + verdicts[1].Entries, Differences: slices.Concat(verdicts[0].Differences, verdicts[1].Differences)},
 	}, err
