@@ -53,10 +53,10 @@ func TestAGatewayReachesOnlyItsOwnLog(t *testing.T) {
 		}
 		require.ErrorIs(t, err, nats.ErrPermissionViolation, subject)
 	}
-	for _, subject := range []string{mainCentral.Log("gw-1"), mainCentral.Fetch("gw-1"), mainCentral.Receipts("gw-1"), "$JS.API.STREAM.DELETE." + mainCentral.Stream()} {
+	for _, subject := range []string{mainCentral.Log("gw-1"), mainCentral.Fetch("gw-1"), mainCentral.Receipts("gw-1"), mainCentral.Questions("gw-1"), "$JS.API.STREAM.DELETE." + mainCentral.Stream()} {
 		requireDenied(subject, other.Publish(subject, exchange.Encode(exchange.Fetch{}, nil)))
 	}
-	for _, subject := range []string{mainCentral.Log("gw-1"), mainCentral.Receipts("gw-1"), mainCentral.Inbox("gw-1") + ".>"} {
+	for _, subject := range []string{mainCentral.Log("gw-1"), mainCentral.Receipts("gw-1"), mainCentral.Fetch("gw-1"), mainCentral.Inbox("gw-1") + ".>"} {
 		_, err := other.SubscribeSync(subject)
 		requireDenied(subject, err)
 	}

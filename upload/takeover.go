@@ -125,7 +125,9 @@ func (t *Takeover) fetch(ctx context.Context, request exchange.Fetch) (holdings 
 	}
 	err = retry(ctx, func() error {
 		answer, err := t.link.conn.Fetch(ctx, exchange.Encode(request, nil), size)
-		if err != nil {
+		if errors.As(err, new(exchange.Refusal)) {
+			return backoff.Permanent(err)
+		} else if err != nil {
 			return err
 		}
 		switch holdings, body, err = exchange.Decode[exchange.Holdings](answer); {

@@ -60,6 +60,16 @@ func (c *command) require(flags ...string) {
 	}
 }
 
+// relayFlag adds --gateway, which makes central the server that is called by default.
+func (c *command) relayFlag(gateway *string) {
+	c.Flags().StringVar(gateway, "gateway", "", "have central ask this gateway, over its uplink")
+	c.PreRun = func(*cobra.Command, []string) {
+		if *gateway != "" {
+			c.loader.Role = config.QueryingCentral
+		}
+	}
+}
+
 func (c *command) outFile() *string {
 	out := c.Flags().String("out", "", "the file to create")
 	c.require("out")

@@ -24,7 +24,7 @@ type credentials struct {
 func credentialCommands() []*cobra.Command {
 	commands := func(c credentials) []*cobra.Command { return []*cobra.Command{c.add(), c.list(), c.revoke()} }
 	return []*cobra.Command{
-		group("device", "Let a device publish on the embedded broker, only as itself",
+		group("device", "Let a device publish on a gateway's embedded broker or, at central, on all of them, only as itself",
 			commands(credentials{pb.CredentialKind_CREDENTIAL_KIND_DEVICE, config.Querying, "username", "password"})...),
 		group("gateway", "Let a gateway reach its own log and snapshots on central's embedded NATS server",
 			commands(credentials{pb.CredentialKind_CREDENTIAL_KIND_GATEWAY, config.QueryingCentral, "username", "password"})...),
@@ -41,7 +41,17 @@ func (k credentials) add() *cobra.Command {
 	if k.kind == pb.CredentialKind_CREDENTIAL_KIND_TOKEN {
 		c.Flags().BoolVar(&req.Admin, "admin", false, "also allow credits, savepoints, closing a period and credentials; the first token needs this")
 	}
+	var join string
+	if k.kind == pb.CredentialKind_CREDENTIAL_KIND_GATEWAY {
+		c.Flags().StringVar(&join, "join", "", "write this new file, which is all that meterd run --join needs")
+		c.MarkFlagsMutuallyExclusive("join", "out")
+	}
 	return c.calls(func(ctx context.Context, client *client.Client, names []string) error {
+		if join != "" && len(names) > 1 {
+			return misuse("a join file is for one gateway")
+		} else if join != "" {
+			return c.writeJoinFile(ctx, client, names[0], join)
+		}
 		if req.Names = names; *out == "" {
 			resp, err := client.IssueCredentials(ctx, req)
 			if err != nil {

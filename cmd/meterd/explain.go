@@ -16,8 +16,10 @@ import (
 
 func explainCommand() *cobra.Command {
 	c := newCommand("explain ID", "Show the heartbeats behind an entry, why they are there, and the arithmetic", config.Querying).printing()
+	var gateway string
+	c.relayFlag(&gateway)
 	return c.calls(func(ctx context.Context, client *client.Client, args []string) error {
-		explained, err := client.ExplainEntry(ctx, &pb.ExplainEntryRequest{Id: args[0]})
+		explained, err := client.ExplainEntry(ctx, &pb.ExplainEntryRequest{Id: args[0], GatewayId: gateway})
 		if err != nil {
 			return err
 		}
@@ -40,7 +42,11 @@ func explainCommand() *cobra.Command {
 		if err := printAll(c, explained.GetHeartbeats(), columns...); err != nil {
 			return err
 		}
-		_, err = fmt.Fprintf(c.OutOrStdout(), "\n%s\n", strings.Join(explained.GetArithmetic(), "\n"))
+		var steps []string
+		for _, step := range explained.GetArithmetic() {
+			steps = append(steps, report.Printable(step))
+		}
+		_, err = fmt.Fprintf(c.OutOrStdout(), "\n%s\n", strings.Join(steps, "\n"))
 		return err
 	})
 }

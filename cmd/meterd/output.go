@@ -75,7 +75,7 @@ func (c *command) progress(what string, total int64) *progressbar.ProgressBar {
 // createFile makes a new file appear whole and synced, or not at all.
 func createFile(path string, write func(io.Writer) error) error {
 	if kv.Exists(path) {
-		return misuse(path + " exists; remove it, or choose another --out")
+		return misuse(path + " exists; remove it, or choose another name")
 	}
 	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)))
 	if err != nil {

@@ -17,6 +17,7 @@ func rejectsCommand() *cobra.Command {
 	c.AddCommand(replayCommand())
 	req := &pb.ListRejectsRequest{}
 	c.Flags().StringVar(&req.DeviceId, "device", "", "only this device")
+	c.relayFlag(&req.GatewayId)
 	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
 		w := c.rows(report.Proto(&pb.Reject{}), "id", "arrived", "topic", "cause", "source")
 		for more := true; more; more = req.PageToken != "" {

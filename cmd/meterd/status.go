@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -14,10 +15,15 @@ import (
 
 func statusCommand() *cobra.Command {
 	c := newCommand("status", "Show how a gateway or central is doing", config.Querying).printing()
+	req := &pb.GetStatusRequest{}
+	c.relayFlag(&req.GatewayId)
 	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
-		status, err := client.GetStatus(ctx, &pb.GetStatusRequest{})
+		status, err := client.GetStatus(ctx, req)
 		if err != nil {
 			return err
+		}
+		if req.GatewayId != "" && status.GetGateway().GetGatewayId() != req.GatewayId {
+			return errors.New("this server is too old a build to ask a gateway; upgrade it")
 		}
 		role, row := "gateway", report.Proto(status.GetGateway())
 		if central := status.GetCentral(); central != nil {

@@ -16,8 +16,10 @@ func usageCommand() *cobra.Command {
 	c := newCommand("usage", "Show a device's open window, and its recent duplicates and rejections", config.Querying).printing()
 	device := c.Flags().String("device", "", "the device's id")
 	c.require("device")
+	var gateway string
+	c.relayFlag(&gateway)
 	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
-		usage, err := client.GetUsage(ctx, &pb.GetUsageRequest{DeviceId: *device})
+		usage, err := client.GetUsage(ctx, &pb.GetUsageRequest{DeviceId: *device, GatewayId: gateway})
 		if err != nil {
 			return err
 		}

@@ -45,6 +45,7 @@ type Central struct {
 	accounts   *accounts.Accounts
 	opened     time.Time
 	press      press
+	devices    deviceCredentials
 	// asker is nil without [Run].
 	asker *exchange.Asker
 
@@ -117,6 +118,8 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 	if err != nil {
 		return err
 	}
+	s.devices.changed = make(chan struct{}, 1)
+	s.devices.update(credentials)
 	front, err := serve.Open(c, credentials, logger)
 	if err != nil {
 		return err
@@ -135,12 +138,12 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 	defer stopFetches()
 
 	reader, own := centralBooks{s}, &service{Central: s}
-	shared := &api.Ledger{Books: reader, Statements: s.statements, Status: s.status}
+	shared := &api.Ledger{Books: reader, Statements: s.statements, Status: s.getStatus}
 	pb.RegisterLedgerServiceServer(front.GRPC, ledgerService{shared, s.accounts})
 	pb.RegisterInvoiceServiceServer(front.GRPC, &invoiceService{accounts: s.accounts, tokenName: front.TokenName})
-	pb.RegisterGatewayServiceServer(front.GRPC, gatewayService{accounts: s.accounts})
+	pb.RegisterGatewayServiceServer(front.GRPC, gatewayService{central: s, accounts: s.accounts})
 	pb.RegisterCentralServiceServer(front.GRPC, own)
-	pb.RegisterAccessServiceServer(front.GRPC, conn.accessService(front.Tokens))
+	pb.RegisterAccessServiceServer(front.GRPC, s.accessService(conn, credentials, front.Tokens))
 	site := page.ForCentral(shared, own)
 	site.Handle("GET /metrics", metrics.Handler(s.collectMetrics))
 	probes := serve.Probes{Ready: s.currentProblem, Healthy: s.healthy}

@@ -23,6 +23,8 @@ type connection struct {
 	*exchange.Conn
 	embedded *natsd.Server
 	gate     *natsd.Gate
+	// addr is where the embedded server listens.
+	addr string
 }
 
 func (s *Central) connect(credentials *access.Registry) (*connection, error) {
@@ -48,7 +50,9 @@ func (s *Central) embed(conn *connection, credentials *access.Registry) (addr st
 	c := s.config
 	secure, err := c.NATS.ServerTLS()
 	conn.gate = natsd.NewGate(credentials, access.Gateway, secure, s.scope, s.logger)
-	const remedy = "set nats.ca, or first run meterd gateway add on loopback"
+	// Its first gateway can then be added by a join file, with no start on loopback.
+	conn.gate.Closed = c.NATS.PublicURL != "" && c.Exposes(c.NATS.Listen)
+	const remedy = "set nats.public_url or nats.ca, or first run meterd gateway add on loopback"
 	if err := cmp.Or(err, c.CheckExposure("nats.listen", c.NATS.Listen, conn.gate.Authenticates(), remedy)); err != nil {
 		return "", err
 	}
@@ -60,9 +64,9 @@ func (s *Central) embed(conn *connection, credentials *access.Registry) (addr st
 	if conn.embedded, err = natsd.Start(options, filepath.Join(c.DataDir, "nats"), s.logger, nil); err != nil {
 		return "", fmt.Errorf("start the embedded NATS server: %w", err)
 	}
-	addr = net.JoinHostPort(host, strconv.Itoa(port))
-	s.logger.Info("NATS started", "address", addr)
-	return addr, nil
+	conn.addr = net.JoinHostPort(host, strconv.Itoa(port))
+	s.logger.Info("NATS started", "address", conn.addr)
+	return conn.addr, nil
 }
 
 // scope confines a gateway to its own log, snapshots and answers.
@@ -79,20 +83,24 @@ func (c *connection) close() {
 	}
 }
 
-func (c *connection) accessService(tokens *access.Tokens) *access.Service {
-	s := &access.Service{
+func (s *Central) accessService(c *connection, registry *access.Registry, tokens *access.Tokens) *access.Service {
+	service := &access.Service{
 		Tokens: tokens, Members: access.Gateway,
 		CheckMember: func(string) error {
 			return errors.New("this central uses an outside NATS server, which has credentials of its own")
 		},
+		Invite: func() (config.Invitation, error) { return s.config.Invitation(c.addr, c.gate.TLS) },
 		Changed: func(_ context.Context, kind access.Kind, names []string) {
+			if kind == access.Device {
+				s.devices.update(registry)
+			}
 			if kind == access.Gateway && c.embedded != nil {
 				natsd.Evict(c.embedded.Server, names)
 			}
 		},
 	}
 	if c.embedded != nil {
-		s.CheckMember, s.Certified = config.CheckName, c.gate.Certifies()
+		service.CheckMember, service.Certified = config.CheckName, c.gate.Certifies()
 	}
-	return s
+	return service
 }

@@ -15,12 +15,15 @@ type offer struct {
 	content func() []byte
 }
 
-// offers returns what is on offer, and a channel that is closed when that may have changed.
+// offers returns what is on offer, and a channel that is closed when the catalog may have changed.
 func (s *Central) offers() (map[exchange.Series]offer, <-chan struct{}) {
 	offers := map[exchange.Series]offer{}
 	newest, changed := s.accounts.Offer()
 	if newest != nil {
 		offers[exchange.Catalogs] = offer{newest.Hash, newest.Part}
+	}
+	if devices := s.devices.offer(); devices.name != "" {
+		offers[exchange.Devices] = devices
 	}
 	return offers, changed
 }
@@ -68,12 +71,12 @@ func (m *member) held(series exchange.Series) string {
 	if series == exchange.Catalogs {
 		return m.CatalogHash
 	}
-	return ""
+	return m.DevicesHash
 }
 
 // noteHeld records what a message says that its gateway has.
 func (r *round) noteHeld(m *member, held map[exchange.Series]string) {
-	m.Attends = held != nil
+	m.Attends, m.DevicesHash = held != nil, held[exchange.Devices]
 	// A catalog that central lacks is still missing after the gateway that had it is replaced.
 	if hash := held[exchange.Catalogs]; hash != "" || r.accounts.VersionOf(m.CatalogHash) > 0 {
 		m.CatalogHash = hash
@@ -107,6 +110,7 @@ func (s *Central) distribute(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-offersChanged:
+		case <-s.devices.changed:
 		case <-fleetChanged:
 		}
 	}

@@ -44,6 +44,8 @@ type member struct {
 	Attends bool `json:"attends,omitempty"`
 	// CatalogHash is that of the catalog which the gateway last said it has.
 	CatalogHash string `json:"catalog_hash,omitempty"`
+	// DevicesHash is the same for the devices' credentials.
+	DevicesHash string `json:"devices_hash,omitempty"`
 	// Unheard is set by a restore that found newer entries than the backup's, until the gateway next sends.
 	Unheard bool `json:"unheard,omitempty"`
 }

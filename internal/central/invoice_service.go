@@ -140,6 +140,7 @@ func (s ledgerService) ClosePeriod(ctx context.Context, req *pb.ClosePeriodReque
 // gatewayService is the part of a gateway's service that central has too.
 type gatewayService struct {
 	pb.UnimplementedGatewayServiceServer
+	central  *Central
 	accounts *accounts.Accounts
 }
 

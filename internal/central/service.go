@@ -55,7 +55,7 @@ func (s *service) ListGateways(context.Context, *pb.ListGatewaysRequest) (*pb.Li
 			GatewayId: m.ID, Epoch: m.epoch(), LastContact: api.Timestamp(m.LastContact), ProgressMark: api.Timestamp(m.Mark),
 			NewestSnapshot: api.Timestamp(m.newestSnapshot().Taken), Entries: m.Entries, Behind: m.behind(time.Time{}),
 			Retired: m.Retired, BatchesSetAside: m.SetAside, Problem: m.Problem,
-			CatalogVersion: int64(s.accounts.VersionOf(m.CatalogHash)), Window: durationpb.New(m.Window),
+			CatalogVersion: int64(s.accounts.VersionOf(m.CatalogHash)), Window: durationpb.New(m.Window), CredentialsBehind: s.devices.lackedBy(m),
 		})
 	}
 	return resp, nil

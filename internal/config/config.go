@@ -19,7 +19,9 @@ import (
 
 // Config is every setting.
 type Config struct {
-	DataDir, GatewayID     string
+	DataDir, GatewayID string
+	// Join is the path of a join file.
+	Join                   string
 	GRPCListen, HTTPListen string
 	// Addr is the gRPC address that the query commands call.
 	Addr     string
@@ -54,6 +56,7 @@ type Config struct {
 	NATS struct {
 		Security
 		URL, Listen, CredsFile string
+		PublicURL, PublicCA    string
 		Replicas               int
 	}
 	Snapshot struct {

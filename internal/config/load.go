@@ -81,6 +81,10 @@ func (l *Loader) Load() (*Config, error) {
 	if err == nil {
 		err = c.finish(l.Role)
 	}
+	// Other commands read the gateway's settings too, as users who may not read its join file.
+	if err == nil && c.Join != "" && l.Role&(Gateway|Recovering) != 0 {
+		err = c.applyJoin()
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}

@@ -23,6 +23,8 @@ type Security struct {
 	// Cert and Key are this end's. CA signs the other end's: for a listener, that turns mutual TLS on.
 	Cert, Key, CA        string
 	Username, SecretFile string
+	// These came in a join file, and stand in for SecretFile and CA.
+	joinedSecret, joinedCA string
 }
 
 // secretPath looks for a relative path among systemd's credentials.
@@ -40,7 +42,7 @@ func (s Security) invalid(err error) error {
 // Secret reads the password or token, which is empty if no file is named.
 func (s Security) Secret() (string, error) {
 	if s.SecretFile == "" {
-		return "", nil
+		return s.joinedSecret, nil
 	}
 	text, err := readText(secretPath(s.SecretFile))
 	text = strings.TrimSpace(text)
@@ -55,7 +57,7 @@ func (s Security) Secret() (string, error) {
 
 // load returns nil if no file is named.
 func (s Security) load() (*tls.Config, error) {
-	if s.Cert == "" && s.Key == "" && s.CA == "" {
+	if s.Cert == "" && s.Key == "" && s.CA == "" && s.joinedCA == "" {
 		return nil, nil
 	}
 	settings := &tls.Config{MinVersion: tls.VersionTLS12}
@@ -77,6 +79,10 @@ func (s Security) load() (*tls.Config, error) {
 		settings.RootCAs = x509.NewCertPool()
 		if !settings.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, s.invalid(fmt.Errorf("%s holds no certificate in PEM", s.CA))
+		}
+	} else if s.joinedCA != "" {
+		if settings.RootCAs = x509.NewCertPool(); !settings.RootCAs.AppendCertsFromPEM([]byte(s.joinedCA)) {
+			return nil, s.invalid(errors.New("the join file is damaged: its ca is not in PEM"))
 		}
 	}
 	return settings, nil
@@ -156,10 +162,20 @@ func (c *Config) CheckFiles() (expiries []Expiry, _ error) {
 	return expiries, nil
 }
 
+func isLoopback(host string) bool {
+	ip, _ := netip.ParseAddr(host)
+	return host == "localhost" || ip.IsLoopback()
+}
+
+// Exposes reports that others could reach a listener, which therefore needs credentials.
+func (c *Config) Exposes(addr string) bool {
+	host, _, _ := net.SplitHostPort(addr)
+	return !c.AllowUnauthenticated && !isLoopback(host)
+}
+
 // CheckExposure refuses a listener that others could reach, and use without credentials.
 func (c *Config) CheckExposure(setting, addr string, authenticated bool, remedy string) error {
-	host, _, _ := net.SplitHostPort(addr)
-	if ip, _ := netip.ParseAddr(host); authenticated || c.AllowUnauthenticated || host == "localhost" || ip.IsLoopback() {
+	if authenticated || !c.Exposes(addr) {
 		return nil
 	}
 	return fmt.Errorf("%w: %s = %s reaches beyond loopback, and anyone could use it; %s, or accept that with --allow-unauthenticated",

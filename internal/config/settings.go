@@ -42,6 +42,7 @@ func (c *Config) Settings() []Setting {
 	return []Setting{
 		{"data_dir", servers | Recovering, text(&c.DataDir, notEmpty), "where the data goes; $STATE_DIRECTORY if that is set"},
 		{"gateway_id", Gateway | Recovering, text(&c.GatewayID, optional(CheckName)), "the gateway's name, of up to 64 letters, digits, - and _; generated once if not given"},
+		{"join", Gateway | Recovering, text(&c.Join, nil), "a file from meterd gateway add --join, with the id and all that the uplink needs"},
 		{"grpc.listen", servers, text(&c.GRPCListen, address), "address of the gRPC API"},
 		{"http.listen", servers, text(&c.HTTPListen, address), "address of the page, /metrics, /readyz and /healthz"},
 		{"http.debug", servers, boolean(&c.HTTPDebug), "serve pprof and a goroutine dump under /debug/pprof/, to admins"},
@@ -123,6 +124,8 @@ func (c *Config) Settings() []Setting {
 
 		{"nats.url", servers | Recovering, text(&c.NATS.URL, nil), "the NATS servers, separated by commas; without any, a gateway has no uplink and central runs its own"},
 		{"nats.listen", Central, text(&c.NATS.Listen, address), "address of central's embedded NATS server"},
+		{"nats.public_url", Central, text(&c.NATS.PublicURL, optional(checkPublicURL)), "the host and port that gateways reach that server at, for join files; nats.listen if not given"},
+		{"nats.public_ca", Central, text(&c.NATS.PublicCA, nil), "CA that nats.cert is from, for join files"},
 		{"nats.replicas", Central, whole(&c.NATS.Replicas, 1, 5), "copies of the stream in a NATS cluster"},
 		{"nats.username", servers | Recovering, text(&c.NATS.Username, nil), "user name at nats.url; a gateway's id if not given"},
 		{"nats.password_file", servers | Recovering, text(&c.NATS.SecretFile, nil), "a file with its password"},

@@ -29,6 +29,25 @@ func Connect(url, name string, options ...nats.Option) (_ *Conn, err error) {
 	return c, err
 }
 
+// Refusal says why NATS refuses a login, where the one who logs in knows more than NATS tells.
+type Refusal string
+
+func (r Refusal) Error() string { return string(r) }
+
+// Explaining is an option for [Connect], which makes [Conn.Offline] give this for a refused login.
+func (r Refusal) Explaining() nats.Option {
+	return func(o *nats.Options) error {
+		record := o.ReconnectErrCB
+		o.ReconnectErrCB = func(conn *nats.Conn, err error) {
+			if errors.Is(err, nats.ErrAuthorization) {
+				err = r
+			}
+			record(conn, err)
+		}
+		return nil
+	}
+}
+
 // Offline says why the connection is down, and what to check.
 func (c *Conn) Offline() error {
 	var cause error
@@ -36,6 +55,8 @@ func (c *Conn) Offline() error {
 		cause = *refusal
 	}
 	switch text := fmt.Sprint(cause); {
+	case errors.As(cause, new(Refusal)):
+		return cause
 	case errors.Is(cause, nats.ErrAuthorization):
 		return errors.New("NATS refuses the login: the user name or password is wrong, missing or revoked")
 	case strings.Contains(text, "certificate"), strings.Contains(text, "tls"), errors.Is(cause, nats.ErrSecureConnWanted):

@@ -16,10 +16,12 @@ type Series string
 const (
 	// Catalogs are the part of the catalog that prices usage. Each is named by the whole catalog's hash.
 	Catalogs Series = "catalog"
+	// Devices are the credentials that central has issued for every embedded broker.
+	Devices Series = "devices"
 )
 
 // AllSeries lists them.
-var AllSeries = []Series{Catalogs}
+var AllSeries = []Series{Catalogs, Devices}
 
 // A piece's size before compression. Between these, its content says where it ends.
 const (

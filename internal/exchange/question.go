@@ -28,6 +28,11 @@ type Topic string
 const (
 	// Refresh says that central has an [Edition] that the gateway lacks. It has no body and gets no answer.
 	Refresh Topic = "refresh"
+	// These are calls of a gateway's API, which only read.
+	Status  Topic = "status"
+	Usage   Topic = "usage"
+	Rejects Topic = "rejects"
+	Explain Topic = "explain"
 )
 
 // Why a question gets no answer.
@@ -115,7 +120,13 @@ func respond(ctx context.Context, link Link, q Question, request []byte, respond
 	}
 }
 
-func compressedAnswer(ctx context.Context, responder Responder, request []byte) ([]byte, error) {
+func compressedAnswer(ctx context.Context, responder Responder, request []byte) (_ []byte, err error) {
+	// A fault in a query must not end metering.
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("it met a fault in meterd: %v", cause)
+		}
+	}()
 	ctx, cancel := context.WithTimeout(ctx, respondWithin)
 	defer cancel()
 	answer, err := responder(ctx, request)

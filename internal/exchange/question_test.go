@@ -72,6 +72,7 @@ func TestAQuestionGetsItsAnswerOrTheReasonForNone(t *testing.T) {
 		"echo":    func(_ context.Context, request []byte) ([]byte, error) { return request, nil },
 		"long":    func(context.Context, []byte) ([]byte, error) { return long, nil },
 		"endless": func(context.Context, []byte) ([]byte, error) { return make([]byte, exchange.MaxAnswer+1), nil },
+		"faulty":  func(context.Context, []byte) ([]byte, error) { panic("out of range") },
 		"failing": func(context.Context, []byte) ([]byte, error) { return nil, errors.New("the ledger is closed") },
 	})
 	attend(t, dial(t, url, "gw"), "double", map[exchange.Topic]exchange.Responder{
@@ -98,6 +99,8 @@ func TestAQuestionGetsItsAnswerOrTheReasonForNone(t *testing.T) {
 	require.ErrorContains(t, err, "over 32 MiB")
 	_, err = ask("failing", nil)
 	require.ErrorContains(t, err, "the ledger is closed")
+	_, err = ask("faulty", nil)
+	require.ErrorContains(t, err, "out of range")
 	_, err = ask("echo", long)
 	require.ErrorContains(t, err, "the limit is")
 	_, err = ask("newer", nil)

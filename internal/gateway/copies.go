@@ -25,6 +25,7 @@ type follower struct {
 func (g *gateway) followers() []follower {
 	return []follower{
 		{exchange.Catalogs, g.catalogs.prepare, g.adoptCatalog},
+		{exchange.Devices, prepareDevices, g.adoptDevices},
 	}
 }
 
@@ -107,7 +108,7 @@ func (g *gateway) keepCopies(ctx context.Context, link exchange.Link) {
 		var problem error
 		for _, f := range g.followers() {
 			if err := g.refresh(ctx, link, f); err != nil {
-				problem = fmt.Errorf("central's newest %s is not in force here yet: %w", f.series, err)
+				problem = fmt.Errorf("a change to central's %s is not in force here yet: %w", f.series, err)
 			}
 		}
 		if problem != nil && g.copies.failure() == nil && ctx.Err() == nil {

@@ -13,6 +13,9 @@ import (
 )
 
 func (s *service) ExplainEntry(ctx context.Context, req *pb.ExplainEntryRequest) (*pb.ExplainEntryResponse, error) {
+	if err := s.checkAddressee(req.GetGatewayId()); err != nil {
+		return nil, err
+	}
 	id, err := billing.ParseEntryID(req.GetId())
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", books.ErrInvalid, err)

@@ -185,7 +185,7 @@ func (g *gateway) begin(ctx context.Context) error {
 // register adds the gRPC services, and returns the HTTP site.
 func (g *gateway) register(front *serve.Front) http.Handler {
 	reader, own := gatewayBooks{g}, &service{gateway: g}
-	shared := &api.Ledger{Books: reader, Statements: books.NewStatements(reader, g.ledger.Closings()), Status: g.status}
+	shared := &api.Ledger{Books: reader, Statements: books.NewStatements(reader, g.ledger.Closings()), Status: g.getStatus}
 	pb.RegisterLedgerServiceServer(front.GRPC, shared)
 	pb.RegisterGatewayServiceServer(front.GRPC, own)
 	pb.RegisterAccessServiceServer(front.GRPC, g.accessService(front.Tokens))

@@ -51,10 +51,12 @@ func (g *gateway) prepareBroker(clientID string) error {
 		Inflight: c.Inflight(), QueueSize: int64(c.MQTT.QueueSize), SyncAlways: c.MQTT.SyncAlways,
 		TLS: secure, Credentials: g.credentials, Logger: g.logger,
 	})
+	closed, shelfErr := g.reliesOnCentralsDevices()
+	g.broker.Closed = closed
 	if err := g.checkRoutes(c.Routes()); err != nil {
 		return err
 	}
-	err = cmp.Or(err, c.CheckExposure("mqtt.listen", c.MQTT.Listen, g.broker.Authenticates(), "set mqtt.ca, or first run meterd device add on loopback"))
+	err = cmp.Or(err, shelfErr, c.CheckExposure("mqtt.listen", c.MQTT.Listen, g.broker.Authenticates(), "set join or mqtt.ca, or first run meterd device add on loopback"))
 	// A fenced gateway never listens, and its successor may have the port.
 	g.brokerAddress = c.MQTT.Listen
 	if err == nil && g.fencedProblem() == "" {

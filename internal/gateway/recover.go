@@ -54,7 +54,7 @@ type Progress func(stage string, steps int64) (done func(steps int64))
 // or the newest. If the data directory holds data, it only takes a new epoch.
 func Recover(ctx context.Context, c *config.Config, snapshotID string, progress Progress) (Recovery, error) {
 	if c.NATS.URL == "" {
-		return Recovery{}, fmt.Errorf("%w: recover needs --nats-url", config.ErrInvalid)
+		return Recovery{}, fmt.Errorf("%w: recover needs --join or --nats-url", config.ErrInvalid)
 	}
 	if kv.Exists(storeDir(c)) {
 		return renew(ctx, c)

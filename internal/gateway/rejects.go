@@ -74,6 +74,9 @@ func (s *service) rejectsUpTo(ctx context.Context, last uint64) iter.Seq2[*billi
 }
 
 func (s *service) ListRejects(ctx context.Context, req *pb.ListRejectsRequest) (*pb.ListRejectsResponse, error) {
+	if err := s.checkAddressee(req.GetGatewayId()); err != nil {
+		return nil, err
+	}
 	after, err := strconv.ParseUint("0"+req.GetPageToken(), 10, 64)
 	if err != nil || req.GetPageSize() < 0 {
 		return nil, fmt.Errorf("%w: bad page_token or page_size", books.ErrInvalid)

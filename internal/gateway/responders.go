@@ -5,12 +5,18 @@ import (
 	"sync"
 
 	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/serve"
 )
 
-// responders are all that central can ask of a gateway.
+// responders are all that central can ask of a gateway. None takes a token, so none may change what is billed or kept.
 func (g *gateway) responders() map[exchange.Topic]exchange.Responder {
+	own := &service{gateway: g}
 	return map[exchange.Topic]exchange.Responder{
 		exchange.Refresh: g.copies.noteStale,
+		exchange.Status:  serve.Relayed(g.getStatus),
+		exchange.Usage:   serve.Relayed(own.GetUsage),
+		exchange.Rejects: serve.Relayed(own.ListRejects),
+		exchange.Explain: serve.Relayed(own.ExplainEntry),
 	}
 }
 

@@ -28,8 +28,19 @@ type service struct {
 
 var errNoDevice = fmt.Errorf("%w: device_id is required", books.ErrInvalid)
 
+// checkAddressee keeps a request for another gateway from getting this one's answer.
+func (g *gateway) checkAddressee(id string) error {
+	if own := g.identity().ID; id != "" && id != own {
+		return fmt.Errorf("%w: this is gateway %s, not %.100q; only central can ask another", books.ErrInvalid, own, id)
+	}
+	return nil
+}
+
 func (s *service) GetUsage(ctx context.Context, req *pb.GetUsageRequest) (*pb.GetUsageResponse, error) {
 	const recentRejects = 8
+	if err := s.checkAddressee(req.GetGatewayId()); err != nil {
+		return nil, err
+	}
 	device := req.GetDeviceId()
 	if device == "" {
 		return nil, errNoDevice

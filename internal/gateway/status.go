@@ -51,6 +51,13 @@ func (g *gateway) healthy() error {
 	return nil
 }
 
+func (g *gateway) getStatus(ctx context.Context, req *pb.GetStatusRequest) (*pb.GetStatusResponse, error) {
+	if err := g.checkAddressee(req.GetGatewayId()); err != nil {
+		return nil, err
+	}
+	return g.status(ctx)
+}
+
 func (g *gateway) status(ctx context.Context) (*pb.GetStatusResponse, error) {
 	self, task, source, extent := g.identity(), g.task.Status(), g.source.Status(), g.ledger.Extent()
 	window, sources := g.config.Billing.Window, g.sources.Load()

@@ -152,6 +152,10 @@ func checkID(c *config.Config, stored, place string) error {
 	if stored == "" {
 		return kv.Damaged(place + " names no gateway")
 	}
+	if c.Join != "" && c.GatewayID != stored {
+		return fmt.Errorf("%w: %s belongs to gateway %q, and the join file is for %q; make one with meterd gateway add %s --join FILE, or use another --data-dir",
+			config.ErrInvalid, place, stored, c.GatewayID, stored)
+	}
 	if c.GatewayID != "" && c.GatewayID != stored {
 		return fmt.Errorf("%w: %s belongs to gateway %q, not %q; leave --gateway-id out, or use another --data-dir", config.ErrInvalid, place, stored, c.GatewayID)
 	}

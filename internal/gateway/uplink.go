@@ -10,6 +10,7 @@ import (
 	"github.com/meterd/meterd/checkpoint"
 	"github.com/meterd/meterd/internal/books/ledger"
 	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/state"
 	"github.com/meterd/meterd/upload"
 )
@@ -20,6 +21,9 @@ const greetingWait = time.Second
 
 func route(c *config.Config, gateway string) (upload.Route, error) {
 	options, err := c.NATSOptions(gateway)
+	if c.Join != "" {
+		options = append(options, exchange.Refusal(c.JoinRefusal()).Explaining())
+	}
 	return upload.Route{URL: c.NATS.URL, Central: c.Central, Gateway: gateway, Options: options}, err
 }
 

@@ -5,12 +5,12 @@ import (
 	"crypto/tls"
 	"errors"
 	"strings"
-	"unicode"
 
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/mqttconn"
+	"github.com/meterd/meterd/internal/serve/access"
 	"github.com/meterd/meterd/internal/serve/natsd"
 )
 
@@ -26,8 +26,8 @@ func (b *Broker) scope(id string) (*server.Permissions, error) {
 	if err := config.CheckConfinable(routes); err != nil {
 		return nil, err
 	}
-	if id == "" || len(id) > 1024 || strings.ContainsAny(id, "/+#*>") || strings.ContainsFunc(id, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }) {
-		return nil, errors.New("an id on the embedded broker must be free of spaces and of / + # * >")
+	if err := access.CheckDeviceID(id); err != nil {
+		return nil, err
 	}
 	var allowed []string
 	for _, route := range routes {

@@ -59,6 +59,8 @@ type Registry struct {
 	mu      sync.RWMutex
 	byKind  map[Kind]map[string]Credential
 	version int
+	// centrals are the devices' credentials that a gateway has from central.
+	centrals map[string]Credential
 }
 
 // Open reads the credentials in a store.
@@ -141,20 +143,22 @@ type Login struct {
 	// Certified is the name in its verified certificate. MustCertify says that the listener demands one.
 	Certified   string
 	MustCertify bool
+	// MustIdentify says that the listener is closed even before the first credential.
+	MustIdentify bool
 }
 
 // Admit returns who is connecting. That is nobody in particular until credentials are configured.
 func (r *Registry) Admit(kind Kind, login Login) (name string, _ error) {
 	if login.MustCertify {
-		if c, known := r.find(kind, login.Certified); known && c.Revoked() {
+		if c, known := r.findForLogin(kind, login.Certified); known && c.Revoked() {
 			return "", ErrWrongSecret
 		} else if login.Certified == "" {
 			return "", fmt.Errorf("%w: it needs a certificate with its id as the common name", ErrNoCredentials)
 		}
 		return login.Certified, nil
 	}
-	switch c, _ := r.find(kind, login.Name); {
-	case !r.Any(kind):
+	switch c, _ := r.findForLogin(kind, login.Name); {
+	case !r.Any(kind) && !login.MustIdentify:
 		return "", nil
 	case login.Name == "":
 		return "", ErrNoCredentials

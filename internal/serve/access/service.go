@@ -15,12 +15,14 @@ import (
 type Service struct {
 	pb.UnimplementedAccessServiceServer
 	Tokens *Tokens
-	// Members is the other kind that this server has: devices or gateways.
+	// Members is the kind that connects to this server: devices or gateways. Both servers have credentials for devices.
 	Members Kind
 	// CheckMember says why a name can have no credential here.
 	CheckMember func(name string) error
 	// Certified says that members may come with a certificate alone, so any name can be revoked.
 	Certified bool
+	// Invite, at central, says what join files hold besides the id and the secret.
+	Invite func() (config.Invitation, error)
 	// Changed is called with the names whose credentials changed.
 	Changed func(ctx context.Context, kind Kind, names []string)
 }
@@ -33,9 +35,13 @@ var errLockout = fmt.Errorf("%w: that would leave no admin token; first issue on
 
 func (s *Service) check(given pb.CredentialKind, names ...string) (Kind, error) {
 	kind, checkName := kinds[given], config.CheckName
-	if kind == s.Members {
+	switch kind {
+	case s.Members:
 		checkName = s.CheckMember
-	} else if kind != Token {
+	case Device:
+		checkName = CheckDeviceID
+	case Token:
+	default:
 		return "", fmt.Errorf("%w: this server has credentials for API tokens and for %ss", books.ErrInvalid, s.Members)
 	}
 	for _, name := range names {
@@ -61,16 +67,40 @@ func (s *Service) IssueCredentials(ctx context.Context, req *pb.IssueCredentials
 	if kind == Token && !req.GetAdmin() && !s.Tokens.hasAdminBesides(names...) {
 		return nil, errLockout
 	}
+	// A fault here must come before the earlier secret is replaced.
+	invitation, err := s.invitation(kind, req.GetJoin())
+	if err != nil {
+		return nil, err
+	}
 	secrets, err := registry.issue(kind, names, req.GetAdmin() && kind == Token)
 	if err != nil {
 		return nil, err
 	}
-	resp := &pb.IssueCredentialsResponse{}
+	resp := &pb.IssueCredentialsResponse{Warnings: invitation.Warnings}
 	for i, name := range names {
-		resp.Secrets = append(resp.Secrets, &pb.IssuedSecret{Name: name, Secret: secrets[i]})
+		issued := &pb.IssuedSecret{Name: name, Secret: secrets[i]}
+		if req.GetJoin() {
+			invitation.GatewayID, invitation.Secret = name, secrets[i]
+			issued.JoinFile = invitation.File()
+		}
+		resp.Secrets = append(resp.Secrets, issued)
 	}
 	s.Changed(ctx, kind, names)
 	return resp, nil
+}
+
+func (s *Service) invitation(kind Kind, wanted bool) (config.Invitation, error) {
+	if !wanted {
+		return config.Invitation{}, nil
+	}
+	if kind != Gateway {
+		return config.Invitation{}, fmt.Errorf("%w: only a gateway has a join file", books.ErrInvalid)
+	}
+	invitation, err := s.Invite()
+	if err != nil {
+		return invitation, fmt.Errorf("%w: %w", books.ErrRefused, err)
+	}
+	return invitation, nil
 }
 
 // ListCredentials implements the service.
@@ -91,7 +121,7 @@ func (s *Service) RevokeCredential(ctx context.Context, req *pb.RevokeCredential
 		return nil, err
 	}
 	c, known := registry.find(kind, name)
-	if !known && (kind == Token || !s.Certified) {
+	if !known && (kind != s.Members || !s.Certified) {
 		return nil, fmt.Errorf("%w: there is no %s credential named %q", books.ErrNotFound, kind, name)
 	}
 	if kind == Token && !s.Tokens.hasAdminBesides(name) {

@@ -26,12 +26,12 @@ type Ledger struct {
 	pb.UnimplementedLedgerServiceServer
 	Books      books.Books
 	Statements *books.Statements
-	Status     func(context.Context) (*pb.GetStatusResponse, error)
+	Status     func(context.Context, *pb.GetStatusRequest) (*pb.GetStatusResponse, error)
 }
 
 // GetStatus implements the service.
-func (l *Ledger) GetStatus(ctx context.Context, _ *pb.GetStatusRequest) (*pb.GetStatusResponse, error) {
-	return l.Status(ctx)
+func (l *Ledger) GetStatus(ctx context.Context, req *pb.GetStatusRequest) (*pb.GetStatusResponse, error) {
+	return l.Status(ctx, req)
 }
 
 // ListEntries implements the service.

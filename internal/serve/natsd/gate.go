@@ -24,6 +24,8 @@ type Gate struct {
 	Password string
 	// TLS is the listener's, or nil.
 	TLS *tls.Config
+	// Closed shuts out those without credentials even before the first is issued.
+	Closed bool
 
 	registry *access.Registry
 	kind     access.Kind
@@ -47,7 +49,7 @@ func NewGate(registry *access.Registry, kind access.Kind, listener *tls.Config, 
 func (g *Gate) Certifies() bool { return g.TLS != nil && g.TLS.ClientCAs != nil }
 
 // Authenticates reports whether members must show anything.
-func (g *Gate) Authenticates() bool { return g.Certifies() || g.registry.Any(g.kind) }
+func (g *Gate) Authenticates() bool { return g.Closed || g.Certifies() || g.registry.Any(g.kind) }
 
 // IsOwner reports whether a connection is the process's own.
 func (g *Gate) IsOwner(c server.ClientAuthentication) bool {
@@ -61,7 +63,7 @@ func (g *Gate) Check(c server.ClientAuthentication) bool {
 		return true
 	}
 	options := c.GetOpts()
-	login := access.Login{Name: options.Username, Secret: options.Password, MustCertify: g.Certifies()}
+	login := access.Login{Name: options.Username, Secret: options.Password, MustCertify: g.Certifies(), MustIdentify: g.Closed}
 	if state := c.GetTLSConnectionState(); state != nil && len(state.VerifiedChains) > 0 {
 		login.Certified = state.VerifiedChains[0][0].Subject.CommonName
 	}

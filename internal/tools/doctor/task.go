@@ -3,6 +3,7 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -64,6 +65,10 @@ func (c *check) uplink(context.Context) string {
 	var conn *nats.Conn
 	if err == nil {
 		conn, err = nats.Connect(c.config.NATS.URL, options...)
+	}
+	if errors.Is(err, nats.ErrAuthorization) && c.config.Join != "" {
+		c.fault(c.config.JoinRefusal(), meanwhile)
+		return ""
 	}
 	if err != nil {
 		c.fault(fmt.Sprintf("NATS is out of reach: %v; %d entries are unsent", err, c.stored.Unsent), "check the network, and the settings under [nats]")

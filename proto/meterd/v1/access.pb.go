@@ -28,7 +28,7 @@ const (
 	CredentialKind_CREDENTIAL_KIND_UNSPECIFIED CredentialKind = 0
 	// For the gRPC and HTTP APIs.
 	CredentialKind_CREDENTIAL_KIND_TOKEN CredentialKind = 1
-	// For a gateway's embedded broker.
+	// For a gateway's embedded broker or, at central, for every gateway's.
 	CredentialKind_CREDENTIAL_KIND_DEVICE CredentialKind = 2
 	// For central's embedded NATS server.
 	CredentialKind_CREDENTIAL_KIND_GATEWAY CredentialKind = 3
@@ -147,10 +147,12 @@ func (x *Credential) GetRevoked() bool {
 }
 
 type IssueCredentialsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Kind          CredentialKind         `protobuf:"varint,1,opt,name=kind,proto3,enum=meterd.v1.CredentialKind" json:"kind,omitempty"`
-	Names         []string               `protobuf:"bytes,2,rep,name=names,proto3" json:"names,omitempty"`
-	Admin         bool                   `protobuf:"varint,3,opt,name=admin,proto3" json:"admin,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  CredentialKind         `protobuf:"varint,1,opt,name=kind,proto3,enum=meterd.v1.CredentialKind" json:"kind,omitempty"`
+	Names []string               `protobuf:"bytes,2,rep,name=names,proto3" json:"names,omitempty"`
+	Admin bool                   `protobuf:"varint,3,opt,name=admin,proto3" json:"admin,omitempty"`
+	// For gateways: also make their join files.
+	Join          bool `protobuf:"varint,4,opt,name=join,proto3" json:"join,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -206,11 +208,20 @@ func (x *IssueCredentialsRequest) GetAdmin() bool {
 	return false
 }
 
+func (x *IssueCredentialsRequest) GetJoin() bool {
+	if x != nil {
+		return x.Join
+	}
+	return false
+}
+
 type IssuedSecret struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Only its hash is kept, so it is shown this once.
-	Secret        string `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
+	Secret string `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
+	// If asked for: the text of a file with the id, the secret, and central's address and CA.
+	JoinFile      string `protobuf:"bytes,3,opt,name=join_file,json=joinFile,proto3" json:"join_file,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -259,9 +270,18 @@ func (x *IssuedSecret) GetSecret() string {
 	return ""
 }
 
+func (x *IssuedSecret) GetJoinFile() string {
+	if x != nil {
+		return x.JoinFile
+	}
+	return ""
+}
+
 type IssueCredentialsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Secrets       []*IssuedSecret        `protobuf:"bytes,1,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Secrets []*IssuedSecret        `protobuf:"bytes,1,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	// What may keep the join files from working, or from being safe.
+	Warnings      []string `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -299,6 +319,13 @@ func (*IssueCredentialsResponse) Descriptor() ([]byte, []int) {
 func (x *IssueCredentialsResponse) GetSecrets() []*IssuedSecret {
 	if x != nil {
 		return x.Secrets
+	}
+	return nil
+}
+
+func (x *IssueCredentialsResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
 	}
 	return nil
 }
@@ -489,16 +516,19 @@ const file_meterd_v1_access_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05admin\x18\x02 \x01(\bR\x05admin\x122\n" +
 	"\x06issued\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x06issued\x12\x18\n" +
-	"\arevoked\x18\x04 \x01(\bR\arevoked\"t\n" +
+	"\arevoked\x18\x04 \x01(\bR\arevoked\"\x88\x01\n" +
 	"\x17IssueCredentialsRequest\x12-\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x19.meterd.v1.CredentialKindR\x04kind\x12\x14\n" +
 	"\x05names\x18\x02 \x03(\tR\x05names\x12\x14\n" +
-	"\x05admin\x18\x03 \x01(\bR\x05admin\":\n" +
+	"\x05admin\x18\x03 \x01(\bR\x05admin\x12\x12\n" +
+	"\x04join\x18\x04 \x01(\bR\x04join\"W\n" +
 	"\fIssuedSecret\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
-	"\x06secret\x18\x02 \x01(\tR\x06secret\"M\n" +
+	"\x06secret\x18\x02 \x01(\tR\x06secret\x12\x1b\n" +
+	"\tjoin_file\x18\x03 \x01(\tR\bjoinFile\"i\n" +
 	"\x18IssueCredentialsResponse\x121\n" +
-	"\asecrets\x18\x01 \x03(\v2\x17.meterd.v1.IssuedSecretR\asecrets\"G\n" +
+	"\asecrets\x18\x01 \x03(\v2\x17.meterd.v1.IssuedSecretR\asecrets\x12\x1a\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"G\n" +
 	"\x16ListCredentialsRequest\x12-\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x19.meterd.v1.CredentialKindR\x04kind\"R\n" +
 	"\x17ListCredentialsResponse\x127\n" +

@@ -76,9 +76,11 @@ type FleetMember struct {
 	// The catalog that prices its new bills. 0 if it has none, or one that central lacks.
 	CatalogVersion int64 `protobuf:"varint,11,opt,name=catalog_version,json=catalogVersion,proto3" json:"catalog_version,omitempty"`
 	// The length of its windows.
-	Window        *durationpb.Duration `protobuf:"bytes,12,opt,name=window,proto3" json:"window,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Window *durationpb.Duration `protobuf:"bytes,12,opt,name=window,proto3" json:"window,omitempty"`
+	// It has yet to take central's latest change to the devices' credentials.
+	CredentialsBehind bool `protobuf:"varint,13,opt,name=credentials_behind,json=credentialsBehind,proto3" json:"credentials_behind,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *FleetMember) Reset() {
@@ -193,6 +195,13 @@ func (x *FleetMember) GetWindow() *durationpb.Duration {
 		return x.Window
 	}
 	return nil
+}
+
+func (x *FleetMember) GetCredentialsBehind() bool {
+	if x != nil {
+		return x.CredentialsBehind
+	}
+	return false
 }
 
 type ListGatewaysResponse struct {
@@ -711,7 +720,7 @@ var File_meterd_v1_central_proto protoreflect.FileDescriptor
 const file_meterd_v1_central_proto_rawDesc = "" +
 	"\n" +
 	"\x17meterd/v1/central.proto\x12\tmeterd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16meterd/v1/ledger.proto\"\x15\n" +
-	"\x13ListGatewaysRequest\"\xf5\x03\n" +
+	"\x13ListGatewaysRequest\"\xa4\x04\n" +
 	"\vFleetMember\x12\x1d\n" +
 	"\n" +
 	"gateway_id\x18\x01 \x01(\tR\tgatewayId\x12\x14\n" +
@@ -726,7 +735,8 @@ const file_meterd_v1_central_proto_rawDesc = "" +
 	"\aproblem\x18\n" +
 	" \x01(\tR\aproblem\x12'\n" +
 	"\x0fcatalog_version\x18\v \x01(\x03R\x0ecatalogVersion\x121\n" +
-	"\x06window\x18\f \x01(\v2\x19.google.protobuf.DurationR\x06window\"J\n" +
+	"\x06window\x18\f \x01(\v2\x19.google.protobuf.DurationR\x06window\x12-\n" +
+	"\x12credentials_behind\x18\r \x01(\bR\x11credentialsBehind\"J\n" +
 	"\x14ListGatewaysResponse\x122\n" +
 	"\bgateways\x18\x01 \x03(\v2\x16.meterd.v1.FleetMemberR\bgateways\"E\n" +
 	"\x13ListOverlapsRequest\x12.\n" +

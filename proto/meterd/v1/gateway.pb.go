@@ -219,8 +219,10 @@ func (x *Reject) GetSource() string {
 }
 
 type GetUsageRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	DeviceId      string                 `protobuf:"bytes,1,opt,name=device_id,json=deviceId,proto3" json:"device_id,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	DeviceId string                 `protobuf:"bytes,1,opt,name=device_id,json=deviceId,proto3" json:"device_id,omitempty"`
+	// At central, the gateway to ask over its uplink. A gateway takes only its own id.
+	GatewayId     string `protobuf:"bytes,2,opt,name=gateway_id,json=gatewayId,proto3" json:"gateway_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -258,6 +260,13 @@ func (*GetUsageRequest) Descriptor() ([]byte, []int) {
 func (x *GetUsageRequest) GetDeviceId() string {
 	if x != nil {
 		return x.DeviceId
+	}
+	return ""
+}
+
+func (x *GetUsageRequest) GetGatewayId() string {
+	if x != nil {
+		return x.GatewayId
 	}
 	return ""
 }
@@ -336,8 +345,10 @@ type ListRejectsRequest struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	DeviceId string                 `protobuf:"bytes,1,opt,name=device_id,json=deviceId,proto3" json:"device_id,omitempty"`
 	// 1,000 by default and at most. A page of large payloads may be shorter.
-	PageSize      int32  `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageSize  int32  `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// At central, the gateway to ask over its uplink. A gateway takes only its own id.
+	GatewayId     string `protobuf:"bytes,4,opt,name=gateway_id,json=gatewayId,proto3" json:"gateway_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -389,6 +400,13 @@ func (x *ListRejectsRequest) GetPageSize() int32 {
 func (x *ListRejectsRequest) GetPageToken() string {
 	if x != nil {
 		return x.PageToken
+	}
+	return ""
+}
+
+func (x *ListRejectsRequest) GetGatewayId() string {
+	if x != nil {
+		return x.GatewayId
 	}
 	return ""
 }
@@ -543,8 +561,10 @@ func (x *ReplayRejectsResponse) GetStillRejected() uint64 {
 }
 
 type ExplainEntryRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// At central, the gateway to ask over its uplink. A gateway takes only its own id.
+	GatewayId     string `protobuf:"bytes,2,opt,name=gateway_id,json=gatewayId,proto3" json:"gateway_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -582,6 +602,13 @@ func (*ExplainEntryRequest) Descriptor() ([]byte, []int) {
 func (x *ExplainEntryRequest) GetId() string {
 	if x != nil {
 		return x.Id
+	}
+	return ""
+}
+
+func (x *ExplainEntryRequest) GetGatewayId() string {
+	if x != nil {
+		return x.GatewayId
 	}
 	return ""
 }
@@ -1398,19 +1425,23 @@ const file_meterd_v1_gateway_proto_rawDesc = "" +
 	"\x05topic\x18\x04 \x01(\tR\x05topic\x12\x14\n" +
 	"\x05cause\x18\x05 \x01(\tR\x05cause\x12\x18\n" +
 	"\apayload\x18\x06 \x01(\fR\apayload\x12\x16\n" +
-	"\x06source\x18\a \x01(\tR\x06source\".\n" +
+	"\x06source\x18\a \x01(\tR\x06source\"M\n" +
 	"\x0fGetUsageRequest\x12\x1b\n" +
-	"\tdevice_id\x18\x01 \x01(\tR\bdeviceId\"\xc9\x01\n" +
+	"\tdevice_id\x18\x01 \x01(\tR\bdeviceId\x12\x1d\n" +
+	"\n" +
+	"gateway_id\x18\x02 \x01(\tR\tgatewayId\"\xc9\x01\n" +
 	"\x10GetUsageResponse\x12$\n" +
 	"\x04open\x18\x01 \x01(\v2\x10.meterd.v1.EntryR\x04open\x12\x12\n" +
 	"\x04held\x18\x02 \x01(\x03R\x04held\x12A\n" +
 	"\x11recent_duplicates\x18\x03 \x03(\v2\x14.meterd.v1.HeartbeatR\x10recentDuplicates\x128\n" +
-	"\x0erecent_rejects\x18\x04 \x03(\v2\x11.meterd.v1.RejectR\rrecentRejects\"m\n" +
+	"\x0erecent_rejects\x18\x04 \x03(\v2\x11.meterd.v1.RejectR\rrecentRejects\"\x8c\x01\n" +
 	"\x12ListRejectsRequest\x12\x1b\n" +
 	"\tdevice_id\x18\x01 \x01(\tR\bdeviceId\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x03 \x01(\tR\tpageToken\"j\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\x12\x1d\n" +
+	"\n" +
+	"gateway_id\x18\x04 \x01(\tR\tgatewayId\"j\n" +
 	"\x13ListRejectsResponse\x12+\n" +
 	"\arejects\x18\x01 \x03(\v2\x11.meterd.v1.RejectR\arejects\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x16\n" +
@@ -1420,9 +1451,11 @@ const file_meterd_v1_gateway_proto_rawDesc = "" +
 	"\n" +
 	"heartbeats\x18\x02 \x01(\x04R\n" +
 	"heartbeats\x12%\n" +
-	"\x0estill_rejected\x18\x03 \x01(\x04R\rstillRejected\"%\n" +
+	"\x0estill_rejected\x18\x03 \x01(\x04R\rstillRejected\"D\n" +
 	"\x13ExplainEntryRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\xdb\x02\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
+	"\n" +
+	"gateway_id\x18\x02 \x01(\tR\tgatewayId\"\xdb\x02\n" +
 	"\x14ExplainEntryResponse\x12&\n" +
 	"\x05entry\x18\x01 \x01(\v2\x10.meterd.v1.EntryR\x05entry\x124\n" +
 	"\n" +

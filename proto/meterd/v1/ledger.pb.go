@@ -517,7 +517,9 @@ func (x *Completeness) GetPruned() bool {
 }
 
 type GetStatusRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At central, the gateway to ask over its uplink. A gateway takes only its own id.
+	GatewayId     string `protobuf:"bytes,1,opt,name=gateway_id,json=gatewayId,proto3" json:"gateway_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -550,6 +552,13 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
 	return file_meterd_v1_ledger_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *GetStatusRequest) GetGatewayId() string {
+	if x != nil {
+		return x.GatewayId
+	}
+	return ""
 }
 
 type GetStatusResponse struct {
@@ -1565,8 +1574,10 @@ const file_meterd_v1_ledger_proto_rawDesc = "" +
 	"\fCompleteness\x12A\n" +
 	"\x0ecomplete_until\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\rcompleteUntil\x12'\n" +
 	"\x0fgateways_behind\x18\x02 \x03(\tR\x0egatewaysBehind\x12\x16\n" +
-	"\x06pruned\x18\x03 \x01(\bR\x06pruned\"\x12\n" +
-	"\x10GetStatusRequest\"\xa1\x01\n" +
+	"\x06pruned\x18\x03 \x01(\bR\x06pruned\"1\n" +
+	"\x10GetStatusRequest\x12\x1d\n" +
+	"\n" +
+	"gateway_id\x18\x01 \x01(\tR\tgatewayId\"\xa1\x01\n" +
 	"\x11GetStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x124\n" +
 	"\agateway\x18\x02 \x01(\v2\x18.meterd.v1.GatewayStatusH\x00R\agateway\x124\n" +

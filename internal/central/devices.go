@@ -1,0 +1,44 @@
+package central
+
+import (
+	"sync"
+
+	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/serve/access"
+)
+
+// deviceCredentials are those that central has issued, as its gateways get them.
+type deviceCredentials struct {
+	// changed gets a signal after each update.
+	changed chan struct{}
+
+	mu     sync.Mutex
+	newest offer
+}
+
+// update offers nothing before the first credential, so that a central that lost its data takes none away.
+func (d *deviceCredentials) update(registry *access.Registry) {
+	if !registry.Any(access.Device) {
+		return
+	}
+	encoded := registry.EncodeDevices()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.newest = offer{string(exchange.IdentifyPiece(encoded)), func() []byte { return encoded }}
+	select {
+	case d.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (d *deviceCredentials) offer() offer {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.newest
+}
+
+// lackedBy reports that a gateway has yet to take the newest.
+func (d *deviceCredentials) lackedBy(m *member) bool {
+	name := d.offer().name
+	return name != "" && name != m.DevicesHash
+}
