@@ -15,7 +15,7 @@ demo: build
 # The end-to-end tests mostly wait for windows to close, so several run at once.
 test:
 	scripts/install-packages mosquitto:mosquitto mosquitto_sub:mosquitto-clients chromedriver:chromium-driver \
-		systemd-analyze:systemd gcc:gcc npm:npm
+		systemd-analyze:systemd gcc:gcc npm:npm openssl:openssl
 	scripts/install-clickhouse
 	go test -timeout 15m -parallel 6 ./...
 
