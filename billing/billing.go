@@ -90,6 +90,7 @@ type Counts struct {
 }
 
 // History is a meter's view of its own output, whether or not that is committed yet.
+// It may forget only at a [Control] that says so, or a journal's replay could come out differently.
 type History interface {
 	// Closed returns a device's entries, in ledger order for each window, whose window starts
 	// between from and to inclusive. Evidence is loaded only if asked for.
@@ -115,6 +116,8 @@ type Output struct {
 	Replayed uint64
 	// Warning is advice for the operator, given once.
 	Warning string
+	// Pruning is that of a [Control].
+	Pruning string
 }
 
 var errNoSettings = errors.New("input came before the first settings")

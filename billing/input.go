@@ -101,6 +101,8 @@ type Control struct {
 	Replayed uint64 `json:"replayed,omitempty"`
 	// Started is the gateway's clock as it starts. The time that it was stopped may be missing from that clock.
 	Started time.Time `json:"started,omitzero"`
+	// Pruning says, in the [History]'s own terms, what that forgets from here on. The meter emits it as it is.
+	Pruning string `json:"pruning,omitempty"`
 }
 
 // Input wraps the control record.

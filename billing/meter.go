@@ -123,6 +123,9 @@ func (m *Meter) control(c *keyed.Context[Output], in *Control) error {
 		m.tally.Counts.Rejected--
 		m.tally.Counts.Withdrawn++
 		c.Emit(Output{Replayed: in.Replayed})
+	case in.Pruning != "":
+		m.recalled = recollections{}
+		c.Emit(Output{Pruning: in.Pruning})
 	case in.Credit != nil:
 		return m.credit(c, in.Credit)
 	case in.Recovered != nil:

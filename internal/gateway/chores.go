@@ -2,11 +2,13 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/meterd/meterd/internal/books/ledger"
 	"github.com/meterd/meterd/internal/gateway/disk"
+	"github.com/meterd/meterd/keyed"
 )
 
 const (
@@ -53,7 +55,11 @@ func (g *gateway) prune(ctx context.Context) error {
 		return nil // Deleting is writing too.
 	}
 	r := g.config.Retention
-	if err := g.ledger.Prune(ctx, ledger.Retention{Evidence: r.Evidence, Entries: r.Entries, Budget: int64(r.Budget)}, g.prunableUpTo()); err != nil {
+	plan, err := g.ledger.Prune(ctx, ledger.Retention{Evidence: r.Evidence, Entries: r.Entries, Budget: int64(r.Budget)}, g.prunableUpTo())
+	if err == nil && plan != nil {
+		err = g.task.Submit(ctx, nil, plan...)
+	}
+	if err != nil && !errors.Is(err, keyed.ErrStopped) { // A task that has stopped gives its own cause.
 		return fmt.Errorf("prune the ledger: %w", err)
 	}
 	return nil

@@ -74,7 +74,7 @@ func (l *Ledger) write(batch *kv.Batch, t *token, closed []*billing.Closed) {
 			entries[len(entries)-1].ID = billing.EntryID{Gateway: l.issuer.Gateway, Epoch: l.issuer.Epoch, Seq: t.End}
 		}
 		for _, fingerprint := range c.Evidence.Fingerprints(&c.Entry) {
-			pairs = append(pairs, kv.Pair{Key: kv.Key(fingerprintPrefix, fingerprint), Value: wire.Ints(nil, g.start)})
+			pairs = append(pairs, kv.Pair{Key: kv.Key(fingerprintPrefix, fingerprint), Value: wire.Uints(wire.Ints(nil, g.start), t.End)})
 		}
 		if len(entries) == blockEntries || len(evidence) >= blockEvidence || i == len(closed)-1 {
 			packed, packedEvidence := entrypack.Encode(entries), wire.Compress(evidence)

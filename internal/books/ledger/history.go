@@ -50,9 +50,18 @@ func (p *pending) index() {
 
 // Closed is part of [billing.History].
 func (l *Ledger) Closed(device string, from, to int64, evidence bool) (found []billing.Closed, _ error) {
-	for stored, err := range l.Scan(Query{Device: device, From: from, To: to + 1, Timed: true, Evidence: evidence}) {
+	var committed []*Stored
+	notable := notables{}
+	for stored, err := range l.Scan(Query{After: l.hidden.Entries, Device: device, From: from, To: to + 1, Timed: true, Evidence: evidence}) {
 		if err != nil {
 			return nil, err
+		}
+		committed = append(committed, stored)
+		notable.note(stored, l.hidden)
+	}
+	for _, stored := range committed {
+		if stored.Position <= l.hidden.Evidence && !notable.holds(&stored.Entry) {
+			stored.Evidence = nil
 		}
 		found = append(found, stored.Closed)
 	}
@@ -85,8 +94,4 @@ func (l *Ledger) Locate(fingerprint uint64) (start int64, found bool, _ error) {
 }
 
 // Pruned is part of [billing.History].
-func (l *Ledger) Pruned(start int64) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.retained.Horizon != 0 && start <= l.retained.Horizon
-}
+func (l *Ledger) Pruned(start int64) bool { return l.hidden.Horizon != 0 && start <= l.hidden.Horizon }

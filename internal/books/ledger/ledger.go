@@ -70,9 +70,11 @@ type token struct {
 	LastReject uint64        `json:"last_reject"`
 	// Replayed lists the rejections to delete at the commit.
 	Replayed []uint64 `json:"replayed,omitempty"`
+	// Pruning is what the meter no longer saw, and so what may be deleted.
+	Pruning marks `json:"pruning,omitzero"`
 }
 
-// retained is where pruning stands.
+// retained is how far the deletions have got.
 type retained struct {
 	// Entries is the last position whose entry is gone. Evidence is the last whose evidence is gone, unless it is notable.
 	Entries  uint64 `json:"entries"`
@@ -94,6 +96,8 @@ type Ledger struct {
 	groupCache    *lru.Cache[uint64, *group]
 
 	pending pending
+	// hidden is what History leaves out, deleted or not. It belongs to the mailbox.
+	hidden marks
 	// prepared is the last barrier's token. While prepare runs, only prepare may use it; otherwise the mailbox may.
 	prepared    token
 	rejectBytes int64
@@ -105,7 +109,7 @@ type Ledger struct {
 	retained  retained
 	grown     chan struct{}
 
-	// pruning keeps a savepoint from seeing half a prune.
+	// pruning is held while a group is deleted. A savepoint must not see half of that, and a new fingerprint must not go with it.
 	pruning sync.Mutex
 }
 

@@ -80,10 +80,27 @@ func (f *fixture) checkpoint() []byte {
 	return token
 }
 
+// planAfter adds to the running time, and puts a plan to prune in force.
+func (f *fixture) planAfter(d time.Duration, policy Retention, confirmed uint64) {
+	f.ranBefore += d
+	plan, err := f.Prune(f.t.Context(), policy, confirmed)
+	require.NoError(f.t, err)
+	for _, input := range plan {
+		require.NoError(f.t, f.Write(billing.Output{Pruning: input.Control.Pruning}))
+	}
+}
+
+// deleteHidden takes a checkpoint, and deletes what that allows.
+func (f *fixture) deleteHidden() {
+	f.checkpoint()
+	_, err := f.Prune(f.t.Context(), usual, 0)
+	require.NoError(f.t, err)
+}
+
 // runFor adds to the running time, and prunes.
 func (f *fixture) runFor(d time.Duration, policy Retention, confirmed uint64) {
-	f.ranBefore += d
-	require.NoError(f.t, f.Prune(f.t.Context(), policy, confirmed))
+	f.planAfter(d, policy, confirmed)
+	f.deleteHidden()
 }
 
 // list names the selected entries as device@minute, with a ? where evidence was asked for and is gone.
@@ -212,6 +229,33 @@ func TestRetentionKeepsTheEvidenceOfChargedAndFlaggedMinutes(t *testing.T) {
 	f.runFor(83*day, usual, math.MaxUint64)
 	require.Empty(t, f.list(Query{}))
 	require.Zero(t, f.Extent().Bytes)
+}
+
+func TestHistoryHidesAtOnceJustWhatIsDeletedAfterACheckpoint(t *testing.T) {
+	f := newFixture(t)
+	f.add("a", 1)
+	f.checkpoint()
+	f.planAfter(8*day, usual, 0)
+	f.add("a", 1, func(e *billing.Entry) { e.Amount = 1 }) // It comes too late to save the bill's evidence.
+	for _, next := range []func(){func() { f.planAfter(0, usual, 0) }, func() { f.restart(f.checkpoint()) }, f.deleteHidden} {
+		require.NotContains(t, f.list(Query{Evidence: true}), "?")
+		next()
+		found, err := f.Closed("a", minute, minute, true)
+		require.NoError(t, err)
+		require.Nil(t, found[0].Evidence)
+		require.NotNil(t, found[1].Evidence)
+		require.True(t, f.Pruned(minute))
+	}
+	require.Equal(t, "a@1? a@1", f.list(Query{Evidence: true}))
+}
+
+func TestWhatATokenWithoutMarksHadPrunedStaysKnown(t *testing.T) {
+	f := newFixture(t)
+	f.add("a", 1)
+	token := f.checkpoint()
+	f.runFor(8*day, usual, 0)
+	f.restart(token)
+	require.True(t, f.Pruned(minute))
 }
 
 func TestRunningTimeAddsUpAcrossRestarts(t *testing.T) {

@@ -56,7 +56,7 @@ func newMonthRig(t testing.TB, dir string) *monthRig {
 	return r
 }
 
-// minute meters six heartbeats of each device and one bad payload, and then checkpoints and prunes.
+// minute meters six heartbeats of each device and one bad payload, and then prunes and checkpoints.
 func (r *monthRig) minute(policy Retention) {
 	start, journal := r.pipeline.Now(), []byte(nil)
 	codec := billing.InputCodec()
@@ -82,6 +82,11 @@ func (r *monthRig) minute(policy Retention) {
 		}
 	}
 	take(billing.Control{Rejection: &billing.Rejection{Cause: "not JSON", Form: billing.FormMessage, Payload: []byte("junk")}}.Input())
+	plan, err := r.ledger.Prune(r.Context(), policy, math.MaxUint64)
+	require.NoError(r, err)
+	for _, input := range plan {
+		take(input)
+	}
 	position, err := r.store.Append(journal)
 	require.NoError(r, err)
 	r.minutes, r.ledger.ranBefore = r.minutes+1, r.ledger.ranBefore+time.Minute
@@ -90,7 +95,6 @@ func (r *monthRig) minute(policy Retention) {
 		_, err := r.store.Commit(r.Context(), s, position)
 		return err
 	}))
-	require.NoError(r, r.ledger.Prune(r.Context(), policy, math.MaxUint64))
 }
 
 func allocatedOnDisk(dir string) (bytes int64) {

@@ -1,57 +1,47 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"time"
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/internal/storage/wire"
 )
 
-// Retention says what a ledger keeps. Ages are in running time, so a clock jump prunes nothing.
-type Retention struct {
-	// Evidence applies to free, unflagged windows. The others keep theirs as long as they stay.
-	Evidence time.Duration
-	Entries  time.Duration
-	// Budget, in bytes, prunes the oldest evidence early, and then the oldest entries.
-	Budget int64
-}
-
-// minKept is the running time for which even a full budget prunes nothing: late heartbeats need their windows.
-const minKept = 10 * time.Minute
-
-// Prune drops what the retention allows, but no entry past the position confirmed.
-func (l *Ledger) Prune(ctx context.Context, policy Retention, confirmed uint64) error {
-	l.pruning.Lock()
-	defer l.pruning.Unlock()
-	end := l.Extent().End
+// Prune deletes what the last checkpoint's meter no longer saw. It returns the input, if any, that has the
+// meter stop seeing what the retention allows by now, but no entry past the position confirmed.
+// Only one goroutine may call it.
+func (l *Ledger) Prune(ctx context.Context, policy Retention, confirmed uint64) ([]billing.Input, error) {
+	l.mu.Lock()
+	committed := l.committed
+	l.mu.Unlock()
 	view := l.db.View()
 	defer view.Close()
-	due := func(g *group, age time.Duration) bool {
-		ran := l.running() - g.running
-		return ran > age || ran > min(minKept, age) && l.Extent().Bytes > policy.Budget
+	if err := l.deleteUpTo(ctx, view, committed.Pruning); err != nil {
+		return nil, err
 	}
+	return l.plan(ctx, view, committed, policy, confirmed)
+}
+
+func (l *Ledger) deleteUpTo(ctx context.Context, view kv.View, m marks) error {
 	if err := l.finishPrune(view); err != nil {
 		return err
 	}
-	for g, err := range l.groupsAfter(view, l.pruned().Evidence, end) {
-		if err != nil {
-			return err
+	for g, err := range l.groupsAfter(view, l.pruned().Evidence, m.Evidence) {
+		if err == nil {
+			err = l.pruneEvidence(g, m)
 		}
-		if ctx.Err() != nil || !due(g, policy.Evidence) {
-			break
-		}
-		if err := l.pruneEvidence(g); err != nil {
+		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
 	}
-	for g, err := range l.groupsAfter(view, l.pruned().Entries, l.pruned().Evidence) {
-		if err != nil || ctx.Err() != nil || g.last() > confirmed || !due(g, policy.Entries) {
-			return err
+	for g, err := range l.groupsAfter(view, l.pruned().Entries, m.Entries) {
+		if err == nil {
+			err = l.pruneEntries(g)
 		}
-		if err := l.pruneEntries(g); err != nil {
+		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
 	}
@@ -71,8 +61,7 @@ func (l *Ledger) pruned() retained {
 	return l.retained
 }
 
-// retain records how far pruning has got. It comes before the deletions, so that
-// evidence which is gone is always known to be.
+// retain records how far the deletions have got.
 func (l *Ledger) retain(next retained) error {
 	if err := kv.PutJSON(l.db, retainedKey, next); err != nil {
 		return err
@@ -85,6 +74,8 @@ func (l *Ledger) retain(next retained) error {
 
 // finishPrune deletes what a crash left of a pruned group.
 func (l *Ledger) finishPrune(view kv.View) error {
+	l.pruning.Lock()
+	defer l.pruning.Unlock()
 	batch := l.db.Batch()
 	data, err := view.Get(kv.Key(groupPrefix, l.pruned().Entries))
 	if errors.Is(err, kv.ErrNotFound) {
@@ -101,37 +92,19 @@ func (l *Ledger) finishPrune(view kv.View) error {
 	return batch.Flush()
 }
 
-// isNotable reports whether an entry's window keeps its evidence for as long as its entries.
-func isNotable(e *billing.Entry) bool { return e.Amount != 0 || e.Flags != 0 }
-
 // MayHavePrunedEvidence reports whether pruning can be why an entry has no evidence.
 func (l *Ledger) MayHavePrunedEvidence(e *Stored) bool {
-	return e.Position <= l.pruned().Evidence && !isNotable(&e.Entry)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return e.Position <= l.committed.Pruning.Evidence && !isNotable(&e.Entry)
 }
 
-func (l *Ledger) pruneEvidence(g *group) error {
-	next := l.pruned()
-	next.Evidence, next.Horizon = g.last(), g.written
-	// A free bill is part of the evidence for a later adjustment's charge, and that may be in another group.
-	type deviceWindow struct {
-		device string
-		window billing.Window
-	}
-	notable := map[deviceWindow]bool{}
-	for e, err := range l.Scan(Query{Timed: true, From: g.start, To: g.start + 1}) {
-		if err != nil {
-			return err
-		}
-		if isNotable(&e.Entry) {
-			notable[deviceWindow{e.Device, e.Window}] = true
-		}
-	}
-	changes, freed, err := l.thin(g, func(e *billing.Entry) bool { return notable[deviceWindow{e.Device, e.Window}] })
+// pruneEvidence records the group as done only once it is, so that a crash leaves no evidence to come back into view.
+func (l *Ledger) pruneEvidence(g *group, m marks) error {
+	l.pruning.Lock()
+	defer l.pruning.Unlock()
+	changes, freed, err := l.thinOrdinary(g, m)
 	if err != nil {
-		return err
-	}
-	next.Freed += freed
-	if err := l.retain(next); err != nil {
 		return err
 	}
 	batch := l.db.Batch()
@@ -139,25 +112,28 @@ func (l *Ledger) pruneEvidence(g *group) error {
 		batch.Put(change.Key, change.Value)
 	}
 	defer l.evidenceCache.Purge()
-	return batch.Flush()
+	if err := batch.Flush(); err != nil {
+		return err
+	}
+	next := l.pruned()
+	next.Evidence, next.Horizon, next.Freed = g.last(), g.written, next.Freed+freed
+	return l.retain(next)
 }
 
+// pruneEntries records the group as gone before it is, so that no reader looks for it.
 func (l *Ledger) pruneEntries(g *group) error {
-	next := l.pruned()
-	next.Entries = g.last()
-	changes, _, err := l.thin(g, func(*billing.Entry) bool { return false })
+	l.pruning.Lock()
+	defer l.pruning.Unlock()
+	changes, _, err := l.thin(g, nil)
 	if err != nil {
 		return err
 	}
-	for _, b := range g.blocks {
-		for _, p := range []part{entriesPart, evidencePart} {
-			data, err := l.db.Get(p.key(b.last))
-			if err != nil {
-				return err
-			}
-			next.Freed += int64(len(data))
-		}
+	size, err := l.sizeOf(g)
+	if err != nil {
+		return err
 	}
+	next := l.pruned()
+	next.Entries, next.Freed = g.last(), next.Freed+size
 	if err := l.retain(next); err != nil {
 		return err
 	}
@@ -171,8 +147,34 @@ func (l *Ledger) pruneEntries(g *group) error {
 	return batch.Flush()
 }
 
-// thin works out the writes that drop a group's evidence, except for the entries to keep, and the bytes they free.
-func (l *Ledger) thin(g *group, keep func(*billing.Entry) bool) (changes []kv.Pair, freed int64, _ error) {
+func (l *Ledger) sizeOf(g *group) (size int64, _ error) {
+	for _, b := range g.blocks {
+		for _, p := range []part{entriesPart, evidencePart} {
+			data, err := l.db.Get(p.key(b.last))
+			if err != nil {
+				return 0, err
+			}
+			size += int64(len(data))
+		}
+	}
+	return size, nil
+}
+
+// thinOrdinary is thin for the windows that are not notable under some marks.
+func (l *Ledger) thinOrdinary(g *group, m marks) (changes []kv.Pair, freed int64, _ error) {
+	// A free bill is part of the evidence for a later adjustment's charge, and that may be in another group.
+	notable := notables{}
+	for stored, err := range l.Scan(Query{After: m.Entries, Timed: true, From: g.start, To: g.start + 1}) {
+		if err != nil {
+			return nil, 0, err
+		}
+		notable.note(stored, m)
+	}
+	return l.thin(g, notable)
+}
+
+// thin works out the writes that drop a group's evidence, except for the windows to keep, and the bytes they free.
+func (l *Ledger) thin(g *group, keep notables) (changes []kv.Pair, freed int64, _ error) {
 	view := l.db.View()
 	defer view.Close()
 	for _, b := range g.blocks {
@@ -190,9 +192,11 @@ func (l *Ledger) thin(g *group, keep func(*billing.Entry) bool) (changes []kv.Pa
 		}
 		var kept []byte
 		for i, evidence := range all {
-			if !keep(&entries[i]) {
+			if !keep.holds(&entries[i]) {
 				for _, fingerprint := range evidence.Fingerprints(&entries[i]) {
-					changes = append(changes, kv.Pair{Key: kv.Key(fingerprintPrefix, fingerprint)})
+					if key := kv.Key(fingerprintPrefix, fingerprint); !leadsPast(view, key, b.last) {
+						changes = append(changes, kv.Pair{Key: key})
+					}
 				}
 				evidence = nil
 			}
@@ -202,4 +206,12 @@ func (l *Ledger) thin(g *group, keep func(*billing.Entry) bool) (changes []kv.Pa
 		changes, freed = append(changes, kv.Pair{Key: evidencePart.key(b.last), Value: thinned}), freed+int64(len(packed)-len(thinned))
 	}
 	return changes, freed, nil
+}
+
+// leadsPast reports that a fingerprint has come again, in an entry after a position. Older records name no position.
+func leadsPast(view kv.View, key []byte, position uint64) bool {
+	data, err := view.Get(key)
+	r := wire.Read(data)
+	r.Int() // The window's start.
+	return err == nil && r.More() && r.Uint() > position
 }

@@ -24,7 +24,8 @@ func (l *Ledger) Restore(encoded []byte) error {
 	l.entryCache.Purge()
 	l.evidenceCache.Purge()
 	l.groupCache.Purge()
-	l.pending, l.prepared, l.broken = pending{}, t, nil
+	t.Pruning = t.Pruning.covering(l.pruned(), t.End)
+	l.pending, l.hidden, l.prepared, l.broken = pending{}, t.Pruning, t, nil
 	l.mu.Lock()
 	l.ranBefore, l.opened = t.Running, time.Now()
 	l.mu.Unlock()
@@ -80,6 +81,8 @@ func (l *Ledger) Write(out billing.Output) error {
 		p.rejections = append(p.rejections, out.Rejection)
 	case out.Replayed != 0:
 		p.replayed = append(p.replayed, out.Replayed)
+	case out.Pruning != "":
+		return l.hide(out.Pruning)
 	}
 	if l.options.Observe != nil {
 		l.options.Observe(out)
@@ -93,7 +96,11 @@ func (l *Ledger) Barrier() func() ([]byte, error) {
 	p := &l.pending
 	closed, rejections, replayed := slices.Clone(p.closed[p.cut.closed:]), p.rejections[p.cut.rejections:], slices.Clone(p.replayed)
 	p.cut = counts{len(p.closed), len(p.rejections), len(p.replayed)}
+	hidden := l.hidden
 	return func() ([]byte, error) {
+		l.pruning.Lock()
+		defer l.pruning.Unlock()
+		l.prepared.Pruning = hidden
 		if l.broken == nil {
 			l.broken = l.prepare(closed, rejections, replayed)
 		}
@@ -161,6 +168,7 @@ func (l *Ledger) Inherit(encoded []byte, before uint64, now time.Time) ([]byte, 
 		return nil, err
 	}
 	t.End -= min(before, t.End)
+	t.Pruning = marks{}
 	if err := l.retain(retained{Entries: t.End, Evidence: t.End, Horizon: now.UnixMilli(), Freed: t.Bytes}); err != nil {
 		return nil, err
 	}

@@ -194,9 +194,12 @@ func (g *process) prune() {
 	if !g.s.plan.prunes {
 		return
 	}
-	err := g.ledger.Prune(g.ctx, ledger.Retention{Evidence: 7 * window, Entries: 10 * window, Budget: 1 << 30}, g.progress.Confirmed)
+	plan, err := g.ledger.Prune(g.ctx, ledger.Retention{Evidence: 7 * window, Entries: 10 * window, Budget: 1 << 30}, g.progress.Confirmed)
 	if !errors.Is(err, errPowerCut) && !errors.Is(err, errWrite) {
 		g.s.must("prune", err)
+	}
+	if plan != nil {
+		_ = g.task.Submit(g.s.never, nil, plan...) // One that is lost is made again.
 	}
 	g.after(window/2, g.prune)
 }
