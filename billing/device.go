@@ -76,6 +76,10 @@ func (v *visit) trackFor(source Source) *track {
 		i = slices.IndexFunc(v.tracks, func(t track) bool { return t.source().Name == "" || t.source().Name == v.book.SourceName })
 	}
 	if i < 0 {
+		// A track that only recovered entries have made belongs to no source yet.
+		i = slices.IndexFunc(v.tracks, func(t track) bool { return t.latest.stamp == never && t.Begun })
+	}
+	if i < 0 {
 		i = len(v.tracks)
 		v.tracks = append(v.tracks, track{described: unique.Make(source), Timeline: timeline.New[beat](v.now), latest: sighting{never, v.now}})
 	}

@@ -42,7 +42,7 @@ func TestExceptionAFrozenClock(t *testing.T) {
 
 func TestExceptionDisorder(t *testing.T) {
 	for name, f := range map[string]faults{
-		"across a step":   {OutageFrom: 5 * minute, OutageTo: 11 * minute, Spacing: 5 * second, Order: newestFirst, DeviceStep: step{650 * second, -15 * minute}},
+		"across a step":   {OutageFrom: 5 * minute, OutageTo: 11 * minute, Spacing: 5 * second, Order: newestFirst, DeviceStep: step{650 * second, -2 * minute}},
 		"of a new device": {OutageTo: 7*minute - 1, Spacing: 9000, Order: newestFirst},
 	} {
 		t.Run(name, func(t *testing.T) { requireRaised(t, plain(10*second, 2*hour, f)) })

@@ -16,6 +16,9 @@ func (v *visit) recover(e *Entry) {
 	// What the snapshot had open in this window went into the entry.
 	v.open, v.openChanged = slices.DeleteFunc(v.open, func(w openWindow) bool { return w.Window == e.Window }), true
 	v.closedTo, v.longestWindow = max(v.closedTo, e.Window.Start), max(v.longestWindow, e.Window.Length)
+	if len(v.tracks) == 0 {
+		v.trackFor(v.settings.soleSource()) // It keeps the place of the last entry for the first source that is heard.
+	}
 	var rhythm int64
 	var still bool
 	for i := range v.tracks {

@@ -41,6 +41,9 @@ type rulebook struct {
 	Started int64 `json:"started,omitempty"`
 	// SourceName is the latest that the settings gave.
 	SourceName string `json:"source_name,omitempty"`
+	// FirstSource is the sole source as it was before this build first changed the settings.
+	// Devices of format 1 do not say how they were metered, and may be visited long after.
+	FirstSource *Source `json:"first_source,omitempty"`
 	// Spreads says that some source's usage has been spread, so that windows wait for the reading after them.
 	Spreads bool `json:"spreads,omitempty"`
 }
@@ -60,7 +63,15 @@ func (b *rulebook) change(next Settings, now int64) {
 	if !slices.Equal(was, is) {
 		b.Retired = remember(b.Retired, retiredTariffs{now, b.Settings.Tariffs})
 	}
+	b.FirstSource = new(b.firstSource())
 	b.Settings, b.SourceName = next, cmp.Or(next.SourceName, b.SourceName)
+}
+
+func (b *rulebook) firstSource() Source {
+	if b.FirstSource == nil {
+		return b.Settings.soleSource()
+	}
+	return *b.FirstSource
 }
 
 func (b *rulebook) timing() timeline.Rules {

@@ -71,7 +71,7 @@ func readReadingV1(r *wire.Reader) reading {
 
 // upgrade gives a device of format 1 its source and its gaps, and hands its held heartbeats to the timeline.
 func (v *visit) upgrade() {
-	t, held, source := &v.tracks[0], v.heldV1.Get(v.c), v.settings.soleSource()
+	t, held, source := &v.tracks[0], v.heldV1.Get(v.c), v.book.firstSource()
 	v.upgrading, t.described = false, unique.Make(source)
 	v.held = int64(len(held)) // Format 1 counted these, and no doubtful reading.
 	if !source.spreads() {

@@ -62,7 +62,8 @@ func (v *visit) meter(t *track, b *beat, place timeline.Place, reason Reason) (o
 	for i := range all {
 		p := v.stretch(t, s, &all[i])
 		if all[i].To.Reading == r.Reading && p.lap == r.Lap {
-			own, flags = v.takeLastShare(&p), p.flags
+			share := v.takeLastShare(&p)
+			own, flags = counter.Bytes{Up: own.Up + share.Up, Down: own.Down + share.Down}, flags|p.flags
 		}
 		v.spread(t, p)
 	}

@@ -17,6 +17,8 @@ type row struct {
 	queued bool
 	// began is the first arrival, and end the last.
 	began, end int64
+	// latestStart is the latest that the row can start, if each heartbeat is to have its ordinary time before it arrives.
+	latestStart int64
 }
 
 // layOut lays late heartbeats between the last one placed and a live one or, with none, their own arrival.
@@ -68,7 +70,7 @@ func (t *Timeline[B]) plan(r *Rules, w *row, followed, draining bool) (start, en
 	if slices.Contains(strides, unknown) {
 		like.Kind = Estimated
 	}
-	lacking, leeway := w.ordinaryTime()-(end-start), Tolerance+w.typical
+	lacking, leeway := start-w.latestStart, Tolerance+w.typical
 	entitled := t.JustStarted(r, w.began) || lacking <= t.Skipped+leeway && t.Skipped > 0
 	switch {
 	case !t.Begun && (!draining || !w.queued):
@@ -76,7 +78,7 @@ func (t *Timeline[B]) plan(r *Rules, w *row, followed, draining bool) (start, en
 	case !t.Begun || entitled && (lacking > leeway || lacking > 0 && t.Draining):
 		t.Laps, t.Skipped = t.Laps+1, max(t.Skipped-max(lacking, 0), 0)
 		// Going back by whole windows groups the heartbeats as if nothing had happened.
-		back := floorTo(end-sum(w.guesses)-t.Last.At, r.Window)
+		back := floorTo(min(end-sum(w.guesses), w.latestStart)-t.Last.At, r.Window)
 		strides, start, like = w.guesses, max(t.Last.At+back, earliest), Place{Lap: t.Laps, Kind: Extra}
 	case followed || !w.queued && (draining || !t.Proven):
 		// The end is surer than the start, so the spare time goes in front.
@@ -173,16 +175,27 @@ func (t *Timeline[B]) measure(r *Rules, late []B, live *Mark) row {
 			w.guesses[i] = stride
 		}
 	}
+	w.latestStart = w.end
+	var taken int64
+	for i, m := range marks {
+		taken += w.ordinary(w.strides[i])
+		w.latestStart = min(w.latestStart, m.Arrival-taken)
+	}
 	return w
 }
 
-// ordinaryTime is how long the row surely took. A long stride may be a clock's step, so none counts for more than a typical one.
+// ordinary is how long a stride surely took. A long one may be a clock's step, so none counts for more than a typical one.
+func (w *row) ordinary(stride int64) int64 {
+	if stride == unknown {
+		return w.typical - w.typical/8 // The rhythm of a clock that stands was measured with jitter.
+	}
+	return min(stride, w.typical)
+}
+
+// ordinaryTime is how long the row surely took.
 func (w *row) ordinaryTime() (total int64) {
 	for _, stride := range w.strides {
-		if stride == unknown {
-			total -= w.typical / 8 // The rhythm of a clock that stands was measured with jitter.
-		}
-		total += min(stride, w.typical)
+		total += w.ordinary(stride)
 	}
 	return total
 }
