@@ -49,8 +49,9 @@ type process struct {
 	failing atomic.Int32
 
 	// These belong to the mailbox.
-	meter      *billing.Meter
-	lastOffset time.Duration
+	meter       *billing.Meter
+	lastOffset  time.Duration
+	toldOfStart bool
 
 	// These belong to the world.
 	progress             upload.Progress
@@ -171,6 +172,12 @@ func (g *process) apply(then func()) {
 
 func (g *process) clock(last time.Time) (time.Time, []billing.Input) {
 	offset := time.Duration(g.s.clockOffset.Load())
+	if !g.toldOfStart {
+		g.toldOfStart = true
+		if _, resumed := g.meter.Settings(); resumed {
+			return last, []billing.Input{billing.Control{Started: time.Now().Add(offset)}.Input()}
+		}
+	}
 	now, notices := g.meter.Clock(time.Now().Add(offset), last, offset-g.lastOffset)
 	g.lastOffset = offset
 	return now, notices
@@ -178,6 +185,9 @@ func (g *process) clock(last time.Time) (time.Time, []billing.Input) {
 
 func (g *process) receive(m *message, acknowledged func()) {
 	inputs := g.s.decoder.Decode(nil, "devices/"+m.device+"/heartbeat", m.payload)
+	if m.counts {
+		inputs[0].Heartbeat.Source = &billing.Source{Name: "counters", Cumulative: true}
+	}
 	// It fails only while the task is failing, and the message then stays unacknowledged.
 	if g.task.Submit(g.s.never, func() { g.post(acknowledged) }, inputs...) != nil {
 		connection := g.s.broker.connection

@@ -2,9 +2,11 @@ package crashsim
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/meterd/meterd/billing"
@@ -20,7 +22,10 @@ type message struct {
 	device, payload string
 	sent            time.Time
 	stamp           int64
-	up, down        uint64
+	// up and down are the usage since the heartbeat before, for a counter too.
+	up, down uint64
+	// counts says that it is a counter's reading, and restarts that it is the first since a reboot.
+	counts, restarts bool
 	// reached is the disk of the gateway that it was last delivered to.
 	reached *disk
 	// excused says that it was delivered to a disk that was then lost. It may go unbilled, but not be billed twice.
@@ -53,6 +58,8 @@ type model struct {
 	junk       []*message
 	tariffs    map[string]tariff
 	seen       map[billing.EntryID]entry
+	// claims are the timestamps that each entry's evidence names. They only narrow the search for its heartbeats.
+	claims map[billing.EntryID][]int64
 	// shown is the last position that the present disk's ledger has shown.
 	shown      uint64
 	lostDisk   bool
@@ -60,7 +67,10 @@ type model struct {
 }
 
 func newModel(w *world, p plan) *model {
-	return &model{world: w, plan: p, heartbeats: map[string][]*message{}, tariffs: map[string]tariff{}, seen: map[billing.EntryID]entry{}}
+	return &model{
+		world: w, plan: p, heartbeats: map[string][]*message{}, tariffs: map[string]tariff{},
+		seen: map[billing.EntryID]entry{}, claims: map[billing.EntryID][]int64{},
+	}
 }
 
 func (m *model) see(shown billing.Entry) {
@@ -75,9 +85,14 @@ func (m *model) see(shown billing.Entry) {
 }
 
 func (m *model) read(l *ledger.Ledger, after uint64) {
-	for stored, err := range l.Scan(ledger.Query{After: after}) {
+	for stored, err := range l.Scan(ledger.Query{After: after, Evidence: true}) {
 		if !m.must("read the ledger", err) {
 			return
+		}
+		if _, known := m.seen[stored.ID]; !known {
+			for _, o := range stored.Observations() {
+				m.claims[stored.ID] = append(m.claims[stored.ID], o.Heartbeat.Timestamp.UnixMilli())
+			}
 		}
 		m.see(stored.Entry)
 		m.shown = max(m.shown, stored.Position)
@@ -116,11 +131,11 @@ func (s *simulation) settled() bool {
 	}
 	for _, d := range s.devices {
 		last := d.sent[len(d.sent)-1]
-		if !last.excused && !slices.ContainsFunc(slices.Collect(maps.Values(s.model.seen)), func(e entry) bool { return e.Device == d.id && e.Stamps.Last == last.stamp }) {
+		if !last.excused && !d.restless && !slices.ContainsFunc(slices.Collect(maps.Values(s.model.seen)), func(e entry) bool { return e.Device == d.id && e.Stamps.Last == last.stamp }) {
 			return false
 		}
 	}
-	s.runFor(2 * window)
+	s.runFor(5 * window) // A counter's window waits three more for the reading after it.
 	return true
 }
 
@@ -147,13 +162,18 @@ func (s *simulation) auditGateway() {
 	entries := slices.SortedFunc(maps.Values(m.seen), func(a, b entry) int {
 		return cmp.Or(cmp.Compare(a.ID.Epoch, b.ID.Epoch), cmp.Compare(a.ID.Seq, b.ID.Seq))
 	})
-	var sent int64
-	for _, d := range s.devices {
-		m.auditDevice(d.id, entries)
-		sent += int64(len(d.sent))
-	}
+	var published, sent int64
 	c, rejected := s.inspect()
-	if c.Received != c.Accepted+c.Duplicate+c.Rejected || c.Held != 0 || !m.lostDisk && c.Accepted != sent {
+	for _, d := range slices.Concat(s.devices, s.sleepers) {
+		published += int64(len(d.sent))
+		sent += int64(len(d.sent) - m.excuseRefused(d, rejected))
+		if d.counts {
+			m.auditCounter(d, entries)
+		} else {
+			m.auditDevice(d, entries)
+		}
+	}
+	if c.Received != c.Accepted+c.Duplicate+c.Rejected || c.Held != 0 || !m.lostDisk && (c.Accepted < sent || c.Accepted > published) {
 		m.violate("promise 4: %d heartbeats were sent, and the counts are %+v", sent, c)
 	}
 	for _, junk := range m.junk {
@@ -163,6 +183,25 @@ func (s *simulation) auditGateway() {
 	}
 }
 
+// excuseRefused excuses the heartbeats that are kept as rejections because their clock went over old timestamps,
+// whose evidence was gone. It returns their number.
+func (m *model) excuseRefused(d *device, rejected map[string]bool) (count int) {
+	if !m.plan.prunes && !m.lostDisk {
+		return 0
+	}
+	var newest int64
+	for _, h := range d.sent {
+		named := fmt.Sprintf(`{"device_id":%q,"timestamp":%q`, d.id, time.UnixMilli(h.stamp).UTC().Format(time.RFC3339Nano))
+		isNamed := func(payload string) bool { return strings.HasPrefix(payload, named) }
+		if h.stamp < newest && slices.ContainsFunc(slices.Collect(maps.Keys(rejected)), isNamed) {
+			h.excused = true
+			count++
+		}
+		newest = max(newest, h.stamp)
+	}
+	return count
+}
+
 // account is one window of one device.
 type account struct {
 	billing.Window
@@ -170,27 +209,35 @@ type account struct {
 	heartbeats []*message
 }
 
+// file adds an entry, and the heartbeats behind it, to its window's account.
+func file(accounts []*account, e entry, billed []*message) []*account {
+	at := slices.IndexFunc(accounts, func(a *account) bool { return a.Window == e.Window })
+	if at < 0 {
+		at, accounts = len(accounts), append(accounts, &account{Window: e.Window})
+	}
+	a := accounts[at]
+	a.entries, a.heartbeats = append(a.entries, e), append(a.heartbeats, billed...)
+	return accounts
+}
+
 // auditDevice finds the very heartbeats behind each entry, by their random byte counts.
-func (m *model) auditDevice(device string, entries []entry) {
-	unbilled := slices.Clone(m.heartbeats[device])
+func (m *model) auditDevice(d *device, entries []entry) {
+	unbilled := slices.Clone(d.sent)
 	var accounts []*account
 	for _, e := range entries {
-		if e.Device != device {
+		if e.Device != d.id {
 			continue
 		}
-		candidates := slices.DeleteFunc(slices.Clone(unbilled), func(h *message) bool { return h.stamp < e.Stamps.First || h.stamp > e.Stamps.Last })
+		candidates := slices.DeleteFunc(slices.Clone(unbilled), func(h *message) bool {
+			return h.stamp < e.Stamps.First || h.stamp > e.Stamps.Last || !slices.Contains(m.claims[e.ID], h.stamp)
+		})
 		billed, found := explain(candidates, e.Heartbeats, e.Up, e.Down)
 		if !found {
 			m.violate("promise 1: entry %s is no sum of heartbeats that were sent and not billed before", e.ID)
 			return
 		}
 		unbilled = slices.DeleteFunc(unbilled, func(h *message) bool { return slices.Contains(billed, h) })
-		at := slices.IndexFunc(accounts, func(a *account) bool { return a.Window == e.Window })
-		if at < 0 {
-			at, accounts = len(accounts), append(accounts, &account{Window: e.Window})
-		}
-		a := accounts[at]
-		a.entries, a.heartbeats = append(a.entries, e), append(a.heartbeats, billed...)
+		accounts = file(accounts, e, billed)
 	}
 	for _, h := range unbilled {
 		if !h.excused {
@@ -199,7 +246,7 @@ func (m *model) auditDevice(device string, entries []entry) {
 	}
 	for _, a := range accounts {
 		m.auditPrice(a)
-		m.auditPlace(a)
+		m.auditPlace(d, a)
 	}
 }
 
@@ -237,12 +284,17 @@ func (m *model) auditPrice(a *account) {
 	}
 }
 
+// estimates reports that the gateway cannot know just when a device's heartbeats were sent.
+func (m *model) estimates(d *device) bool {
+	return m.plan.clockSteps || !m.plan.warmsUp || m.lostDisk || d.restless
+}
+
 // auditPlace demands that no fault has crowded heartbeats into a window.
-func (m *model) auditPlace(a *account) {
+func (m *model) auditPlace(d *device, a *account) {
 	if m.plan.time == billing.ByArrival || len(a.heartbeats) == 0 {
 		return
 	}
-	if m.plan.clockSteps || !m.plan.warmsUp || m.lostDisk {
+	if m.estimates(d) {
 		// Time is an estimate here, so a window may gain two.
 		if most := int((window+tolerance)/interval) + 1 + 2; len(a.heartbeats) > most {
 			m.violate("promise 2: the window of entry %s holds %d heartbeats, and %d is the most", a.entries[0].ID, len(a.heartbeats), most)

@@ -24,8 +24,18 @@ var mutants = map[string]mutant.Mutant{
 	},
 	"no deduplication": {
 		File: "billing/identity.go",
-		Old:  "if id.stamp > v.newest {",
+		Old:  "if id.stamp > v.newest && !id.hasEvent() || v.err != nil {",
 		New:  "if true {",
+	},
+	"spread begun again after a restart": {
+		File: "billing/stored.go",
+		Old:  "readSteps(r, &p.from, &p.next, &p.until, &p.to)",
+		New:  "readSteps(r, &p.from, &p.next, &p.until, &p.to); p.next = p.from",
+	},
+	"spread billed again after a lost disk": {
+		File: "billing/recover.go",
+		Old:  "if w == billed {",
+		New:  "if false {",
 	},
 	"output before its checkpoint": {
 		File: "internal/books/ledger/sink.go",
@@ -35,7 +45,7 @@ var mutants = map[string]mutant.Mutant{
 	"confirmation before the insert": {
 		File: "internal/central/round.go",
 		Old:  "		return nil\n	})\n	for _, receipt := range receipts {",
-		New: "for _, early := range r.receipts { confirm(Letter{early.gateway, uplink.Encode(early.Receipt, nil)}) }\n" +
+		New: "for _, early := range r.receipts { confirm(Letter{early.gateway, exchange.Encode(early.Receipt, nil)}) }\n" +
 			"r.receipts = nil; return nil })\n for _, receipt := range receipts {",
 	},
 }

@@ -31,6 +31,8 @@ type plan struct {
 	time                                           billing.TimeMode
 	warmsUp, wrongDeviceClocks, clockSteps, prunes bool
 	losesDisks, losesCentral                       bool
+	// These add devices: one that counts, ones that reboot and step their clocks, and sleepers.
+	counters, restless, sleepers bool
 	// batch is the most entries in one message.
 	batch int
 }
@@ -46,6 +48,7 @@ func drawPlan(d dice) plan {
 	p.losesCentral = !p.prunes && !p.losesDisks
 	p.batch = []int{2, 5, exchange.BatchEntries}[d.IntN(3)]
 	p.wrongDeviceClocks = p.time != billing.ByDevice
+	p.counters, p.restless, p.sleepers = d.percent(50), p.wrongDeviceClocks && d.percent(40), d.percent(20)
 	return p
 }
 
@@ -61,11 +64,11 @@ type simulation struct {
 	// alive ends with the run.
 	alive context.Context
 
-	devices []*device
-	broker  broker
-	disk    *disk
-	gateway *process // nil while it is down
-	stopped time.Time
+	devices, sleepers []*device
+	broker            broker
+	disk              *disk
+	gateway           *process // nil while it is down
+	stopped           time.Time
 	// clockOffset is how far the gateway's clock is from the true time.
 	clockOffset atomic.Int64
 	network
@@ -73,6 +76,8 @@ type simulation struct {
 	recoveries sync.WaitGroup
 
 	stormy, silent bool
+	// doomed says that the disk is lost soon after the next start.
+	doomed bool
 }
 
 // simulate runs one seed. Call it in a bubble. Only a recovery touches dir, to rename an empty folder.
@@ -122,15 +127,19 @@ func simulate(seed uint64, dir string) *world {
 func (s *simulation) run() {
 	s.runFor(s.between(0, window))
 	s.bootCentral()
-	s.boot()
-	for i := range devices {
-		s.startDevice(fmt.Sprint("dev", i))
+	if s.plan.sleepers {
+		s.sleep()
 	}
+	s.boot()
+	s.startDevices()
 	if s.plan.warmsUp {
 		s.runFor(s.between(2*window, 3*window))
 	}
 	s.stormy = true
 	s.strike()
+	for _, d := range s.sleepers {
+		s.after(s.between(0, stormLength), func() { s.wake(d) })
+	}
 	s.runFor(stormLength)
 
 	s.note("the storm is over")
@@ -238,6 +247,17 @@ func (s *simulation) reboot() {
 		return
 	}
 	s.boot()
+	if g := s.gateway; s.doomed && g != nil {
+		s.doomed = false
+		s.after(s.between(0, 5*time.Second), func() {
+			if s.gateway == g && s.stormy && s.heardOf {
+				s.fault("disk lost after a stop in mid-spread")
+				s.model.observe(g.ledger)
+				s.remove()
+				s.replaceGateway(s.disk)
+			}
+		})
+	}
 }
 
 func (s *simulation) stepClock() {

@@ -1,0 +1,69 @@
+package crashsim
+
+import (
+	"slices"
+
+	"github.com/meterd/meterd/billing"
+)
+
+// auditCounter demands that a counter is billed for what it used, and no window for more than its time.
+func (m *model) auditCounter(d *device, entries []entry) {
+	var accounts []*account
+	var billed, heartbeats uint64
+	for _, e := range entries {
+		if e.Device == d.id {
+			accounts = file(accounts, e, nil)
+			billed, heartbeats = billed+e.Up+e.Down, heartbeats+e.Heartbeats
+		}
+	}
+	least, most := usageOf(d.sent)
+	if billed < least || billed > most {
+		m.violate("promise 1: %s is billed for %d bytes, and not for %d to %d", d.id, billed, least, most)
+	}
+	if sent := uint64(len(d.sent)); heartbeats > sent || heartbeats < sent && !slices.ContainsFunc(d.sent, isExcused) {
+		m.violate("promise 1: %s sent %d readings, and its entries count %d", d.id, sent, heartbeats)
+	}
+	for _, a := range accounts {
+		m.auditPrice(a)
+		m.auditShare(d, a)
+	}
+}
+
+func isExcused(h *message) bool { return h.excused }
+
+// usageOf bounds what a counter's readings stand for. The first is a baseline, as is the first after one that was lost.
+// A restart that leaves a counter no lower than it was may hide the usage before it.
+func usageOf(readings []*message) (least, most uint64) {
+	for i := 1; i < len(readings); i++ {
+		before, h := readings[i-1], readings[i]
+		most += h.up + h.down
+		if !h.excused && !before.excused && (!h.restarts || !before.restarts) {
+			least += h.up + h.down
+		}
+	}
+	return least, most
+}
+
+// auditShare demands that no fault has crowded a counter's usage into a window.
+func (m *model) auditShare(d *device, a *account) {
+	var bytes uint64
+	for _, e := range a.entries {
+		bytes += e.Up + e.Down
+	}
+	span := window + tolerance
+	if m.estimates(d) {
+		span += 2 * interval
+	}
+	most := uint64((typicalUp + typicalDown) * span.Seconds() / interval.Seconds())
+	switch {
+	case d.sent[0].up == 0 && !m.plan.clockSteps:
+		most = 1 // A sleeper has fewer bytes than windows.
+	case m.plan.time == billing.ByArrival:
+		return
+	case m.lostDisk && d.restless:
+		return // Readings are lost across a step of their clock, so nothing tells how long their usage took.
+	}
+	if bytes > most {
+		m.violate("promise 2: the window of entry %s holds %d bytes, and %d is the most", a.entries[0].ID, bytes, most)
+	}
+}
