@@ -1,8 +1,9 @@
 # The proofs that are too long, or need too much, for make test. docs/guarantees.md says what each shows.
 
-.PHONY: soak mutants month powercut fuzz flink flink-bench
+.PHONY: soak mutants audit month powercut fuzz flink flink-bench
 
 SEEDS ?= 10000
+AUDIT_SEEDS ?= 10
 POWERCUTS ?= 100
 FUZZTIME ?= 10s
 
@@ -11,6 +12,9 @@ soak:
 
 mutants:
 	MUTANTS=1 go test -count 1 -timeout 30m -v -run Mutant ./internal/testing/crashsim
+
+audit:
+	AUDIT_SEEDS=$(AUDIT_SEEDS) go test -count 1 -timeout 1h ./internal/testing/audit
 
 month:
 	MONTH=1 go test -count 1 -timeout 1h -v -run OverAMonth ./internal/books/ledger
