@@ -21,6 +21,9 @@ const MaxEntries = 1 << 16
 // A pack starts with its version. Version 1 has no such byte, and starts as every zstd frame does.
 const zstdMagic = 0x28
 
+// usualColumnBytes is the room first made for an entry in each column.
+const usualColumnBytes = 8
+
 // tariffs spares parsing the same few tariffs in every pack. New fails only on a size below 1.
 var tariffs, _ = lru.New[string, *billing.Tariff](256)
 
@@ -31,12 +34,16 @@ func Encode(entries []billing.Entry) []byte { return EncodeWith(entries, TariffJ
 // EncodeWith is Encode for a store that keeps tariffs apart. The pack holds what name gives for each tariff.
 func EncodeWith(entries []billing.Entry, name func(*billing.Tariff) []byte) []byte {
 	c := coder{indexes: map[*billing.Tariff]uint64{}}
+	for i := range c.out {
+		c.out[i] = make([]byte, 0, usualColumnBytes*len(entries))
+	}
 	previous := &billing.Entry{}
 	for i := range entries {
 		c.code(&entries[i], previous)
 		previous = &entries[i]
 	}
-	data := wire.Len(wire.Len(nil, len(entries)), len(c.tariffs))
+	data := make([]byte, 0, usualColumnBytes*columnCount*len(entries))
+	data = wire.Len(wire.Len(data, len(entries)), len(c.tariffs))
 	for _, tariff := range c.tariffs {
 		data = wire.Text(data, name(tariff))
 	}

@@ -152,8 +152,7 @@ func (l *listing) add(e billing.Entry) {
 }
 
 func (l *listing) trim() {
-	slices.SortFunc(l.found, inKeyOrder)
-	l.found = l.found[:min(len(l.found), l.limit)]
+	l.found = sortedByKey(l.found)[:min(len(l.found), l.limit)]
 }
 
 func copies(entries []*billing.Entry) []billing.Entry {

@@ -12,7 +12,7 @@ const (
 	// entryWeight is about what an entry takes in memory, without its texts.
 	entryWeight = 200
 	// mergeRatio is how many times its own weight a run grows by in a merge, at least. So an entry is rewritten only a few times.
-	mergeRatio = 4
+	mergeRatio = 8
 	// maxMerged keeps the swap of the runs' records within one transaction.
 	maxMerged = 256
 	// A node has sums only if there are at least entriesPerSum entries for each, and at most maxSums in all.
@@ -84,7 +84,9 @@ func dueForMerge(runs []*node) ([]*node, int64) {
 			weight += runs[end].weight
 			end++
 		}
-		if end-i > 1 && weight >= min(fullWeight, mergeRatio*first.weight) {
+		// A run of a quarter of the full weight would soon be rewritten again, so its parts wait for that merge.
+		worthwhile := weight >= mergeRatio*first.weight && weight < fullWeight/4
+		if end-i > 1 && (weight >= fullWeight || worthwhile || end-i == maxMerged) {
 			return runs[i:end], weight
 		}
 	}

@@ -120,7 +120,7 @@ func (c *change) newNode(log logID, level int) *node {
 
 // putRun stores entries as one run, in place of some runs that follow each other.
 func (c *change) putRun(log logID, entries []*billing.Entry, replaced []*node) {
-	slices.SortFunc(entries, inKeyOrder)
+	entries = sortedByKey(entries)
 	first, run := entries[0], c.newNode(log, 0)
 	run.firstDevice, run.lastDevice = first.Device, entries[len(entries)-1].Device
 	run.firstSeq, run.firstStart, run.lastStart = first.ID.Seq, first.Window.Start, first.Window.Start

@@ -103,36 +103,34 @@ var windowsPage = 40_000
 // eachWindow visits the entries of each device and start in the spans, in order. No read is open during a visit.
 func eachWindow(ctx context.Context, page pager, f books.Filter, spans spanList, visit func([]billing.Entry) error) error {
 	var window []billing.Entry
-	for count := 1024; len(spans) > 0; {
+	var after *Key
+	for count := 256; len(spans) > 0; {
 		some := spans[:min(count, len(spans))]
-		spans = spans[len(some):]
-		listed := 0
-		for after, more := (*Key)(nil), true; more; {
-			entries, err := page(ctx, f, some, after, windowsPage)
-			if err != nil {
-				return err
-			}
-			for i := range entries {
-				e := &entries[i]
-				if len(window) > 0 && (e.Device != window[0].Device || e.Window.Start != window[0].Window.Start) {
-					if err := visit(window); err != nil {
-						return err
-					}
-					window = window[:0]
+		entries, err := page(ctx, f, some, after, windowsPage)
+		if err != nil {
+			return err
+		}
+		for i := range entries {
+			e := &entries[i]
+			if len(window) > 0 && (e.Device != window[0].Device || e.Window.Start != window[0].Window.Start) {
+				if err := visit(window); err != nil {
+					return err
 				}
-				if some.touches(e.Device, e.Window.Start, e.Window.Start) {
-					window = append(window, *e)
-				}
+				window = window[:0]
 			}
-			listed += len(entries)
-			more = len(entries) == windowsPage
-			if more {
-				after = new(KeyOf(&entries[len(entries)-1]))
+			if some.touches(e.Device, e.Window.Start, e.Window.Start) {
+				window = append(window, *e)
 			}
 		}
-		// A page that overflows reads entries only to drop them, so take as many spans as fill about three quarters of one.
-		fitting := int64(len(some)) * int64(windowsPage) * 3 / 4 / int64(listed+1)
-		count = int(min(max(fitting, 1), 8*int64(len(some))))
+		done := len(some)
+		if len(entries) == windowsPage {
+			after = new(KeyOf(&entries[len(entries)-1]))
+			done -= len(some.from(after.Device))
+		}
+		spans = spans[done:]
+		// A page that overflows reads entries only to drop them, so next take the spans that fill about three quarters of one.
+		fitting := int64(done) * int64(windowsPage) * 3 / 4 / int64(len(entries)+1)
+		count = int(max(min(fitting, 32*int64(done)), 1))
 	}
 	if len(window) == 0 {
 		return nil

@@ -2,9 +2,7 @@
 package warehouse
 
 import (
-	"cmp"
 	"context"
-	"strings"
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
@@ -47,21 +45,6 @@ type Key struct {
 
 // KeyOf returns an entry's key.
 func KeyOf(e *billing.Entry) Key { return Key{e.Device, e.Window.Start, e.ID} }
-
-func (k *Key) compare(other *Key) int {
-	if k.Device != other.Device {
-		return strings.Compare(k.Device, other.Device)
-	}
-	if k.Start != other.Start {
-		return cmp.Compare(k.Start, other.Start)
-	}
-	return cmp.Or(strings.Compare(k.ID.Gateway, other.ID.Gateway), cmp.Compare(k.ID.Epoch, other.ID.Epoch), cmp.Compare(k.ID.Seq, other.ID.Seq))
-}
-
-func inKeyOrder(a, b *billing.Entry) int {
-	first, second := KeyOf(a), KeyOf(b)
-	return first.compare(&second)
-}
 
 // Overlap is one device window that several gateways billed.
 type Overlap struct {

@@ -77,3 +77,11 @@ func OwnUsage(t testing.TB) Usage {
 	}
 	return u
 }
+
+// CPU is what the local engine has used. That of a full server is not known, and counts as 0.
+func (c *ClickHouse) CPU() time.Duration {
+	if c.local == nil {
+		return 0
+	}
+	return c.local.Usage().CPU
+}
