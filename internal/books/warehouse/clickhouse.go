@@ -53,6 +53,7 @@ func OpenClickHouse(dsn string, login Login) (*ClickHouse, error) {
 		"max_partitions_per_insert_block":             0, // A batch over the default of 100 would fail on every retry.
 		"do_not_merge_across_partitions_select_final": 1, // An entry's copies share a partition.
 		"use_skip_indexes_if_final":                   1, // Before 25.6 it is off, and reading a log scans the table.
+		"optimize_move_to_prewhere_if_final":          1, // Rows that the sorting key rules out are dropped before they are deduplicated.
 	}
 	if _, given := options.Settings["select_sequential_consistency"]; given {
 		settings["insert_quorum_parallel"] = 0 // Sequential consistency does not hold with parallel quorum inserts.

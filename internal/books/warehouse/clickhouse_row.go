@@ -31,15 +31,19 @@ func (r *row) columns() []column {
 	}
 }
 
-// column has the driver's untyped forms of a field: a pointer to scan into, and a value to append.
+// column moves one field of a row to and from the driver, which takes untyped values.
 type column struct {
-	name   string
+	name string
+	// target points at the field, to scan into.
 	target any
-	value  func() any
+	// keep adds the field's value to a list, and kept returns the list. Appending whole columns spares an allocation for each value.
+	keep func()
+	kept func() any
 }
 
 func bind[T any](name string, field *T) column {
-	return column{name, field, func() any { return *field }}
+	var values []T
+	return column{name, field, func() { values = append(values, *field) }, func() any { return values }}
 }
 
 var columnNames = func() string {
@@ -53,16 +57,17 @@ var columnNames = func() string {
 func appendEntries(batch driver.Batch, entries []billing.Entry) error {
 	var r row
 	columns, tariffs := r.columns(), map[*billing.Tariff]string{}
-	values := make([]any, len(columns))
 	for _, e := range entries {
 		if tariffs[e.Tariff] == "" {
 			tariffs[e.Tariff] = string(entrypack.TariffJSON(e.Tariff))
 		}
 		r = row{e, e.Window.Begins(), e.Kind.String(), e.Tariff.Currency, e.Tariff.Name, tariffs[e.Tariff], e.Flags.Names()}
-		for i, c := range columns {
-			values[i] = c.value()
+		for _, c := range columns {
+			c.keep()
 		}
-		if err := batch.Append(values...); err != nil {
+	}
+	for i, c := range columns {
+		if err := batch.Column(i).Append(c.kept()); err != nil {
 			return err
 		}
 	}
