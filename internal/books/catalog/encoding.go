@@ -34,6 +34,8 @@ func (c *Catalog) Encode() []byte {
 	}
 	out = wire.Len(out, idBytes)
 	out = wire.Len(out, len(c.exact.rows))
+	const usualRow = 16
+	out = slices.Grow(out, usualRow*len(c.exact.rows))
 	var previous []byte
 	for row := range c.exact.rows {
 		id, shared := c.exact.id(row), 0

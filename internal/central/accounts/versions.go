@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -202,22 +203,36 @@ func (a *Accounts) Apply(ctx context.Context, application *Application) (verdict
 	return verdict, err
 }
 
-func (a *Accounts) apply(ctx context.Context, application *Application) (Verdict, error) {
-	// The cache makes room for the draft.
-	a.older.Purge()
-	version := Version{At: time.Now().UTC(), By: application.By}
-	next, _, err := catalog.Read(catalog.Files{Name: "catalog", TOML: application.TOML.Reader(), OpenSheet: func(string) (io.ReadCloser, error) {
+// read returns the catalog, its version without a number, and its encoding.
+func (application *Application) read() (_ *catalog.Catalog, version Version, encoded *File, _ error) {
+	// A draft beside the catalog in force sets central's peak memory. Neither has many pointers, so collecting often costs little.
+	const tightGCPercent = 5
+	defer debug.FreeOSMemory()
+	defer debug.SetGCPercent(debug.SetGCPercent(tightGCPercent))
+	debug.FreeOSMemory()
+
+	version = Version{At: time.Now().UTC(), By: application.By}
+	c, _, err := catalog.Read(catalog.Files{Name: "catalog", TOML: application.TOML.Reader(), OpenSheet: func(string) (io.ReadCloser, error) {
 		version.HasSheet = true
 		return io.NopCloser(application.Sheet.Reader()), nil
 	}})
 	if err != nil {
+		return nil, version, nil, err
+	}
+	debug.FreeOSMemory()
+	whole := c.Encode()
+	version.Hash, version.Zone, version.Size = catalog.Hash(whole), c.Zone().String(), c.Size()
+	encoded = &File{}
+	_, err = encoded.Write(whole)
+	return c, version, encoded, err
+}
+
+func (a *Accounts) apply(ctx context.Context, application *Application) (Verdict, error) {
+	a.older.Purge() // The cache makes room for the draft.
+	next, version, encoded, err := application.read()
+	if err != nil {
 		return Verdict{}, err
 	}
-	encoded := next.Encode()
-	version.Hash, version.Zone, version.Size = catalog.Hash(encoded), next.Zone().String(), next.Size()
-	var encodedParts File
-	_, _ = encodedParts.Write(encoded) // It cannot fail.
-
 	s := a.current()
 	if s.catalog != nil && s.versionOf(version.Hash) == s.version() {
 		if !application.DryRun {
@@ -245,7 +260,7 @@ func (a *Accounts) apply(ctx context.Context, application *Application) (Verdict
 		return verdict, nil
 	}
 	verdict.Version.Number = s.version() + 1
-	return verdict, a.keep(verdict.Version, next, map[string]*File{encodedFile: &encodedParts, tomlFile: &application.TOML, sheetFile: &application.Sheet})
+	return verdict, a.keep(verdict.Version, next, map[string]*File{encodedFile: encoded, tomlFile: &application.TOML, sheetFile: &application.Sheet})
 }
 
 // keep stores a version's files, and then the record that makes them count.
