@@ -114,6 +114,19 @@ func TestMonthEndAtCentral(t *testing.T) {
 	})
 }
 
+func TestAFirstOwnerFromWithinAClosedMonthNeedsNoBackdating(t *testing.T) {
+	t.Parallel()
+	o := newOffice(t, testenv.NewCentral(t))
+	o.apply(0, "", acmeCatalog)
+	o.meter("stray", 1)
+	o.expect(0, "", "invoice", "--month", "2025-03", "--close", "--force")
+	lateAndNew := o.gateway.entries("stray", 2)
+	lateAndNew[1].Window.Start = puppetMonth.AddDate(0, 1, 0).UnixMilli()
+	o.gateway.send(lateAndNew)
+	o.apply(0, "applied version 2", acmeCatalog+"[[customer]]\nid = 'birch'\ndevices = [{ match = 'stray', from = 2025-03-01T00:02:00Z }]\n")
+	require.Equal(t, []string{"1.00", "birch 2.00"}, o.totals("2025-04"), "the late window stays with March's owner")
+}
+
 func TestAnInvoiceSaysWhatItWaitsFor(t *testing.T) {
 	t.Parallel()
 	o := newOffice(t, testenv.NewCentral(t))
