@@ -20,14 +20,15 @@ const (
 	rowTariffPrefix = "t" // hash of its JSON
 )
 
-// The suffixes of the directories beside a store that is being converted.
+// The suffixes of the directories beside a store that is being converted. Both get deleted, so neither
+// is one that people give a copy of their own, as they do ".old".
 const (
 	draftSuffix = ".draft"
-	oldSuffix   = ".old"
+	oldSuffix   = ".replaced"
 )
 
 // convert replaces a store of format 1 with a copy in the current format. The old store is only read until the copy is
-// whole, and renaming it to dir.old is the moment of the change. After a crash before that, the work starts again.
+// whole, and renaming it to dir.replaced is the moment of the change. After a crash before that, the work starts again.
 func convert(dir string, logger *slog.Logger) error {
 	if err := finishSwap(dir); err != nil {
 		return err

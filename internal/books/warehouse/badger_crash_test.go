@@ -164,10 +164,10 @@ func TestAConversionSurvivesKillsPartWay(t *testing.T) {
 func TestAConversionIsFinishedFromEachStepOfItsSwap(t *testing.T) {
 	for name, directories := range map[string]struct{ released, converted, empty string }{
 		"the draft is whole":           {released: "entries", converted: "entries.draft"},
-		"the old store is renamed":     {released: "entries.old", converted: "entries.draft"},
-		"an older build then ran":      {released: "entries.old", converted: "entries.draft", empty: "entries"},
-		"the draft is renamed":         {released: "entries.old", converted: "entries"},
-		"the old store is partly gone": {converted: "entries", empty: "entries.old"},
+		"the old store is renamed":     {released: "entries.replaced", converted: "entries.draft"},
+		"an older build then ran":      {released: "entries.replaced", converted: "entries.draft", empty: "entries"},
+		"the draft is renamed":         {released: "entries.replaced", converted: "entries"},
+		"the old store is partly gone": {converted: "entries", empty: "entries.replaced"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			parent, scratch := t.TempDir(), filepath.Join(t.TempDir(), "entries")
@@ -206,4 +206,11 @@ func TestALaterEntryReplacesAStrayWithItsID(t *testing.T) {
 	require.NoError(t, store.Insert(t.Context(), entries[40:41]))
 	requireSame(t, listed(entries, books.Filter{}), list(t, store, books.Filter{}, 1000), "all")
 	require.NoError(t, store.Close())
+}
+
+func TestAStoreThatSomeoneMovedAsideIsLeftAlone(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "entries")
+	writeFormat1(t, dir+".old")
+	require.NoError(t, openBadger(t, dir).Close())
+	require.DirExists(t, dir+".old")
 }
