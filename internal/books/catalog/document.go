@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -170,7 +171,8 @@ func (d *document) fill(n *node, value *unstable.Node) {
 func (r *remarks) onlyKeys(t *node, known ...string) {
 	for _, child := range t.children {
 		if !slices.Contains(known, child.key) {
-			r.fault(child.place(), "unknown key %.100q; %s", child.key, parse.Suggest(clip(child.key), known, "the keys here are "+strings.Join(known, ", ")))
+			nearest := parse.Suggest(clip(child.key), known, "the keys here are "+strings.Join(known, ", "))
+			r.fault(child.place(), "unknown key %.100q; %s", child.key, cmp.Or(misplacedKeys[child.key], nearest))
 		}
 	}
 }

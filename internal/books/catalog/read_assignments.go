@@ -15,9 +15,11 @@ import (
 // assignments are those read so far, in the files' order.
 type assignments struct {
 	patterns []pattern
-	ids      idList
-	rows     []rowDraft
-	grants   grantTable
+	// firstPatterns holds the first assignment of each pattern.
+	firstPatterns map[string]placedGrant
+	ids           idList
+	rows          []rowDraft
+	grants        grantTable
 	// count includes those at fault.
 	count int
 }
@@ -77,6 +79,7 @@ func (d *draft) readAssignment(t *node, customer uint32) {
 	d.onlyKeys(t, "match", "tariff", "from", "until")
 	r, before := &d.remarks, d.faults.Count
 	match := required(r, t, "match", parseMatch)
+	d.checkList(t.place(), match)
 	g := grant{
 		customer: customer,
 		from:     optional(r, t, "from", Always, d.parseInstant),
@@ -88,6 +91,7 @@ func (d *draft) readAssignment(t *node, customer uint32) {
 	case !placed || !d.checkDates(t.place(), g):
 	case strings.ContainsAny(match, wildcards):
 		d.checkSpelling(t.place(), match)
+		d.checkReach(t.place(), pattern{match, g})
 		d.patterns = append(d.patterns, pattern{match, g})
 	default:
 		d.addExact(t.place(), match, g)

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"encoding/csv"
 	"errors"
+	"fmt"
 	"io"
 	"regexp"
 	"slices"
@@ -106,6 +107,9 @@ type sheet struct {
 	width     int
 	// instants remembers dates, of which a sheet has few, and each is slow to place in a zone.
 	instants map[string]int64
+	// customerIDs gives a customer's id by its name.
+	customerIDs map[string]string
+	longIDs     longIDs
 }
 
 // readSheet returns only failures to read. What it finds wrong in the text are faults.
@@ -122,13 +126,17 @@ func (d *draft) readSheet(file io.Reader) error {
 	}
 	linesAbove := bytes.Count(start[:offset], []byte{'\n'})
 	_, _ = text.Discard(offset) // That much was peeked at.
-	s := &sheet{draft: d, instants: map[string]int64{}}
+	s := &sheet{draft: d, instants: map[string]int64{}, customerIDs: map[string]string{}}
+	for _, customer := range d.head.Customers {
+		s.customerIDs[customer.Name] = customer.ID
+	}
 	for records := newRecords(text, separator); ; {
 		cells, err := records.Read()
 		if malformed, ok := errors.AsType[*csv.ParseError](err); ok {
 			d.fault(sheetLine(linesAbove+malformed.StartLine), "%v", malformed.Err)
 			continue
 		} else if errors.Is(err, io.EOF) {
+			s.checkLongIDs()
 			return nil
 		} else if err != nil {
 			return err
@@ -229,14 +237,15 @@ func (s *sheet) readRow(at place, cells []string) {
 	g.customer = parseCell(s, at, cells, customerColumn, 0, s.parseCustomerID)
 	g.tariff = parseCell(s, at, cells, tariffColumn, s.head.Default, s.parseTariffName)
 	if placed && s.checkDates(at, g) {
+		s.checkCell(at, device)
 		s.addExact(at, device, g)
 	}
 }
 
-var scientific = regexp.MustCompile(`^\d([.,]\d+)?[Ee]\+\d+$`)
+var scientific = regexp.MustCompile(`^\d([.,]\d+[Ee]\+?|[Ee]\+)\d+$`)
 
 func parseSheetID(text string) (string, error) {
-	if strings.Contains(text, "+") && scientific.MatchString(text) {
+	if strings.ContainsAny(text, "+.,") && scientific.MatchString(text) {
 		return "", errors.New("a spreadsheet has taken this id for a number and lost its digits; format the column as text, and enter the ids again")
 	}
 	return parseName(text)
@@ -246,6 +255,9 @@ func (s *sheet) parseCustomerID(id string) (uint32, error) {
 	if _, known := s.customers[id]; !known {
 		if _, err := parseSheetID(id); err != nil {
 			return 0, err
+		}
+		if meant, named := s.customerIDs[id]; named {
+			return 0, fmt.Errorf("that is a customer's name; write its id, %q", meant)
 		}
 	}
 	return s.find(s.customers, "customer", id)

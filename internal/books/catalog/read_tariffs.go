@@ -107,6 +107,7 @@ func (d *draft) readTiers(t *node) (tiers []billing.Tier) {
 	before := d.faults.Count
 	for _, table := range d.tables(t, "tiers", hint) {
 		d.onlyKeys(table, "above", "price_per_mb")
+		d.checkUnit(table)
 		tier := billing.Tier{
 			Above:      required(&d.remarks, table, "above", parse.Size),
 			PricePerMB: required(&d.remarks, table, "price_per_mb", parsePrice),
