@@ -17,8 +17,8 @@ func invoiceCommand() *cobra.Command {
 	req := c.invoiceFlags()
 	c.Flags().StringVar(&req.Month, "month", "", "the month, such as 2026-03, in the catalog's zone")
 	customer := c.Flags().String("customer", "", `only the customer with this id; "" is the devices that no one owns`)
-	closing := c.Flags().Bool("close", false, "freeze and number the month's invoices; later changes are carried over to the next")
-	force := c.Flags().Bool("force", false, "close even though the month is not complete, or devices that no one owns owe something")
+	closing := c.Flags().Bool("close", false, "freeze and number the month's invoices, of all customers; later changes are carried over to the next")
+	force := c.Flags().Bool("force", false, "close even though the month is not complete, devices that no one owns owe something, or an earlier month is open")
 	c.require("month")
 	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
 		if c.Flags().Changed("customer") {

@@ -173,6 +173,11 @@ func (a *Accounts) closeInvoices(ctx context.Context, month books.BillingMonth, 
 	}
 	s := a.current()
 	d := &draft{Accounts: a, s: s, within: s.progress.Settled, catalog: s.catalog, simulated: request.Simulated, breakdown: true}
+	if !request.Force {
+		if err := d.checkEarlierMonths(ctx, month); err != nil {
+			return err
+		}
+	}
 	var err error
 	if closed.Invoices, err = d.openMonth(ctx, month); err != nil {
 		return err
@@ -194,6 +199,30 @@ func (a *Accounts) closeInvoices(ctx context.Context, month books.BillingMonth, 
 	return a.statements.Freeze(books.Closing{
 		BillingMonth: month, At: closed.ClosedAt, Frontier: d.within, CatalogVersion: closed.CatalogVersion, Simulated: request.Simulated,
 	})
+}
+
+// checkEarlierMonths keeps the first closing from skipping a month in which the catalog was in use. That month could never
+// close, and would keep the gateways' prices, which have no fees and are nothing under a monthly tariff.
+func (d *draft) checkEarlierMonths(ctx context.Context, first books.BillingMonth) error {
+	if len(d.s.closed) > 0 {
+		return nil
+	}
+	for at := d.s.versions[0].At; at.Before(first.From); {
+		month, err := books.ParseMonth(monthName(at.UnixMilli(), d.catalog.Zone()), first.Zone)
+		if err != nil {
+			return err
+		}
+		invoices, err := d.openMonth(ctx, month)
+		if err != nil {
+			return err
+		}
+		if slices.ContainsFunc(invoices, func(v invoice.Invoice) bool { return v.Total().IsPositive() }) {
+			return fmt.Errorf("%w: close %s first, since a month before the first closed one loses its invoices for good; to give them up, use --force",
+				books.ErrRefused, month.Name)
+		}
+		at = month.To
+	}
+	return nil
 }
 
 func unownedDebt(invoices []invoice.Invoice) error {
