@@ -32,16 +32,23 @@ func (m *model) auditCounter(d *device, entries []entry) {
 func isExcused(h *message) bool { return h.excused }
 
 // usageOf bounds what a counter's readings stand for. The first is a baseline, as is the first after one that was lost.
-// A restart that leaves a counter no lower than it was may hide the usage before it.
+// A counter that regains its old level within two readings of a restart looks as if it had none, which hides that much.
 func usageOf(readings []*message) (least, most uint64) {
+	var hidden uint64
 	for i := 1; i < len(readings); i++ {
 		before, h := readings[i-1], readings[i]
 		most += h.up + h.down
-		if !h.excused && !before.excused && (!h.restarts || !before.restarts) {
+		if !h.excused && !before.excused {
 			least += h.up + h.down
 		}
+		switch {
+		case h.restarts && before.restarts:
+			hidden += before.up + before.down
+		case h.restarts && i > 1 && readings[i-2].restarts:
+			hidden += before.up + before.down + readings[i-2].up + readings[i-2].down
+		}
 	}
-	return least, most
+	return least - min(hidden, least), most
 }
 
 // auditShare demands that no fault has crowded a counter's usage into a window.

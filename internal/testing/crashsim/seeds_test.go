@@ -43,7 +43,8 @@ func runSeeds(t *testing.T, first, count uint64) (faults map[string]int, total i
 		}
 		if w.violation != nil {
 			t.Errorf("seed %d: %v\nreplay: SEED=%d go test -v -run TestSeeds ./internal/testing/crashsim", seed, w.violation, seed)
-			if failures++; failures == 20 {
+			failures++
+			if failures == 20 || os.Getenv("MUTANTS") != "" { // One failure catches a mutant.
 				t.FailNow()
 			}
 		}
