@@ -157,7 +157,7 @@ func (t *Timeline[B]) Receive(r *Rules, b B, out []Placed[B]) []Placed[B] {
 		out = t.placeOnTime(r, nil, b, out)
 	} else {
 		t.Waiting = append(t.Waiting, b)
-		if held || onTime && !t.isQueued(len(t.Waiting)-1) {
+		if held && t.Usual.fits(m) || onTime && !t.isQueued(len(t.Waiting)-1) {
 			out = t.release(r, held, out)
 		}
 	}

@@ -50,6 +50,7 @@ func TestTheRules(t *testing.T) {
 		"a straggler goes into its gap":      {pairs{{30, 30}, {40, 40}, {47, 10}, {48, 20}}, []int64{30, 40, 10, 20}},
 		"a clock's steps take up the slack":  {pairs{{70, 10}, {70, -900}, {70, -890}, {70, -880}, {80, 80}}, []int64{10, 35, 45, 55, 80}},
 		"the longest strides shrink first":   {pairs{{35, 10}, {35, 3620}, {35, 3630}, {45, 45}}, []int64{10, 22, 32, 45}},
+		"two small delays make no usual one": {pairs{{62, 60}, {70, 70}, {124, 120}, {130, 130}}, []int64{62, 70, 120, 130}},
 		"a fast clock is shrunk to the time": {pairs{{10, 60}, {20, 120}, {30, 180}}, []int64{10, 20, 30}},
 	} {
 		t.Run(name, func(t *testing.T) { require.Equal(t, c.want, play(c.heard...)) })
