@@ -27,8 +27,8 @@ lint: $(TOOLS)/golangci-lint
 	go vet ./...
 	$(TOOLS)/golangci-lint run
 
-proto: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc
-	cd proto && buf lint && buf generate
+proto: $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc $(TOOLS)/protoc-gen-grpc-gateway $(TOOLS)/protoc-gen-openapiv2
+	scripts/proto
 
 dist: build $(TOOLS)/nfpm
 	scripts/dist
@@ -48,6 +48,8 @@ nfpm := github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 buf := github.com/bufbuild/buf/cmd/buf@v1.75.0
 protoc-gen-go := google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
 protoc-gen-go-grpc := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
+protoc-gen-grpc-gateway := github.com/grpc-ecosystem/grpc-gateway/v2/protoc-gen-grpc-gateway@v2.34.0
+protoc-gen-openapiv2 := github.com/grpc-ecosystem/grpc-gateway/v2/protoc-gen-openapiv2@v2.34.0
 
 $(TOOLS)/%:
 	GOBIN=$(TOOLS) go install $($*)
