@@ -139,12 +139,18 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 
 	reader, own := centralBooks{s}, &service{Central: s}
 	shared := &api.Ledger{Books: reader, Statements: s.statements, Status: s.getStatus}
-	pb.RegisterLedgerServiceServer(front.GRPC, ledgerService{shared, s.accounts})
-	pb.RegisterInvoiceServiceServer(front.GRPC, &invoiceService{accounts: s.accounts, tokenName: front.TokenName})
-	pb.RegisterGatewayServiceServer(front.GRPC, gatewayService{central: s, accounts: s.accounts})
+	console := page.Central{Fleet: own, CatalogVersion: s.accounts.CatalogVersion}
+	console.Catalog = s.accounts.Catalog
+	console.Ledger = ledgerService{shared, s.accounts}
+	console.Invoices = &invoiceService{accounts: s.accounts, tokenName: front.TokenName}
+	console.Gateway = gatewayService{central: s, accounts: s.accounts}
+	pb.RegisterLedgerServiceServer(front.GRPC, console.Ledger)
+	pb.RegisterInvoiceServiceServer(front.GRPC, console.Invoices)
+	pb.RegisterGatewayServiceServer(front.GRPC, console.Gateway)
 	pb.RegisterCentralServiceServer(front.GRPC, own)
 	pb.RegisterAccessServiceServer(front.GRPC, s.accessService(conn, credentials, front.Tokens))
-	site := page.ForCentral(shared, own)
+	site := page.ForCentral(console)
+	defer site.Close()
 	site.Handle("GET /metrics", metrics.Handler(s.collectMetrics))
 	probes := serve.Probes{Ready: s.currentProblem, Healthy: s.healthy}
 	front.Serve(probes, site)

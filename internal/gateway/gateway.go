@@ -189,8 +189,7 @@ func (g *gateway) register(front *serve.Front) http.Handler {
 	pb.RegisterLedgerServiceServer(front.GRPC, shared)
 	pb.RegisterGatewayServiceServer(front.GRPC, own)
 	pb.RegisterAccessServiceServer(front.GRPC, g.accessService(front.Tokens))
-	site := page.ForGateway(shared, own)
-	g.sampling = g.start(func(ctx context.Context) error { site.Sample(ctx); return nil })
+	site := g.startSite(page.Server{Ledger: shared, Gateway: own})
 	site.Handle("GET /metrics", metrics.Handler(g.collect))
 	return site
 }

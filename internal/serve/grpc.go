@@ -53,7 +53,7 @@ func (f *Front) newGRPC(secure *tls.Config, logger *slog.Logger) *grpc.Server {
 	}
 	options = append(options, takeTurns()...)
 	if secure != nil {
-		options = append(options, grpc.Creds(credentials.NewTLS(secure)))
+		options = append(options, grpc.Creds(tlsFromOutside{credentials.NewTLS(secure)}))
 	}
 	return grpc.NewServer(options...)
 }

@@ -7,19 +7,34 @@ import (
 	"net/http/pprof"
 	"net/netip"
 	"net/url"
+	"strings"
 
 	"github.com/meterd/meterd/internal/serve/access"
+	"github.com/meterd/meterd/internal/serve/page"
+	"github.com/meterd/meterd/internal/serve/rest"
 )
 
-// route serves the probes to anyone, and the site, once there is one, to those who may read.
+var (
+	crossOrigin = http.NewCrossOriginProtection()
+	errNoToken  = errors.New("this server needs a token, as a bearer token or as the password")
+)
+
+// route serves the probes and the pages' style to anyone. The site and the JSON API, once there is a site, are for those who may read.
 func (f *Front) route(probes Probes, site http.Handler) {
 	mux := http.NewServeMux()
 	mux.Handle("GET /readyz", probe(probes.Ready))
 	mux.Handle("GET /healthz", probe(probes.Healthy))
+	mux.Handle("GET /static/{file}", page.Static())
+	json := f.json
 	if site == nil {
-		site = probe(probes.Ready)
+		site = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { refuse(w, r, http.StatusServiceUnavailable, "starting") })
+		json = site
 	}
 	mux.Handle("GET /", f.guard(false, f.whileOpen(site)))
+	mux.Handle("GET /openapi.json", f.guard(false, http.HandlerFunc(rest.OpenAPI)))
+	// gRPC decides which calls need an admin token.
+	mux.Handle("GET /v1/", f.guard(false, json))
+	mux.Handle("POST /v1/", f.guard(false, json))
 	if f.config.HTTPDebug {
 		// The command line is left out: it may hold a URL with a password.
 		mux.Handle("GET /debug/pprof/", f.guard(true, http.HandlerFunc(pprof.Index)))
@@ -42,7 +57,7 @@ func probe(check func() error) http.HandlerFunc {
 func (f *Front) whileOpen(next http.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if !f.reading.TryRLock() {
-			http.Error(w, "stopping", http.StatusServiceUnavailable)
+			refuse(w, r, http.StatusServiceUnavailable, "stopping")
 			return
 		}
 		defer f.reading.RUnlock()
@@ -53,22 +68,39 @@ func (f *Front) whileOpen(next http.Handler) http.HandlerFunc {
 // guard takes a token as a bearer's or, so that a browser can ask for it, as a password.
 func (f *Front) guard(needsAdmin bool, next http.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		_, token, basic := r.BasicAuth()
-		if !basic {
-			token = bearer(r.Header.Get("Authorization"))
+		if _, password, basic := r.BasicAuth(); basic {
+			r.Header.Set("Authorization", "Bearer "+password)
 		}
-		switch err := f.Tokens.Allow(token, needsAdmin); {
+		err := f.Tokens.Allow(bearer(r.Header.Get("Authorization")), needsAdmin)
+		// Any site can point a name of its own at this machine, and is then the same origin to a browser.
+		// The browser has no token for that name, and no certificate is valid for it.
+		mayBeRebound := !f.Tokens.Required() && r.TLS == nil && !namesThisMachine(r.Host)
+		browserWrites := r.Method != http.MethodGet && r.Method != http.MethodHead && r.Header.Get("Origin") != ""
+		switch {
+		case crossOrigin.Check(r) != nil, mayBeRebound && browserWrites:
+			refuse(w, r, http.StatusForbidden, "a page on another site may change nothing here")
 		case errors.Is(err, access.ErrNotAdmin):
-			http.Error(w, err.Error(), http.StatusForbidden)
+			refuse(w, r, http.StatusForbidden, err.Error())
 		case err != nil:
+			if errors.Is(err, access.ErrNoToken) {
+				err = errNoToken
+			}
 			w.Header().Set("WWW-Authenticate", `Basic realm="meterd: any name, and a token as the password"`)
-			http.Error(w, err.Error(), http.StatusUnauthorized)
-		case !f.Tokens.Required() && r.TLS == nil && !f.config.AllowUnauthenticated && !namesThisMachine(r.Host):
-			// A web page could otherwise read it, by pointing a name of its own at loopback.
-			http.Error(w, "without tokens, this server answers only as localhost or by its address", http.StatusMisdirectedRequest)
+			refuse(w, r, http.StatusUnauthorized, err.Error())
+		case mayBeRebound && !f.config.AllowUnauthenticated:
+			refuse(w, r, http.StatusMisdirectedRequest, "without tokens, this server answers only as localhost or by its address")
 		default:
 			next.ServeHTTP(w, r)
 		}
+	}
+}
+
+// refuse answers in the form that the caller reads: JSON, a page, or a line of text.
+func refuse(w http.ResponseWriter, r *http.Request, status int, cause string) {
+	if strings.HasPrefix(r.URL.Path, "/v1/") {
+		rest.Refuse(w, status, cause)
+	} else {
+		page.Refuse(w, r, status, cause)
 	}
 }
 

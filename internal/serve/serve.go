@@ -23,6 +23,7 @@ import (
 
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/serve/access"
+	"github.com/meterd/meterd/internal/serve/rest"
 )
 
 const (
@@ -64,6 +65,8 @@ type Front struct {
 
 	config       *config.Config
 	grpcListener net.Listener
+	inProcess    inProcess
+	json         http.Handler
 	http         *http.Server
 	httpAddr     string
 	health       *health.Server
@@ -76,10 +79,12 @@ type Front struct {
 func Open(c *config.Config, credentials *access.Registry, logger *slog.Logger) (*Front, error) {
 	secure, tlsErr := c.API.ServerTLS()
 	adminToken, tokenErr := c.API.Secret()
-	f := &Front{config: c, Tokens: access.NewTokens(credentials, adminToken), health: health.NewServer()}
+	f := &Front{config: c, Tokens: access.NewTokens(credentials, adminToken), health: health.NewServer(), inProcess: newInProcess()}
+	var routesErr error
+	f.json, routesErr = rest.Handler(f.inProcess)
 	const remedy = "set api.token_file or api.ca, or first run meterd token add on loopback"
 	guarded := f.Tokens.Required() || c.API.CA != ""
-	err := cmp.Or(tlsErr, tokenErr, c.CheckExposure("grpc.listen", c.GRPCListen, guarded, remedy), c.CheckExposure("http.listen", c.HTTPListen, guarded, remedy))
+	err := cmp.Or(tlsErr, tokenErr, routesErr, c.CheckExposure("grpc.listen", c.GRPCListen, guarded, remedy), c.CheckExposure("http.listen", c.HTTPListen, guarded, remedy))
 	if err == nil {
 		f.grpcListener, err = Listen(c.GRPCListen, "grpc-listen")
 	}
@@ -114,7 +119,9 @@ func (f *Front) Serve(probes Probes, site http.Handler) {
 	for service := range f.GRPC.GetServiceInfo() {
 		f.health.SetServingStatus(service, grpc_health_v1.HealthCheckResponse_SERVING)
 	}
-	go func() { _ = f.GRPC.Serve(f.grpcListener) }() // It ends only at Close.
+	for _, listener := range []net.Listener{f.grpcListener, f.inProcess} {
+		go func() { _ = f.GRPC.Serve(listener) }() // It ends only at Close.
+	}
 }
 
 // GRPCAddr returns the address that gRPC listens on.

@@ -72,6 +72,15 @@ func (c *Catalog) Customer(id string) (Customer, bool) {
 	return c.head.Customers[i], true
 }
 
+// Tariff returns the version of a named tariff that is in force at an instant, or nil if there is no such name.
+func (c *Catalog) Tariff(name string, at int64) *Tariff {
+	i, found := slices.BinarySearchFunc(c.head.Tariffs, name, func(versions []Tariff, name string) int { return strings.Compare(versions[0].Name, name) })
+	if !found {
+		return nil
+	}
+	return inForce(c.head.Tariffs[i], at)
+}
+
 // Size counts what a catalog holds. A tariff counts once, whatever its versions.
 type Size struct {
 	Tariffs     int `json:"tariffs"`

@@ -95,6 +95,11 @@ func (a *Accounts) catalogOf(s *state, number int) (*catalog.Catalog, error) {
 	return c, err
 }
 
+// CatalogVersion returns the catalog of a version, or nil for 0.
+func (a *Accounts) CatalogVersion(number int) (*catalog.Catalog, error) {
+	return a.catalogOf(a.current(), number)
+}
+
 // Offer is the newest catalog as gateways get it.
 type Offer struct {
 	Version int

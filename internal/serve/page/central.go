@@ -3,80 +3,193 @@ package page
 import (
 	"cmp"
 	"context"
-	"net/http"
 	"slices"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
+	"github.com/meterd/meterd/internal/books/catalog"
 	"github.com/meterd/meterd/internal/serve/api"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
+// Central is what the console asks of central.
+type Central struct {
+	Server
+	Fleet    pb.CentralServiceServer
+	Invoices pb.InvoiceServiceServer
+	// CatalogVersion returns the catalog of that number, or nil for 0.
+	CatalogVersion func(number int) (*catalog.Catalog, error)
+}
+
 type centralSite struct {
-	ledger  pb.LedgerServiceServer
-	central pb.CentralServiceServer
-	month   cached[month]
+	*Site
+	central  Central
+	months   *cache[monthKey, *monthBooks]
+	traffic  *cache[monthKey, []*pb.Total]
+	invoices *cache[*catalog.Catalog, map[string][]*pb.Invoice]
 }
 
-// month is the totals of the present month, in UTC.
-type month struct {
-	Name       string
-	ByCurrency []*pb.Total
-	ByGateway  map[string][]*pb.Total
-	Days       chart
-}
-
-type fleetView struct {
-	frame
-	Status   *pb.CentralStatus
-	Gateways []*pb.FleetMember
-	Month    month
-}
-
-// ForCentral makes central's site.
-func ForCentral(ledger pb.LedgerServiceServer, central pb.CentralServiceServer) *http.ServeMux {
-	mux := newMux()
-	mux.Handle("GET /{$}", show("central", (&centralSite{ledger: ledger, central: central}).fleet))
-	return mux
-}
-
-func (c *centralSite) fleet(r *http.Request) (v fleetView, _ error) {
-	status, statusErr := c.ledger.GetStatus(r.Context(), &pb.GetStatusRequest{})
-	fleet, fleetErr := c.central.ListGateways(r.Context(), &pb.ListGatewaysRequest{})
-	v.Status, v.Gateways = status.GetCentral(), fleet.GetGateways()
-	v.frame = frame{"central", "central", status.GetVersion(), v.Status.GetState(), v.Status.GetProblems()}
-	// The gateways that need a look come first.
-	rank := func(m *pb.FleetMember) int { return map[bool]int{true: -1}[m.GetBehind() || m.GetProblem() != ""] }
-	slices.SortStableFunc(v.Gateways, func(a, b *pb.FleetMember) int { return rank(a) - rank(b) })
-	var err error
-	if v.Month, err = c.month.get(func() (month, error) { return c.addUp(r.Context(), time.Now().UTC()) }); err != nil {
-		v.Problems = append(v.Problems, "the totals cannot be read: "+err.Error())
+// ForCentral makes the console.
+func ForCentral(central Central) *Site {
+	s := newSite(central.Server,
+		link{"Overview", "./"}, link{"Customers", "customers"}, link{"Devices", "devices"}, link{"Gateways", "gateways"})
+	c := &centralSite{
+		Site: s, central: central, months: newCache[monthKey, *monthBooks](s.loads, 3), traffic: newCache[monthKey, []*pb.Total](s.loads, 3),
+		invoices: newCache[*catalog.Catalog, map[string][]*pb.Invoice](s.loads, 1),
 	}
-	return v, cmp.Or(statusErr, fleetErr)
+	show(s, "/{$}", "central", c.overview)
+	show(s, "/customers", "customers", c.customers)
+	show(s, "/customer", "customer", c.customer)
+	show(s, "/devices", "central_devices", c.devices)
+	show(s, "/device", "device", c.device)
+	show(s, "/gateways", "gateways", c.gateways)
+	return s
 }
 
-func (c *centralSite) addUp(ctx context.Context, now time.Time) (month, error) {
-	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
-	defer cancel()
-	from := time.Date(now.Year(), now.Month(), 1, 0, 0, 0, 0, time.UTC)
-	last, filter := from.AddDate(0, 1, -1), &pb.EntryFilter{From: api.Timestamp(from), To: api.Timestamp(from.AddDate(0, 1, 0))}
-	all, allErr := c.ledger.GetTotals(ctx, &pb.GetTotalsRequest{Filter: filter})
-	gateways, gatewaysErr := c.ledger.GetTotals(ctx, &pb.GetTotalsRequest{Filter: filter, ByGateway: true})
-	days, daysErr := c.ledger.GetTotals(ctx, &pb.GetTotalsRequest{Filter: filter, Period: pb.Period_PERIOD_DAY})
+// monthView is the head of each page about a month. Books is nil while they cannot be read.
+type monthView struct {
+	Month period
+	Books *monthBooks
+}
 
-	m := month{Name: from.Format("January 2006"), ByCurrency: all.GetTotals(), ByGateway: map[string][]*pb.Total{}}
-	for _, total := range gateways.GetTotals() {
-		m.ByGateway[total.GetGatewayId()] = append(m.ByGateway[total.GetGatewayId()], total)
+type centralView struct {
+	monthView
+	Status                       *pb.CentralStatus
+	Days                         chart
+	Customers, Devices, Gateways *table
+}
+
+func (c *centralSite) overview(v *visit) (o centralView, err error) {
+	o.Status = v.status.GetCentral()
+	if o.Month, err = v.month(); err != nil {
+		return o, err
 	}
-	points := make([]point, now.Day())
-	for _, total := range days.GetTotals() {
-		points[min(total.GetPeriodStart().AsTime().Day(), len(points))-1].value += float64(total.GetUpBytes() + total.GetDownBytes())
+	// The fleet must show also while the entry store is down.
+	o.Books, err = c.booksOf(v, o.Month)
+	v.spare("the month's total", err)
+	if err == nil {
+		owing := filter(o.Books.customers, func(c *customer) bool { return len(c.invoices) > 0 })
+		o.Customers = newTable(v, "customers", owing, customerColumns(o.Month, false)).brief(v.inMonth("customers"))
+		o.Devices = newTable(v, "devices", o.Books.devices, deviceColumns(o.Month, false, false)).brief(v.inMonth("devices"))
 	}
-	for i := range points {
-		points[i].slot, points[i].title = i, from.AddDate(0, 0, i).Format("2 January: ")+humanize.Bytes(uint64(points[i].value))
+	totals, err := c.readTraffic(v, o.Month)
+	v.spare("the month's traffic", err)
+	days := convert(totals, func(t *pb.Total) figure { return figure{start: t.GetPeriodStart().AsTime(), bytes: netBytes(t)} })
+	o.Days = v.drawDays(merge(days, sameStart), o.Month, func(time.Time) point { return point{} })
+	o.Gateways, err = c.fleetTable(v, totals)
+	if err == nil {
+		o.Gateways.brief(v.inMonth("gateways"))
 	}
-	m.Days = draw(points, last.Day(), 0, func(top float64) string { return humanize.Bytes(uint64(top)) + " a day" })
-	m.Days.From, m.Days.To = from.Format("2 January"), last.Format("2 January")
-	return m, cmp.Or(allErr, gatewaysErr, daysErr)
+	return o, err
+}
+
+// inMonth links to another page in the month that the address names.
+func (v *visit) inMonth(page string) string { return address(page, "month", v.param("month")) }
+
+// readTraffic returns a month's totals by gateway and day.
+func (c *centralSite) readTraffic(v *visit, month period) ([]*pb.Total, error) {
+	return c.traffic.get(v, monthKey{month.Name, c.server.Catalog()}, func(ctx context.Context) ([]*pb.Total, error) {
+		totals, err := c.server.Ledger.GetTotals(ctx, &pb.GetTotalsRequest{
+			Filter: &pb.EntryFilter{From: api.Timestamp(month.from), To: api.Timestamp(month.to)}, ByGateway: true, Period: pb.Period_PERIOD_DAY, TimeZone: v.Zone.String(),
+		})
+		return totals.GetTotals(), err
+	})
+}
+
+type gatewaysView struct {
+	Month             period
+	Status            *pb.CentralStatus
+	Gateways, Details *table
+}
+
+func (c *centralSite) gateways(v *visit) (g gatewaysView, err error) {
+	v.Title, g.Status = "Gateways", v.status.GetCentral()
+	if g.Month, err = v.month(); err != nil {
+		return g, err
+	}
+	totals, err := c.readTraffic(v, g.Month)
+	v.spare("the month's traffic", err)
+	g.Gateways, err = c.fleetTable(v, totals)
+	g.Details = v.tables["details"]
+	return g, err
+}
+
+// fleetTable lists the gateways, with those that need a look first. It also makes the table of their details.
+func (c *centralSite) fleetTable(v *visit, totals []*pb.Total) (*table, error) {
+	fleet, fleetErr := c.central.Fleet.ListGateways(v.ctx, &pb.ListGatewaysRequest{})
+	versions, versionsErr := c.central.Invoices.ListCatalogVersions(v.ctx, &pb.ListCatalogVersionsRequest{})
+	newest, members := int64(len(versions.GetVersions())), fleet.GetGateways()
+	slices.SortStableFunc(members, func(a, b *pb.FleetMember) int {
+		if a.GetBehind() && b.GetBehind() {
+			return a.GetProgressMark().AsTime().Compare(b.GetProgressMark().AsTime())
+		}
+		return urgency(b) - urgency(a)
+	})
+	carried := map[string]int64{}
+	for _, t := range totals {
+		carried[t.GetGatewayId()] += netBytes(t)
+	}
+	name := column[*pb.FleetMember]{"Gateway", "gateway_id", plain, func(m *pb.FleetMember) cell { return text(m.GetGatewayId()) }}
+	newTable(v, "details", members, []column[*pb.FleetMember]{
+		name,
+		{"Newest snapshot", "newest_snapshot", wideTimed, func(m *pb.FleetMember) cell { return v.when(m.GetNewestSnapshot()) }},
+		{"Epoch", "epoch", numeric, func(m *pb.FleetMember) cell { return count(m.GetEpoch()) }},
+		{"Entries", "entries", numeric, func(m *pb.FleetMember) cell { return count(m.GetEntries()) }},
+		{"Set aside", "batches_set_aside", numeric, func(m *pb.FleetMember) cell { return count(m.GetBatchesSetAside()) }},
+	})
+	return newTable(v, "gateways", members, []column[*pb.FleetMember]{
+		name,
+		{"State", "state", plain, v.gatewayState},
+		{"", "complete_until", plain, func(m *pb.FleetMember) cell { return v.when(m.GetProgressMark()) }},
+		{"Last contact", "last_contact", wide, func(m *pb.FleetMember) cell {
+			return cell{Text: ago(m.GetLastContact()), exact: v.when(m.GetLastContact()).exact}
+		}},
+		{"Catalog", "catalog_version", plain, func(m *pb.FleetMember) cell { return catalogCell(m.GetCatalogVersion(), newest) }},
+		{"Traffic", "bytes", wideNumeric, func(m *pb.FleetMember) cell {
+			if totals == nil {
+				return cell{Text: "–"}
+			}
+			return traffic(carried[m.GetGatewayId()])
+		}},
+	}), cmp.Or(fleetErr, versionsErr)
+}
+
+func urgency(m *pb.FleetMember) int {
+	switch {
+	case m.GetRetired():
+		return 0
+	case m.GetBehind():
+		return 3
+	case m.GetProblem() != "":
+		return 2
+	}
+	return 1
+}
+
+func (v *visit) gatewayState(m *pb.FleetMember) cell {
+	switch {
+	case m.GetRetired():
+		return cell{Flags: []string{"retired"}, exact: "retired"}
+	case m.GetBehind() && m.GetProgressMark() == nil:
+		return cell{Alarm: "behind", Note: cmp.Or(m.GetProblem(), "It has not yet reported a whole window."), exact: "behind"}
+	case m.GetBehind():
+		return cell{Alarm: "behind", Text: "since " + v.when(m.GetProgressMark()).Text, Note: m.GetProblem(), exact: "behind"}
+	case m.GetProblem() != "":
+		return cell{Alarm: "problem", Note: m.GetProblem(), exact: "problem"}
+	}
+	return text("up to date")
+}
+
+func catalogCell(version, newest int64) cell {
+	c := count(version)
+	if newest == 0 && version == 0 {
+		return cell{exact: c.exact}
+	}
+	c.Text = "version " + c.Text
+	if version == 0 {
+		c.Text = "none"
+	}
+	if version != newest {
+		c.Note = "the newest is " + commas(newest)
+	}
+	return c
 }

@@ -1,94 +1,186 @@
 package page
 
 import (
-	"fmt"
-	"net/http"
-	"net/url"
+	"context"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
+	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/serve/api"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
-// shownWindows are on one page of a device.
+// shownWindows are in the chart of a device's windows.
 const shownWindows = 60
 
+// deviceView is one day of a device, in its month.
 type deviceView struct {
-	frame
-	ID      string
-	Usage   *pb.GetUsageResponse
-	Windows chart
-	Entries []*pb.Entry
-	// Earlier is the end of the page before this one.
-	Earlier string
+	ID                   string
+	Day, Month           period
+	OfDay, OfMonth       usage
+	Days, Hours, Windows chart
+	// Earlier and Later link to the windows on each side of those drawn.
+	Earlier, Later string
+	// LastDay is the latest with any usage.
+	LastDay                      string
+	Charged, All, ByDay, ByMonth *table
+	// Live is a gateway's part, and Account is central's.
+	Live    *liveDevice
+	Account *deviceAccount
 }
 
-func (g *Gateway) device(r *http.Request) (v deviceView, err error) {
-	var status *pb.GatewayStatus
-	if v.frame, status, err = g.status(r.Context()); err != nil {
-		return v, err
-	}
-	v.ID = strings.TrimSpace(r.FormValue("id"))
-	if v.Usage, err = g.gateway.GetUsage(r.Context(), &pb.GetUsageRequest{DeviceId: v.ID}); err != nil {
-		return v, err
-	}
-	window := status.GetWindow().AsDuration()
-	to, err := time.Parse(time.RFC3339, r.FormValue("to"))
-	if err != nil {
-		now := time.Now().UnixMilli()
-		to = time.UnixMilli(now - now%window.Milliseconds()).Add(window).UTC()
-	}
-	from := to.Add(-shownWindows * window)
-	filter := &pb.EntryFilter{DeviceId: v.ID, From: api.Timestamp(from), To: api.Timestamp(to)}
-	list, err := g.ledger.ListEntries(r.Context(), &pb.ListEntriesRequest{Filter: filter})
-	v.Entries, v.Earlier = list.GetEntries(), from.Format(time.RFC3339Nano)
-	drawn := slices.Clone(v.Entries)
-	if open := v.Usage.GetOpen(); open.GetHeartbeats() > 0 && open.GetWindowStart().AsTime().Before(to) {
-		drawn = append(drawn, open)
-	}
-	v.Windows = drawWindows(drawn, from, window)
-	v.Windows.From, v.Windows.To = from.Format(time.DateTime), to.Format(time.TimeOnly)+" UTC"
-	slices.Reverse(v.Entries)
-	return v, err
-}
+type historyKey struct{ device, zone string }
 
-// drawWindows gives each window one bar, of all its entries. Those with one label share a slot.
-func drawWindows(entries []*pb.Entry, from time.Time, window time.Duration) chart {
-	var points []point
-	var allowance uint64
-	index := map[[2]int64]int{}
-	for _, e := range entries {
-		start := e.GetWindowStart().AsTime()
-		key := [2]int64{start.UnixMilli(), e.GetLap()}
-		if _, seen := index[key]; !seen {
-			p := point{slot: int(start.Sub(from) / window), link: "entry?id=" + url.QueryEscape(e.GetId())}
-			if e.GetId() == "" {
-				p.link, p.class = "", "open"
-			}
-			index[key], points = len(points), append(points, p)
+func deviceLink(id string) string { return address("device", "id", id) }
+
+func (s *Site) listEntries(ctx context.Context, device string, from, to time.Time) (entries []*pb.Entry, _ error) {
+	request := &pb.ListEntriesRequest{Filter: &pb.EntryFilter{DeviceId: device, From: api.Timestamp(from), To: api.Timestamp(to)}, PageSize: 2000}
+	for {
+		page, err := s.server.Ledger.ListEntries(ctx, request)
+		entries, request.PageToken = append(entries, page.GetEntries()...), page.GetNextPageToken()
+		if err != nil || request.GetPageToken() == "" {
+			return entries, err
 		}
-		p := &points[index[key]]
-		p.value += float64(e.GetUpBytes() + e.GetDownBytes())
-		p.title = fmt.Sprintf("%s: %s", start.Format(time.TimeOnly), humanize.Bytes(uint64(p.value)))
-		allowance = e.GetTiers()[0].GetAboveBytes()
 	}
-	c := draw(points, shownWindows, float64(allowance), func(top float64) string { return humanize.Bytes(uint64(top)) })
-	c.LimitLabel = humanize.Bytes(allowance) + " allowance"
-	return c
 }
 
-type entryView struct {
-	frame
-	*pb.ExplainEntryResponse
+// device makes the part of a device's page that both servers have. open is the window that is not billed yet, or nil.
+func (s *Site) device(v *visit, id string, open *pb.Entry) (d deviceView, _ error) {
+	v.Title, v.Tab, d.ID = id, "devices", id
+	to, err := v.instant("to")
+	if err != nil {
+		return d, err
+	}
+	within := v.now
+	if !to.IsZero() {
+		within = to.Add(-time.Millisecond)
+	}
+	if d.Day, err = v.period(books.Day, "day", time.DateOnly, within); err != nil {
+		return d, err
+	}
+	d.Month = v.periodAt(books.Month, d.Day.from)
+	entries, err := s.listEntries(v.ctx, id, d.Day.from, d.Day.to)
+	if err != nil {
+		return d, err
+	}
+	windows := merge(convert(entries, entryFigure), sameStart)
+	d.OfDay = usageOf(windows)
+	// A window that a credit made free is listed too, since a customer may ask about it.
+	charged := filter(windows, func(w figure) bool { return !w.Amount.IsZero() || slices.Contains(w.flags, "credit") })
+	d.Charged = newTable(v, "charged", newestFirst(charged), v.windowColumns(id)).totalling(usageOf(charged).Charged)
+	d.All = newTable(v, "windows", newestFirst(windows), v.windowColumns(id)).totalling(d.OfDay.Charged)
+	if open.GetHeartbeats() == 0 || !d.Day.IsNow {
+		open = nil
+	}
+	d.drawDay(v, entries, windows, open, to)
+
+	days, err := s.histories.get(v, historyKey{id, v.Zone.String()}, func(ctx context.Context) ([]figure, error) {
+		totals, err := s.server.Ledger.GetTotals(ctx, &pb.GetTotalsRequest{Filter: &pb.EntryFilter{DeviceId: id}, Period: pb.Period_PERIOD_DAY, TimeZone: v.Zone.String()})
+		return convert(totals.GetTotals(), totalFigure), err
+	})
+	v.spare("the other days", err)
+	if err == nil {
+		d.addHistory(v, days, windows)
+	}
+	return d, nil
 }
 
-func (g *Gateway) entry(r *http.Request) (v entryView, err error) {
-	if v.frame, _, err = g.status(r.Context()); err == nil {
-		v.ExplainEntryResponse, err = g.gateway.ExplainEntry(r.Context(), &pb.ExplainEntryRequest{Id: r.FormValue("id")})
+func (v *visit) windowColumns(device string) []column[figure] {
+	gateways := column[figure]{"Gateway", "gateway_ids", wide, func(w figure) cell { return text(gatewayNames(w.gateways)) }}
+	if !v.IsCentral {
+		gateways.title = ""
 	}
-	return v, err
+	return figureColumns(column[figure]{"Window", "window_start", plain, func(w figure) cell {
+		return v.moment(w.start).to(windowLink(device, w.start)).flagged(w.flags...)
+	}}, gateways, column[figure]{"Entries", "entries", wideNumeric, func(w figure) cell { return count(w.entries) }})
+}
+
+// figureColumns adds a figure's traffic and charge to the first columns.
+func figureColumns(first ...column[figure]) []column[figure] {
+	return append(first, []column[figure]{
+		{"Traffic", "bytes", numeric, func(f figure) cell { return traffic(f.bytes) }},
+		{"Charged", "amount", numeric, func(f figure) cell { return price(f.money) }},
+		{"", "currency", plain, func(f figure) cell { return text(f.Currency) }},
+	}...)
+}
+
+// drawDay draws the day by the hour, and the windows that end at to or, by default, with the day's last.
+func (d *deviceView) drawDay(v *visit, entries []*pb.Entry, windows []figure, open *pb.Entry, to time.Time) {
+	// Central's own adjustments repeat a gateway's window, so they tell nothing of its length or allowance.
+	billed := filter(entries, func(e *pb.Entry) bool { return e.GetGatewayId() != books.CentralID })
+	drawn := windows
+	if open != nil {
+		billed, drawn = append(billed, open), merge(append(slices.Clone(windows), entryFigure(open)), sameStart)
+	}
+	if len(billed) == 0 {
+		return
+	}
+	last := slices.MaxFunc(billed, func(a, b *pb.Entry) int { return a.GetWindowStart().AsTime().Compare(b.GetWindowStart().AsTime()) })
+	end := last.GetWindowEnd().AsTime()
+	length := end.Sub(last.GetWindowStart().AsTime())
+	if to.IsZero() {
+		to = end
+	}
+	from := to.Add(-shownWindows * length)
+	upTo := func(end time.Time) string {
+		return address("device", "id", d.ID, "day", d.Day.Name, "to", stamp(end)) + "#minutes"
+	}
+	if drawn[0].start.Before(from) {
+		d.Earlier = upTo(from)
+	}
+	if to.Before(end) {
+		d.Later = upTo(to.Add(shownWindows * length))
+	}
+
+	var allowance uint64
+	if tiers := last.GetTiers(); len(tiers) > 0 {
+		allowance = tiers[0].GetAboveBytes()
+	}
+	d.Windows = drawUsage(between(drawn, from, to), shownWindows, allowance, "", func(start time.Time) point {
+		p := point{slot: int(start.Sub(from) / length), title: v.Moment(start), link: windowLink(d.ID, start)}
+		if open != nil && start.Equal(open.GetWindowStart().AsTime()) {
+			p.title, p.link, p.class = p.title+", still open", "", "open"
+		}
+		return p
+	})
+	d.Windows.From, d.Windows.To = v.Moment(from), to.In(v.Zone).Format(time.TimeOnly)
+
+	hours := merge(windows, func(at time.Time) time.Time { return d.Day.from.Add(at.Sub(d.Day.from).Truncate(time.Hour)) })
+	d.Hours = drawUsage(hours, int((d.Day.to.Sub(d.Day.from)+time.Hour-1)/time.Hour), 0, " an hour", func(hour time.Time) point {
+		own := between(windows, hour, hour.Add(time.Hour))
+		p := point{slot: int(hour.Sub(d.Day.from) / time.Hour), title: hour.Format("15:04"), link: upTo(own[len(own)-1].start.Add(length))}
+		if hour.Before(to) && !hour.Add(time.Hour).Before(to) {
+			p.class = "chosen"
+		}
+		return p
+	})
+	d.Hours.From, d.Hours.To = "00:00", "24:00"
+}
+
+// addHistory adds the month and the months. The chosen day is taken from its windows, which may be newer than days.
+func (d *deviceView) addHistory(v *visit, days, windows []figure) {
+	others := filter(days, func(f figure) bool { return !f.start.Equal(d.Day.from) })
+	days = merge(slices.Concat(others, windows), func(at time.Time) time.Time { return v.startOf(books.Day, at) })
+	if len(days) == 0 {
+		return
+	}
+	dayLink := func(day time.Time) string { return address("device", "id", d.ID, "day", day.Format(time.DateOnly)) }
+	d.LastDay = days[len(days)-1].start.Format(time.DateOnly)
+	ofMonth := between(days, d.Month.from, d.Month.to)
+	d.OfMonth = usageOf(ofMonth)
+	d.Days = v.drawDays(ofMonth, d.Month, func(day time.Time) point {
+		if day.Equal(d.Day.from) {
+			return point{link: dayLink(day), class: "chosen"}
+		}
+		return point{link: dayLink(day)}
+	})
+	d.ByDay = newTable(v, "days", newestFirst(ofMonth), figureColumns(column[figure]{"Day", "day", plain, func(f figure) cell {
+		return text(f.start.Format(time.DateOnly)).to(dayLink(f.start))
+	}})).totalling(d.OfMonth.Charged)
+	months := merge(days, func(at time.Time) time.Time { return v.startOf(books.Month, at) })
+	d.ByMonth = newTable(v, "months", newestFirst(months), figureColumns(column[figure]{"Month", "month", plain, func(f figure) cell {
+		month := v.periodAt(books.Month, f.start)
+		own := between(days, month.from, month.to)
+		return cell{Text: month.Title, Link: dayLink(own[len(own)-1].start), exact: month.Name}
+	}}))
 }

@@ -1,127 +1,134 @@
 package page
 
 import (
-	"cmp"
 	"context"
-	"fmt"
-	"net/http"
-	"slices"
-	"sync"
-	"time"
 
-	"github.com/dustin/go-humanize"
-
-	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
-const (
-	sampleEvery = 3 * time.Second
-	keptSamples = 100
-	// The top devices are those of the last topWindows windows.
-	topWindows, topDevices = 10, 8
-	shownCheckpoints       = 8
-)
+const shownCheckpoints = 8
 
-// Gateway is a gateway's site.
+// Gateway is what the pages ask of a gateway.
 type Gateway struct {
-	*http.ServeMux
-	ledger  pb.LedgerServiceServer
-	gateway pb.GatewayServiceServer
-	top     cached[[]*pb.Total]
-
-	mu      sync.Mutex
-	samples []sample
+	Server
+	// EachEntry visits the entries that match, without the cost of the API's pages.
+	EachEntry func(context.Context, books.Filter, func(*billing.Entry)) error
+	// Devices lists those that the meter knew at its last checkpoint.
+	Devices func() ([]string, error)
+	// TryCommand is a command line that sends this gateway a heartbeat, or is empty if it reads no standard payload.
+	TryCommand func() string
 }
 
-// sample is the heartbeats a second, and the share of the time that input waited.
-type sample struct{ rate, pressure float64 }
+// GatewaySite is a gateway's pages.
+type GatewaySite struct {
+	*Site
+	gateway    Gateway
+	throughput throughput
+	lastHour   *cache[struct{}, *lastHour]
+	rejections *cache[struct{}, *rejections]
+}
 
 // ForGateway makes the site. Its throughput shows while Sample runs.
-func ForGateway(ledger pb.LedgerServiceServer, gateway pb.GatewayServiceServer) *Gateway {
-	g := &Gateway{ServeMux: newMux(), ledger: ledger, gateway: gateway}
-	g.Handle("GET /{$}", show("gateway", g.overview))
-	g.Handle("GET /device", show("device", g.device))
-	g.Handle("GET /entry", show("entry", g.entry))
+func ForGateway(gateway Gateway) *GatewaySite {
+	s := newSite(gateway.Server,
+		link{"Overview", "./"}, link{"Devices", "devices"}, link{"Rejected", "rejected"}, link{"Clocks", "misbehaving"})
+	g := &GatewaySite{Site: s, gateway: gateway, lastHour: newCache[struct{}, *lastHour](s.loads, 1), rejections: newCache[struct{}, *rejections](s.loads, 1)}
+	show(s, "/{$}", "gateway", g.overview)
+	show(s, "/devices", "gateway_devices", g.devices)
+	show(s, "/device", "device", g.device)
+	show(s, "/rejected", "rejected", g.rejected)
+	show(s, "/misbehaving", "misbehaving", g.misbehaving)
 	return g
 }
 
-// Sample follows the throughput until ctx ends.
-func (g *Gateway) Sample(ctx context.Context) {
-	var last *pb.GatewayStatus
-	var lastAt time.Time
-	for ctx.Err() == nil {
-		if _, s, err := g.status(ctx); err == nil && s.GetHeartbeats() != nil {
-			if elapsed := time.Since(lastAt).Seconds(); last != nil {
-				waited := s.GetTask().GetBackPressure().AsDuration() - last.GetTask().GetBackPressure().AsDuration()
-				g.add(sample{max(float64(s.GetHeartbeats().GetReceived()-last.GetHeartbeats().GetReceived()), 0) / elapsed, min(waited.Seconds()/elapsed, 1)})
-			}
-			last, lastAt = s, time.Now()
-		}
-		select {
-		case <-time.After(sampleEvery):
-		case <-ctx.Done():
-		}
+type gatewayView struct {
+	Status     *pb.GatewayStatus
+	TryCommand string
+	Throughput throughputView
+	// LastHour and the tables are nil while they cannot be read.
+	LastHour                                *lastHour
+	Top, Rejected, Misbehaving, Checkpoints *table
+}
+
+func (g *GatewaySite) overview(v *visit) (o gatewayView, err error) {
+	o = gatewayView{Status: v.status.GetGateway(), TryCommand: g.gateway.TryCommand(), Throughput: g.throughput.view()}
+	rejected, err := g.readRejections(v)
+	v.spare("the rejected input", err)
+	if err == nil {
+		o.Rejected = newTable(v, "rejected", rejected.groups, briefRejectionColumns()).brief("rejected")
 	}
-}
-
-func (g *Gateway) add(s sample) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.samples = append(g.samples[max(0, len(g.samples)-keptSamples+1):], s)
-}
-
-func (g *Gateway) status(ctx context.Context) (frame, *pb.GatewayStatus, error) {
-	resp, err := g.ledger.GetStatus(ctx, &pb.GetStatusRequest{})
-	s := resp.GetGateway()
-	return frame{s.GetGatewayId(), "gateway", resp.GetVersion(), s.GetState(), s.GetProblems()}, s, err
-}
-
-type overview struct {
-	frame
-	Status         *pb.GatewayStatus
-	Rate, Pressure string
-	Throughput     chart
-	Top            []*pb.Total
-	TopWindows     int
-	Checkpoints    []*pb.Checkpoint
-}
-
-func (g *Gateway) overview(r *http.Request) (v overview, err error) {
-	if v.frame, v.Status, err = g.status(r.Context()); err != nil {
-		return v, err
+	o.LastHour, err = g.readLastHour(v)
+	v.spare("the last hour's entries", err)
+	if err == nil {
+		o.Top = newTable(v, "devices", o.LastHour.devices[:o.LastHour.Active], recentColumns).brief("devices")
+		o.Misbehaving = newTable(v, "misbehaving", o.LastHour.faults, v.faultColumns(false)[:2]).brief("misbehaving")
 	}
-	g.drawThroughput(&v)
-	history, historyErr := g.gateway.ListCheckpoints(r.Context(), &pb.ListCheckpointsRequest{})
-	v.Checkpoints = history.GetCheckpoints()[max(0, len(history.GetCheckpoints())-shownCheckpoints):]
-	slices.Reverse(v.Checkpoints)
-	v.TopWindows = topWindows
-	v.Top, err = g.top.get(func() ([]*pb.Total, error) {
-		from := time.Now().Add(-(topWindows + 1) * v.Status.GetWindow().AsDuration())
-		resp, err := g.ledger.GetTotals(r.Context(), &pb.GetTotalsRequest{ByDevice: true, Filter: &pb.EntryFilter{From: api.Timestamp(from)}})
-		totals := resp.GetTotals()
-		slices.SortStableFunc(totals, func(a, b *pb.Total) int {
-			return cmp.Compare(b.GetUpBytes()+b.GetDownBytes(), a.GetUpBytes()+a.GetDownBytes())
-		})
-		return slices.Clone(totals[:min(len(totals), topDevices)]), err
+	history, err := g.server.Gateway.ListCheckpoints(v.ctx, &pb.ListCheckpointsRequest{})
+	checkpoints := newestFirst(history.GetCheckpoints())
+	o.Checkpoints = newTable(v, "checkpoints", checkpoints[:min(len(checkpoints), shownCheckpoints)], []column[*pb.Checkpoint]{
+		{"Checkpoint", "started", timed, func(c *pb.Checkpoint) cell { return v.when(c.GetStarted()).noting(c.GetFailure()) }},
+		{"Trigger", "trigger", wide, func(c *pb.Checkpoint) cell { return text(c.GetTrigger()) }},
+		{"Size", "bytes", wideNumeric, func(c *pb.Checkpoint) cell { return traffic(c.GetBytes()) }},
+		{"On the mailbox", "on_mailbox", numeric, func(c *pb.Checkpoint) cell { return text(span(c.GetOnMailbox())) }},
+		{"Off it", "off_mailbox", numeric, func(c *pb.Checkpoint) cell { return text(span(c.GetOffMailbox())) }},
 	})
-	return v, cmp.Or(historyErr, err)
+	return o, err
 }
 
-func (g *Gateway) drawThroughput(v *overview) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	perSecond := func(rate float64) string { return humanize.CommafWithDigits(rate, map[bool]int{true: 1}[rate < 100]) }
-	var points []point
-	var latest sample
-	for i, s := range g.samples {
-		p := point{slot: keptSamples - len(g.samples) + i, value: s.rate, title: fmt.Sprintf("%s a second, %.0f%% back-pressure", perSecond(s.rate), 100*s.pressure)}
-		if s.pressure > 0.1 {
-			p.class = "pressed"
-		}
-		points, latest = append(points, p), s
+type gatewayDevicesView struct {
+	Search  string
+	Devices *table
+}
+
+func (g *GatewaySite) devices(v *visit) (gatewayDevicesView, error) {
+	v.Title = "Devices"
+	hour, err := g.readLastHour(v)
+	if err != nil {
+		return gatewayDevicesView{}, err
 	}
-	v.Rate, v.Pressure = perSecond(latest.rate), fmt.Sprintf("%.0f%%", 100*latest.pressure)
-	v.Throughput = draw(points, keptSamples, 0, func(top float64) string { return perSecond(top) + " a second" })
-	v.Throughput.From, v.Throughput.To = fmt.Sprintf("%.0f minutes ago", (keptSamples*sampleEvery).Minutes()), "now"
+	search := v.param("q")
+	found := matching(hour.devices, search, func(d recentDevice) string { return d.id })
+	t := newTable(v, "devices", found, recentColumns)
+	if search == "" {
+		t.Total = hour.Charged
+	}
+	return gatewayDevicesView{search, t}, nil
+}
+
+// liveDevice is what only a gateway knows of a device.
+type liveDevice struct {
+	// Open is nil for a device that the meter does not know.
+	Open             *pb.Entry
+	Bytes, Held      int64
+	Cost             money
+	Rejected, Faults *table
+}
+
+func (g *GatewaySite) device(v *visit) (deviceView, error) {
+	id := v.param("id")
+	if id == "" {
+		return deviceView{}, redirect("devices")
+	}
+	now, err := g.server.Gateway.GetUsage(v.ctx, &pb.GetUsageRequest{DeviceId: id})
+	if err != nil {
+		return deviceView{}, err
+	}
+	open := now.GetOpen()
+	// A link to a day may be of a device that the meter has since forgotten.
+	if open == nil && len(now.GetRecentRejects()) == 0 && !v.query.Has("day") && !v.query.Has("to") {
+		return deviceView{}, redirect(address("devices", "q", id))
+	}
+	d, err := g.Site.device(v, id, open)
+	d.Live = &liveDevice{Open: open, Bytes: netBytes(open), Held: now.GetHeld(), Cost: moneyOf(open.GetAmount(), open.GetCurrency())}
+	var grouped rejections
+	for _, r := range now.GetRecentRejects() {
+		grouped.add(r)
+	}
+	d.Live.Rejected = newTable(v, "rejected", grouped.sorted(), v.rejectionColumns()[1:])
+	if hour, err := g.readLastHour(v); err == nil {
+		d.Live.Faults = newTable(v, "misbehaving", filter(hour.faults, func(f *fault) bool { return f.device == id }), v.faultColumns(true)[1:])
+	}
+	return d, err
 }

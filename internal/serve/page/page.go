@@ -1,75 +1,154 @@
-// Package page is the web page of a gateway and of central. It is rendered on the server from the
-// gRPC services' own answers, changes nothing, and loads nothing from anywhere else.
+// Package page is the web pages of a gateway and the console of central. They are rendered on the server,
+// mostly from the gRPC services' own answers. They change nothing, and load nothing from anywhere else.
 package page
 
 import (
 	"bytes"
+	"cmp"
 	"embed"
 	"errors"
 	"html/template"
 	"net/http"
+	"strings"
 	"sync"
-	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/catalog"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
 //go:embed templates static
 var files embed.FS
 
-// frame is what every view shows around its own data.
-type frame struct {
-	Name, Role, Version string
-	// State is the task's. Problems is empty when all is well.
-	State    string
-	Problems []string
+// Server is what the pages ask of a gateway and of central alike.
+type Server struct {
+	Ledger  pb.LedgerServiceServer
+	Gateway pb.GatewayServiceServer
+	// Catalog returns the newest catalog, or nil.
+	Catalog func() *catalog.Catalog
 }
 
-func newMux() *http.ServeMux {
-	mux := http.NewServeMux()
-	mux.Handle("GET /static/{file}", http.FileServerFS(files))
-	return mux
+// Site is one server's pages.
+type Site struct {
+	*http.ServeMux
+	server       Server
+	tabs         []link
+	loads        *loads
+	histories    *cache[historyKey, []figure]
+	explanations *cache[string, *pb.ExplainEntryResponse]
 }
 
-// show renders a template with what view returns.
-func show[T any](name string, view func(*http.Request) (T, error)) http.HandlerFunc {
+type link struct{ Text, URL string }
+
+func newSite(server Server, tabs ...link) *Site {
+	s := &Site{ServeMux: http.NewServeMux(), server: server, tabs: tabs, loads: newLoads()}
+	s.histories = newCache[historyKey, []figure](s.loads, 16)
+	s.explanations = newCache[string, *pb.ExplainEntryResponse](s.loads, maxExplained)
+	show(s, "/window", "window", s.window)
+	show(s, "/entry", "window", s.entry)
+	s.HandleFunc("GET /", func(w http.ResponseWriter, r *http.Request) {
+		v, _ := s.begin(r) // Without a status, the page only lacks the server's name.
+		v.fail(w, http.StatusNotFound, "there is no page at this address")
+	})
+	return s
+}
+
+// Close ends the work that pages have left running. The stores may close after it.
+func (s *Site) Close() { s.loads.stop() }
+
+// Static serves the style and the script, which tell nothing of a server.
+func Static() http.Handler { return http.FileServerFS(files) }
+
+// redirect is a view's way to send the visitor to another page.
+type redirect string
+
+func (r redirect) Error() string { return "see " + string(r) }
+
+// show serves a template with what view returns, or one of the view's tables as CSV.
+func show[T any](s *Site, path, name string, view func(*visit) (T, error)) {
+	render := renderer[T](name)
+	s.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
+		v, err := s.begin(r)
+		var data T
+		if err == nil {
+			data, err = view(v)
+		}
+		var elsewhere redirect
+		switch {
+		case errors.As(err, &elsewhere):
+			// http.Redirect would make the address absolute, which is wrong behind a proxy that adds a prefix.
+			w.Header().Set("Location", string(elsewhere))
+			w.WriteHeader(http.StatusSeeOther)
+		case errors.Is(err, errPending):
+			renderPending(w, http.StatusOK, v, struct{}{})
+		case errors.Is(err, books.ErrInvalid), status.Code(err) == codes.InvalidArgument:
+			v.fail(w, http.StatusBadRequest, causeOf(err))
+		case errors.Is(err, books.ErrNotFound), status.Code(err) == codes.NotFound:
+			v.fail(w, http.StatusNotFound, causeOf(err))
+		case err != nil:
+			v.fail(w, http.StatusServiceUnavailable, causeOf(err))
+		case v.query.Has("csv"):
+			v.download(w)
+		default:
+			render(w, http.StatusOK, v, data)
+		}
+	})
+}
+
+// causeOf leaves out the kind of an error, which the page's heading says.
+func causeOf(err error) string {
+	cause := status.Convert(err).Message()
+	for _, kind := range []error{books.ErrInvalid, books.ErrNotFound} {
+		cause = strings.TrimPrefix(cause, kind.Error()+": ")
+	}
+	return cause
+}
+
+var (
+	renderPending = renderer[struct{}]("pending")
+	renderFailure = renderer[string]("failure")
+)
+
+func renderer[T any](name string) func(w http.ResponseWriter, status int, v *visit, data T) {
 	// Parsing waits for the first visit, since most gateways never have one.
 	parsed := sync.OnceValue(func() *template.Template {
-		return template.Must(template.New("frame.html").Funcs(words).ParseFS(files, "templates/frame.html", "templates/"+name+".html"))
+		return template.Must(template.New("frame.html").Funcs(words).ParseFS(files, "templates/frame.html", "templates/parts.html", "templates/"+name+".html"))
 	})
-	return func(w http.ResponseWriter, r *http.Request) {
+	return func(w http.ResponseWriter, status int, v *visit, data T) {
 		var page bytes.Buffer
-		data, err := view(r)
-		if err == nil {
-			err = parsed().Execute(&page, data)
+		err := parsed().Execute(&page, struct {
+			*visit
+			Code int
+			Data T
+		}{v, status, data})
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
 		}
-		switch {
-		case errors.Is(err, books.ErrInvalid) || errors.Is(err, books.ErrNotFound):
-			http.Error(w, err.Error(), http.StatusNotFound)
-		case err != nil:
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-		default:
-			w.Header().Set("Content-Security-Policy", "default-src 'self'; base-uri 'none'; frame-ancestors 'none'")
-			w.Header().Set("Cache-Control", "no-store")
-			_, _ = page.WriteTo(w) // The reader has left.
-		}
+		w.Header().Set("Content-Type", "text/html; charset=utf-8")
+		w.Header().Set("Content-Security-Policy", "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'")
+		w.Header().Set("Cache-Control", "no-store")
+		w.WriteHeader(status)
+		_, _ = page.WriteTo(w) // A failure means that the reader has left.
 	}
 }
 
-// cached keeps a costly answer for long enough that a page left open takes at most 2% of a core.
-type cached[T any] struct {
-	mu    sync.Mutex
-	value T
-	until time.Time
+// Refuse says why a request gets no page. It tells nothing of the server.
+func Refuse(w http.ResponseWriter, r *http.Request, status int, cause string) {
+	newVisit(r).fail(w, status, cause)
 }
 
-func (c *cached[T]) get(load func() (T, error)) (_ T, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if began := time.Now(); began.After(c.until) {
-		if c.value, err = load(); err == nil {
-			c.until = began.Add(50 * time.Since(began))
-		}
-	}
-	return c.value, err
+var failureTitles = map[int]string{
+	http.StatusBadRequest:         "This address has a mistake in it",
+	http.StatusUnauthorized:       "Sign in with a token",
+	http.StatusNotFound:           "Nothing here",
+	http.StatusServiceUnavailable: "No answer just now",
+}
+
+func (v *visit) fail(w http.ResponseWriter, status int, cause string) {
+	v.Title = cmp.Or(failureTitles[status], "Not allowed")
+	renderFailure(w, status, v, cause)
 }

@@ -2,57 +2,96 @@ package page
 
 import (
 	"html/template"
+	"math"
+	"math/big"
+	"regexp"
 	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
-	"github.com/shopspring/decimal"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
-
-	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
-// words put values as a person reads them. An entry's own page has the exact ones.
+// words put values as a person reads them. A window's own page, and CSV, have the exact ones.
 var words = template.FuncMap{
-	"count":  humanize.Comma,
-	"ucount": func(n uint64) string { return humanize.Comma(int64(n)) },
-	"bytes":  humanize.Bytes,
-	"size":   func(n int64) string { return humanize.Bytes(uint64(n)) },
-	"sum":    func(a, b uint64) uint64 { return a + b },
-	"span":   span,
-	"seconds": func(d *durationpb.Duration) string {
-		return span(durationpb.New(d.AsDuration().Truncate(time.Second) + time.Second))
-	},
-	"clock":  func(at *timestamppb.Timestamp) string { return at.AsTime().Format(time.TimeOnly) },
-	"moment": func(at *timestamppb.Timestamp) string { return at.AsTime().Format("2006-01-02 15:04:05.999") },
-	"ago": func(at *timestamppb.Timestamp) string {
-		if at == nil {
-			return "never"
+	"count":    commas[int64],
+	"ucount":   commas[uint64],
+	"number":   commas[int],
+	"size":     size[int64],
+	"usize":    size[uint64],
+	"span":     span,
+	"ago":      ago,
+	"sentence": sentence,
+	"address":  address,
+	"plural":   plural[int],
+	"uplural":  plural[uint64],
+	"join":     strings.Join,
+	"lower":    strings.ToLower,
+}
+
+func commas[N int | int64 | uint64](n N) string { return humanize.Comma(int64(n)) }
+
+// size gives three or four digits, where humanize.Bytes would show 100.4 MB as if it were within 100 MB.
+func size[N int64 | uint64](bytes N) string {
+	if bytes < 0 {
+		return "−" + size(uint64(-bytes))
+	}
+	value, prefix := humanize.ComputeSI(float64(bytes))
+	steps := 10.0
+	if value < 10 {
+		steps = 100
+	}
+	return humanize.Ftoa(math.Round(value*steps)/steps) + " " + prefix + "B"
+}
+
+var byteCounts = regexp.MustCompile(`\b\d{4,}( bytes| free|, at)`)
+
+// markThousands makes the byte counts in a line of arithmetic easy to read.
+func markThousands(line string) string {
+	return byteCounts.ReplaceAllStringFunc(line, func(match string) string {
+		words := strings.TrimLeft(match, "0123456789")
+		return grouped(strings.TrimSuffix(match, words)) + words
+	})
+}
+
+func grouped(digits string) string {
+	number, _ := new(big.Int).SetString(digits, 10) // The callers pass only digits.
+	return humanize.BigComma(number)
+}
+
+func span(d *durationpb.Duration) string { return lasting(d.AsDuration()) }
+
+func lasting(d time.Duration) string {
+	for _, unit := range []struct {
+		length time.Duration
+		name   string
+	}{{24 * time.Hour, " d"}, {time.Hour, " h"}, {time.Minute, " min"}, {time.Second, " s"}} {
+		if d >= unit.length {
+			return humanize.Ftoa(math.Round(10*float64(d)/float64(unit.length))/10) + unit.name
 		}
-		return humanize.Time(at.AsTime())
-	},
-	"money": money,
-	"kind":  func(k pb.EntryKind) string { return strings.ToLower(strings.TrimPrefix(k.String(), "ENTRY_KIND_")) },
-	"lower": strings.ToLower,
+	}
+	return humanize.FtoaWithDigits(d.Seconds()*1000, 1) + " ms"
 }
 
-func span(d *durationpb.Duration) string {
-	switch exact := d.AsDuration(); {
-	case exact >= time.Minute:
-		return strings.Replace(exact.Round(time.Second).String(), "m0s", "m", 1)
-	case exact >= time.Second:
-		return humanize.FtoaWithDigits(exact.Seconds(), 1) + " s"
-	default:
-		return humanize.FtoaWithDigits(exact.Seconds()*1000, 1) + " ms"
-	}
+// sentence gives a cause its capital and its full stop. One that starts with quoted text keeps that as it is.
+func sentence(cause string) string {
+	first, width := utf8.DecodeRuneInString(cause)
+	return string(unicode.ToUpper(first)) + cause[width:] + "."
 }
 
-// money rounds to cents, unless that would hide a charge.
-func money(amount string) string {
-	exact, err := decimal.NewFromString(amount)
-	if err != nil || exact.Round(2).IsZero() {
-		return amount
+func ago(at *timestamppb.Timestamp) string {
+	if at == nil {
+		return "never"
 	}
-	return exact.StringFixed(2)
+	return humanize.Time(at.AsTime())
+}
+
+func plural[N int | int64 | uint64](n N, one string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return commas(n) + " " + one + "s"
 }

@@ -1,0 +1,235 @@
+package page
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/meterd/meterd/internal/books/catalog"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+)
+
+// monthBooks is what one month comes to at central: its invoices or, before any catalog, its statement.
+type monthBooks struct {
+	usage
+	HasCatalog bool
+	Invoices   int
+	// ClosedAt is zero while the month is open.
+	ClosedAt time.Time
+	// WaitingFor says what the figures may still lack.
+	WaitingFor       []string
+	SimulatedLeftOut uint64
+	// customers has those who owe most first, and devices the busiest.
+	customers []*customer
+	devices   []*deviceLine
+}
+
+// customer is one customer's month. The devices that no one owns count as one with no id.
+type customer struct {
+	catalog.Customer
+	usage
+	Gauges   []gauge
+	invoices []*pb.Invoice
+	devices  []*deviceLine
+}
+
+// Title is what pages call the customer.
+func (c *customer) Title() string { return cmp.Or(c.Name, c.ID, "Devices that no one owns") }
+
+// deviceLine is a device's part in an invoice, or its line of a statement.
+type deviceLine struct {
+	ID, Tariff string
+	// Customer is nil on a statement.
+	Customer   *customer
+	Bytes      int64
+	Usage, Fee money
+	IsPooled   bool
+	// allowance is the device's own for the month, or 0.
+	allowance uint64
+}
+
+// gauge is a month's traffic against an allowance or a pool.
+type gauge struct {
+	Label           string
+	Used, Allowance float64
+}
+
+// Share rounds down, so that 100% means that the allowance is used up.
+func (g gauge) Share() string { return commas(int64(100*g.Used/g.Allowance)) + "%" }
+
+func (g gauge) IsOver() bool { return g.Used > g.Allowance }
+
+type monthKey struct {
+	name string
+	// catalog makes a new version show at once.
+	catalog *catalog.Catalog
+}
+
+func (c *centralSite) readMonth(v *visit) (period, *monthBooks, error) {
+	month, err := v.month()
+	if err != nil {
+		return month, nil, err
+	}
+	b, err := c.booksOf(v, month)
+	return month, b, err
+}
+
+func (c *centralSite) booksOf(v *visit, month period) (*monthBooks, error) {
+	newest := c.server.Catalog()
+	return c.months.get(v, monthKey{month.Name, newest}, func(ctx context.Context) (b *monthBooks, err error) {
+		if newest == nil {
+			b, err = c.readStatement(ctx, month)
+		} else {
+			b, err = c.readInvoices(ctx, month)
+		}
+		if err != nil {
+			return nil, err
+		}
+		slices.SortStableFunc(b.devices, func(a, b *deviceLine) int { return cmp.Compare(b.Bytes, a.Bytes) })
+		for _, d := range b.devices {
+			b.Bytes += d.Bytes
+			if d.Customer != nil {
+				d.Customer.devices = append(d.Customer.devices, d)
+			}
+		}
+		return b, nil
+	})
+}
+
+func (c *centralSite) readStatement(ctx context.Context, month period) (*monthBooks, error) {
+	statement, err := c.server.Ledger.GetStatement(ctx, &pb.GetStatementRequest{Month: month.Name})
+	b := &monthBooks{SimulatedLeftOut: statement.GetSimulatedDevicesLeftOut()}
+	if closed := statement.GetClosedAt(); closed != nil {
+		b.ClosedAt = closed.AsTime()
+	} else {
+		if time.Now().Before(statement.GetPeriodEnd().AsTime()) {
+			b.WaitingFor = []string{"the month's end"}
+		}
+		for i, id := range statement.GetCompleteness().GetGatewaysBehind() {
+			if i == briefRows {
+				b.WaitingFor = append(b.WaitingFor, "more gateways")
+				break
+			}
+			b.WaitingFor = append(b.WaitingFor, "gateway "+id)
+		}
+	}
+	for _, line := range statement.GetLines() {
+		d := &deviceLine{ID: line.GetDeviceId(), Bytes: netBytes(line), Usage: moneyOf(line.GetAmount(), line.GetCurrency())}
+		b.devices = append(b.devices, d)
+		b.Charged.add(d.Usage)
+	}
+	return b, err
+}
+
+func (c *centralSite) readInvoices(ctx context.Context, month period) (*monthBooks, error) {
+	list, err := c.central.Invoices.ListInvoices(ctx, &pb.ListInvoicesRequest{Month: month.Name, Devices: true})
+	if err != nil {
+		return nil, err
+	}
+	terms, err := c.central.CatalogVersion(int(list.GetCatalogVersion()))
+	if err != nil {
+		return nil, err
+	}
+	b := &monthBooks{HasCatalog: true, Invoices: len(list.GetInvoices()), WaitingFor: list.GetWaitingFor(), SimulatedLeftOut: list.GetSimulatedDevicesLeftOut()}
+	if closed := list.GetClosedAt(); closed != nil {
+		b.ClosedAt = closed.AsTime()
+	}
+	byID := map[string]*customer{}
+	customerOf := func(listed catalog.Customer) *customer {
+		if byID[listed.ID] == nil {
+			byID[listed.ID] = &customer{Customer: listed}
+			b.customers = append(b.customers, byID[listed.ID])
+		}
+		return byID[listed.ID]
+	}
+	tariffOf := func(name string) *catalog.Tariff {
+		if terms == nil {
+			return nil
+		}
+		return terms.Tariff(name, month.to.UnixMilli()-1)
+	}
+	for _, invoice := range list.GetInvoices() {
+		owner := customerOf(catalog.Customer{ID: invoice.GetCustomerId(), Name: invoice.GetCustomerName()})
+		b.devices = append(b.devices, owner.add(invoice, tariffOf)...)
+		b.Charged.add(moneyOf(invoice.GetTotal(), invoice.GetCurrency()))
+	}
+	slices.SortStableFunc(b.customers, func(a, b *customer) int { return b.Charged[0].Amount.Cmp(a.Charged[0].Amount) })
+	for _, listed := range c.server.Catalog().Customers() {
+		customerOf(listed)
+	}
+	return b, nil
+}
+
+// add takes in one of the customer's invoices, and returns its devices.
+func (c *customer) add(invoice *pb.Invoice, tariffOf func(name string) *catalog.Tariff) (devices []*deviceLine) {
+	currency := invoice.GetCurrency()
+	c.Charged.add(moneyOf(invoice.GetTotal(), currency))
+	for _, d := range invoice.GetDevices() {
+		line := &deviceLine{
+			ID: d.GetDeviceId(), Tariff: d.GetTariff(), Customer: c, Bytes: d.GetBytes(),
+			Usage: moneyOf(d.GetAmount(), currency), Fee: moneyOf(d.GetFee(), currency), IsPooled: d.GetPooled(),
+		}
+		if !line.IsPooled {
+			line.allowance = monthlyAllowance(tariffOf(line.Tariff))
+		}
+		devices = append(devices, line)
+	}
+	for _, line := range invoice.GetLines() {
+		if line.GetKind() != "usage" {
+			continue
+		}
+		c.Bytes += line.GetBytes()
+		if tariff := tariffOf(line.GetTariff()); monthlyAllowance(tariff) > 0 {
+			c.Gauges = append(c.Gauges, gaugeOf(line, tariff, filter(devices, func(d *deviceLine) bool { return d.Tariff == tariff.Name })))
+		}
+	}
+	invoice.Devices = nil // The lines above take less memory.
+	c.invoices = append(c.invoices, invoice)
+	return devices
+}
+
+// monthlyAllowance returns the free bytes of a monthly tariff, or 0 where there is no line to measure against.
+func monthlyAllowance(t *catalog.Tariff) uint64 {
+	if t == nil || !t.Monthly {
+		return 0
+	}
+	for _, tier := range t.Tiers {
+		if tier.PricePerMB.IsPositive() {
+			return tier.Above
+		}
+	}
+	return 0
+}
+
+// gaugeOf measures a pool or, where each device has its own allowance, the busiest device.
+func gaugeOf(line *pb.InvoiceLine, tariff *catalog.Tariff, devices []*deviceLine) gauge {
+	allowance := float64(monthlyAllowance(tariff))
+	if slices.ContainsFunc(devices, func(d *deviceLine) bool { return d.IsPooled }) {
+		if tariff.Pool == catalog.PerDevice {
+			allowance = min(allowance*float64(line.GetDevices()), math.MaxInt64)
+		}
+		return gauge{fmt.Sprintf("of the %s pool on %s", size(uint64(allowance)), tariff.Name), float64(line.GetBytes()), allowance}
+	}
+	g := gauge{Label: fmt.Sprintf("of %s on %s", size(uint64(allowance)), tariff.Name), Allowance: allowance}
+	for _, d := range devices {
+		g.Used = max(g.Used, float64(d.Bytes))
+	}
+	if len(devices) > 1 {
+		g.Label += ", for the busiest of " + plural(len(devices), "device")
+	}
+	return g
+}
+
+// Gauges measures the device against an allowance of its own, if it has one.
+func (d *deviceLine) Gauges() []gauge {
+	if d.allowance == 0 {
+		return nil
+	}
+	return []gauge{{"of " + size(d.allowance), float64(d.Bytes), float64(d.allowance)}}
+}
+
+// Owed is the device's usage and fee.
+func (d *deviceLine) Owed() money { return money{d.Usage.Amount.Add(d.Fee.Amount), d.Usage.Currency} }

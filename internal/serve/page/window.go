@@ -1,0 +1,158 @@
+package page
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/meterd/meterd/internal/books"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+)
+
+// maxExplained bounds the entries of one window whose heartbeats are shown. At central each is a question to a gateway.
+const maxExplained = 32
+
+// windowView is one charge: all of a device's entries whose windows start at one instant.
+type windowView struct {
+	Device, Day, From, To string
+	usage
+	Entries, Heartbeats, Details *table
+	Explained                    []explained
+	// Unexplained counts the entries past maxExplained.
+	Unexplained int
+}
+
+// explained is how an entry's amount came about, or why that is not known.
+type explained struct {
+	Title      string
+	Arithmetic []string
+	Lacking    string
+}
+
+func windowLink(device string, start time.Time) string {
+	return address("window", "device", device, "start", stamp(start))
+}
+
+func (s *Site) explain(v *visit, id string) (*pb.ExplainEntryResponse, error) {
+	return s.explanations.get(v, id, func(ctx context.Context) (*pb.ExplainEntryResponse, error) {
+		return s.server.Gateway.ExplainEntry(ctx, &pb.ExplainEntryRequest{Id: id})
+	})
+}
+
+// entry shows the window that an entry belongs to.
+func (s *Site) entry(v *visit) (windowView, error) {
+	explanation, err := s.explain(v, v.param("id"))
+	if errors.Is(err, books.ErrInvalid) {
+		err = fmt.Errorf("%w: %s", books.ErrNotFound, causeOf(err))
+	}
+	if err != nil {
+		return windowView{}, err
+	}
+	return s.windowAt(v, explanation.GetEntry().GetDeviceId(), explanation.GetEntry().GetWindowStart().AsTime())
+}
+
+func (s *Site) window(v *visit) (windowView, error) {
+	start, err := v.instant("start")
+	if err == nil && (start.IsZero() || v.query.Get("device") == "") {
+		err = fmt.Errorf("%w: a window's address needs a device and a start", books.ErrInvalid)
+	}
+	if err != nil {
+		return windowView{}, err
+	}
+	return s.windowAt(v, v.query.Get("device"), start)
+}
+
+func (s *Site) windowAt(v *visit, device string, start time.Time) (w windowView, _ error) {
+	entries, err := s.listEntries(v.ctx, device, start, start.Add(time.Millisecond))
+	if err == nil && len(entries) == 0 {
+		err = fmt.Errorf("%w: %.200q has no entry for a window that starts at %s", books.ErrNotFound, device, v.Moment(start))
+	}
+	if err != nil {
+		return w, err
+	}
+	// Central's adjustments come after what they adjust.
+	isCentrals := func(e *pb.Entry) bool { return e.GetGatewayId() == books.CentralID }
+	entries = slices.Concat(filter(entries, func(e *pb.Entry) bool { return !isCentrals(e) }), filter(entries, isCentrals))
+	v.Title, v.Tab = device+" at "+v.Moment(start), "devices"
+	w = windowView{
+		Device: device, Day: start.In(v.Zone).Format(time.DateOnly), From: v.Moment(start),
+		To: entries[0].GetWindowEnd().AsTime().In(v.Zone).Format(time.TimeOnly), usage: usageOf(convert(entries, entryFigure)),
+		Unexplained: max(len(entries)-maxExplained, 0),
+	}
+	w.Entries = newTable(v, "entries", entries, entryColumns).totalling(w.Charged)
+	w.Details = newTable(v, "details", entries, entryDetailColumns)
+
+	var heartbeats []*pb.Placement
+	for _, e := range entries[:len(entries)-w.Unexplained] {
+		explanation, err := s.explain(v, e.GetId())
+		heartbeats = append(heartbeats, explanation.GetHeartbeats()...)
+		w.Explained = append(w.Explained, explained{kindOf(e) + " by " + gatewayNames([]string{e.GetGatewayId()}), convert(explanation.GetArithmetic(), markThousands), lacking(explanation, err)})
+	}
+	w.Heartbeats = newTable(v, "heartbeats", heartbeats, []column[*pb.Placement]{
+		{"Its timestamp", "timestamp", wideTimed, func(p *pb.Placement) cell { return v.when(p.GetHeartbeat().GetTimestamp()) }},
+		{"Arrived", "arrived", timed, func(p *pb.Placement) cell { return v.when(p.GetHeartbeat().GetArrived()) }},
+		{"Why in this window", "reason", plain, func(p *pb.Placement) cell { return text(p.GetReason()) }},
+		{"Source", "source", wide, func(p *pb.Placement) cell { return text(p.GetHeartbeat().GetSource()) }},
+		{"Bytes", "bytes", numeric, func(p *pb.Placement) cell { return count(p.GetUpBytes() + p.GetDownBytes()) }},
+	})
+	return w, nil
+}
+
+// lacking says why an entry's heartbeats are not shown.
+func lacking(explanation *pb.ExplainEntryResponse, err error) string {
+	switch {
+	case errors.Is(err, errPending):
+		return "Asking for its heartbeats…"
+	case err != nil:
+		return "Its heartbeats cannot be read: " + causeOf(err)
+	case explanation.GetEvidenceLost():
+		return "Its heartbeats went with the old disk."
+	case explanation.GetEvidenceGone():
+		return "Its heartbeats are no longer kept."
+	}
+	return ""
+}
+
+func kindOf(e *pb.Entry) string {
+	switch {
+	case slices.Contains(e.GetFlags(), "credit"):
+		return "Credit"
+	case e.GetKind() == pb.EntryKind_ENTRY_KIND_ADJUSTMENT:
+		return "Adjustment"
+	}
+	return "Bill"
+}
+
+func gatewayNames(ids []string) string {
+	return strings.Join(convert(ids, func(id string) string {
+		if id == books.CentralID {
+			return "central"
+		}
+		return id
+	}), ", ")
+}
+
+var entryColumns = []column[*pb.Entry]{
+	{"", "id", plain, func(e *pb.Entry) cell { return text(e.GetId()) }},
+	{"Entry", "kind", plain, func(e *pb.Entry) cell {
+		return text(kindOf(e)).noting(e.GetReason()).flagged(filter(e.GetFlags(), func(flag string) bool { return flag != "credit" })...)
+	}},
+	{"", "reason", plain, func(e *pb.Entry) cell { return text(e.GetReason()) }},
+	{"By", "gateway_id", wide, func(e *pb.Entry) cell { return text(gatewayNames([]string{e.GetGatewayId()})) }},
+	{"Tariff", "tariff", wide, func(e *pb.Entry) cell { return text(e.GetTariff()) }},
+	{"Bytes", "bytes", numeric, func(e *pb.Entry) cell { return count(netBytes(e)) }},
+	{"Amount", "amount", numeric, func(e *pb.Entry) cell { return price(moneyOf(e.GetAmount(), e.GetCurrency())) }},
+	{"", "currency", plain, func(e *pb.Entry) cell { return text(e.GetCurrency()) }},
+}
+
+var entryDetailColumns = []column[*pb.Entry]{
+	{"Id (gateway, epoch, number)", "id", plain, func(e *pb.Entry) cell { return text(e.GetId()).to(address("entry", "id", e.GetId())) }},
+	{"Lap", "lap", numeric, func(e *pb.Entry) cell { return count(e.GetLap()) }},
+	{"Heartbeats", "heartbeats", numeric, func(e *pb.Entry) cell { return count(e.GetHeartbeats()) }},
+	{"Up", "up_bytes", wideNumeric, func(e *pb.Entry) cell { return count(e.GetUpBytes()) }},
+	{"Down", "down_bytes", wideNumeric, func(e *pb.Entry) cell { return count(e.GetDownBytes()) }},
+	{"Billable", "billable_bytes", wideNumeric, func(e *pb.Entry) cell { return count(e.GetBillableBytes()) }},
+}
