@@ -200,12 +200,16 @@ func (c *Counter[T]) leapsBack(rules Rules, r Tagged[T]) bool {
 	if f == nil || !r.reaches(f.Bytes) {
 		return false
 	}
-	_, climbed := c.inLine(rules, r)
+	if c.Base.Bytes == (Bytes{}) && f.runsOn(r.Reading) || f.clockReturns(c.Base, r.Reading) {
+		return true
+	}
+	leap, drop := r.size()-c.Base.size(), f.size()-(c.Base.size()-f.Since.size())
 	if f.Since == c.Base.Bytes {
 		// It restarted, so a burst may carry it past the old level. Only a leap of about that level is one back.
-		climbed = climbed || 4*math.Abs(r.size()-c.Base.size()-f.size()) > f.size()
+		_, climbed := c.inLine(rules, r)
+		return !climbed && 4*math.Abs(leap-drop) <= drop
 	}
-	return !climbed || c.Base.Bytes == Bytes{} && f.runsOn(r.Reading) || f.clockReturns(c.Base, r.Reading)
+	return leap-c.Pace*float64(r.At-c.Base.At) > drop/2
 }
 
 // Settle believes the odd reading, if there is one.

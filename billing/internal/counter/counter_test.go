@@ -42,6 +42,7 @@ func TestTheRules(t *testing.T) {
 		"a fall to too much is a new baseline":       {[]uint64{500, 300, 310}, []uint64{0, 0, 10}},
 		"a leap back bills only the excess":          {[]uint64{500, 300, 310, 520}, []uint64{0, 0, 10, 10}},
 		"also after a count from zero":               {[]uint64{500, 8, 18, 528}, []uint64{0, 8, 10, 10}},
+		"also after two shallow dips":                {[]uint64{500, 501, 498, 499, 504}, []uint64{0, 1, 0, 1, 2}},
 		"also after two falls":                       {[]uint64{900, 600, 610, 300, 310, 930}, []uint64{0, 0, 10, 0, 10, 10}},
 		"a climb past the old level is no leap back": {[]uint64{20, 4, 14, 24}, []uint64{0, 4, 10, 10}},
 	} {
