@@ -173,7 +173,7 @@ func get(t *testing.T, client *http.Client, url string, edit func(*http.Request)
 func TestMetricsServeTheAlertRules(t *testing.T) {
 	t.Parallel()
 	central := testenv.NewCentral(t).Start()
-	g := testenv.NewGateway(t, "--nats-url", central.NATS).Start()
+	g := testenv.NewGateway(t, "--nats-url", central.NATS, "--alerts-command", "true").Start()
 	devices := testenv.Connect(t, g.Broker)
 	devices.Send("pump", devices.Beat("pump", 5))
 	central.AwaitBytes(5)

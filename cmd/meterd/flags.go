@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/pflag"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/parse"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -41,7 +40,7 @@ func sizeFlag(target *uint64) pflag.Value {
 }
 
 func durationFlag(target *time.Duration) pflag.Value {
-	return &parsed[time.Duration]{target, "duration", target.String(), config.ParseDuration}
+	return &parsed[time.Duration]{target, "duration", target.String(), parse.Duration}
 }
 
 // parseTime reads RFC 3339, a date or an age. Like every time that meterd prints, one without a zone is in UTC.
@@ -49,7 +48,7 @@ func parseTime(typed string, now time.Time) (time.Time, error) {
 	if strings.EqualFold(typed, "now") {
 		return now, nil
 	}
-	if age, err := config.ParseDuration(strings.TrimSuffix(typed, " ago")); err == nil {
+	if age, err := parse.Duration(strings.TrimSuffix(typed, " ago")); err == nil {
 		return now.Add(-age.Abs()), nil
 	}
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {

@@ -73,3 +73,12 @@ groups:
         for: 15m
         labels: { severity: warning }
         annotations: { summary: "Central cannot settle prices, so invoices stay incomplete. meterd status says why." }
+      - alert: MeterdGatewayOutOfContact
+        expr: meterd_central_gateway_silent_seconds > 6 * 3600
+        labels: { severity: critical }
+        annotations: { summary: "Central has not heard from {{ $labels.gateway }} for six hours, so invoices and alerts lack its usage." }
+      - alert: MeterdAlertsUndelivered
+        expr: meterd_alerts_failing == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: "{{ $labels.instance }} cannot deliver alerts by {{ $labels.channel }}. meterd status says why." }

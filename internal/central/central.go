@@ -43,6 +43,7 @@ type Central struct {
 	fleet
 	statements *books.Statements
 	accounts   *accounts.Accounts
+	alerts     alerts
 	opened     time.Time
 	press      press
 	devices    deviceCredentials
@@ -118,6 +119,9 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 	if err != nil {
 		return err
 	}
+	if err := s.openAlerts(); err != nil {
+		return err
+	}
 	s.devices.changed = make(chan struct{}, 1)
 	s.devices.update(credentials)
 	front, err := serve.Open(c, credentials, logger)
@@ -149,6 +153,7 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 	pb.RegisterGatewayServiceServer(front.GRPC, console.Gateway)
 	pb.RegisterCentralServiceServer(front.GRPC, own)
 	pb.RegisterAccessServiceServer(front.GRPC, s.accessService(conn, credentials, front.Tokens))
+	pb.RegisterAlertServiceServer(front.GRPC, s.alertService())
 	site := page.ForCentral(console)
 	defer site.Close()
 	site.Handle("GET /metrics", metrics.Handler(s.collectMetrics))
@@ -160,6 +165,8 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 	loops.Go(func() error { return s.consume(running, conn.Conn) })
 	loops.Go(func() error { return s.accounts.Run(running) })
 	loops.Go(func() error { s.distribute(running); return nil })
+	loops.Go(func() error { s.alerts.watch.Run(running); return nil })
+	loops.Go(func() error { s.alerts.couriers.Run(running); return nil })
 	return loops.Wait()
 }
 

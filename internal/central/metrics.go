@@ -12,6 +12,7 @@ import (
 func (s *Central) collectMetrics(_ context.Context, scrape metrics.Scrape) error {
 	scrape.Flag("ready", "Whether /readyz answers 200.", s.currentProblem() == nil)
 	scrape.Store("fleet", s.db.Levels())
+	s.alerts.couriers.Collect(scrape)
 	members, _ := s.all()
 	members = slices.DeleteFunc(members, func(m *member) bool { return m.ID == books.CentralID })
 	scrape.Flag("central_settling_stopped", "Whether central cannot settle.", s.accounts.Problem() != nil)

@@ -28,6 +28,7 @@ func (s *Central) status(context.Context) (*pb.GetStatusResponse, error) {
 	if problem := s.accounts.Problem(); problem != nil {
 		status.Problems = append(status.Problems, problem.Error())
 	}
+	status.Problems = append(status.Problems, s.alerts.problems()...)
 	members, _ := s.all()
 	for _, m := range members {
 		status.Entries, status.BatchesSetAside = status.Entries+m.Entries, status.BatchesSetAside+m.SetAside

@@ -43,6 +43,8 @@ type Config struct {
 	Billing billing.Settings
 	Mapping ingest.Mapping
 
+	Alerts Alerts
+
 	Linger        time.Duration
 	Checkpoints   keyed.CheckpointPolicy
 	Backend       string
@@ -129,6 +131,7 @@ func Default(role Role) *Config {
 		c.Retention.Budget = 1 << 30 // Badger maps the whole ledger.
 	}
 	c.NATS.Listen, c.NATS.Replicas = "127.0.0.1:4222", 1
+	c.Alerts.Timeout = 15 * time.Second
 	c.Snapshot.Interval, c.Snapshot.Keep = time.Hour, 3
 	return c
 }

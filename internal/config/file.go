@@ -50,6 +50,9 @@ func (c *Config) readFile(path string) error {
 	if err := c.readSources(path, document, root); err != nil {
 		return err
 	}
+	if err := c.readAlerts(path, document, root); err != nil {
+		return err
+	}
 	if err := c.readTable(path, "", root); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
@@ -68,7 +71,7 @@ func (c *Config) readTable(path, prefix string, t table) error {
 			continue
 		}
 		if i < 0 {
-			keys := []string{"tariff", "source"}
+			keys := []string{"tariff", "source", "alert"}
 			for _, s := range settings {
 				keys = append(keys, s.Key)
 			}

@@ -188,8 +188,8 @@ func (c *Config) finish(role Role) error {
 	if err := c.finishSources(role); err != nil {
 		return err
 	}
-	if fromTables {
-		return nil
+	if err := c.finishAlerts(); err != nil || fromTables {
+		return err
 	}
 	simple.Currency, simple.Tiers = strings.ToUpper(c.currency), []billing.Tier{{Above: c.allowance, PricePerMB: c.price}}
 	b.Tariffs = billing.Tariffs{simple}

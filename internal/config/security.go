@@ -159,7 +159,7 @@ func (c *Config) CheckFiles() (expiries []Expiry, _ error) {
 			expiries = append(expiries, Expiry{s.section + ".cert", settings.Certificates[0].Leaf.NotAfter})
 		}
 	}
-	return expiries, nil
+	return expiries, c.Alerts.checkFiles()
 }
 
 func isLoopback(host string) bool {

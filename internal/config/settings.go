@@ -107,6 +107,12 @@ func (c *Config) Settings() []Setting {
 		{"limits.usage", rules, size(&b.MaxUsage, 1, 1e14), "most bytes in one heartbeat"},
 		{"limits.devices", rules, whole(&b.MaxDevices, 1, math.MaxInt32), "most devices known at once"},
 
+		{"alerts.webhook", servers, text(&c.Alerts.Webhook, optional(webhookURL)), "a URL that gets each alert as a signed POST"},
+		{"alerts.webhook_secret_file", servers, text(&c.Alerts.WebhookSecretFile, nil), "a file with the secret to sign with: whsec_ and then base64"},
+		{"alerts.topic", Gateway, text(&c.Alerts.Topic, plainTopic), "a topic on the gateway's broker that gets each alert"},
+		{"alerts.command", servers, text(&c.Alerts.Command, nil), "path of a program that gets each alert on standard input"},
+		{"alerts.timeout", servers, duration(&c.Alerts.Timeout, 100*time.Millisecond, time.Hour), "a delivery that takes longer fails, and is tried again"},
+
 		{"journal.linger", Gateway, duration(&c.Linger, time.Millisecond, 2*time.Second), "longest wait before the journal is synced"},
 		{"checkpoint.interval", Gateway, duration(&c.Checkpoints.Interval, 10*time.Millisecond, year), "time between checkpoints; a closing window also causes one"},
 		{"checkpoint.min_pause", Gateway, duration(&c.Checkpoints.MinPause, 0, year), "least time from one checkpoint's end to the next periodic one"},

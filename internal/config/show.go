@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
@@ -20,6 +21,9 @@ var passwordParam = regexp.MustCompile(`(?i)(password=)[^&]*`)
 
 // Shown is the setting's value, without any credentials that a URL holds.
 func (s Setting) Shown() string {
+	if address, err := url.Parse(s.Value.String()); s.Key == "alerts.webhook" && err == nil && address.Host != "" {
+		return address.Scheme + "://" + address.Host + "/***" // Many services put a token in the path.
+	}
 	if !strings.HasSuffix(s.Key, ".url") {
 		return s.Value.String()
 	}
@@ -70,6 +74,12 @@ func Example(role Role) string {
 ## topic = "routers/+/stats"
 ## mode = "cumulative"
 ## device_id = "topic:2"
+
+## An alert fires once for each device and period. It takes amount, bytes or allowance with per, or else silent.
+## [[alert]]
+## name = "runaway"
+## per = "day"
+## amount = "50.00"
 
 ## Tariffs replace billing.allowance, price_per_mb and currency. A reload puts them in force.
 # [[tariff]]

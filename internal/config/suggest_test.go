@@ -11,7 +11,7 @@ func TestOnlyNearNamesAreSuggested(t *testing.T) {
 		"mqtt.ulr": "mqtt.url", "mqt.url": "mqtt.url", "MQTT.URL": "mqtt.url", "billing.windwo": "billing.window", "tarifs": "tariff",
 		"tariffs": "tariff", "windw": "billing.window", "mqtt.window": "billing.window", "mqtt.data_dir": "data_dir",
 		"billing.price": "billing.price_per_mb", "nats.password": "nats.password_file", "checkpoints.intervall": "checkpoint.interval",
-		"alert": "", "alert.url": "", "billing.tax": "", "checkpoint.size": "", "mqtt.qos": "", "x": "",
+		"alarm": "", "alarm.url": "", "billing.tax": "", "checkpoint.size": "", "mqtt.qos": "", "x": "",
 	} {
 		_, err := load(t, Gateway, key+" = 1")
 		if meant == "" {

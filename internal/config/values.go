@@ -102,7 +102,7 @@ func whole[T int | int64](target *T, low, high T) pflag.Value {
 }
 
 func duration(target *time.Duration, low, high time.Duration) pflag.Value {
-	return bounded(target, "duration", low, high, ParseDuration, formatDuration)
+	return bounded(target, "duration", low, high, parse.Duration, formatDuration)
 }
 
 func size(target *uint64, low, high uint64) pflag.Value {
@@ -119,23 +119,6 @@ func parsePrice(s string) (decimal.Decimal, error) {
 		return d, errors.New(`it must be a decimal with a point and no currency, such as "0.01"`)
 	}
 	return d, nil
-}
-
-var withDays = regexp.MustCompile(`^(\d{1,4})d(.*)$`)
-
-// ParseDuration is time.ParseDuration, with days too.
-func ParseDuration(s string) (d time.Duration, _ error) {
-	s = strings.ReplaceAll(s, " ", "")
-	if withDays.MatchString(s) {
-		parts := withDays.FindStringSubmatch(s)
-		days, _ := strconv.Atoi(parts[1])
-		d, s = time.Duration(days)*24*time.Hour, "0s"+parts[2]
-	}
-	rest, err := time.ParseDuration(s)
-	if err != nil {
-		return 0, errors.New("it must be a duration with a unit, such as 500ms, 10s, 1m, 2h or 7d")
-	}
-	return d + rest, nil
 }
 
 func formatDuration(d time.Duration) string {

@@ -33,6 +33,7 @@ const (
 	Usage   Topic = "usage"
 	Rejects Topic = "rejects"
 	Explain Topic = "explain"
+	Alerts  Topic = "alerts"
 )
 
 // Why a question gets no answer.

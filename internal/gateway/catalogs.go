@@ -82,5 +82,8 @@ func (c *catalogs) prices(name string) (billing.Catalog, error) {
 
 func (g *gateway) adoptCatalog(ctx context.Context, name string) error {
 	g.logger.Info("central's catalog prices new bills, in place of this gateway's tariffs", "hash", name)
+	if err := g.refreshAlerts(); err != nil {
+		return err
+	}
 	return g.task.Submit(ctx, nil, billing.Control{Catalog: name}.Input())
 }

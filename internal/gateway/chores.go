@@ -30,6 +30,7 @@ func (g *gateway) doChores(ctx context.Context, options Options, ready func()) (
 				continue
 			}
 			if err = g.admit(ctx); err == nil {
+				g.alerts.listeningSince.Store(new(time.Now()))
 				ready()
 			} else if g.disk.Check() != disk.Roomy {
 				err = g.adjustIntake()
@@ -40,6 +41,7 @@ func (g *gateway) doChores(ctx context.Context, options Options, ready func()) (
 		case <-g.disk.Changed():
 			err = g.adjustIntake()
 		case <-adjust.C:
+			g.noteListening()
 			err = g.adjustIntake()
 		case next := <-options.Reloads:
 			err = g.reload(ctx, next)

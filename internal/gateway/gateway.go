@@ -22,6 +22,7 @@ import (
 	"github.com/meterd/meterd/internal/serve"
 	"github.com/meterd/meterd/internal/serve/api"
 	"github.com/meterd/meterd/internal/serve/metrics"
+	"github.com/meterd/meterd/internal/serve/notify"
 	"github.com/meterd/meterd/internal/serve/page"
 	"github.com/meterd/meterd/internal/serve/systemd"
 	"github.com/meterd/meterd/keyed"
@@ -67,8 +68,10 @@ type gateway struct {
 	progress progress
 	copies   copies
 
-	metering, uploading, sampling *part
-	exit                          context.CancelFunc
+	couriers *notify.Couriers
+
+	metering, uploading, sampling, notifying *part
+	exit                                     context.CancelFunc
 
 	// admin lets one credit, replay or savepoint run at a time.
 	admin          sync.Mutex
@@ -159,6 +162,9 @@ func (g *gateway) begin(ctx context.Context) error {
 	if err := g.prepareIntake(); err != nil {
 		return err
 	}
+	if err := g.prepareAlerts(); err != nil {
+		return err
+	}
 	g.metering = g.start(g.task.Run)
 	if err := g.apply(ctx, c); err != nil {
 		return g.metering.causeOf(err)
@@ -173,6 +179,7 @@ func (g *gateway) begin(ctx context.Context) error {
 	if err := g.route(c.Routes()); err != nil {
 		return err
 	}
+	g.notifying = g.start(g.deliverAlerts)
 	if err := g.startUplink(ctx); err != nil {
 		return err
 	}
@@ -189,6 +196,7 @@ func (g *gateway) register(front *serve.Front) http.Handler {
 	pb.RegisterLedgerServiceServer(front.GRPC, shared)
 	pb.RegisterGatewayServiceServer(front.GRPC, own)
 	pb.RegisterAccessServiceServer(front.GRPC, g.accessService(front.Tokens))
+	pb.RegisterAlertServiceServer(front.GRPC, g.alertService())
 	site := g.startSite(page.Server{Ledger: shared, Gateway: own})
 	site.Handle("GET /metrics", metrics.Handler(g.collect))
 	return site
@@ -205,7 +213,7 @@ func pipelineOptions(c *config.Config) keyed.Options {
 // stop ends metering before the source, so that the last acknowledgements reach the broker.
 func (g *gateway) stop(front *serve.Front) error {
 	deadline := time.After(uploadUntil)
-	err := g.metering.stop()
+	err := cmp.Or(g.metering.stop(), g.notifying.stop())
 	g.stopIntake()
 	if g.uploading != nil && err == nil {
 		g.uploader.Finish()

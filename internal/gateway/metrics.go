@@ -24,6 +24,7 @@ func (g *gateway) collect(ctx context.Context, s metrics.Scrape) error {
 			collectCounts(s, counts)
 		}
 	}
+	g.couriers.Collect(s)
 	s.Flag("ready", "Whether /readyz answers 200.", g.ready() == nil)
 	collectCheckpoints(s, g.task.Status().Checkpoints)
 	s.Store("state", g.state.Levels())

@@ -16,6 +16,7 @@ func (g *gateway) responders() map[exchange.Topic]exchange.Responder {
 		exchange.Status:  serve.Relayed(g.getStatus),
 		exchange.Usage:   serve.Relayed(own.GetUsage),
 		exchange.Rejects: serve.Relayed(own.ListRejects),
+		exchange.Alerts:  serve.Relayed(g.alertService().ListAlerts),
 		exchange.Explain: serve.Relayed(own.ExplainEntry),
 	}
 }

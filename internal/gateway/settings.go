@@ -60,11 +60,14 @@ func (g *gateway) reload(ctx context.Context, reload Reload) error {
 	if err := g.route(next.Routes()); err != nil {
 		return err
 	}
+	if err := g.setOwnAlerts(next.Alerts.Rules); err != nil {
+		return err
+	}
 	g.refusedReload.Store(nil)
 	g.keepChange(ctx)
 	if g.copies.held()[exchange.Catalogs] != "" && next.NamesTariffs() {
 		g.logger.Warn("the settings' tariffs price nothing, since central's catalog takes their place")
 	}
-	g.logger.Info("reloaded the tariffs and the sources; other settings need a restart", "tariffs", len(merged.Billing.Tariffs))
+	g.logger.Info("reloaded the tariffs, the sources and the alerts; other settings need a restart", "tariffs", len(merged.Billing.Tariffs))
 	return g.adjustIntake()
 }

@@ -107,6 +107,8 @@ func (g *gateway) status(ctx context.Context) (*pb.GetStatusResponse, error) {
 	problem(len(self.Stranded) > 0, "an earlier epoch left entries unsent; save them with meterd export")
 	problem(extent.Bytes > int64(g.config.Retention.Budget), "the ledger is over retention.budget; entries that central has not confirmed are never pruned")
 
+	s.AlertProblems = g.couriers.Problems()
+	s.Problems = append(s.Problems, s.AlertProblems...)
 	if counts, err := g.counts(ctx); err != nil {
 		problem(true, "the task does not answer, so the counts are unknown")
 	} else {

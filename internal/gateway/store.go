@@ -16,6 +16,7 @@ import (
 	"github.com/meterd/meterd/internal/books/ledger"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/gateway/alerting"
 	"github.com/meterd/meterd/internal/serve/access"
 	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/keyed"
@@ -51,6 +52,7 @@ type store struct {
 	ledger      *ledger.Ledger
 	credentials *access.Registry
 	catalogs    catalogs
+	alerts      alertSource
 	// fenced is closed once the identity says so.
 	fenced chan struct{}
 
@@ -75,6 +77,9 @@ func openStore(dir string, options ledger.Options) (*store, error) {
 		s.credentials, err = access.OpenTable(ledger.Credentials[access.Credential](l))
 	}
 	if err == nil {
+		s.alerts.list, err = l.Alerts()
+	}
+	if err == nil {
 		s.state, err = checkpoint.Open(filepath.Join(dir, "state"))
 	}
 	if err != nil {
@@ -91,7 +96,8 @@ func (s *store) close() error { return errors.Join(s.state.Close(), s.ledger.Clo
 
 // job is a gateway's chain of operators. Each start of it leaves its meter in *meter.
 func (s *store) job(meter **billing.Meter) keyed.Chain[billing.Input] {
-	return s.ledger.JobInto(meter, s.catalogs.prices, access.Mirror(s.credentials, keyed.Into[billing.Output](ledger.UID, s.ledger)))
+	tail := access.Mirror(s.credentials, keyed.Into[billing.Output](ledger.UID, s.ledger))
+	return s.ledger.JobInto(meter, s.catalogs.prices, alerting.Before(tail, s.alerts.forOperator()))
 }
 
 // build creates the store, as fill leaves it.

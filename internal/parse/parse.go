@@ -4,6 +4,9 @@ package parse
 import (
 	"errors"
 	"regexp"
+	"strconv"
+	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/shopspring/decimal"
@@ -22,4 +25,21 @@ func Size(s string) (uint64, error) {
 		}
 	}
 	return 0, errors.New("it must be a whole number of bytes, such as 1024, 150MB, 1.5GB or 64KiB")
+}
+
+var withDays = regexp.MustCompile(`^(\d{1,4})d(.*)$`)
+
+// Duration is time.ParseDuration, with days too.
+func Duration(s string) (d time.Duration, _ error) {
+	s = strings.ReplaceAll(s, " ", "")
+	if withDays.MatchString(s) {
+		parts := withDays.FindStringSubmatch(s)
+		days, _ := strconv.Atoi(parts[1])
+		d, s = time.Duration(days)*24*time.Hour, "0s"+parts[2]
+	}
+	rest, err := time.ParseDuration(s)
+	if err != nil {
+		return 0, errors.New("it must be a duration with a unit, such as 500ms, 10s, 1m, 2h or 7d")
+	}
+	return d + rest, nil
 }

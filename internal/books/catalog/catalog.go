@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books/alert"
 )
 
 // The ends of time, for an assignment or a tariff that names none.
@@ -38,7 +39,8 @@ type head struct {
 	Tariffs [][]Tariff `json:"tariffs"`
 	Default uint32     `json:"default"`
 	// Customers are by id. The first is no one.
-	Customers []Customer `json:"customers"`
+	Customers []Customer   `json:"customers"`
+	Alerts    []alert.Rule `json:"alerts,omitempty"`
 }
 
 // grant is an assignment without its device. Customer and tariff are indexes into the head.

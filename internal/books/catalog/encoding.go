@@ -10,6 +10,7 @@ import (
 	"github.com/shopspring/decimal"
 
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/alert"
 	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/internal/storage/wire"
 )
@@ -88,7 +89,9 @@ func Decode(encoded []byte) (*Catalog, error) {
 // sound reports that no lookup can go out of bounds.
 func (h *head) sound() bool {
 	hasNoVersion := func(versions []Tariff) bool { return len(versions) == 0 }
-	return len(h.Customers) > 0 && uint64(h.Default) < uint64(len(h.Tariffs)) && !slices.ContainsFunc(h.Tariffs, hasNoVersion)
+	hasNoPeriod := func(r alert.Rule) bool { return r.Silent <= 0 && (r.Per < books.Hour || r.Per > books.Month) }
+	return !slices.ContainsFunc(h.Alerts, hasNoPeriod) &&
+		len(h.Customers) > 0 && uint64(h.Default) < uint64(len(h.Tariffs)) && !slices.ContainsFunc(h.Tariffs, hasNoVersion)
 }
 
 func (h *head) readGrant(r *wire.Reader) grant {
@@ -143,10 +146,10 @@ func assemble(h head, patterns []pattern, exact exactIndex) (*Catalog, error) {
 	return &Catalog{h, zone, exact, newPatternIndex(patterns)}, nil
 }
 
-// ForGateways returns the part that prices usage. It gives every window the same tariff,
+// ForGateways returns the part that prices usage and raises alerts about devices. It gives every window the same tariff,
 // and has no customers, no fees, and no exact assignment that would make no difference.
 func (c *Catalog) ForGateways() *Catalog {
-	h := head{Zone: c.head.Zone, Default: c.head.Default, Customers: []Customer{{}}}
+	h := head{Zone: c.head.Zone, Default: c.head.Default, Customers: []Customer{{}}, Alerts: c.deviceAlerts()}
 	for _, versions := range c.head.Tariffs {
 		versions = slices.Clone(versions)
 		for i := range versions {

@@ -104,12 +104,13 @@ type draft struct {
 }
 
 func (d *draft) readRoot(root *node, openSheet func(string) (io.ReadCloser, error)) {
-	d.onlyKeys(root, "time_zone", "default_tariff", "assignments", "tariff", "customer")
+	d.onlyKeys(root, "time_zone", "default_tariff", "assignments", "tariff", "customer", "alert")
 	if zone := required(&d.remarks, root, "time_zone", parseZone); zone != nil {
 		d.zone, d.head.Zone = zone, zone.String()
 	}
 	d.readTariffs(root)
 	d.readCustomers(root)
+	d.readAlerts(root)
 	d.sheetName = optional(&d.remarks, root, "assignments", "", parseName)
 	if d.sheetName == "" {
 		return

@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/alert"
 	"github.com/meterd/meterd/internal/storage/kv"
 )
 
@@ -19,6 +20,9 @@ func (l *Ledger) Closings() books.ClosingsRecord { return books.ClosingsIn(l.db)
 
 // Shelves are the keys under which the gateway keeps its copies of what central publishes.
 func (l *Ledger) Shelves() (db *kv.DB, prefix string) { return l.db, "shelf/" }
+
+// Alerts opens the list of those that the gateway has raised.
+func (l *Ledger) Alerts() (*alert.List, error) { return alert.OpenList(l.db) }
 
 // Load fills an empty ledger with the pairs of another ledger's [Ledger.View].
 func (l *Ledger) Load(fill func(put func(key, value []byte)) error) error {

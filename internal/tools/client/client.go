@@ -28,6 +28,7 @@ type Client struct {
 	pb.CentralServiceClient
 	pb.AccessServiceClient
 	pb.InvoiceServiceClient
+	pb.AlertServiceClient
 	*grpc.ClientConn
 }
 
@@ -66,7 +67,7 @@ func (c Caller) Dial(addr string) (*Client, error) {
 	}
 	return &Client{
 		pb.NewLedgerServiceClient(conn), pb.NewGatewayServiceClient(conn), pb.NewCentralServiceClient(conn),
-		pb.NewAccessServiceClient(conn), pb.NewInvoiceServiceClient(conn), conn,
+		pb.NewAccessServiceClient(conn), pb.NewInvoiceServiceClient(conn), pb.NewAlertServiceClient(conn), conn,
 	}, nil
 }
 

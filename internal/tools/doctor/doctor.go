@@ -102,6 +102,7 @@ func Examine(ctx context.Context, patient Patient) []Finding {
 	e.run(ctx, "clock", Process, (*check).clock)
 	e.run(ctx, "broker", Open, (*check).broker)
 	e.run(ctx, "heartbeats", Process, (*check).heartbeats)
+	e.run(ctx, "alerts", Process, (*check).alerts)
 	e.run(ctx, "checkpoints", Checkpoint, (*check).checkpoints)
 	e.run(ctx, "state", Process, (*check).growth)
 	e.run(ctx, "uplink", Upload, (*check).uplink)
@@ -159,6 +160,13 @@ func (c *check) reach(ctx context.Context) string {
 func (c *check) reload(context.Context) string {
 	if cause := c.running.GetReloadProblem(); cause != "" {
 		c.fault("the last reload failed, so the old settings stay in force: "+cause, "correct the settings and reload again, or restart the gateway")
+	}
+	return ""
+}
+
+func (c *check) alerts(context.Context) string {
+	for _, problem := range c.running.GetAlertProblems() {
+		c.fault(problem, "mend the receiver, or correct the settings under [alerts] and restart; the alerts wait, and metering goes on")
 	}
 	return ""
 }

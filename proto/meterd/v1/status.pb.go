@@ -52,8 +52,10 @@ type GatewayStatus struct {
 	// Why the last reload was refused. Empty once one succeeds.
 	ReloadProblem string `protobuf:"bytes,18,opt,name=reload_problem,json=reloadProblem,proto3" json:"reload_problem,omitempty"`
 	// Unset with an outside broker.
-	Queue         *QueueStatus    `protobuf:"bytes,19,opt,name=queue,proto3" json:"queue,omitempty"`
-	Sources       []*SourceStatus `protobuf:"bytes,20,rep,name=sources,proto3" json:"sources,omitempty"`
+	Queue   *QueueStatus    `protobuf:"bytes,19,opt,name=queue,proto3" json:"queue,omitempty"`
+	Sources []*SourceStatus `protobuf:"bytes,20,rep,name=sources,proto3" json:"sources,omitempty"`
+	// Those of the problems that keep alerts from being delivered.
+	AlertProblems []string `protobuf:"bytes,25,rep,name=alert_problems,json=alertProblems,proto3" json:"alert_problems,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -224,6 +226,13 @@ func (x *GatewayStatus) GetQueue() *QueueStatus {
 func (x *GatewayStatus) GetSources() []*SourceStatus {
 	if x != nil {
 		return x.Sources
+	}
+	return nil
+}
+
+func (x *GatewayStatus) GetAlertProblems() []string {
+	if x != nil {
+		return x.AlertProblems
 	}
 	return nil
 }
@@ -841,7 +850,7 @@ var File_meterd_v1_status_proto protoreflect.FileDescriptor
 
 const file_meterd_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x16meterd/v1/status.proto\x12\tmeterd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa3\x06\n" +
+	"\x16meterd/v1/status.proto\x12\tmeterd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xca\x06\n" +
 	"\rGatewayStatus\x12\x1d\n" +
 	"\n" +
 	"gateway_id\x18\x01 \x01(\tR\tgatewayId\x12\x14\n" +
@@ -868,7 +877,8 @@ const file_meterd_v1_status_proto_rawDesc = "" +
 	"maxDevices\x12%\n" +
 	"\x0ereload_problem\x18\x12 \x01(\tR\rreloadProblem\x12,\n" +
 	"\x05queue\x18\x13 \x01(\v2\x16.meterd.v1.QueueStatusR\x05queue\x121\n" +
-	"\asources\x18\x14 \x03(\v2\x17.meterd.v1.SourceStatusR\asources\"\x8a\x01\n" +
+	"\asources\x18\x14 \x03(\v2\x17.meterd.v1.SourceStatusR\asources\x12%\n" +
+	"\x0ealert_problems\x18\x19 \x03(\tR\ralertProblems\"\x8a\x01\n" +
 	"\fSourceStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1a\n" +

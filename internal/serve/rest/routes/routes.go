@@ -23,6 +23,7 @@ var OpenAPI []byte
 func Register(ctx context.Context, mux *runtime.ServeMux, conn grpc.ClientConnInterface) error {
 	return errors.Join(
 		RegisterAccessServiceHandlerClient(ctx, mux, pb.NewAccessServiceClient(conn)),
+		RegisterAlertServiceHandlerClient(ctx, mux, pb.NewAlertServiceClient(conn)),
 		RegisterCentralServiceHandlerClient(ctx, mux, pb.NewCentralServiceClient(conn)),
 		RegisterGatewayServiceHandlerClient(ctx, mux, pb.NewGatewayServiceClient(conn)),
 		RegisterInvoiceServiceHandlerClient(ctx, mux, pb.NewInvoiceServiceClient(conn)),

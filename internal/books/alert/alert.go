@@ -1,0 +1,49 @@
+package alert
+
+import (
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/meterd/meterd/billing"
+)
+
+// Alert is a rule that has fired. Its JSON is what is stored, and what is delivered.
+type Alert struct {
+	ID          string    `json:"id"`
+	Name        string    `json:"alert"`
+	Device      string    `json:"device_id"`
+	Customer    string    `json:"customer_id"`
+	PeriodStart time.Time `json:"period_start"`
+	At          time.Time `json:"at"`
+	Bytes       uint64    `json:"bytes"`
+	Amount      string    `json:"amount"`
+}
+
+// Subject is what an alert is about: a device if one is named, or else a customer's pool on a tariff, or else a customer.
+type Subject struct{ Device, Customer, Pool string }
+
+// escape leaves no dot, which a webhook's id must not have, and no colon.
+func escape(text string) string { return strings.ReplaceAll(url.QueryEscape(text), ".", "%2E") }
+
+// String leaves out a device's owner, since a gateway does not know it.
+func (s Subject) String() string {
+	switch {
+	case s.Device != "":
+		return escape(s.Device)
+	case s.Pool != "":
+		return "pool=" + escape(s.Customer) + "," + escape(s.Pool)
+	}
+	return "customer=" + escape(s.Customer)
+}
+
+// Raise makes the rule's alert for the period that starts at an instant, in Unix milliseconds.
+func (r *Rule) Raise(about Subject, periodStart int64, used Usage) Alert {
+	const lastMillis = 253402300799999 // A broken clock may show a time past the year 9999, which JSON cannot.
+	start := time.UnixMilli(min(max(periodStart, 0), lastMillis)).UTC()
+	return Alert{
+		ID: escape(r.Name) + ":" + about.String() + ":" + start.Format("20060102T150405Z"), Name: r.Name,
+		Device: about.Device, Customer: about.Customer, PeriodStart: start, At: time.Now().UTC().Truncate(time.Millisecond),
+		Bytes: used.Bytes, Amount: billing.FormatAmount(used.Amount),
+	}
+}

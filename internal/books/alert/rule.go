@@ -1,0 +1,162 @@
+// Package alert says what an alert is, and keeps the list of those that a server has raised.
+// Gateways and central judge usage by the same [Rule], and so arrive at the same id.
+package alert
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/shopspring/decimal"
+
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/parse"
+)
+
+// MaxRules bounds the alerts of one file, since each entry is held against them all.
+const MaxRules = 100
+
+// Rule is one [[alert]]. Exactly one of Bytes, Amount, Allowance and Silent is set.
+type Rule struct {
+	Name string `json:"name"`
+	// Devices are patterns, and Customers are ids. With neither, the rule is about every device.
+	Devices   []string     `json:"devices,omitempty"`
+	Customers []string     `json:"customers,omitempty"`
+	Per       books.Period `json:"per,omitempty"`
+
+	Bytes  uint64          `json:"bytes,omitempty"`
+	Amount decimal.Decimal `json:"amount,omitzero"`
+	// Allowance is a percentage of a monthly tariff's free bytes.
+	Allowance decimal.Decimal `json:"allowance,omitzero"`
+	Silent    time.Duration   `json:"silent,omitempty"`
+}
+
+// The keys of an [[alert]]: those with one value, and those with a list.
+var (
+	SingleKeys = []string{"name", "per", "amount", "bytes", "allowance", "silent"}
+	ListKeys   = []string{"devices", "customers"}
+)
+
+var (
+	safeName = regexp.MustCompile(`^[\pL\pN][\pL\pN _.-]{0,63}$`)
+	plain    = regexp.MustCompile(`^\d{1,15}(\.\d{1,9})?$`)
+	periods  = map[string]books.Period{"hour": books.Hour, "day": books.Day, "month": books.Month}
+)
+
+// Parse makes a rule of a table's values, as they were typed. Its name must differ from those of the earlier rules.
+func Parse(singles map[string]string, lists map[string][]string, earlier []Rule) (Rule, error) {
+	r := Rule{Name: singles["name"], Devices: lists["devices"], Customers: lists["customers"], Per: periods[strings.ToLower(singles["per"])]}
+	switch {
+	case len(earlier) >= MaxRules:
+		return r, fmt.Errorf("a file may have up to %d alerts", MaxRules)
+	case !safeName.MatchString(r.Name):
+		return r, errors.New("it needs a name of up to 64 letters, digits, spaces, dots, - and _")
+	case slices.ContainsFunc(earlier, func(other Rule) bool { return other.Name == r.Name }):
+		return r, fmt.Errorf("another alert is called %q too; the name is part of each id, so give each its own", r.Name)
+	}
+	if err := checkSubjects(lists); err != nil {
+		return r, err
+	}
+	if err := r.readLine(singles); err != nil {
+		return r, err
+	}
+	_, hasPer := singles["per"]
+	if !hasPer && r.Allowance.IsPositive() {
+		r.Per = books.Month
+	}
+	switch {
+	case r.Silent > 0 && hasPer:
+		return r, errors.New("silent has no per; leave that out")
+	case r.Silent == 0 && r.Per == 0:
+		return r, errors.New(`per must be "hour", "day" or "month"`)
+	case r.Allowance.IsPositive() && r.Per != books.Month:
+		return r, errors.New(`an allowance is a month's, so per must be "month"`)
+	}
+	return r, nil
+}
+
+func checkSubjects(lists map[string][]string) error {
+	if len(lists) > 1 {
+		return errors.New("it takes devices or customers, not both")
+	}
+	for key, list := range lists {
+		if len(list) == 0 || slices.Contains(list, "") {
+			return fmt.Errorf("%s must not be empty; leave it out to mean every device", key)
+		}
+	}
+	for _, pattern := range lists["devices"] {
+		if _, err := path.Match(pattern, ""); err != nil {
+			return fmt.Errorf("device pattern %.100q is malformed", pattern)
+		}
+	}
+	return nil
+}
+
+// readLine reads the one key that says when the alert fires.
+func (r *Rule) readLine(singles map[string]string) (err error) {
+	given := slices.DeleteFunc([]string{"amount", "bytes", "allowance", "silent"}, func(key string) bool { _, has := singles[key]; return !has })
+	if len(given) != 1 {
+		return errors.New("it needs exactly one of amount, bytes, allowance and silent")
+	}
+	key, text := given[0], singles[given[0]]
+	switch key {
+	case "amount":
+		r.Amount, err = parseDecimal(text, "", `a decimal with a point and no currency, such as "50.00"`)
+	case "allowance":
+		r.Allowance, err = parseDecimal(text, "%", `a percentage, such as "80%"`)
+	case "bytes":
+		r.Bytes, err = parse.Size(text)
+	default:
+		r.Silent, err = parse.Duration(text)
+	}
+	if err == nil && r.Bytes == 0 && r.Silent < time.Second && r.Amount.IsZero() && r.Allowance.IsZero() {
+		err = errors.New("it must be above zero, and a silence at least 1s")
+	}
+	if err != nil {
+		return fmt.Errorf("%s %.100q: %w", key, text, err)
+	}
+	return nil
+}
+
+func parseDecimal(text, suffix, hint string) (decimal.Decimal, error) {
+	number, hasSuffix := strings.CutSuffix(text, suffix)
+	if number = strings.TrimSpace(number); !hasSuffix || !plain.MatchString(number) {
+		return decimal.Zero, errors.New("it must be " + hint)
+	}
+	return decimal.NewFromString(number)
+}
+
+// Covers reports whether the rule is about a device, which has that owner or none.
+func (r *Rule) Covers(device, customer string) bool {
+	if r.Customers != nil {
+		return slices.Contains(r.Customers, customer)
+	}
+	// An id has no control characters, so one can stand in for the slash that path.Match would stop at.
+	return r.Devices == nil || slices.ContainsFunc(r.Devices, func(pattern string) bool {
+		matched, _ := path.Match(strings.ReplaceAll(pattern, "/", "\x01"), strings.ReplaceAll(device, "/", "\x01"))
+		return matched
+	})
+}
+
+// Usage is what a subject has used in one period.
+type Usage struct {
+	Bytes  uint64
+	Amount decimal.Decimal
+	// Allowance is the month's free bytes, and Counted the bytes that count toward it. They are 0 without a monthly tariff.
+	Allowance, Counted uint64
+}
+
+// IsCrossedBy reports whether usage has reached the rule's line.
+func (r *Rule) IsCrossedBy(u Usage) bool {
+	switch {
+	case r.Bytes > 0:
+		return u.Bytes >= r.Bytes
+	case r.Amount.IsPositive():
+		return u.Amount.IsPositive() && u.Amount.GreaterThanOrEqual(r.Amount)
+	}
+	return u.Allowance > 0 && decimal.NewFromUint64(u.Counted).Shift(2).GreaterThanOrEqual(decimal.NewFromUint64(u.Allowance).Mul(r.Allowance))
+}

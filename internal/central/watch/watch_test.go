@@ -1,0 +1,161 @@
+package watch
+
+import (
+	"fmt"
+	"log/slog"
+	"maps"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/alert"
+	"github.com/meterd/meterd/internal/books/catalog"
+	"github.com/meterd/meterd/internal/books/settle"
+	"github.com/meterd/meterd/internal/books/warehouse"
+	"github.com/meterd/meterd/internal/storage/kv"
+)
+
+const plans = `time_zone = "UTC"
+default_tariff = "window"
+[[tariff]]
+name = "window"
+currency = "CNY"
+tiers = [{ above = "100MB", price_per_mb = "0.01" }]
+[[tariff]]
+name = "fleet"
+currency = "CNY"
+per = "month"
+pool = "per_device"
+tiers = [{ above = "100MB", price_per_mb = "0.1" }]
+[[customer]]
+id = "acme"
+devices = [{ match = "truck-*", tariff = "fleet" }, { match = "cam-*" }]
+`
+
+var start = time.Date(2026, 3, 10, 10, 0, 0, 0, time.UTC)
+
+type rig struct {
+	*Watch
+	t       *testing.T
+	entries warehouse.Store
+	catalog *catalog.Catalog
+	credits settle.Credits
+	fleet   Fleet
+	shown   uint64
+}
+
+func newRig(t *testing.T, alerts string) *rig {
+	r := &rig{t: t, fleet: Fleet{map[string]time.Time{"a": start, "b": start}, books.Frontier{}}}
+	var err error
+	r.catalog, _, err = catalog.Read(catalog.Files{TOML: strings.NewReader(plans + alerts)})
+	require.NoError(t, err)
+	db, err := kv.Open(t.TempDir(), kv.Options{Format: 1, Scratch: true})
+	require.NoError(t, err)
+	r.entries, err = warehouse.OpenBadger(t.TempDir(), slog.Default())
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, r.entries.Close()); require.NoError(t, db.Close()) })
+	require.NoError(t, r.entries.Prepare(t.Context()))
+	list, err := alert.OpenList(db)
+	require.NoError(t, err)
+	r.Watch, err = Open(Config{
+		Store: r.entries, DB: db, List: list, Bases: func() books.Frontier { return nil },
+		Settled: func() (*catalog.Catalog, settle.Credits, books.Frontier) {
+			return r.catalog, r.credits, maps.Clone(r.fleet.Frontier)
+		},
+		Fleet: func() Fleet { return Fleet{maps.Clone(r.fleet.Marks), maps.Clone(r.fleet.Frontier)} },
+	})
+	require.NoError(t, err)
+	return r
+}
+
+func (r *rig) restart() {
+	var err error
+	r.Watch, err = Open(r.Config)
+	require.NoError(r.t, err)
+}
+
+func (r *rig) bill(gateway, device string, minute int, megabytes uint64) {
+	log, at := books.Log(gateway, 1), start.Add(time.Duration(minute)*time.Minute).UnixMilli()
+	r.fleet.Frontier[log]++
+	e := billing.Entry{
+		ID: billing.EntryID{Gateway: gateway, Epoch: 1, Seq: r.fleet.Frontier[log]}, Device: device, Window: billing.Window{Start: at, Length: 60_000},
+		Up: megabytes * 1e6, Heartbeats: 1, Tariff: r.catalog.WindowTariff(device, at),
+	}
+	e.Amount, e.Billable = e.Tariff.Price(e.Up)
+	require.NoError(r.t, r.entries.Insert(r.t.Context(), []billing.Entry{e}))
+}
+
+// expect looks, and checks what is new in the list.
+func (r *rig) expect(alerts ...string) {
+	r.t.Helper()
+	require.NoError(r.t, r.Look(r.t.Context()))
+	var listed []string
+	for a, err := range r.List.From(r.shown+1, false) {
+		require.NoError(r.t, err)
+		listed, r.shown = append(listed, fmt.Sprint(a.ID, " ", a.Customer, " ", a.Bytes/1e6, " ", a.Amount)), a.Number
+	}
+	require.Equal(r.t, alerts, listed)
+}
+
+func TestOnlyTheSumOfTwoGatewaysCrossesALine(t *testing.T) {
+	r := newRig(t, "[[alert]]\nname = 'dear'\ndevices = ['cam-*']\nper = 'hour'\namount = '1.00'")
+	r.credits = r.credits.With(settle.Credit{Device: "cam-2", From: start.UnixMilli(), To: start.Add(time.Hour).UnixMilli()})
+	r.bill("a", "cam-1", 0, 160)
+	r.bill("a", "cam-1", 60, 160)
+	r.bill("a", "cam-2", 0, 900)
+	r.bill("a", "other", 0, 900)
+	r.expect()
+	r.bill("b", "cam-1", 59, 140)
+	r.restart()
+	r.expect("dear:cam-1:20260310T100000Z acme 300 1.00")
+	r.bill("b", "cam-1", 58, 140)
+	r.expect()
+}
+
+func TestCustomersAndPools(t *testing.T) {
+	r := newRig(t, `[[alert]]
+name = "most"
+allowance = "80%"
+[[alert]]
+name = "spend"
+customers = ["acme"]
+per = "day"
+amount = "2.50"`)
+	r.bill("a", "truck-1", -24*60, 150)
+	r.bill("b", "truck-2", -24*60, 9)
+	r.expect()
+	r.bill("b", "truck-2", 0, 61)
+	r.expect("most:pool=acme,fleet:20260301T000000Z acme 220 2.00")
+	r.bill("a", "cam-1", 1, 150)
+	r.expect("spend:customer=acme:20260310T000000Z acme 211 2.50")
+}
+
+func TestSilenceIsJudgedByTheLastGatewayWhileThatListens(t *testing.T) {
+	r := newRig(t, "[[alert]]\nname = 'quiet'\nsilent = '15m'")
+	reach := func(gateway string, minute int) {
+		r.fleet.Marks[gateway] = start.Add(time.Duration(minute) * time.Minute)
+	}
+	r.bill("a", "cam-1", 0, 0)
+	r.bill("a", "roams", 0, 1)
+	r.expect()
+	r.bill("b", "roams", 5, 1)
+	r.expect()
+	r.restart()
+	r.expect()
+	reach("a", 15)
+	r.fleet.Marks["b"] = time.Time{}
+	r.expect()
+	reach("a", 16)
+	r.expect("quiet:cam-1:20260310T100100Z acme 0 0.00")
+
+	reach("b", 600)
+	r.expect()
+	reach("b", 615)
+	r.expect("quiet:roams:20260310T100600Z  0 0.00")
+	r.restart()
+	r.expect()
+}
