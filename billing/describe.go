@@ -12,13 +12,8 @@ import (
 func Describe(stateName string, stored []byte) (text string, ok bool) {
 	switch r := wire.Read(stored); stateName {
 	case "device":
-		// The caller has no version to give. Bytes of one format do not fit the other.
-		if d := readDevice(&r); r.Close() == nil {
-			return d.describe(), true
-		}
-		r = wire.Read(stored)
-		d := readDeviceV1(&r)
-		return d.describe(), r.Close() == nil
+		d, ok := readAnyDevice(stored)
+		return d.describe(), ok
 	case "open":
 		w := readOpenWindow(&r)
 		return fmt.Sprintf("window %s: %d bytes up, %d down, %d heartbeats", instantText(w.Start), w.Up, w.Down, w.heartbeats), r.Close() == nil
@@ -27,6 +22,27 @@ func Describe(stateName string, stored []byte) (text string, ok bool) {
 		return b.describe(), r.Close() == nil
 	}
 	return "", false
+}
+
+// HoldsUsage reports that one stored item of a meter's keyed state has usage that is not billed yet.
+func HoldsUsage(stateName string, stored []byte) bool {
+	if stateName != "device" {
+		return stateName == "open" || stateName == "held"
+	}
+	d, _ := readAnyDevice(stored)
+	held, _ := d.unfinished()
+	return held > 0
+}
+
+// readAnyDevice needs no version, since the bytes of one format do not fit the other.
+func readAnyDevice(stored []byte) (*device, bool) {
+	r := wire.Read(stored)
+	if d := readDevice(&r); r.Close() == nil {
+		return d, true
+	}
+	r = wire.Read(stored)
+	d := readDeviceV1(&r)
+	return d, r.Close() == nil
 }
 
 func (d *device) describe() string {

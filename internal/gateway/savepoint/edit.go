@@ -56,23 +56,29 @@ func (e Edit) Check(s *checkpoint.Savepoint) (loss Loss, _ error) {
 	absent := slices.Clone(e.Keys)
 	err := eachRow(s.Image, func(r row) {
 		absent = slices.DeleteFunc(absent, func(key string) bool { return !r.keyless && key == r.key })
-		loses := func(names ...string) bool {
-			return r.operator == billing.UID && slices.ContainsFunc(r.Cells, func(cell rows.StoredCell) bool {
-				return slices.Contains(names, cell.Name) && (slices.Contains(e.Keys, r.key) || e.dropsState(r.operator, cell.Name))
-			})
+		if r.operator != billing.UID {
+			return
+		}
+		dropped := func(cell rows.StoredCell) bool {
+			return slices.Contains(e.Keys, r.key) || e.dropsState(r.operator, cell.Name)
+		}
+		forgotten := slices.ContainsFunc(r.Cells, func(cell rows.StoredCell) bool { return cell.Name == "device" && dropped(cell) })
+		if forgotten {
+			loss.Forgotten++
 		}
 		// Without its device state, nothing closes a device's open windows.
-		if loses("open", "held") || loses("device") && slices.ContainsFunc(r.Cells, func(c rows.StoredCell) bool { return c.Name == "open" || c.Name == "held" }) {
+		if slices.ContainsFunc(r.Cells, func(cell rows.StoredCell) bool { return (forgotten || dropped(cell)) && holdsUsage(cell) }) {
 			loss.Unbilled++
-		}
-		if loses("device") {
-			loss.Forgotten++
 		}
 	})
 	if err == nil && len(absent) > 0 {
 		err = fmt.Errorf("%w: the savepoint has no key %q", config.ErrInvalid, absent[0])
 	}
 	return loss, err
+}
+
+func holdsUsage(cell rows.StoredCell) bool {
+	return slices.ContainsFunc(cell.Items, func(item rows.Item) bool { return billing.HoldsUsage(cell.Name, item.Value) })
 }
 
 // Write writes the edited savepoint. The ledger and evidence go along unchanged.
