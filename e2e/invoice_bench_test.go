@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/internal/testing/testenv"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -126,6 +127,7 @@ func benchmarkInvoices(b *testing.B, central *testenv.Server, devices int) {
 	apply(7)
 	peak := func(after string) { b.Logf("peak after %s: %d MiB", after, central.Usage().PeakMemory>>20) }
 	peak("two catalogs")
+	idle := central.Usage().CPU
 	ingest := timed(func() {
 		var uploads errgroup.Group
 		for gateway := range benchGateways {
@@ -142,15 +144,22 @@ func benchmarkInvoices(b *testing.B, central *testenv.Server, devices int) {
 		testenv.Run(b, "fleet", "retire", fmt.Sprint("gw", gateway), "--addr", central.GRPC)
 	}
 	settling := timed(invoices)
+	ingestCPU := central.Usage().CPU - idle
 	require.EqualValues(b, *invoicedEntries, central.Status().GetCentral().GetEntries(), "nothing differed, so central wrote nothing")
 	applying := timed(func() { apply(8); invoices() })
+	statement := timed(func() { testenv.Run(b, "statement", "--month", "2025-03", "--format", "csv", "--addr", central.GRPC) })
 	before := central.Usage().CPU
 	for b.Loop() {
 		invoices()
 	}
 	b.ReportMetric((central.Usage().CPU-before).Seconds()/float64(b.N), "central-cpu-s/op")
 	b.ReportMetric(float64(*invoicedEntries)/ingest, "entries/s")
+	b.ReportMetric(float64(ingestCPU.Nanoseconds())/float64(*invoicedEntries), "central-cpu-ns/entry")
 	b.ReportMetric(settling, "s-to-settle")
+	b.ReportMetric(statement, "s-for-statement")
+	if dir := filepath.Join(central.Dir, "store", "entries"); kv.Exists(dir) {
+		b.ReportMetric(float64(testenv.DiskUse(b, dir))/float64(*invoicedEntries), "B/entry")
+	}
 	b.ReportMetric(applying, "s-to-apply")
 	b.ReportMetric(float64(central.Usage().PeakMemory)/(1<<20), "MiB-peak")
 }

@@ -76,7 +76,7 @@ func TestInsertsSurviveAFailureAtAnyWrite(t *testing.T) {
 		for store.Insert(t.Context(), batch) != nil {
 			require.NoError(t, store.Close())
 			store = reopen()
-			_, orphans := store.Shape()
+			_, orphans := store.Shape(t)
 			require.Zero(t, orphans)
 			stored, found := list(t, store, books.Filter{}, 10_000), 0
 			for _, e := range stored {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -32,6 +33,27 @@ func TestMigrationsRunTwiceAndRefuseANewerSchema(t *testing.T) {
 
 	require.NoError(t, sql.Exec(t.Context(), "INSERT INTO meterd_migrations SELECT 99"))
 	require.ErrorIs(t, store.Prepare(t.Context()), kv.ErrNewer)
+}
+
+func TestRowsOfTheFirstSchemaReadAsNothingWithdrawn(t *testing.T) {
+	t.Parallel()
+	server, entries := testenv.StartClickHouse(t), []billing.Entry{entry("gw", 1, "pump", spring)}
+	store, sql := openClickHouse(t, server.URL), server.Connect()
+	require.NoError(t, store.Insert(t.Context(), entries))
+	first, err := os.ReadFile("migrations/0001_entries.sql")
+	require.NoError(t, err)
+	for statement := range strings.SplitSeq(`DROP VIEW entries;
+ALTER TABLE entries_raw DROP COLUMN withdrawn_up_bytes, DROP COLUMN withdrawn_down_bytes;
+TRUNCATE TABLE meterd_migrations;
+`+string(first)+"INSERT INTO meterd_migrations SELECT 1", ";\n") {
+		require.NoError(t, sql.Exec(t.Context(), statement))
+	}
+	require.NoError(t, store.Prepare(t.Context()))
+	requireSame(t, entries, list(t, store, books.Filter{}, 10), "after the migrations")
+	var last []string
+	require.NoError(t, sql.QueryRow(t.Context(), `SELECT arraySlice(groupArray(name), -3) FROM
+		(SELECT name FROM system.columns WHERE database = currentDatabase() AND table = 'entries' ORDER BY position)`).Scan(&last))
+	require.Equal(t, []string{"reason", "withdrawn_up_bytes", "withdrawn_down_bytes"}, last)
 }
 
 func TestPlainSQLOnTheViewCountsOnce(t *testing.T) {

@@ -3,6 +3,8 @@ package warehouse
 import (
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/meterd/meterd/internal/storage/kv"
 )
 
@@ -14,16 +16,17 @@ func Shrink(t *testing.T) {
 }
 
 // Shape counts the nodes of each level, and the stored blocks that belong to none.
-func (b *Badger) Shape() (nodes [levels]int, orphans int) {
+func (b *Badger) Shape(t *testing.T) (nodes [levels]int, orphans int) {
 	for _, prefix := range []string{lastingPrefix, youngPrefix} {
-		for range b.db.Scan(kv.Range{Prefix: prefix, KeysOnly: true}) {
+		for _, err := range b.db.Scan(kv.Range{Prefix: prefix, KeysOnly: true}) {
+			require.NoError(t, err)
 			orphans++
 		}
 	}
-	for _, t := range b.trees {
-		for level := range t {
-			nodes[level] += len(t[level])
-			for _, n := range t[level] {
+	for _, tree := range b.trees {
+		for level := range tree {
+			nodes[level] += len(tree[level])
+			for _, n := range tree[level] {
 				for _, blocks := range n.blocks {
 					orphans -= int(blocks)
 					if blocks > 1 {

@@ -228,7 +228,7 @@ func TestTheEmbeddedStoreAnswersAsAListWould(t *testing.T) {
 		for _, batch := range h.batches {
 			require.NoError(t, store.Insert(t.Context(), batch))
 		}
-		nodes, orphans := store.Shape()
+		nodes, orphans := store.Shape(t)
 		require.NotZero(t, nodes[len(nodes)-1], "the trees have their full height")
 		require.Zero(t, orphans)
 		for range 2 {

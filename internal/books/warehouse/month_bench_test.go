@@ -2,9 +2,7 @@ package warehouse_test
 
 import (
 	"fmt"
-	"io/fs"
 	"math/rand/v2"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -64,7 +62,7 @@ func BenchmarkTenMillion(b *testing.B) {
 			before := testenv.OwnUsage(b).CPU
 			end := f.fill(b, store)
 			require.NoError(b, store.Close())
-			b.Logf("%.1f B and %v of CPU an entry", float64(sizeOf(b, dir))/tenMillion, (testenv.OwnUsage(b).CPU-before)/tenMillion)
+			b.Logf("%.1f B and %v of CPU an entry", float64(testenv.DiskUse(b, dir))/tenMillion, (testenv.OwnUsage(b).CPU-before)/tenMillion)
 			store = openBadger(b, dir)
 			f.ask(b, store, end, func() time.Duration { return testenv.OwnUsage(b).CPU })
 			require.NoError(b, store.Close())
@@ -75,16 +73,6 @@ func BenchmarkTenMillion(b *testing.B) {
 			f.ask(b, store, f.fill(b, store), func() time.Duration { return testenv.OwnUsage(b).CPU + server.CPU() })
 		})
 	}
-}
-
-func sizeOf(b *testing.B, dir string) (size int64) {
-	require.NoError(b, filepath.Walk(dir, func(_ string, file fs.FileInfo, err error) error {
-		if err == nil {
-			size += file.Size()
-		}
-		return err
-	}))
-	return size
 }
 
 func (f fleet) ask(b *testing.B, store warehouse.Store, end books.Frontier, cpu func() time.Duration) {

@@ -1,6 +1,8 @@
 package testenv
 
 import (
+	"os"
+	"path/filepath"
 	"runtime"
 	"sync"
 	"syscall"
@@ -84,4 +86,17 @@ func (c *ClickHouse) CPU() time.Duration {
 		return 0
 	}
 	return c.local.Usage().CPU
+}
+
+// DiskUse is the room that the files in a directory take. Badger's logs are sparse, and may vanish meanwhile.
+func DiskUse(t testing.TB, dir string) (bytes int64) {
+	files, err := os.ReadDir(dir)
+	require.NoError(t, err)
+	for _, file := range files {
+		var stat syscall.Stat_t
+		if syscall.Stat(filepath.Join(dir, file.Name()), &stat) == nil {
+			bytes += 512 * stat.Blocks
+		}
+	}
+	return bytes
 }
