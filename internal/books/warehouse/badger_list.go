@@ -22,7 +22,7 @@ func (b *Badger) List(ctx context.Context, f books.Filter, after *Key, limit int
 
 // Windows implements Store.
 func (b *Badger) Windows(ctx context.Context, spans []books.Span, within books.Frontier, visit func([]billing.Entry) error) error {
-	return windowsByAge(ctx, b.page, spans, within, visit)
+	return windowsByAge(ctx, b, spans, within, visit)
 }
 
 // listing gathers the first entries, in the order of their keys, out of runs that it reads one at a time.
@@ -45,7 +45,7 @@ type candidate struct {
 	floor Key
 }
 
-// page is a [pager]. With nil spans it takes every device.
+// page lists exactly the entries in the spans or, with nil spans, those of every device.
 func (b *Badger) page(ctx context.Context, f books.Filter, spans spanList, after *Key, limit int) ([]billing.Entry, error) {
 	l := listing{snapshot: b.snapshot(), spans: spans, charged: f.Charged, limit: limit}
 	defer l.Close()

@@ -261,7 +261,7 @@ func (b *Badger) Overlaps(ctx context.Context, f books.Filter) (overlaps []Overl
 		spans = append(spans, books.Span{Device: device, From: from, To: to})
 	}
 	errEnough := errors.New("enough overlaps")
-	err = eachWindow(ctx, b.page, f, spans, func(entries []billing.Entry) error {
+	err = eachWindow(ctx, b, f, spans, func(entries []billing.Entry) error {
 		var gateways []string
 		for i := range entries {
 			if gateway := entries[i].ID.Gateway; gateway != books.CentralID && !slices.Contains(gateways, gateway) {

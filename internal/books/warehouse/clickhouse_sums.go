@@ -111,10 +111,10 @@ func (c *ClickHouse) Touched(ctx context.Context, past, within books.Frontier) (
 
 // Windows implements Store.
 func (c *ClickHouse) Windows(ctx context.Context, spans []books.Span, within books.Frontier, visit func([]billing.Entry) error) error {
-	return windowsByAge(ctx, c.page, spans, within, visit)
+	return windowsByAge(ctx, c, spans, within, visit)
 }
 
-// page is a [pager]. It lists each device from the start of its first span to the end of its last.
+// page lists each device from the start of its first span to the end of its last.
 func (c *ClickHouse) page(ctx context.Context, f books.Filter, spans spanList, after *Key, limit int) ([]billing.Entry, error) {
 	var devices []string
 	var froms, tos []int64

@@ -10,9 +10,9 @@ import (
 
 // Shrink makes runs full at about 20 entries, and blocks and pages short. The test must not be parallel.
 func Shrink(t *testing.T) {
-	weight, block, page := fullWeight, blockSize, windowsPage
-	fullWeight, blockSize, windowsPage = 20*entryWeight, 4, 300
-	t.Cleanup(func() { fullWeight, blockSize, windowsPage = weight, block, page })
+	weight, block, embedded, clickHouse := fullWeight, blockSize, badgerPage, clickHousePage
+	fullWeight, blockSize, badgerPage, clickHousePage = 20*entryWeight, 4, 100, 300
+	t.Cleanup(func() { fullWeight, blockSize, badgerPage, clickHousePage = weight, block, embedded, clickHouse })
 }
 
 // Shape counts the nodes of each level, and the stored blocks that belong to none.

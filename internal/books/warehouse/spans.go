@@ -73,12 +73,23 @@ func (d daySpans) sorted() []books.Span {
 	})
 }
 
-// pager is [Store.List] for the entries in some spans. It may list other entries too.
-type pager func(ctx context.Context, f books.Filter, spans spanList, after *Key, limit int) ([]billing.Entry, error)
+// pager reads the entries in spans, a page at a time.
+type pager interface {
+	// page is [Store.List] for the entries in some spans. It may list other entries too.
+	page(ctx context.Context, f books.Filter, spans spanList, after *Key, limit int) ([]billing.Entry, error)
+	pageSize() int
+}
+
+// The embedded store's pages are small, since its merges and compactions need memory too. ClickHouse's are
+// large, since each is a query. Tests lower both.
+var badgerPage, clickHousePage = 10_000, 40_000
+
+func (*Badger) pageSize() int     { return badgerPage }
+func (*ClickHouse) pageSize() int { return clickHousePage }
 
 // windowsByAge is [Store.Windows]. A store reads less for a shorter range of time, so spans of a like age
 // are read together, and one late entry does not widen the range for all the others.
-func windowsByAge(ctx context.Context, page pager, spans []books.Span, within books.Frontier, visit func([]billing.Entry) error) error {
+func windowsByAge(ctx context.Context, store pager, spans []books.Span, within books.Frontier, visit func([]billing.Entry) error) error {
 	newest := earliest
 	for _, span := range spans {
 		newest = max(newest, min(span.From, latest))
@@ -90,23 +101,20 @@ func windowsByAge(ctx context.Context, page pager, spans []books.Span, within bo
 		byAge[age] = append(byAge[age], span)
 	}
 	for _, spans := range byAge {
-		if err := eachWindow(ctx, page, books.Filter{Within: within}, spans, visit); err != nil {
+		if err := eachWindow(ctx, store, books.Filter{Within: within}, spans, visit); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// windowsPage bounds the entries that eachWindow holds. Tests lower it.
-var windowsPage = 40_000
-
 // eachWindow visits the entries of each device and start in the spans, in order. No read is open during a visit.
-func eachWindow(ctx context.Context, page pager, f books.Filter, spans spanList, visit func([]billing.Entry) error) error {
+func eachWindow(ctx context.Context, store pager, f books.Filter, spans spanList, visit func([]billing.Entry) error) error {
 	var window []billing.Entry
 	var after *Key
 	for count := 256; len(spans) > 0; {
 		some := spans[:min(count, len(spans))]
-		entries, err := page(ctx, f, some, after, windowsPage)
+		entries, err := store.page(ctx, f, some, after, store.pageSize())
 		if err != nil {
 			return err
 		}
@@ -123,13 +131,13 @@ func eachWindow(ctx context.Context, page pager, f books.Filter, spans spanList,
 			}
 		}
 		done := len(some)
-		if len(entries) == windowsPage {
+		if len(entries) == store.pageSize() {
 			after = new(KeyOf(&entries[len(entries)-1]))
 			done -= len(some.from(after.Device))
 		}
 		spans = spans[done:]
 		// A page that overflows reads entries only to drop them, so next take the spans that fill about three quarters of one.
-		fitting := int64(done) * int64(windowsPage) * 3 / 4 / int64(len(entries)+1)
+		fitting := int64(done) * int64(store.pageSize()) * 3 / 4 / int64(len(entries)+1)
 		count = int(max(min(fitting, 32*int64(done)), 1))
 	}
 	if len(window) == 0 {
