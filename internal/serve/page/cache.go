@@ -12,7 +12,7 @@ import (
 
 const (
 	// patience is how long into its visit a browser waits for a fresh answer.
-	patience = 150 * time.Millisecond
+	patience = 100 * time.Millisecond
 	// keptFor, times what an answer took, is how long it serves. A page left open so takes a twentieth of a core for each.
 	keptFor     = 20
 	loadTimeout = 2 * time.Minute

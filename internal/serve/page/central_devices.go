@@ -78,14 +78,10 @@ func (c *centralSite) device(v *visit) (deviceView, error) {
 	if id == "" {
 		return deviceView{}, redirect("devices")
 	}
-	first, err := c.server.Ledger.ListEntries(v.ctx, &pb.ListEntriesRequest{Filter: &pb.EntryFilter{DeviceId: id}, PageSize: 1})
-	if err == nil && len(first.GetEntries()) == 0 {
-		err = redirect(address("devices", "q", id))
-	}
-	if err != nil {
-		return deviceView{}, err
-	}
 	d, err := c.Site.device(v, id, nil)
+	if err == nil && d.All.Count == 0 && d.LastDay == "" {
+		err = c.searchIfUnknown(v, id)
+	}
 	newest := c.server.Catalog()
 	if err != nil || newest == nil {
 		return d, err
@@ -98,4 +94,13 @@ func (c *centralSite) device(v *visit) (deviceView, error) {
 		d.Account.Lines = filter(b.devices, func(line *deviceLine) bool { return line.ID == id })
 	}
 	return d, nil
+}
+
+// searchIfUnknown sends the visitor on to the search if no entry has exactly this id.
+func (c *centralSite) searchIfUnknown(v *visit, id string) error {
+	first, err := c.server.Ledger.ListEntries(v.ctx, &pb.ListEntriesRequest{Filter: &pb.EntryFilter{DeviceId: id}, PageSize: 1})
+	if err == nil && len(first.GetEntries()) == 0 {
+		return redirect(address("devices", "q", id))
+	}
+	return err
 }

@@ -31,17 +31,25 @@ type deviceView struct {
 
 type historyKey struct{ device, zone string }
 
+// entriesKey selects a device's entries by the start of their windows, in Unix milliseconds.
+type entriesKey struct {
+	device   string
+	from, to int64
+}
+
 func deviceLink(id string) string { return address("device", "id", id) }
 
-func (s *Site) listEntries(ctx context.Context, device string, from, to time.Time) (entries []*pb.Entry, _ error) {
-	request := &pb.ListEntriesRequest{Filter: &pb.EntryFilter{DeviceId: device, From: api.Timestamp(from), To: api.Timestamp(to)}, PageSize: 2000}
-	for {
-		page, err := s.server.Ledger.ListEntries(ctx, request)
-		entries, request.PageToken = append(entries, page.GetEntries()...), page.GetNextPageToken()
-		if err != nil || request.GetPageToken() == "" {
-			return entries, err
+func (s *Site) listEntries(v *visit, device string, from, to time.Time) ([]*pb.Entry, error) {
+	return s.entries.get(v, entriesKey{device, from.UnixMilli(), to.UnixMilli()}, func(ctx context.Context) (entries []*pb.Entry, _ error) {
+		request := &pb.ListEntriesRequest{Filter: &pb.EntryFilter{DeviceId: device, From: api.Timestamp(from), To: api.Timestamp(to)}, PageSize: 2000}
+		for {
+			page, err := s.server.Ledger.ListEntries(ctx, request)
+			entries, request.PageToken = append(entries, page.GetEntries()...), page.GetNextPageToken()
+			if err != nil || request.GetPageToken() == "" {
+				return entries, err
+			}
 		}
-	}
+	})
 }
 
 // device makes the part of a device's page that both servers have. open is the window that is not billed yet, or nil.
@@ -59,7 +67,7 @@ func (s *Site) device(v *visit, id string, open *pb.Entry) (d deviceView, _ erro
 		return d, err
 	}
 	d.Month = v.periodAt(books.Month, d.Day.from)
-	entries, err := s.listEntries(v.ctx, id, d.Day.from, d.Day.to)
+	entries, err := s.listEntries(v, id, d.Day.from, d.Day.to)
 	if err != nil {
 		return d, err
 	}

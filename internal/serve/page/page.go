@@ -38,6 +38,7 @@ type Site struct {
 	tabs         []link
 	loads        *loads
 	histories    *cache[historyKey, []figure]
+	entries      *cache[entriesKey, []*pb.Entry]
 	explanations *cache[string, *pb.ExplainEntryResponse]
 }
 
@@ -46,6 +47,7 @@ type link struct{ Text, URL string }
 func newSite(server Server, tabs ...link) *Site {
 	s := &Site{ServeMux: http.NewServeMux(), server: server, tabs: tabs, loads: newLoads()}
 	s.histories = newCache[historyKey, []figure](s.loads, 16)
+	s.entries = newCache[entriesKey, []*pb.Entry](s.loads, 8)
 	s.explanations = newCache[string, *pb.ExplainEntryResponse](s.loads, maxExplained)
 	show(s, "/window", "window", s.window)
 	show(s, "/entry", "window", s.entry)

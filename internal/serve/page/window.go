@@ -66,7 +66,7 @@ func (s *Site) window(v *visit) (windowView, error) {
 }
 
 func (s *Site) windowAt(v *visit, device string, start time.Time) (w windowView, _ error) {
-	entries, err := s.listEntries(v.ctx, device, start, start.Add(time.Millisecond))
+	entries, err := s.listEntries(v, device, start, start.Add(time.Millisecond))
 	if err == nil && len(entries) == 0 {
 		err = fmt.Errorf("%w: %.200q has no entry for a window that starts at %s", books.ErrNotFound, device, v.Moment(start))
 	}
