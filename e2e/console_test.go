@@ -54,6 +54,11 @@ devices = [{ match = "kiosk-*", tariff = "kiosk" }]
 [[customer]]
 id = "idle"
 name = "=Orchard <b>Sensors</b>"
+[[alert]]
+name = "over-budget"
+customers = ["harbour"]
+per = "month"
+amount = "100.00"
 `
 
 // marchInShanghai is when March 2025 begins there.
@@ -75,7 +80,7 @@ func (l *usageLog) bill(device string, start time.Time, bytes uint64) *billing.E
 }
 
 // sendConsoleUsage has one gateway that is up to date, and one that has been behind since 30 March.
-func sendConsoleUsage(t *testing.T, central *testenv.Server) {
+func sendConsoleUsage(t *testing.T, central *testenv.Server) (upToDate *puppet) {
 	depot, pier := &usageLog{puppet: newPuppet(t, central.NATS, "gw-depot")}, &usageLog{puppet: newPuppet(t, central.NATS, "gw-pier")}
 	depot.next.Mark, pier.next.Mark = time.Now(), marchInShanghai.AddDate(0, 0, 29)
 	depot.next.Window = time.Hour // So it does not fall behind during the test.
@@ -106,6 +111,7 @@ func sendConsoleUsage(t *testing.T, central *testenv.Server) {
 	depot.bill("sim-abcdef-0", marchInShanghai, 5000*mb)
 	depot.send(depot.entries)
 	pier.send(pier.entries)
+	return depot.puppet
 }
 
 // afterWrongToken returns an address that shows what a visitor sees who gives a wrong token, and then cancels the browser's
@@ -135,7 +141,7 @@ func TestTheConsole(t *testing.T) {
 		return slices.Concat(args, []string{"--addr", central.GRPC, "--tls-ca", ca.Cert, "--token-file", token})
 	}
 	testenv.Until(t, "central is running", func() bool { return strings.Contains(testenv.Try(t, calling("status")...).Stdout, "RUNNING") })
-	sendConsoleUsage(t, central)
+	today := &usageLog{puppet: sendConsoleUsage(t, central)}
 	site := "https://" + central.HTTP + "/"
 
 	t.Log("a wrong token gets a page with the next step")
@@ -220,4 +226,13 @@ func TestTheConsole(t *testing.T) {
 	b.Follow("nav a[href$=gateways]")
 	require.Regexp(t, `^gw-pier behind since 2025-03-30 00:00:00 .* none the newest is 1`, b.Text("#gateways tbody tr:first-child"))
 	look(t, b, "console-gateways")
+
+	t.Log("an alert leads to its customer")
+	today.bill("cam-9", time.Now().Truncate(time.Minute), 20_100*mb)
+	today.send(today.entries)
+	b.Follow("nav a[href$=alerts]")
+	b.Await("#alerts", "over-budget harbour")
+	look(t, b, "console-alerts")
+	b.Follow("#alerts a")
+	b.Await("#latest-alerts", "20.1 GB 200.00")
 }

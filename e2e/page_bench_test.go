@@ -86,6 +86,7 @@ func BenchmarkConsolePages(b *testing.B) {
 			benchmarkPage(b, central, "device?day=2025-03-01&id="+device, "By month")
 			benchmarkPage(b, central, "window?start=2025-03-01T00:00:00Z&device="+device, "Charged for this window")
 			benchmarkPage(b, central, "gateways?month=2025-03", "gw9")
+			benchmarkPage(b, central, "alerts", "Alerts")
 			b.Logf("central's peak: %d MiB", central.Usage().PeakMemory>>20)
 		})
 	}

@@ -48,6 +48,7 @@ func awaitRefreshes(t *testing.T, b *testenv.Browser) {
 func search(b *testenv.Browser, site, text string) {
 	b.Open(site)
 	b.Type(testenv.Tab + testenv.Tab + testenv.Tab + text + testenv.Enter)
+	b.Await("h1", text)
 }
 
 // download fetches a table's CSV by its link.
@@ -63,7 +64,8 @@ func TestTheGatewaysPages(t *testing.T) {
 	b.Open("http://" + central.HTTP)
 	b.AwaitText("No gateway has reported yet")
 	look(t, b, "central-empty")
-	g := testenv.NewGateway(t, append(broker.Flags, "--gateway-id", "gw-1", "--nats-url", central.NATS, "--window", "2s")...).Start()
+	settings := testenv.WriteFile(t, "meterd.toml", "[[alert]]\nname = 'runaway'\nper = 'day'\nbytes = '9.5GB'\n")
+	g := testenv.NewGateway(t, append(broker.Flags, "--config", settings, "--gateway-id", "gw-1", "--nats-url", central.NATS, "--window", "2s")...).Start()
 	site, devices := "http://"+g.HTTP+"/", testenv.Connect(t, g.Broker)
 
 	t.Log("the sample command works when it is pasted")
@@ -113,7 +115,7 @@ func TestTheGatewaysPages(t *testing.T) {
 	b.Await("#devices-total", "98.51 CNY")
 	look(t, b, "gateway-devices")
 
-	t.Log("rejections and clocks are named")
+	t.Log("rejections, clocks and alerts are named")
 	b.Follow("nav a[href$=rejected]")
 	b.Await("#rejected", "pump")
 	require.Regexp(t, `^cam-bad up_bytes \S*-22\S* is negative Have the device send a whole.*"up_bytes":-22.* 2$`, b.Text("#rejected tbody tr:first-child"))
@@ -122,7 +124,10 @@ func TestTheGatewaysPages(t *testing.T) {
 	b.Follow("nav a[href$=misbehaving]")
 	b.Await("#misbehaving", "cam-slow Its clock is 3 h behind Bills do not depend")
 	look(t, b, "gateway-misbehaving")
+	b.Follow("nav a[href$=alerts]")
+	b.Await("#alerts", "runaway cam-big")
 	b.Open(site)
+	b.Await("#latest-alerts", "9.9 GB 98.00")
 	look(t, b, "gateway")
 
 	t.Log("a wrong address gets a page")

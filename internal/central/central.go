@@ -148,12 +148,13 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 	console.Ledger = ledgerService{shared, s.accounts}
 	console.Invoices = &invoiceService{accounts: s.accounts, tokenName: front.TokenName}
 	console.Gateway = gatewayService{central: s, accounts: s.accounts}
+	console.Alerts = s.alertService()
 	pb.RegisterLedgerServiceServer(front.GRPC, console.Ledger)
 	pb.RegisterInvoiceServiceServer(front.GRPC, console.Invoices)
 	pb.RegisterGatewayServiceServer(front.GRPC, console.Gateway)
 	pb.RegisterCentralServiceServer(front.GRPC, own)
 	pb.RegisterAccessServiceServer(front.GRPC, s.accessService(conn, credentials, front.Tokens))
-	pb.RegisterAlertServiceServer(front.GRPC, s.alertService())
+	pb.RegisterAlertServiceServer(front.GRPC, console.Alerts)
 	site := page.ForCentral(console)
 	defer site.Close()
 	site.Handle("GET /metrics", metrics.Handler(s.collectMetrics))

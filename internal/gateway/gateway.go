@@ -196,8 +196,9 @@ func (g *gateway) register(front *serve.Front) http.Handler {
 	pb.RegisterLedgerServiceServer(front.GRPC, shared)
 	pb.RegisterGatewayServiceServer(front.GRPC, own)
 	pb.RegisterAccessServiceServer(front.GRPC, g.accessService(front.Tokens))
-	pb.RegisterAlertServiceServer(front.GRPC, g.alertService())
-	site := g.startSite(page.Server{Ledger: shared, Gateway: own})
+	alerts := g.alertService()
+	pb.RegisterAlertServiceServer(front.GRPC, alerts)
+	site := g.startSite(page.Server{Ledger: shared, Gateway: own, Alerts: alerts})
 	site.Handle("GET /metrics", metrics.Handler(g.collect))
 	return site
 }

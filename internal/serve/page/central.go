@@ -53,9 +53,9 @@ type monthView struct {
 
 type centralView struct {
 	monthView
-	Status                       *pb.CentralStatus
-	Days                         chart
-	Customers, Devices, Gateways *table
+	Status                               *pb.CentralStatus
+	Days                                 chart
+	Customers, Devices, Alerts, Gateways *table
 }
 
 func (c *centralSite) overview(v *visit) (o centralView, err error) {
@@ -63,6 +63,7 @@ func (c *centralSite) overview(v *visit) (o centralView, err error) {
 	if o.Month, err = v.month(); err != nil {
 		return o, err
 	}
+	o.Alerts = c.briefAlerts(v, alertsOf{})
 	// The fleet must show also while the entry store is down.
 	o.Books, err = c.booksOf(v, o.Month)
 	v.spare("the month's total", err)

@@ -66,8 +66,8 @@ func (c *centralSite) customers(v *visit) (view customersView, err error) {
 type customerView struct {
 	monthView
 	*customer
-	Numbers                          []string
-	Lines, Devices, Credits, History *table
+	Numbers                                  []string
+	Lines, Devices, Credits, History, Alerts *table
 }
 
 // invoiceLine is a line, and the invoice that it is on.
@@ -108,6 +108,9 @@ func (c *centralSite) customer(v *visit) (view customerView, err error) {
 		{"Until", "to", wideTimed, func(c *pb.InvoiceCredit) cell { return v.when(c.GetTo()) }},
 		{"Reason", "reason", plain, func(c *pb.InvoiceCredit) cell { return text(c.GetReason()) }},
 	})
+	if id != "" {
+		view.Alerts = c.briefAlerts(v, alertsOf{customer: id})
+	}
 	history, err := c.readHistory(v)
 	v.spare("the other months' invoices", err)
 	if err == nil {

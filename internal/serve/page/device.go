@@ -22,8 +22,8 @@ type deviceView struct {
 	// Earlier and Later link to the windows on each side of those drawn.
 	Earlier, Later string
 	// LastDay is the latest with any usage.
-	LastDay                      string
-	Charged, All, ByDay, ByMonth *table
+	LastDay                              string
+	Charged, All, ByDay, ByMonth, Alerts *table
 	// Live is a gateway's part, and Account is central's.
 	Live    *liveDevice
 	Account *deviceAccount
@@ -81,6 +81,7 @@ func (s *Site) device(v *visit, id string, open *pb.Entry) (d deviceView, _ erro
 		open = nil
 	}
 	d.drawDay(v, entries, windows, open, to)
+	d.Alerts = s.briefAlerts(v, alertsOf{device: id})
 
 	days, err := s.histories.get(v, historyKey{id, v.Zone.String()}, func(ctx context.Context) ([]figure, error) {
 		totals, err := s.server.Ledger.GetTotals(ctx, &pb.GetTotalsRequest{Filter: &pb.EntryFilter{DeviceId: id}, Period: pb.Period_PERIOD_DAY, TimeZone: v.Zone.String()})

@@ -48,12 +48,13 @@ type gatewayView struct {
 	TryCommand string
 	Throughput throughputView
 	// LastHour and the tables are nil while they cannot be read.
-	LastHour                                *lastHour
-	Top, Rejected, Misbehaving, Checkpoints *table
+	LastHour                                        *lastHour
+	Top, Rejected, Misbehaving, Alerts, Checkpoints *table
 }
 
 func (g *GatewaySite) overview(v *visit) (o gatewayView, err error) {
 	o = gatewayView{Status: v.status.GetGateway(), TryCommand: g.gateway.TryCommand(), Throughput: g.throughput.view()}
+	o.Alerts = g.briefAlerts(v, alertsOf{})
 	rejected, err := g.readRejections(v)
 	v.spare("the rejected input", err)
 	if err == nil {

@@ -27,6 +27,7 @@ var files embed.FS
 type Server struct {
 	Ledger  pb.LedgerServiceServer
 	Gateway pb.GatewayServiceServer
+	Alerts  pb.AlertServiceServer
 	// Catalog returns the newest catalog, or nil.
 	Catalog func() *catalog.Catalog
 }
@@ -39,16 +40,19 @@ type Site struct {
 	loads        *loads
 	histories    *cache[historyKey, []figure]
 	entries      *cache[entriesKey, []*pb.Entry]
+	alerts       *cache[alertsOf, []*pb.Alert]
 	explanations *cache[string, *pb.ExplainEntryResponse]
 }
 
 type link struct{ Text, URL string }
 
 func newSite(server Server, tabs ...link) *Site {
-	s := &Site{ServeMux: http.NewServeMux(), server: server, tabs: tabs, loads: newLoads()}
+	s := &Site{ServeMux: http.NewServeMux(), server: server, tabs: append(tabs, link{"Alerts", "alerts"}), loads: newLoads()}
 	s.histories = newCache[historyKey, []figure](s.loads, 16)
 	s.entries = newCache[entriesKey, []*pb.Entry](s.loads, 8)
 	s.explanations = newCache[string, *pb.ExplainEntryResponse](s.loads, maxExplained)
+	s.alerts = newCache[alertsOf, []*pb.Alert](s.loads, 16)
+	show(s, "/alerts", "alerts", s.alertsPage)
 	show(s, "/window", "window", s.window)
 	show(s, "/entry", "window", s.entry)
 	s.HandleFunc("GET /", func(w http.ResponseWriter, r *http.Request) {

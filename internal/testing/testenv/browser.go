@@ -59,10 +59,18 @@ func command[T any](b *Browser, method, path, body string) T {
 	return answer.Value
 }
 
-// Open loads a page.
+// Open loads a page, and waits until no part of it is busy.
 func (b *Browser) Open(url string) {
 	b.t.Helper()
 	command[json.RawMessage](b, http.MethodPost, "/url", fmt.Sprintf(`{"url":%s}`, quote(url)))
+	b.awaitLoaded()
+}
+
+func (b *Browser) awaitLoaded() {
+	b.t.Helper()
+	Until(b.t, "the page has loaded", func() bool {
+		return b.Eval("!window.left && !document.querySelector('[aria-busy]') && document.readyState") == "complete"
+	})
 }
 
 // Eval returns a JavaScript expression's value, as text.
@@ -134,7 +142,7 @@ func (b *Browser) Follow(selector string) {
 	b.Press(selector)
 	b.Eval("window.left = true")
 	b.Release()
-	Until(b.t, selector+" opens a page", func() bool { return b.Eval("!window.left && document.readyState") == "complete" })
+	b.awaitLoaded()
 }
 
 // Resize sets the size of the viewport.

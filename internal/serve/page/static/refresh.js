@@ -49,6 +49,8 @@ async function fetchAgain() {
   try {
     // The address is put together anew, because fetch refuses one that holds a password.
     const response = await fetch(location.origin + location.pathname + location.search, { headers: { Accept: "text/html" }, signal: AbortSignal.timeout(8000) });
+    // A search that was still adding up may now lead to another page.
+    if (response.redirected) location.replace(response.url);
     if (response.ok) return new DOMParser().parseFromString(await response.text(), "text/html");
   } catch {
     // The stale notice says so.
