@@ -30,11 +30,16 @@ const (
 // convert replaces a store of format 1 with a copy in the current format. The old store is only read until the copy is
 // whole, and renaming it to dir.replaced is the moment of the change. After a crash before that, the work starts again.
 func convert(dir string, logger *slog.Logger) error {
+	dir = followLinks(dir) // A store that was put on another disk stays there.
 	if err := finishSwap(dir); err != nil {
 		return err
 	}
 	if format, err := kv.StoredFormat(dir); err != nil || format != 1 {
 		return nil //nolint:nilerr // Opening the store reports what is wrong with it.
+	}
+	if isMountPoint(dir) {
+		return fmt.Errorf("%s is a mount point, so a converted copy cannot take its place; it is unchanged. "+
+			"Mount that disk elsewhere, move the store's files into a new directory on it, and make store/entries a symbolic link to that directory", dir)
 	}
 	logger.Info("converting the entry store to format 2; this happens once", "dir", dir)
 	old, err := kv.Open(dir, kv.Options{Format: 1})

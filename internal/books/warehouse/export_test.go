@@ -38,3 +38,5 @@ func (b *Badger) Shape(t *testing.T) (nodes [levels]int, orphans int) {
 	}
 	return nodes, orphans
 }
+
+var IsMountPoint = isMountPoint
