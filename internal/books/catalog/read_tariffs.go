@@ -91,6 +91,7 @@ func (d *draft) readTariff(t *node) Tariff {
 		Fee:      optional(r, t, "fee", decimal.Zero, parsePrice),
 		Tiers:    d.readTiers(t),
 	}
+	d.checkCurrency(placeOf(t, "currency"), tariff.Currency)
 	before := d.faults.Count
 	tariff.Monthly = optional(r, t, "per", false, parseMonthly)
 	if tariff.Pool != NoPool && !tariff.Monthly && d.faults.Count == before {

@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/bojanz/currency"
 )
 
 // This file finds what a catalog allows, but what would likely misbill without a word.
@@ -26,6 +28,13 @@ func (d *draft) checkUnit(tier *node) {
 		if bytes, err := strconv.Atoi(above.text); err == nil && bytes > 0 && bytes <= fewBytes {
 			d.warn(above.place(), `above %d is in bytes; for more, add a unit, as in "%[1]dMB"`, bytes)
 		}
+	}
+}
+
+// checkCurrency warns of a code such as RMB, since a tariff's later versions cannot change its currency.
+func (d *draft) checkCurrency(at place, code string) {
+	if code != "" && !currency.IsValid(code) {
+		d.warn(at, "%s is not a currency of ISO 4217, such as CNY or USD, yet invoices will name it", code)
 	}
 }
 

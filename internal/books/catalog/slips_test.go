@@ -50,6 +50,15 @@ func TestATierWithoutAUnitIsWarnedOf(t *testing.T) {
 	require.Empty(t, warningsOf(t, strings.NewReplacer(`"5GB"`, "5_000_000_000", `"100MB"`, "0").Replace(plans), ""))
 }
 
+func TestAnUnknownCurrencyIsWarnedOf(t *testing.T) {
+	tariff := func(code string) string {
+		return plans + "[[tariff]]\nname='other'\nper='month'\nfee=9\ncurrency='" + code + "'\n"
+	}
+	requireFaults(t, warningsOf(t, tariff("RMB"), ""), `:\d+: RMB is not a currency of ISO 4217`)
+	requireFaults(t, warningsOf(t, tariff("cyn"), ""), `:\d+: CYN is not a currency of ISO 4217`)
+	require.Empty(t, warningsOf(t, tariff("eur"), ""))
+}
+
 func TestAdviceDoesNotMislead(t *testing.T) {
 	requireFaults(t, faultsOf(t, strings.Replace(plans, "price_per_mb", "price_per_gb", 1), ""),
 		`:7: unknown key "price_per_gb"; divide by 1000`, `:7: price_per_mb is missing`)
