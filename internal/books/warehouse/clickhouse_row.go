@@ -31,19 +31,15 @@ func (r *row) columns() []column {
 	}
 }
 
-// column moves one field of a row to and from the driver, which takes untyped values.
+// column has the driver's untyped forms of a field: a pointer to scan into, and a value to append.
 type column struct {
-	name string
-	// target points at the field, to scan into.
+	name   string
 	target any
-	// keep adds the field's value to a list, and kept returns the list. Appending whole columns spares an allocation for each value.
-	keep func()
-	kept func() any
+	value  func() any
 }
 
 func bind[T any](name string, field *T) column {
-	var values []T
-	return column{name, field, func() { values = append(values, *field) }, func() any { return values }}
+	return column{name, field, func() any { return *field }}
 }
 
 var columnNames = func() string {
@@ -57,17 +53,16 @@ var columnNames = func() string {
 func appendEntries(batch driver.Batch, entries []billing.Entry) error {
 	var r row
 	columns, tariffs := r.columns(), map[*billing.Tariff]string{}
+	values := make([]any, len(columns))
 	for _, e := range entries {
 		if tariffs[e.Tariff] == "" {
 			tariffs[e.Tariff] = string(entrypack.TariffJSON(e.Tariff))
 		}
 		r = row{e, e.Window.Begins(), e.Kind.String(), e.Tariff.Currency, e.Tariff.Name, tariffs[e.Tariff], e.Flags.Names()}
-		for _, c := range columns {
-			c.keep()
+		for i, c := range columns {
+			values[i] = c.value()
 		}
-	}
-	for i, c := range columns {
-		if err := batch.Column(i).Append(c.kept()); err != nil {
+		if err := batch.Append(values...); err != nil {
 			return err
 		}
 	}
