@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -80,7 +81,7 @@ func program(t *testing.T, script string) string {
 func TestEachAlertIsListedOnceAndDeliveredThroughKills(t *testing.T) {
 	t.Parallel()
 	hook, written := newReceiver(t), testenv.WriteFile(t, "written", "")
-	flags := append(hook.flags, "--config", testenv.WriteFile(t, "meterd.toml", bigAlert), "--alerts-command", program(t, "cat >> "+written))
+	flags := slices.Concat(hook.flags, []string{"--config", testenv.WriteFile(t, "meterd.toml", bigAlert), "--alerts-command", program(t, "cat >> "+written)})
 	g := testenv.NewGateway(t, flags...).Start()
 	const kills, perKill = 4, 10
 	for round := range kills {

@@ -93,7 +93,8 @@ type Counter[T any] struct {
 
 // Read takes the next reading, and appends to out the usage that is now known.
 func (c *Counter[T]) Read(rules Rules, r Tagged[T], out []Usage[T]) []Usage[T] {
-	if c.isLate(r) && !(c.rebooted(rules) && r.reaches(c.Odd.Bytes)) {
+	followsReboot := c.rebooted(rules) && r.reaches(c.Odd.Bytes)
+	if c.isLate(r) && !followsReboot {
 		return out
 	}
 	if odd := c.Odd; odd != nil {

@@ -85,8 +85,8 @@ func (s *simulation) report(d *device, up, down uint64) {
 
 // disturb now and then reboots a device, or steps its clock.
 func (s *simulation) disturb(d *device) {
-	switch roll := s.IntN(40); {
-	case roll == 0:
+	switch s.IntN(40) {
+	case 0:
 		s.fault("device reboots")
 		d.offUntil, d.up, d.down = time.Now().Add(s.between(0, window)), 0, 0
 		if d.boots > 0 {
@@ -95,7 +95,7 @@ func (s *simulation) disturb(d *device) {
 		if s.oneIn(2) {
 			d.offset = -time.Since(time.Unix(0, 0)) // It has no battery, and starts from 1970.
 		}
-	case roll == 1:
+	case 1:
 		s.fault("device's clock steps")
 		reach := []time.Duration{20 * time.Second, 5 * window, 30 * time.Hour}[s.IntN(3)]
 		d.offset += s.between(-reach, reach)
