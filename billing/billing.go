@@ -59,7 +59,7 @@ type Settings struct {
 func DefaultSettings() Settings {
 	return Settings{
 		Window: time.Minute, Time: ByProcessing, MaxBacklog: 30 * day,
-		CounterPace: defaultCounterPace, MaxUsage: 1e12, MaxDevices: 1_000_000, ForgetAfter: 90 * day,
+		CounterPace: defaultCounterPace, MaxUsage: defaultMaxUsage, MaxDevices: 1_000_000, ForgetAfter: 90 * day,
 		Tariffs: Tariffs{DefaultTariff()},
 	}
 }
@@ -67,6 +67,7 @@ func DefaultSettings() Settings {
 const (
 	day                = 24 * time.Hour
 	defaultCounterPace = 100 * megabyte
+	defaultMaxUsage    = 1e12
 )
 
 func (s *Settings) window() int64     { return s.Window.Milliseconds() }

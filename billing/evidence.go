@@ -21,6 +21,9 @@ type Observation struct {
 	Up, Down uint64
 	// Source is the name of the heartbeat's source, or empty where the gateway has only one.
 	Source string
+	// Placed is the instant that it was billed at, on the clock that labels the windows.
+	// It is zero where evidence from an earlier release does not tell.
+	Placed time.Time
 }
 
 // exhibit is an Observation as it is stored.
@@ -32,6 +35,41 @@ type exhibit struct {
 	source  string
 	// indexed says that the device's runs do not lead to it, so History must.
 	indexed bool
+	// placed is the heartbeat's place, on the clock that labels the windows.
+	placed int64
+	// metering is zero for a delta that is not spread.
+	metering metering
+	// rise is the usage that the share is a part of. It is zero where the heartbeat has made none known yet.
+	rise rise
+}
+
+// metering is how a heartbeat's counts were turned into usage.
+type metering struct {
+	// source has no name.
+	source Source
+	// pace and limit are 0 where the settings have their defaults.
+	pace, limit uint64
+}
+
+func (s *Settings) metering(source Source) metering {
+	if !source.spreads() {
+		return metering{}
+	}
+	source.Name = ""
+	m := metering{source, s.CounterPace, s.MaxUsage}
+	if m.pace == defaultCounterPace {
+		m.pace = 0
+	}
+	if m.limit == defaultMaxUsage {
+		m.limit = 0
+	}
+	return m
+}
+
+// rise is usage that was spread over some time before a heartbeat's place.
+type rise struct {
+	counter.Bytes
+	length int64
 }
 
 func (e Evidence) add(x *exhibit, w Window) Evidence {
@@ -42,13 +80,21 @@ func (e Evidence) add(x *exhibit, w Window) Evidence {
 		e[0] = 1
 	}
 	whole := x.share == x.bytes()
-	e = append(wire.Bits(e, whole, x.indexed, x.source != ""), byte(x.reason))
+	moved, metered := x.placed != x.arrived, x.metering != metering{}
+	e = append(wire.Bits(e, whole, x.indexed, x.source != "", moved, metered), byte(x.reason))
 	e = x.append(wire.Ints(e, x.arrived-w.Start), x.arrived)
 	if !whole {
 		e = wire.Uints(e, x.share.Up, x.share.Down)
 	}
 	if x.source != "" {
 		e = wire.Text(e, x.source)
+	}
+	if moved {
+		e = wire.Ints(e, x.placed-x.arrived)
+	}
+	if metered {
+		e = wire.Uints(x.metering.source.append(e), x.metering.pace, x.metering.limit)
+		e = wire.Ints(wire.Uints(e, x.rise.Up-x.share.Up, x.rise.Down-x.share.Down), x.rise.length)
 	}
 	return e
 }
@@ -58,8 +104,8 @@ func (e Evidence) exhibits(w Window) iter.Seq[exhibit] {
 	return func(yield func(exhibit) bool) {
 		for r := wire.Read(e[min(1, len(e)):]); r.More(); {
 			var x exhibit
-			var whole, sourced bool
-			r.Bits(&whole, &x.indexed, &sourced)
+			var whole, sourced, moved, metered bool
+			r.Bits(&whole, &x.indexed, &sourced, &moved, &metered)
 			x.reason, x.arrived = Reason(r.Uint()), w.Start+r.Int()
 			x.identity = readIdentity(&r, x.arrived)
 			x.share = x.bytes()
@@ -68,6 +114,14 @@ func (e Evidence) exhibits(w Window) iter.Seq[exhibit] {
 			}
 			if sourced {
 				x.source = r.Text()
+			}
+			x.placed = x.arrived
+			if moved {
+				x.placed += r.Int()
+			}
+			if metered {
+				x.metering = metering{readSource(&r), r.Uint(), r.Uint()}
+				x.rise = rise{sum(x.share, readBytes(&r)), r.Int()}
 			}
 			if r.Failed() || !yield(x) {
 				return
@@ -93,7 +147,18 @@ func (e Evidence) Fingerprints(entry *Entry) (fingerprints []uint64) {
 // Observations unpacks the entry's evidence.
 func (c *Closed) Observations() (observations []Observation) {
 	for x := range c.Evidence.exhibits(c.Window) {
-		observations = append(observations, Observation{x.heartbeat(c.Device), time.UnixMilli(x.arrived).UTC(), x.reason, x.share.Up, x.share.Down, x.source})
+		o := Observation{
+			Heartbeat: x.heartbeat(c.Device), Arrived: time.UnixMilli(x.arrived).UTC(),
+			Reason: x.reason, Up: x.share.Up, Down: x.share.Down, Source: x.source,
+		}
+		if x.metering != (metering{}) || floorTo(x.placed, max(c.Window.Length, 1)) == c.Window.Start && x.reason != reasonSpread {
+			o.Placed = time.UnixMilli(x.placed).UTC()
+		}
+		observations = append(observations, o)
 	}
 	return observations
+}
+
+func sum(a, b counter.Bytes) counter.Bytes {
+	return counter.Bytes{Up: a.Up + b.Up, Down: a.Down + b.Down}
 }

@@ -163,7 +163,7 @@ func TestEvidenceSaysWhyEachHeartbeatIsInItsMinute(t *testing.T) {
 	r, late := live(t), heartbeat(2*minute+second, 7*MB)
 	late.Seq, late.HasSeq, late.Counter, late.EventID = 41, true, "eth0", "e"
 	r.deliver(4*minute, late, heartbeat(4*minute, MB))
-	require.Equal(t, []Observation{{Heartbeat: late, Arrived: time.UnixMilli(epoch + 4*minute).UTC(), Reason: reasonUsualDelay, Up: 7 * MB}},
+	require.Equal(t, []Observation{{Heartbeat: late, Arrived: time.UnixMilli(epoch + 4*minute).UTC(), Reason: reasonUsualDelay, Up: 7 * MB, Placed: late.Timestamp}},
 		r.settle().closed[2].Observations())
 }
 

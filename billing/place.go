@@ -78,16 +78,16 @@ func (v *visit) record(t *track, b *beat, place timeline.Place, reason Reason) {
 	missing := t.missingBefore(b, place)
 	v.advise(t, b, place)
 	window, left := v.locate(place.At, place.Lap)
-	share, flags := b.bytes(), Flags(0)
+	x, flags := exhibit{reason: reason, share: b.bytes(), placed: window.Start + window.Length - left}, Flags(0)
 	if t.source().spreads() {
-		share, flags = v.meter(t, b, place, reason)
+		x.share, x.rise, flags = v.meter(t, b, place, reason)
 	}
-	stamps, lag := Stamps{b.stamp, b.stamp, b.boot()}, window.Start+window.Length-left-b.stamp
-	indexed := b.still || b.hasEvent() || !v.addRun(run{stamps, lag, lag}, int64(t.Strides[0]))
-	v.indexed = v.indexed || indexed
+	stamps, lag := Stamps{b.stamp, b.stamp, b.boot()}, x.placed-b.stamp
+	x.indexed = b.still || b.hasEvent() || !v.addRun(run{stamps, lag, lag}, int64(t.Strides[0]))
+	v.indexed = v.indexed || x.indexed
 
 	w := v.opened(window, false)
-	v.enter(w, t, b, reason, share, indexed)
+	v.enter(w, t, b, x)
 	w.count(stamps)
 	w.flags |= flags
 	if missing > 0 {

@@ -31,6 +31,8 @@ type spread struct {
 	next, until int64
 }
 
+func (p *spread) rise() rise { return rise{p.total, p.to - p.from} }
+
 // upTo returns the bytes before an instant.
 func (p *spread) upTo(at int64) counter.Bytes {
 	part, whole := at-p.from, p.to-p.from
@@ -76,7 +78,7 @@ func (v *visit) fill(t *track, p *spread) bool {
 	window, share, more := v.takeShare(p)
 	if share != (counter.Bytes{}) {
 		w := v.opened(window, true)
-		v.enter(w, t, &p.beat, reasonSpread, share, false)
+		v.enter(w, t, &p.beat, exhibit{reason: reasonSpread, share: share, placed: v.label(p.to, p.lap), rise: p.rise()})
 		w.flags |= p.flags
 	}
 	return more

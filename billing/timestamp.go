@@ -51,7 +51,7 @@ func (v *visit) runsOnTo(t *track, stamp int64) bool {
 // uptimeReaches reports that the track's clock counts milliseconds from boot, and can have come as far as stamp.
 // Such a clock stays in milliseconds when it runs on past 10^9.
 func (v *visit) uptimeReaches(t *track, stamp int64) bool {
-	const slack, firstDate = int64(time.Hour / time.Millisecond), 1e11
+	const slack = int64(time.Hour / time.Millisecond)
 	reached := t.latest.stamp
 	if v.newest < firstDate {
 		reached = v.newest // The latest one may be a straggler.

@@ -38,8 +38,8 @@ type (
 var flagOfKind = [...]Flags{counter.Jump: FlagCounterJump, counter.Restart: FlagCounterRestart}
 
 // meter bills the usage that a placed heartbeat makes known. It returns what belongs in the heartbeat's
-// own window, for the caller to record.
-func (v *visit) meter(t *track, b *beat, place timeline.Place, reason Reason) (own counter.Bytes, flags Flags) {
+// own window, and the rise which that is a part of, for the caller to record.
+func (v *visit) meter(t *track, b *beat, place timeline.Place, reason Reason) (own counter.Bytes, whole rise, flags Flags) {
 	r := reading{
 		Reading: counter.Reading{Bytes: b.bytes(), At: place.At, Lap: place.Lap, Stamp: b.stamp, Boot: b.boot()},
 		OnTime:  place.Kind == timeline.OnTime && v.settings.Time == ByProcessing,
@@ -62,12 +62,12 @@ func (v *visit) meter(t *track, b *beat, place timeline.Place, reason Reason) (o
 	for i := range all {
 		p := v.stretch(t, s, &all[i])
 		if all[i].To.Reading == r.Reading && p.lap == r.Lap {
-			share := v.takeLastShare(&p)
-			own, flags = counter.Bytes{Up: own.Up + share.Up, Down: own.Down + share.Down}, flags|p.flags
+			whole, flags = p.rise(), flags|p.flags
+			own = sum(own, v.takeLastShare(&p))
 		}
 		v.spread(t, p)
 	}
-	return own, flags
+	return own, whole, flags
 }
 
 // seriesFor returns the series of a reading, and whether that is its first.

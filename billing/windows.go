@@ -76,12 +76,20 @@ func (v *visit) opened(w Window, complete bool) *openWindow {
 	return &v.open[len(v.open)-1]
 }
 
-// enter adds some of a heartbeat's bytes to a window, with the evidence.
-func (v *visit) enter(w *openWindow, t *track, b *beat, reason Reason, share counter.Bytes, indexed bool) {
-	w.Up, w.Down = w.Up+share.Up, w.Down+share.Down
-	w.flags |= reasons[reason].flags
-	arrived := b.arrival - v.book.shiftAt(b.arrival)
-	w.evidence = w.evidence.add(&exhibit{b.identity, arrived, reason, share, t.source().Name, indexed}, w.Window)
+// label returns an instant of a lap on the clock that labels the windows.
+func (v *visit) label(at, lap int64) int64 {
+	w, left := v.locate(at, lap)
+	return w.Start + w.Length - left
+}
+
+// enter adds some of a heartbeat's bytes to a window, with the evidence. The exhibit need only say how they came there.
+func (v *visit) enter(w *openWindow, t *track, b *beat, x exhibit) {
+	w.Up, w.Down = w.Up+x.share.Up, w.Down+x.share.Down
+	w.flags |= reasons[x.reason].flags
+	source := t.source()
+	x.identity, x.arrived = b.identity, b.arrival-v.book.shiftAt(b.arrival)
+	x.source, x.metering = source.Name, v.settings.metering(source)
+	w.evidence = w.evidence.add(&x, w.Window)
 }
 
 // count adds a heartbeat to those that the window is billed for.

@@ -1,0 +1,268 @@
+package billing
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/meterd/meterd/billing/internal/counter"
+	"github.com/meterd/meterd/billing/internal/timeline"
+)
+
+const (
+	// maxSkew is the most that two gateways' clocks are taken to be apart.
+	maxSkew = 90 * 60_000
+	// A rise is spread over no more time than a gateway's default allows, and no more windows than a month has minutes.
+	maxRiseLength, maxRiseWindows = 30 * 24 * 3_600_000, 45_000
+	// A timestamp before firstDate counts from the device's boot.
+	firstDate = 1e11
+)
+
+// bySeries sorts readings by their counters. A gateway with one source gives it no name, so its
+// readings join those of the only source that the other gateways name.
+func bySeries(readings []hearings) (all [][]hearings) {
+	named := map[string]bool{}
+	for _, r := range readings {
+		if r[0].source != "" {
+			named[r[0].source] = true
+		}
+	}
+	series := map[string][]hearings{}
+	for _, r := range readings {
+		name := r[0].from().counter
+		if len(named) > 1 {
+			name += "\x00" + r[0].source
+		}
+		series[name] = append(series[name], r)
+	}
+	for _, name := range slices.Sorted(maps.Keys(series)) {
+		all = append(all, series[name])
+	}
+	return all
+}
+
+// inOrder sorts a counter's readings by their timestamps, which gateways' clocks do not upset, or else by their places.
+// It takes the order in which the counter falls less often.
+func inOrder(readings []hearings) []hearings {
+	place := func(r hearings) int64 { return r[0].placed + max(r[0].home.Lap, 0) }
+	slices.SortStableFunc(readings, func(a, b hearings) int {
+		return cmp.Or(cmp.Compare(place(a), place(b)), cmp.Compare(a[0].stamp, b[0].stamp))
+	})
+	byStamp := slices.Clone(readings)
+	slices.SortStableFunc(byStamp, func(a, b hearings) int { return cmp.Compare(a[0].stamp, b[0].stamp) })
+	spared := falls(readings) - falls(byStamp)
+	// A clock that starts again at each boot puts a restart's low readings first, which spares one fall by mistake.
+	first, last := byStamp[0][0], byStamp[len(byStamp)-1][0]
+	runsOn := first.stamp >= firstDate && abs(first.placed-first.stamp-(last.placed-last.stamp)) <= maxRiseLength
+	if spared > 1 || spared >= 0 && runsOn {
+		return byStamp
+	}
+	return readings
+}
+
+func falls(readings []hearings) (count int) {
+	for i := 1; i < len(readings); i++ {
+		if was, is := readings[i-1][0], readings[i][0]; is.up < was.up || is.down < was.down {
+			count++
+		}
+	}
+	return count
+}
+
+// apart returns the time between two readings that follow each other, and whether two gateways' clocks disagree on it.
+// The device's own clock then decides.
+func apart(from, to *hearing) (length int64, skewed bool) {
+	length, stride := to.placed-from.placed, to.stamp-from.stamp
+	skew := abs(length - stride)
+	oneClock := from.gateway() == to.gateway() && from.home.Lap == to.home.Lap
+	switch {
+	case !oneClock && stride > 0 && skew > min(tolerance, to.home.Length/20) && skew <= maxSkew:
+		return stride, true
+	case length < 0:
+		return to.home.Length, false
+	}
+	return length, false
+}
+
+// judgement is what one gateway that heard everything would make of a reading.
+type judgement struct {
+	// opens says that the reading before this one is not known.
+	opens bool
+	// If believed is set, the reading stands for a rise since the reading with the index base.
+	believed bool
+	rise
+	base int
+	kind counter.Kind
+}
+
+// judge runs the merged readings through a counter, as a gateway does its own.
+func (r *reconciliation) judge(readings []hearings) []judgement {
+	judgements := make([]judgement, len(readings))
+	var c counter.Counter[int]
+	var rules counter.Rules
+	var base int
+	var at, rhythm int64
+	note := func(all []counter.Usage[int]) {
+		for _, u := range all {
+			i := u.To.Tag
+			if limit := cmp.Or(readings[i][0].metering.limit, defaultMaxUsage); max(u.Up, u.Down, u.Total()) > limit {
+				u.Bytes = counter.Bytes{}
+			}
+			judgements[i] = judgement{believed: true, rise: rise{u.Bytes, u.To.At - u.From.At}, base: base, kind: u.Kind}
+			base = i
+		}
+	}
+	for i, heartbeat := range readings {
+		h := heartbeat[0]
+		next := counter.Tagged[int]{Reading: counter.Reading{Bytes: h.bytes(), At: at, Stamp: h.stamp, Boot: h.boot()}, OnTime: h.reason == reasonLive, Tag: i}
+		if i == 0 || r.isUnprovenBetween(readings[i-1][0], h) {
+			note(c.Settle(rules, nil))
+			c, base, judgements[i].opens = counter.Counter[int]{Base: next.Reading}, i, true
+			continue
+		}
+		length, _ := apart(readings[i-1][0], h)
+		if length > timeline.SilentWindows*max(h.home.Length, rhythm) {
+			note(c.Settle(rules, nil))
+		}
+		at, rhythm = at+length, length
+		next.At = at
+		if stride := h.stamp - c.Base.Stamp; h.reason == reasonArrival && stride <= maxRiseLength {
+			next.Unseen = max(stride-(at-c.Base.At), 0)
+		}
+		rules = h.metering.source.counting(&Settings{CounterPace: h.metering.pace})
+		note(c.Read(rules, next, nil))
+	}
+	note(c.Settle(rules, nil))
+	return judgements
+}
+
+// isUnprovenBetween reports that usage between two readings may be in an entry without evidence.
+func (r *reconciliation) isUnprovenBetween(from, to *hearing) bool {
+	return slices.ContainsFunc(r.unproven, func(e *Entry) bool {
+		if e.Heartbeats > 0 && from.stamp < to.stamp {
+			return e.Stamps.First <= to.stamp && from.stamp <= e.Stamps.Last
+		}
+		return e.Window.Start < max(from.placed, to.placed) && min(from.placed, to.placed) < e.Window.Start+e.Window.Length
+	})
+}
+
+// billedSince returns the index of the reading from which a gateway counted the rise to readings[i], or -1 if that is not among them.
+func billedSince(readings []hearings, i int, h *hearing) int {
+	for i--; i >= 0; i-- {
+		if before := readings[i].at(h.gateway()); before != nil && before.placed <= h.placed-h.rise.length {
+			break
+		}
+	}
+	return i
+}
+
+// disturbed marks the readings whose usage a change of gateway may have upset. Elsewhere a gateway knew all
+// that is known here, and more of the past, so its verdict stands. A rise is disturbed as a whole or not at all.
+func disturbed(readings []hearings, judgements []judgement) []bool {
+	marks := make([]bool, len(readings))
+	// since[i] is the earliest reading from which a rise to readings[i], or over it, was counted.
+	since, billed := make([]int, len(readings)), make([]bool, len(readings))
+	earliest, earliestBilled := len(readings), len(readings)
+	for i, heartbeat := range slices.Backward(readings) {
+		for _, h := range heartbeat {
+			if h.rise != (rise{}) {
+				earliestBilled = min(earliestBilled, billedSince(readings, i, h))
+			}
+		}
+		earliest = min(earliest, earliestBilled, i-1)
+		if judgements[i].believed {
+			earliest = min(earliest, judgements[i].base)
+		}
+		since[i], billed[i] = earliest, earliestBilled < i
+		// A reading is judged by the one before it and the one after.
+		if len(heartbeat) > 1 || i > 0 && readings[i-1][0].gateway() != heartbeat[0].gateway() {
+			for near := max(i-1, 0); near < min(i+3, len(marks)); near++ {
+				marks[near] = true
+			}
+		}
+	}
+	for first, end := 0, 1; first < len(marks); end++ {
+		if end < len(marks) && since[end] < end-1 {
+			continue
+		}
+		// Readings that came before a gateway's baseline are unbilled, however many they are.
+		whole := slices.Contains(marks[first:end], true) || first > 0 && marks[first-1] && !billed[first]
+		for ; first < end; first++ {
+			marks[first] = whole
+		}
+	}
+	return marks
+}
+
+// reconcileCounter leaves each rise in one gateway's windows, once.
+func (r *reconciliation) reconcileCounter(readings []hearings) {
+	readings = inOrder(readings)
+	judgements := r.judge(readings)
+	for i, isDisturbed := range disturbed(readings, judgements) {
+		if !isDisturbed {
+			continue
+		}
+		s, first := &judgements[i], readings[i][0]
+		kept := slices.IndexFunc(readings[i], func(h *hearing) bool { return billedRightly(readings, i, h, s) })
+		for j, h := range readings[i] {
+			if j != kept {
+				h.withdraw()
+			}
+		}
+		if !s.believed {
+			continue
+		}
+		flags := flagOfKind[s.kind]
+		if from := readings[s.base][0]; markSkew(from, first) || first.home.Lap < 0 {
+			flags |= FlagClockStep
+		}
+		if kept < 0 {
+			r.add(first, s.rise, flags)
+		}
+	}
+}
+
+// billedRightly reports that a gateway's rise to readings[i] is the one that the merged readings give.
+func billedRightly(readings []hearings, i int, h *hearing, s *judgement) bool {
+	if h.rise == (rise{}) {
+		return false
+	}
+	since := billedSince(readings, i, h)
+	if s.opens {
+		elsewhere := func(between hearings) bool { return between.at(h.gateway()) == nil }
+		overtook := func(later hearings) bool { return !elsewhere(later) && later.at(h.gateway()).arrived < h.arrived }
+		return !slices.ContainsFunc(readings[since+1:i], elsewhere) && !slices.ContainsFunc(readings[i+1:], overtook)
+	}
+	if !s.believed || since != s.base || h.rise.Bytes != s.Bytes {
+		return false
+	}
+	// A gateway may have had to guess the place of a reading that was sent again.
+	heardFirst := h == readings[i][0] && readings[since][0].gateway() == h.gateway()
+	return heardFirst || abs(h.rise.length-s.length) <= tolerance
+}
+
+// markSkew keeps the windows of two readings from sharing an allowance, if their gateways' clocks disagree.
+// A counter's window holds usage from before its first timestamp and after its last, so timestamps alone do not show that.
+func markSkew(from, to *hearing) bool {
+	_, skewed := apart(from, to)
+	if skewed {
+		from.home.flags |= FlagClockStep
+		to.home.flags |= FlagClockStep
+	}
+	return skewed
+}
+
+// add spreads a rise over the time before a reading, in the windows of that reading's gateway.
+func (r *reconciliation) add(h *hearing, used rise, flags Flags) {
+	size := h.home.Length
+	length := min(used.length, maxRiseLength, maxRiseWindows*min(size, maxRiseLength))
+	p := spread{total: used.Bytes, from: h.placed - max(length, 0), to: h.placed}
+	for start := floorTo(max(p.from, r.from), size); start <= p.to && start < r.to; start += size {
+		begin := max(start, p.from)
+		if bytes := p.between(begin, min(start+size, p.to)); bytes != (counter.Bytes{}) {
+			a := r.account(h.gateway(), Window{start, size, h.home.Lap})
+			a.added, a.addedAt = sum(a.added, bytes), h.stamp-(p.to-begin)
+			a.flags |= flags
+		}
+	}
+}
