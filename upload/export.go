@@ -16,6 +16,7 @@ type Unsent struct {
 // Export writes unsent entries as the messages that would have carried them, for central to import.
 func Export(out io.Writer, gateway string, outbox Outbox, stretches ...Unsent) error {
 	w := archive.NewWriter(out, exchange.ExportKind)
+	witness, _ := outbox.(exchange.Witness)
 	for _, unsent := range stretches {
 		p := unsent.Progress
 		m := exchange.Message{
@@ -30,7 +31,11 @@ func Export(out io.Writer, gateway string, outbox Outbox, stretches ...Unsent) e
 			if len(entries) == 0 {
 				return io.ErrUnexpectedEOF
 			}
-			body, entries := exchange.Pack(entries)
+			body, evidence, entries, err := exchange.PackWithEvidence(entries, witness)
+			if err != nil {
+				return err
+			}
+			m.Evidence = evidence
 			if err := w.Add("message", exchange.Encode(m, body)); err != nil {
 				return err
 			}

@@ -177,8 +177,12 @@ func (s *session) sendEntries(ctx context.Context, mark time.Time, markEnd uint6
 	if err != nil {
 		return fmt.Errorf("read entries to send: %w", err)
 	}
-	body, entries := exchange.Pack(entries)
-	next, m := s.sent.After(entries), exchange.Message{}
+	witness, _ := s.outbox.(exchange.Witness)
+	body, evidence, entries, err := exchange.PackWithEvidence(entries, witness)
+	if err != nil {
+		return fmt.Errorf("read evidence to send: %w", err)
+	}
+	next, m := s.sent.After(entries), exchange.Message{Evidence: evidence}
 	if next.Seq >= markEnd {
 		m.Mark = mark
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/tools/client"
 	"github.com/meterd/meterd/internal/tools/report"
@@ -36,6 +37,9 @@ func explainCommand() *cobra.Command {
 		}
 		fmt.Fprintln(c.OutOrStdout())
 		columns := []string{"heartbeat.timestamp", "heartbeat.arrived", "up_bytes", "down_bytes", "reason"}
+		if explained.GetEntry().GetGatewayId() == books.CentralID {
+			columns = []string{"gateway_id", "heartbeat.timestamp", "heartbeat.up_bytes", "heartbeat.down_bytes", "placed", "up_bytes", "down_bytes", "reason"}
+		}
 		if slices.ContainsFunc(explained.GetHeartbeats(), func(p *pb.Placement) bool { return p.GetHeartbeat().GetSource() != "" }) {
 			columns = append(columns, "heartbeat.source")
 		}

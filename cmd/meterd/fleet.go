@@ -59,7 +59,7 @@ func windowLengths(gateways []*pb.FleetMember) (lengths []string) {
 }
 
 func overlapsCommand() *cobra.Command {
-	c := newCommand("overlaps", "List the device windows that more than one gateway billed", config.QueryingCentral).printing()
+	c := newCommand("overlaps", "List the device windows that more than one gateway billed, and how far they are settled", config.QueryingCentral).printing()
 	filter := c.filterFlags()
 	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
 		resp, err := client.ListOverlaps(ctx, &pb.ListOverlapsRequest{Filter: filter})

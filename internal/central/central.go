@@ -47,6 +47,7 @@ type Central struct {
 	opened     time.Time
 	press      press
 	devices    deviceCredentials
+	inquiry    *inquiry
 	// asker is nil without [Run].
 	asker *exchange.Asker
 
@@ -75,7 +76,7 @@ func open(c *config.Config, dir string, logger *slog.Logger) (*Central, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Central{config: c, logger: logger, subjects: exchange.Subjects{Central: c.Central}, db: db, problem: errors.New("starting"), reported: time.Now()}
+	s := &Central{config: c, logger: logger, subjects: exchange.Subjects{Central: c.Central}, db: db, inquiry: newInquiry(), problem: errors.New("starting"), reported: time.Now()}
 	if err = s.load(db); err == nil && c.ClickHouseURL == "" {
 		s.entries, err = warehouse.OpenBadger(filepath.Join(dir, "entries"), logger)
 	} else if err == nil {
@@ -168,6 +169,7 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 	loops.Go(func() error { s.distribute(running); return nil })
 	loops.Go(func() error { s.alerts.watch.Run(running); return nil })
 	loops.Go(func() error { s.alerts.couriers.Run(running); return nil })
+	loops.Go(func() error { s.gatherEvidence(running); return nil })
 	return loops.Wait()
 }
 

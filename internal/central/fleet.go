@@ -19,6 +19,7 @@ const (
 	memberPrefix   = "m" // gateway
 	manifestPrefix = "s" // gateway, snapshot id
 	chunkPrefix    = "k" // gateway, chunk id
+	evidencePrefix = "e" // gateway, epoch, number
 	asidePrefix    = "a" // gateway, hash of a message that was set aside
 )
 

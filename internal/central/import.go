@@ -124,6 +124,7 @@ func (im *importer) take(ctx context.Context, r *round, p *parcel) error {
 		return fmt.Errorf("%w: the file starts after entry %d of gateway %s, but central has only up to %d; let the gateway resend, and export again",
 			books.ErrRefused, p.Previous.Seq, m.ID, log.Stored.Seq)
 	}
+	r.keepEvidence(p, fresh)
 	continuesCurrent := p.Epoch == m.epoch()
 	stored := map[string][]billing.Entry{}
 	for i, e := range p.entries {

@@ -81,13 +81,15 @@ type decisions struct {
 // story is one seed's life of a central, beside what the model knows of it.
 type story struct {
 	*rand.Rand
-	t          *testing.T
+	t          testing.TB
 	config     config.Config
 	clickHouse *testenv.ClickHouse
 	central    *Central
 	fuse       fuse
 	zone       *time.Location
 	zoneMoves  bool
+	// unharmed keeps central from crashing.
+	unharmed bool
 
 	logs           map[string][]billing.Entry
 	megabytes      map[modelWindow]int64
@@ -158,7 +160,7 @@ func (s *story) run(steps int) {
 // survives runs a step that a crash may cut short, and reports whether it came to its end.
 func (s *story) survives(step func() error) bool {
 	s.t.Helper()
-	if s.fuse.left <= 0 && s.IntN(5) == 0 {
+	if !s.unharmed && s.fuse.left <= 0 && s.IntN(5) == 0 {
 		s.fuse = fuse{left: 1 + s.IntN(6), reaches: s.IntN(2) == 0}
 	}
 	err := step()

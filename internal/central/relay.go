@@ -1,18 +1,14 @@
 package central
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/serve"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
@@ -59,12 +55,10 @@ func (s gatewayService) ListRejects(ctx context.Context, req *pb.ListRejectsRequ
 	return resp, s.central.relay(ctx, req.GetGatewayId(), exchange.Rejects, req, resp)
 }
 
-// ExplainEntry asks the gateway in the entry's id, unless the request names one.
 func (s gatewayService) ExplainEntry(ctx context.Context, req *pb.ExplainEntryRequest) (*pb.ExplainEntryResponse, error) {
-	id, err := billing.ParseEntryID(req.GetId())
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", books.ErrInvalid, err)
+	if req.GetGatewayId() == "" {
+		return s.central.explain(ctx, req.GetId())
 	}
 	resp := &pb.ExplainEntryResponse{}
-	return resp, s.central.relay(ctx, cmp.Or(req.GetGatewayId(), id.Gateway), exchange.Explain, req, resp)
+	return resp, s.central.relay(ctx, req.GetGatewayId(), exchange.Explain, req, resp)
 }

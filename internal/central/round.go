@@ -12,6 +12,7 @@ import (
 	"github.com/meterd/meterd/internal/books/warehouse"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/storage/kv"
 )
 
 // round is some messages applied to copies of their members. Nothing shows, and no receipt may
@@ -20,6 +21,8 @@ type round struct {
 	*Central
 	members map[string]*member
 	pending []billing.Entry
+	// evidence is that of the pending entries.
+	evidence []kv.Pair
 	// load weighs the pending entries that gateways sent.
 	load int
 	// receipts holds one for each sender, in the order of their first messages.
@@ -93,6 +96,9 @@ func (s *Central) inRound(ctx context.Context, apply func(*round) error) ([]addr
 		return nil, err
 	}
 	batch := s.db.Batch()
+	for _, pair := range r.evidence {
+		batch.PutTogether(pair)
+	}
 	for id, m := range r.members {
 		data, err := json.Marshal(m)
 		if err != nil {
@@ -239,6 +245,7 @@ func (r *round) follow(m *member, p *parcel, receipt *exchange.Receipt) error {
 	}
 	r.pending, m.Entries = append(r.pending, fresh...), m.Entries+uint64(len(fresh))
 	r.load += loadOf(fresh)
+	r.keepEvidence(p, fresh)
 	if time.Since(m.ProblemAt) > problemLasts {
 		m.Problem = ""
 	}

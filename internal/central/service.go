@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/warehouse"
+	"github.com/meterd/meterd/internal/central/accounts"
 	"github.com/meterd/meterd/internal/serve"
 	"github.com/meterd/meterd/internal/serve/api"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
@@ -67,10 +67,28 @@ func (s *service) ListOverlaps(ctx context.Context, req *pb.ListOverlapsRequest)
 	if err != nil {
 		return nil, err
 	}
-	overlaps, err := s.entries.Overlaps(ctx, filter)
-	return &pb.ListOverlapsResponse{Overlaps: api.Map(overlaps, func(o *warehouse.Overlap) *pb.Overlap {
-		return &pb.Overlap{DeviceId: o.Device, WindowStart: api.Timestamp(time.UnixMilli(o.Start)), GatewayIds: o.Gateways}
-	})}, err
+	billedTwice, err := s.entries.Overlaps(ctx, filter)
+	if err != nil {
+		return nil, err
+	}
+	overlaps, err := s.accounts.Overlaps(ctx, filter, billedTwice)
+	return &pb.ListOverlapsResponse{Overlaps: api.Map(overlaps, overlap)}, err
+}
+
+func overlap(o *accounts.Overlap) *pb.Overlap {
+	converted := &pb.Overlap{
+		DeviceId: o.Device, WindowStart: api.Timestamp(time.UnixMilli(o.Start)), GatewayIds: o.Gateways,
+		State: pb.OverlapState_OVERLAP_STATE_UNSETTLED, WaitingFor: o.WaitingFor, AddedBytes: o.Added, WithdrawnBytes: o.Withdrawn,
+	}
+	switch {
+	case len(o.WaitingFor) > 0:
+		converted.State = pb.OverlapState_OVERLAP_STATE_WAITING
+	case o.Settled && o.Estimated:
+		converted.State = pb.OverlapState_OVERLAP_STATE_ESTIMATED
+	case o.Settled:
+		converted.State = pb.OverlapState_OVERLAP_STATE_SETTLED
+	}
+	return converted
 }
 
 func (s *service) RetireGateway(ctx context.Context, req *pb.RetireGatewayRequest) (*pb.RetireGatewayResponse, error) {

@@ -8,12 +8,14 @@ import (
 // ExportKind is the kind of archive that carries a gateway's unsent messages by hand.
 const ExportKind = "export"
 
+// headerRoom is what a message keeps for its header, apart from evidence.
+const headerRoom = 4 << 10
+
 // Pack encodes as many of the entries, from the first, as fit in one message.
 func Pack(entries []billing.Entry) (body []byte, packed []billing.Entry) {
 	if len(entries) == 0 {
 		return nil, nil
 	}
-	const headerRoom = 4 << 10
 	entries = entrypack.Fitting(entries)
 	for {
 		body = entrypack.Encode(entries)

@@ -96,6 +96,8 @@ type Message struct {
 	Window time.Duration `json:"window,omitempty"`
 	// Held names the editions that the gateway has. It is nil from a build that hears no [Question].
 	Held map[Series]string `json:"held,omitzero"`
+	// Evidence is that of the charged and flagged windows among the entries. An earlier central skips it.
+	Evidence []byte `json:"evidence,omitempty"`
 
 	Chunk    checkpoint.ChunkID `json:"chunk,omitempty"`
 	Snapshot *Snapshot          `json:"snapshot,omitempty"`

@@ -28,6 +28,8 @@ type Topic string
 const (
 	// Refresh says that central has an [Edition] that the gateway lacks. It has no body and gets no answer.
 	Refresh Topic = "refresh"
+	// Evidence takes an [EvidenceRequest].
+	Evidence Topic = "evidence"
 	// These are calls of a gateway's API, which only read.
 	Status  Topic = "status"
 	Usage   Topic = "usage"

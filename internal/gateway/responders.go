@@ -12,12 +12,13 @@ import (
 func (g *gateway) responders() map[exchange.Topic]exchange.Responder {
 	own := &service{gateway: g}
 	return map[exchange.Topic]exchange.Responder{
-		exchange.Refresh: g.copies.noteStale,
-		exchange.Status:  serve.Relayed(g.getStatus),
-		exchange.Usage:   serve.Relayed(own.GetUsage),
-		exchange.Rejects: serve.Relayed(own.ListRejects),
-		exchange.Alerts:  serve.Relayed(g.alertService().ListAlerts),
-		exchange.Explain: serve.Relayed(own.ExplainEntry),
+		exchange.Refresh:  g.copies.noteStale,
+		exchange.Status:   serve.Relayed(g.getStatus),
+		exchange.Usage:    serve.Relayed(own.GetUsage),
+		exchange.Rejects:  serve.Relayed(own.ListRejects),
+		exchange.Alerts:   serve.Relayed(g.alertService().ListAlerts),
+		exchange.Explain:  serve.Relayed(own.ExplainEntry),
+		exchange.Evidence: g.giveEvidence,
 	}
 }
 

@@ -49,7 +49,7 @@ func (s *service) GetUsage(ctx context.Context, req *pb.GetUsageRequest) (*pb.Ge
 	if err != nil {
 		return nil, err
 	}
-	resp := &pb.GetUsageResponse{Held: int64(usage.Held), RecentDuplicates: api.Map(usage.Duplicates, heartbeat)}
+	resp := &pb.GetUsageResponse{Held: int64(usage.Held), RecentDuplicates: api.Map(usage.Duplicates, api.Heartbeat)}
 	usage.Entry.ID.Gateway = s.identity().ID
 	if known {
 		resp.Open = api.Entry(&usage.Entry)
@@ -69,18 +69,6 @@ func (s *service) usage(ctx context.Context, device string) (billing.Usage, bool
 		return billing.Usage{}, false, err
 	}
 	return usage, known, usageErr
-}
-
-func heartbeat(o *billing.Observation) *pb.Heartbeat {
-	h := &o.Heartbeat
-	converted := &pb.Heartbeat{
-		Timestamp: timestamppb.New(h.Timestamp), Arrived: timestamppb.New(o.Arrived),
-		UpBytes: h.Up, DownBytes: h.Down, BootId: h.BootID, Counter: h.Counter, Source: o.Source,
-	}
-	if h.HasSeq {
-		converted.Seq = &h.Seq
-	}
-	return converted
 }
 
 func (s *service) ListCheckpoints(context.Context, *pb.ListCheckpointsRequest) (*pb.ListCheckpointsResponse, error) {

@@ -29,16 +29,17 @@ func (s stamps) join(other stamps) stamps {
 }
 
 func (s stamps) fitIn(length int64) bool {
-	return s == noStamps || uint64(s.last-s.first) < uint64(length)
+	return uint64(s.last-s.first) < uint64(length)
 }
 
 // metered is one window as one gateway billed it.
 type metered struct {
-	gateway           string
-	window            billing.Window
-	billed, withdrawn uint64
-	stamps            stamps
-	clockStepped      bool
+	// mark stands for the gateway.
+	mark                uint32
+	window              billing.Window
+	billed, withdrawn   uint64
+	stamps              stamps
+	heard, clockStepped bool
 }
 
 func (m *metered) add(e *billing.Entry) {
@@ -46,7 +47,7 @@ func (m *metered) add(e *billing.Entry) {
 	m.billed, m.withdrawn = plus(m.billed, billed), plus(m.withdrawn, withdrawn)
 	m.clockStepped = m.clockStepped || e.Flags&billing.FlagClockStep != 0
 	if e.Heartbeats > 0 {
-		m.stamps = m.stamps.join(stamps{e.Stamps.First, e.Stamps.Last})
+		m.stamps, m.heard = m.stamps.join(stamps{e.Stamps.First, e.Stamps.Last}), true
 	}
 }
 
@@ -59,39 +60,40 @@ func meteredWindows(entries []billing.Entry) (windows []metered) {
 			corrections = append(corrections, e)
 			continue
 		}
-		at := slices.IndexFunc(windows, func(m metered) bool { return m.gateway == e.ID.Gateway && m.window == e.Window })
+		mark := markOf(e.ID.Gateway)
+		at := slices.IndexFunc(windows, func(m metered) bool { return m.mark == mark && m.window == e.Window })
 		if at < 0 {
 			at = len(windows)
-			windows = append(windows, metered{gateway: e.ID.Gateway, window: e.Window, stamps: noStamps})
+			windows = append(windows, metered{mark: mark, window: e.Window, stamps: noStamps})
 		}
 		windows[at].add(e)
 	}
-	slices.SortFunc(windows, func(a, b metered) int {
-		return cmp.Or(cmp.Compare(a.stamps.first, b.stamps.first), cmp.Compare(a.gateway, b.gateway),
-			cmp.Compare(a.window.Length, b.window.Length), cmp.Compare(a.window.Lap, b.window.Lap))
-	})
 	for _, e := range corrections {
-		if billed, withdrawn := bytesOf(e); billed > 0 || withdrawn > 0 {
+		if IsCorrection(e) {
 			windows = correct(windows, e)
 		}
 	}
+	// A window with no bytes left must not keep others apart.
+	windows = slices.DeleteFunc(windows, func(m metered) bool { return m.withdrawn > 0 && m.withdrawn >= m.billed })
+	slices.SortFunc(windows, func(a, b metered) int {
+		return cmp.Or(cmp.Compare(a.stamps.first, b.stamps.first), cmp.Compare(a.mark, b.mark),
+			cmp.Compare(a.window.Length, b.window.Length), cmp.Compare(a.window.Lap, b.window.Lap))
+	})
 	return windows
 }
 
-// correct adds bytes from one of central's own entries to the gateway's window that they are about:
-// of those with its label, the one whose timestamps hold the entry's first, or else the first.
+// correct adds a correction to the gateway's window that it is about, which that gateway need not have billed.
 func correct(windows []metered, e *billing.Entry) []metered {
-	at := slices.IndexFunc(windows, func(m metered) bool {
-		return m.window == e.Window && m.stamps.first <= e.Stamps.First && e.Stamps.First <= m.stamps.last
-	})
-	if at < 0 {
-		at = slices.IndexFunc(windows, func(m metered) bool { return m.window == e.Window })
-	}
+	at := slices.IndexFunc(windows, func(m metered) bool { return m.mark == e.Stamps.Boot && m.window == e.Window })
 	if at < 0 {
 		at = len(windows)
-		windows = append(windows, metered{gateway: books.CentralID, window: e.Window, stamps: noStamps})
+		windows = append(windows, metered{mark: e.Stamps.Boot, window: e.Window, stamps: noStamps})
 	}
-	windows[at].add(e)
+	m := &windows[at]
+	m.add(e)
+	if !m.heard && e.Stamps.First != 0 {
+		m.stamps = m.stamps.join(stamps{e.Stamps.First, e.Stamps.Last})
+	}
 	return windows
 }
 
@@ -112,10 +114,13 @@ func allowances(windows []metered) (groups [][]metered) {
 func (m metered) mayJoin(group []metered) bool {
 	together := m.stamps
 	for _, other := range group {
-		if other.gateway == m.gateway || other.window.Length != m.window.Length || other.clockStepped || m.clockStepped {
+		if other.mark == m.mark || other.window.Length != m.window.Length || other.standsAlone() || m.standsAlone() {
 			return false
 		}
 		together = together.join(other.stamps)
 	}
 	return together.fitIn(m.window.Length)
 }
+
+// standsAlone reports that nothing shows which stretch of the device's life the window is.
+func (m metered) standsAlone() bool { return m.clockStepped || m.stamps == noStamps }

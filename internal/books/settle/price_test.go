@@ -63,6 +63,9 @@ func TestWhatSettlingAdds(t *testing.T) {
 	spread := func(e *billing.Entry) { e.Heartbeats, e.Stamps = 0, billing.Stamps{} }
 	credit := func(e *billing.Entry) { e.Flags, e.Reason, e.Heartbeats = billing.FlagCredit, "test rig", 0 }
 	withdrawn := func(e *billing.Entry) { e.Up, e.WithdrawnUp = 0, e.Up }
+	corrects := func(gateway string, stamp int64) func(*billing.Entry) {
+		return func(e *billing.Entry) { e.Stamps = billing.Stamps{First: stamp, Last: stamp, Boot: markOf(gateway)} }
+	}
 	most := func(e *billing.Entry) { e.Amount = math.MaxInt64 }
 	type entries = []billing.Entry
 	rules := Rules{readCatalog(t, ""), Credits{}.With(Credit{"credited", start, start + 1, "outage"})}
@@ -78,12 +81,14 @@ func TestWhatSettlingAdds(t *testing.T) {
 		"late usage shares the allowance":     {entries{bill("a", 90, 0), bill("a", 90, 0)}, []string{"0.80 CNY"}},
 		"a lap has its own":                   {entries{bill("a", 90, 0), bill("a", 90, 0, nextLap)}, nil},
 		"two gateways share one":              {entries{bill("a", 90, 0), bill("b", 90, 0)}, []string{"0.80 CNY"}},
-		"also where one has no heartbeats":    {entries{bill("a", 90, 0), bill("b", 90, 0, spread)}, []string{"0.80 CNY"}},
+		"not where one has no timestamps":     {entries{bill("a", 90, 0), bill("b", 90, 0, spread)}, nil},
 		"not after a clock step":              {entries{bill("a", 90, 0), bill("b", 90, 0, stepped)}, nil},
 		"not with another length":             {entries{bill("a", 90, 0), bill("b", 90, 0, shorter)}, nil},
 		"not with timestamps too far apart":   {entries{bill("a", 90, 0), bill("b", 90, 0, aWindowLater)}, nil},
-		"central's bytes join their window":   {entries{bill("a", 90, 0), bill(books.CentralID, 90, 0, spread)}, []string{"0.80 CNY"}},
-		"withdrawn bytes cost nothing":        {entries{bill("a", 150, 50), bill(books.CentralID, 30, 0, spread, withdrawn)}, []string{"-0.30 CNY"}},
+		"withdrawn bytes cost nothing":        {entries{bill("a", 150, 50), bill(books.CentralID, 30, 0, spread, withdrawn, corrects("a", 0))}, []string{"-0.30 CNY"}},
+		"central's bytes join their window":   {entries{bill("a", 90, 0), bill(books.CentralID, 90, 0, spread, corrects("a", 0))}, []string{"0.80 CNY"}},
+		"or another gateway's at their time":  {entries{bill("a", 90, 0), bill(books.CentralID, 90, 0, spread, corrects("b", start+3000))}, []string{"0.80 CNY"}},
+		"but not one from another time":       {entries{bill("a", 90, 0), bill(books.CentralID, 90, 0, spread, corrects("b", start+60*minute))}, nil},
 		"a credit frees the window":           {entries{bill("a", 150, 50, credited)}, []string{"-0.50 CNY credit outage"}},
 		"a gateway's frees later usage too":   {entries{bill("a", 150, 50), bill("a", 0, -50, credit), bill("a", 10, 10)}, []string{"-0.10 CNY credit test rig"}},
 		"a credit at both is given only once": {entries{bill("a", 150, 50, credited), bill("a", 0, -50, credit, credited), bill(books.CentralID, 0, -50, credit, credited)}, []string{"0.50 CNY credit outage"}},

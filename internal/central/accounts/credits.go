@@ -37,7 +37,7 @@ func (a *Accounts) Credit(ctx context.Context, credit settle.Credit, dryRun bool
 		}
 		return err
 	})
-	a.hurry()
+	a.Hurry()
 	slices.SortStableFunc(adjustments, func(a, b billing.Entry) int { return a.Window.Begins().Compare(b.Window.Begins()) })
 	return adjustments, known, err
 }

@@ -67,7 +67,7 @@ func (a *Accounts) Invoices(ctx context.Context, q Query) (*invoice.Month, error
 	} else {
 		waitingFor = append(waitingFor, "central to settle new entries, credits or prices")
 	}
-	answer := &invoice.Month{BillingMonth: month, WaitingFor: waitingFor}
+	answer := &invoice.Month{BillingMonth: month, WaitingFor: append(waitingFor, a.evidenceAwaited(d.s, month)...)}
 	if len(d.s.closed) == 0 || month.From.After(d.s.closed[0].From) {
 		d.catalog, answer.CatalogVersion = d.s.catalog, d.s.version()
 	}
@@ -102,10 +102,10 @@ func (a *Accounts) awaitSettling(ctx context.Context, within books.Frontier) *st
 	defer cancel()
 	for {
 		s := a.current()
-		if s.isSettled(within) || a.outdated(s) != nil {
+		if s.isSettled(within) && !s.expectsEvidence() || a.outdated(s) != nil {
 			return s
 		}
-		a.hurry()
+		a.Hurry()
 		select {
 		case <-s.replaced:
 		case <-ctx.Done():
@@ -135,7 +135,10 @@ type Closing struct {
 
 // Close freezes a month's statement and, with a catalog, its invoices. Closing it again changes nothing.
 func (a *Accounts) Close(ctx context.Context, request Closing) error {
-	defer a.hurry()
+	defer a.Hurry()
+	if a.Catalog() != nil && !request.Force {
+		a.awaitSettling(ctx, a.fleet.Frontier())
+	}
 	return a.exclusively(ctx, func() error {
 		s := a.current()
 		month, err := a.Month(request.Month, request.Zone)
@@ -172,6 +175,11 @@ func (a *Accounts) closeInvoices(ctx context.Context, month books.BillingMonth, 
 		return err
 	}
 	s := a.current()
+	awaited := a.evidenceAwaited(s, month)
+	if len(awaited) > 0 && !request.Force {
+		return fmt.Errorf("%w: the month waits for %s; meterd fleet overlaps lists them. Wait, retire a gateway that is gone, or use --force", books.ErrRefused, awaited[0])
+	}
+	closed.WaitingFor = append(closed.WaitingFor, awaited...)
 	d := &draft{Accounts: a, s: s, within: s.progress.Settled, catalog: s.catalog, simulated: request.Simulated, breakdown: true}
 	if !request.Force {
 		if err := d.checkEarlierMonths(ctx, month); err != nil {

@@ -46,7 +46,8 @@ func (a *Accounts) Run(ctx context.Context) error {
 	}
 }
 
-func (a *Accounts) hurry() {
+// Hurry asks for the next pass at once.
+func (a *Accounts) Hurry() {
 	select {
 	case a.urgent <- struct{}{}:
 	default:
@@ -96,12 +97,14 @@ type pass struct {
 	gateways books.Frontier
 	// next is the progress that the pass will store.
 	next progress
+	// moves are those that wait for evidence after the pass.
+	moves []move
 	// adjustments wait to be appended together.
 	adjustments []billing.Entry
 }
 
 // steps run in this order. They know nothing of each other: each sees the entries of those before it as any others.
-var steps = []func(*pass, context.Context) error{(*pass).settlePrices}
+var steps = []func(*pass, context.Context) error{(*pass).settleBytes, (*pass).settlePrices}
 
 func (a *Accounts) settle(ctx context.Context) error {
 	// The frontier comes first, so that the check covers the catalog of every gateway with an entry in it.
@@ -113,7 +116,7 @@ func (a *Accounts) settle(ctx context.Context) error {
 		return err
 	}
 	p := &pass{Accounts: a, gateways: frontier, next: s.progress}
-	if s.isSettled(p.within()) && s.progress.OwnersListed {
+	if due, _ := a.sortOut(s.moves); len(due) == 0 && s.isSettled(p.within()) && s.progress.OwnersListed {
 		return nil
 	}
 	p.next.Reopened = slices.Clone(p.next.Reopened)
@@ -126,7 +129,7 @@ func (a *Accounts) settle(ctx context.Context) error {
 	if err := a.records.progress.Put(p.next); err != nil {
 		return err
 	}
-	a.publish(func(s *state) { s.progress, s.freshCredits = p.next, nil })
+	a.publish(func(s *state) { s.progress, s.moves, s.freshCredits = p.next, p.moves, nil })
 	return nil
 }
 
@@ -134,11 +137,22 @@ func (a *Accounts) settle(ctx context.Context) error {
 func (p *pass) within() books.Frontier {
 	within := maps.Clone(p.gateways)
 	for log, last := range p.fleet.Frontier() {
-		if strings.HasPrefix(log, books.CentralID+".") {
+		if isOwnLog(log) {
 			within[log] = last
 		}
 	}
 	return within
+}
+
+func isOwnLog(log string) bool { return strings.HasPrefix(log, books.CentralID+".") }
+
+// settledOrBases returns the frontier past which entries are new.
+func (p *pass) settledOrBases() books.Frontier {
+	past := p.fleet.Bases()
+	for log, last := range p.next.Settled {
+		past[log] = max(past[log], last)
+	}
+	return past
 }
 
 // add queues adjustments. They show in [pass.within] only after flush.

@@ -38,10 +38,7 @@ func (p *pass) settlePrices(ctx context.Context) error {
 			return err
 		}
 	}
-	past := p.fleet.Bases()
-	for log, last := range p.next.Settled {
-		past[log] = max(past[log], last)
-	}
+	past := p.settledOrBases()
 	for {
 		next, moved := advance(past, upTo, entriesAtOnce)
 		if !moved {

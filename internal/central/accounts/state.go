@@ -41,7 +41,9 @@ type state struct {
 	credits   settle.Credits
 	// freshCredits are the newest ones, whose windows are not settled yet.
 	freshCredits []settle.Credit
-	progress     progress
+	// moves wait for evidence.
+	moves    []move
+	progress progress
 	// replaced is closed when there is a newer state.
 	replaced chan struct{}
 }
@@ -52,6 +54,8 @@ type progress struct {
 	Settled books.Frontier `json:"settled"`
 	// Version is the catalog that the open months are settled under.
 	Version int `json:"version"`
+	// BytesFrom is the earliest window start at which roaming is looked for.
+	BytesFrom int64 `json:"bytes_from,omitempty"`
 	// Credits counts those that are settled.
 	Credits uint64 `json:"credits"`
 	// Reopened names the closed months that may have changed since the last closing.
@@ -63,6 +67,9 @@ type progress struct {
 func (a *Accounts) load() (s *state, err error) {
 	s = &state{replaced: make(chan struct{})}
 	if s.progress, err = a.records.progress.Get(); err != nil {
+		return nil, err
+	}
+	if s.moves, err = a.loadMoves(); err != nil {
 		return nil, err
 	}
 	if s.overruled, err = a.records.overruled.Get(); err != nil {

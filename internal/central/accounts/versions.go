@@ -204,7 +204,7 @@ func (a *Accounts) Apply(ctx context.Context, application *Application) (verdict
 		verdict, err = a.apply(ctx, application)
 		return err
 	})
-	a.hurry()
+	a.Hurry()
 	return verdict, err
 }
 

@@ -23,6 +23,64 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type OverlapState int32
+
+const (
+	OverlapState_OVERLAP_STATE_UNSPECIFIED OverlapState = 0
+	// Central has no catalog, had closed the month before its first, or has yet to look at new entries.
+	OverlapState_OVERLAP_STATE_UNSETTLED OverlapState = 1
+	// A change of gateway that left a gap is listed only in this state.
+	OverlapState_OVERLAP_STATE_WAITING OverlapState = 2
+	OverlapState_OVERLAP_STATE_SETTLED OverlapState = 3
+	// Settled without evidence.
+	OverlapState_OVERLAP_STATE_ESTIMATED OverlapState = 4
+)
+
+// Enum value maps for OverlapState.
+var (
+	OverlapState_name = map[int32]string{
+		0: "OVERLAP_STATE_UNSPECIFIED",
+		1: "OVERLAP_STATE_UNSETTLED",
+		2: "OVERLAP_STATE_WAITING",
+		3: "OVERLAP_STATE_SETTLED",
+		4: "OVERLAP_STATE_ESTIMATED",
+	}
+	OverlapState_value = map[string]int32{
+		"OVERLAP_STATE_UNSPECIFIED": 0,
+		"OVERLAP_STATE_UNSETTLED":   1,
+		"OVERLAP_STATE_WAITING":     2,
+		"OVERLAP_STATE_SETTLED":     3,
+		"OVERLAP_STATE_ESTIMATED":   4,
+	}
+)
+
+func (x OverlapState) Enum() *OverlapState {
+	p := new(OverlapState)
+	*p = x
+	return p
+}
+
+func (x OverlapState) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (OverlapState) Descriptor() protoreflect.EnumDescriptor {
+	return file_meterd_v1_central_proto_enumTypes[0].Descriptor()
+}
+
+func (OverlapState) Type() protoreflect.EnumType {
+	return &file_meterd_v1_central_proto_enumTypes[0]
+}
+
+func (x OverlapState) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use OverlapState.Descriptor instead.
+func (OverlapState) EnumDescriptor() ([]byte, []int) {
+	return file_meterd_v1_central_proto_rawDescGZIP(), []int{0}
+}
+
 type ListGatewaysRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -293,12 +351,18 @@ func (x *ListOverlapsRequest) GetFilter() *EntryFilter {
 }
 
 type Overlap struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	DeviceId      string                 `protobuf:"bytes,1,opt,name=device_id,json=deviceId,proto3" json:"device_id,omitempty"`
-	WindowStart   *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=window_start,json=windowStart,proto3" json:"window_start,omitempty"`
-	GatewayIds    []string               `protobuf:"bytes,3,rep,name=gateway_ids,json=gatewayIds,proto3" json:"gateway_ids,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	DeviceId    string                 `protobuf:"bytes,1,opt,name=device_id,json=deviceId,proto3" json:"device_id,omitempty"`
+	WindowStart *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=window_start,json=windowStart,proto3" json:"window_start,omitempty"`
+	GatewayIds  []string               `protobuf:"bytes,3,rep,name=gateway_ids,json=gatewayIds,proto3" json:"gateway_ids,omitempty"`
+	State       OverlapState           `protobuf:"varint,4,opt,name=state,proto3,enum=meterd.v1.OverlapState" json:"state,omitempty"`
+	// The gateways whose evidence central has asked for.
+	WaitingFor []string `protobuf:"bytes,5,rep,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
+	// What central's adjustments have added to the window, and withdrawn.
+	AddedBytes     uint64 `protobuf:"varint,6,opt,name=added_bytes,json=addedBytes,proto3" json:"added_bytes,omitempty"`
+	WithdrawnBytes uint64 `protobuf:"varint,7,opt,name=withdrawn_bytes,json=withdrawnBytes,proto3" json:"withdrawn_bytes,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Overlap) Reset() {
@@ -350,6 +414,34 @@ func (x *Overlap) GetGatewayIds() []string {
 		return x.GatewayIds
 	}
 	return nil
+}
+
+func (x *Overlap) GetState() OverlapState {
+	if x != nil {
+		return x.State
+	}
+	return OverlapState_OVERLAP_STATE_UNSPECIFIED
+}
+
+func (x *Overlap) GetWaitingFor() []string {
+	if x != nil {
+		return x.WaitingFor
+	}
+	return nil
+}
+
+func (x *Overlap) GetAddedBytes() uint64 {
+	if x != nil {
+		return x.AddedBytes
+	}
+	return 0
+}
+
+func (x *Overlap) GetWithdrawnBytes() uint64 {
+	if x != nil {
+		return x.WithdrawnBytes
+	}
+	return 0
 }
 
 type ListOverlapsResponse struct {
@@ -740,12 +832,18 @@ const file_meterd_v1_central_proto_rawDesc = "" +
 	"\x14ListGatewaysResponse\x122\n" +
 	"\bgateways\x18\x01 \x03(\v2\x16.meterd.v1.FleetMemberR\bgateways\"E\n" +
 	"\x13ListOverlapsRequest\x12.\n" +
-	"\x06filter\x18\x01 \x01(\v2\x16.meterd.v1.EntryFilterR\x06filter\"\x86\x01\n" +
+	"\x06filter\x18\x01 \x01(\v2\x16.meterd.v1.EntryFilterR\x06filter\"\xa0\x02\n" +
 	"\aOverlap\x12\x1b\n" +
 	"\tdevice_id\x18\x01 \x01(\tR\bdeviceId\x12=\n" +
 	"\fwindow_start\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\vwindowStart\x12\x1f\n" +
 	"\vgateway_ids\x18\x03 \x03(\tR\n" +
-	"gatewayIds\"F\n" +
+	"gatewayIds\x12-\n" +
+	"\x05state\x18\x04 \x01(\x0e2\x17.meterd.v1.OverlapStateR\x05state\x12\x1f\n" +
+	"\vwaiting_for\x18\x05 \x03(\tR\n" +
+	"waitingFor\x12\x1f\n" +
+	"\vadded_bytes\x18\x06 \x01(\x04R\n" +
+	"addedBytes\x12'\n" +
+	"\x0fwithdrawn_bytes\x18\a \x01(\x04R\x0ewithdrawnBytes\"F\n" +
 	"\x14ListOverlapsResponse\x12.\n" +
 	"\boverlaps\x18\x01 \x03(\v2\x12.meterd.v1.OverlapR\boverlaps\"5\n" +
 	"\x14RetireGatewayRequest\x12\x1d\n" +
@@ -763,7 +861,13 @@ const file_meterd_v1_central_proto_rawDesc = "" +
 	"\x0econflicts_with\x18\x02 \x01(\tR\rconflictsWith\"\x0f\n" +
 	"\rBackupRequest\"$\n" +
 	"\x0eBackupResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\x9d\x03\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data*\x9d\x01\n" +
+	"\fOverlapState\x12\x1d\n" +
+	"\x19OVERLAP_STATE_UNSPECIFIED\x10\x00\x12\x1b\n" +
+	"\x17OVERLAP_STATE_UNSETTLED\x10\x01\x12\x19\n" +
+	"\x15OVERLAP_STATE_WAITING\x10\x02\x12\x19\n" +
+	"\x15OVERLAP_STATE_SETTLED\x10\x03\x12\x1b\n" +
+	"\x17OVERLAP_STATE_ESTIMATED\x10\x042\x9d\x03\n" +
 	"\x0eCentralService\x12O\n" +
 	"\fListGateways\x12\x1e.meterd.v1.ListGatewaysRequest\x1a\x1f.meterd.v1.ListGatewaysResponse\x12O\n" +
 	"\fListOverlaps\x12\x1e.meterd.v1.ListOverlapsRequest\x1a\x1f.meterd.v1.ListOverlapsResponse\x12R\n" +
@@ -783,52 +887,55 @@ func file_meterd_v1_central_proto_rawDescGZIP() []byte {
 	return file_meterd_v1_central_proto_rawDescData
 }
 
+var file_meterd_v1_central_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_meterd_v1_central_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_meterd_v1_central_proto_goTypes = []any{
-	(*ListGatewaysRequest)(nil),   // 0: meterd.v1.ListGatewaysRequest
-	(*FleetMember)(nil),           // 1: meterd.v1.FleetMember
-	(*ListGatewaysResponse)(nil),  // 2: meterd.v1.ListGatewaysResponse
-	(*ListOverlapsRequest)(nil),   // 3: meterd.v1.ListOverlapsRequest
-	(*Overlap)(nil),               // 4: meterd.v1.Overlap
-	(*ListOverlapsResponse)(nil),  // 5: meterd.v1.ListOverlapsResponse
-	(*RetireGatewayRequest)(nil),  // 6: meterd.v1.RetireGatewayRequest
-	(*RetireGatewayResponse)(nil), // 7: meterd.v1.RetireGatewayResponse
-	(*ImportEntriesRequest)(nil),  // 8: meterd.v1.ImportEntriesRequest
-	(*ImportEntriesResponse)(nil), // 9: meterd.v1.ImportEntriesResponse
-	(*SkippedEntry)(nil),          // 10: meterd.v1.SkippedEntry
-	(*BackupRequest)(nil),         // 11: meterd.v1.BackupRequest
-	(*BackupResponse)(nil),        // 12: meterd.v1.BackupResponse
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
-	(*EntryFilter)(nil),           // 15: meterd.v1.EntryFilter
-	(*Entry)(nil),                 // 16: meterd.v1.Entry
+	(OverlapState)(0),             // 0: meterd.v1.OverlapState
+	(*ListGatewaysRequest)(nil),   // 1: meterd.v1.ListGatewaysRequest
+	(*FleetMember)(nil),           // 2: meterd.v1.FleetMember
+	(*ListGatewaysResponse)(nil),  // 3: meterd.v1.ListGatewaysResponse
+	(*ListOverlapsRequest)(nil),   // 4: meterd.v1.ListOverlapsRequest
+	(*Overlap)(nil),               // 5: meterd.v1.Overlap
+	(*ListOverlapsResponse)(nil),  // 6: meterd.v1.ListOverlapsResponse
+	(*RetireGatewayRequest)(nil),  // 7: meterd.v1.RetireGatewayRequest
+	(*RetireGatewayResponse)(nil), // 8: meterd.v1.RetireGatewayResponse
+	(*ImportEntriesRequest)(nil),  // 9: meterd.v1.ImportEntriesRequest
+	(*ImportEntriesResponse)(nil), // 10: meterd.v1.ImportEntriesResponse
+	(*SkippedEntry)(nil),          // 11: meterd.v1.SkippedEntry
+	(*BackupRequest)(nil),         // 12: meterd.v1.BackupRequest
+	(*BackupResponse)(nil),        // 13: meterd.v1.BackupResponse
+	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
+	(*EntryFilter)(nil),           // 16: meterd.v1.EntryFilter
+	(*Entry)(nil),                 // 17: meterd.v1.Entry
 }
 var file_meterd_v1_central_proto_depIdxs = []int32{
-	13, // 0: meterd.v1.FleetMember.last_contact:type_name -> google.protobuf.Timestamp
-	13, // 1: meterd.v1.FleetMember.progress_mark:type_name -> google.protobuf.Timestamp
-	13, // 2: meterd.v1.FleetMember.newest_snapshot:type_name -> google.protobuf.Timestamp
-	14, // 3: meterd.v1.FleetMember.window:type_name -> google.protobuf.Duration
-	1,  // 4: meterd.v1.ListGatewaysResponse.gateways:type_name -> meterd.v1.FleetMember
-	15, // 5: meterd.v1.ListOverlapsRequest.filter:type_name -> meterd.v1.EntryFilter
-	13, // 6: meterd.v1.Overlap.window_start:type_name -> google.protobuf.Timestamp
-	4,  // 7: meterd.v1.ListOverlapsResponse.overlaps:type_name -> meterd.v1.Overlap
-	10, // 8: meterd.v1.ImportEntriesResponse.skipped:type_name -> meterd.v1.SkippedEntry
-	16, // 9: meterd.v1.SkippedEntry.entry:type_name -> meterd.v1.Entry
-	0,  // 10: meterd.v1.CentralService.ListGateways:input_type -> meterd.v1.ListGatewaysRequest
-	3,  // 11: meterd.v1.CentralService.ListOverlaps:input_type -> meterd.v1.ListOverlapsRequest
-	6,  // 12: meterd.v1.CentralService.RetireGateway:input_type -> meterd.v1.RetireGatewayRequest
-	8,  // 13: meterd.v1.CentralService.ImportEntries:input_type -> meterd.v1.ImportEntriesRequest
-	11, // 14: meterd.v1.CentralService.Backup:input_type -> meterd.v1.BackupRequest
-	2,  // 15: meterd.v1.CentralService.ListGateways:output_type -> meterd.v1.ListGatewaysResponse
-	5,  // 16: meterd.v1.CentralService.ListOverlaps:output_type -> meterd.v1.ListOverlapsResponse
-	7,  // 17: meterd.v1.CentralService.RetireGateway:output_type -> meterd.v1.RetireGatewayResponse
-	9,  // 18: meterd.v1.CentralService.ImportEntries:output_type -> meterd.v1.ImportEntriesResponse
-	12, // 19: meterd.v1.CentralService.Backup:output_type -> meterd.v1.BackupResponse
-	15, // [15:20] is the sub-list for method output_type
-	10, // [10:15] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	14, // 0: meterd.v1.FleetMember.last_contact:type_name -> google.protobuf.Timestamp
+	14, // 1: meterd.v1.FleetMember.progress_mark:type_name -> google.protobuf.Timestamp
+	14, // 2: meterd.v1.FleetMember.newest_snapshot:type_name -> google.protobuf.Timestamp
+	15, // 3: meterd.v1.FleetMember.window:type_name -> google.protobuf.Duration
+	2,  // 4: meterd.v1.ListGatewaysResponse.gateways:type_name -> meterd.v1.FleetMember
+	16, // 5: meterd.v1.ListOverlapsRequest.filter:type_name -> meterd.v1.EntryFilter
+	14, // 6: meterd.v1.Overlap.window_start:type_name -> google.protobuf.Timestamp
+	0,  // 7: meterd.v1.Overlap.state:type_name -> meterd.v1.OverlapState
+	5,  // 8: meterd.v1.ListOverlapsResponse.overlaps:type_name -> meterd.v1.Overlap
+	11, // 9: meterd.v1.ImportEntriesResponse.skipped:type_name -> meterd.v1.SkippedEntry
+	17, // 10: meterd.v1.SkippedEntry.entry:type_name -> meterd.v1.Entry
+	1,  // 11: meterd.v1.CentralService.ListGateways:input_type -> meterd.v1.ListGatewaysRequest
+	4,  // 12: meterd.v1.CentralService.ListOverlaps:input_type -> meterd.v1.ListOverlapsRequest
+	7,  // 13: meterd.v1.CentralService.RetireGateway:input_type -> meterd.v1.RetireGatewayRequest
+	9,  // 14: meterd.v1.CentralService.ImportEntries:input_type -> meterd.v1.ImportEntriesRequest
+	12, // 15: meterd.v1.CentralService.Backup:input_type -> meterd.v1.BackupRequest
+	3,  // 16: meterd.v1.CentralService.ListGateways:output_type -> meterd.v1.ListGatewaysResponse
+	6,  // 17: meterd.v1.CentralService.ListOverlaps:output_type -> meterd.v1.ListOverlapsResponse
+	8,  // 18: meterd.v1.CentralService.RetireGateway:output_type -> meterd.v1.RetireGatewayResponse
+	10, // 19: meterd.v1.CentralService.ImportEntries:output_type -> meterd.v1.ImportEntriesResponse
+	13, // 20: meterd.v1.CentralService.Backup:output_type -> meterd.v1.BackupResponse
+	16, // [16:21] is the sub-list for method output_type
+	11, // [11:16] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_meterd_v1_central_proto_init() }
@@ -842,13 +949,14 @@ func file_meterd_v1_central_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_meterd_v1_central_proto_rawDesc), len(file_meterd_v1_central_proto_rawDesc)),
-			NumEnums:      0,
+			NumEnums:      1,
 			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_meterd_v1_central_proto_goTypes,
 		DependencyIndexes: file_meterd_v1_central_proto_depIdxs,
+		EnumInfos:         file_meterd_v1_central_proto_enumTypes,
 		MessageInfos:      file_meterd_v1_central_proto_msgTypes,
 	}.Build()
 	File_meterd_v1_central_proto = out.File

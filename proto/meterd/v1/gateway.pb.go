@@ -724,7 +724,10 @@ type Placement struct {
 	UpBytes   uint64                 `protobuf:"varint,2,opt,name=up_bytes,json=upBytes,proto3" json:"up_bytes,omitempty"`
 	DownBytes uint64                 `protobuf:"varint,3,opt,name=down_bytes,json=downBytes,proto3" json:"down_bytes,omitempty"`
 	// Why the bytes are in this window.
-	Reason        string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	Reason    string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	GatewayId string `protobuf:"bytes,5,opt,name=gateway_id,json=gatewayId,proto3" json:"gateway_id,omitempty"`
+	// The instant that the heartbeat was billed at, on the clock that labels the windows. Evidence from the first release may lack it.
+	Placed        *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=placed,proto3" json:"placed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -785,6 +788,20 @@ func (x *Placement) GetReason() string {
 		return x.Reason
 	}
 	return ""
+}
+
+func (x *Placement) GetGatewayId() string {
+	if x != nil {
+		return x.GatewayId
+	}
+	return ""
+}
+
+func (x *Placement) GetPlaced() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Placed
+	}
+	return nil
 }
 
 type TierCharge struct {
@@ -1468,13 +1485,16 @@ const file_meterd_v1_gateway_proto_rawDesc = "" +
 	"\n" +
 	"arithmetic\x18\a \x03(\tR\n" +
 	"arithmetic\x12#\n" +
-	"\revidence_lost\x18\b \x01(\bR\fevidenceLost\"\x91\x01\n" +
+	"\revidence_lost\x18\b \x01(\bR\fevidenceLost\"\xe4\x01\n" +
 	"\tPlacement\x122\n" +
 	"\theartbeat\x18\x01 \x01(\v2\x14.meterd.v1.HeartbeatR\theartbeat\x12\x19\n" +
 	"\bup_bytes\x18\x02 \x01(\x04R\aupBytes\x12\x1d\n" +
 	"\n" +
 	"down_bytes\x18\x03 \x01(\x04R\tdownBytes\x12\x16\n" +
-	"\x06reason\x18\x04 \x01(\tR\x06reason\"_\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x1d\n" +
+	"\n" +
+	"gateway_id\x18\x05 \x01(\tR\tgatewayId\x122\n" +
+	"\x06placed\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x06placed\"_\n" +
 	"\n" +
 	"TierCharge\x12#\n" +
 	"\x04tier\x18\x01 \x01(\v2\x0f.meterd.v1.TierR\x04tier\x12\x14\n" +
@@ -1579,37 +1599,38 @@ var file_meterd_v1_gateway_proto_depIdxs = []int32{
 	10, // 8: meterd.v1.ExplainEntryResponse.heartbeats:type_name -> meterd.v1.Placement
 	11, // 9: meterd.v1.ExplainEntryResponse.charges:type_name -> meterd.v1.TierCharge
 	0,  // 10: meterd.v1.Placement.heartbeat:type_name -> meterd.v1.Heartbeat
-	25, // 11: meterd.v1.TierCharge.tier:type_name -> meterd.v1.Tier
-	23, // 12: meterd.v1.CreditRequest.from:type_name -> google.protobuf.Timestamp
-	23, // 13: meterd.v1.CreditRequest.to:type_name -> google.protobuf.Timestamp
-	24, // 14: meterd.v1.CreditResponse.entries:type_name -> meterd.v1.Entry
-	23, // 15: meterd.v1.Checkpoint.started:type_name -> google.protobuf.Timestamp
-	26, // 16: meterd.v1.Checkpoint.on_mailbox:type_name -> google.protobuf.Duration
-	26, // 17: meterd.v1.Checkpoint.off_mailbox:type_name -> google.protobuf.Duration
-	15, // 18: meterd.v1.ListCheckpointsResponse.checkpoints:type_name -> meterd.v1.Checkpoint
-	2,  // 19: meterd.v1.GatewayService.GetUsage:input_type -> meterd.v1.GetUsageRequest
-	4,  // 20: meterd.v1.GatewayService.ListRejects:input_type -> meterd.v1.ListRejectsRequest
-	6,  // 21: meterd.v1.GatewayService.ReplayRejects:input_type -> meterd.v1.ReplayRejectsRequest
-	8,  // 22: meterd.v1.GatewayService.ExplainEntry:input_type -> meterd.v1.ExplainEntryRequest
-	12, // 23: meterd.v1.GatewayService.Credit:input_type -> meterd.v1.CreditRequest
-	14, // 24: meterd.v1.GatewayService.ListCheckpoints:input_type -> meterd.v1.ListCheckpointsRequest
-	17, // 25: meterd.v1.GatewayService.CheckStore:input_type -> meterd.v1.CheckStoreRequest
-	19, // 26: meterd.v1.GatewayService.CreateSavepoint:input_type -> meterd.v1.CreateSavepointRequest
-	21, // 27: meterd.v1.GatewayService.ExportUnsent:input_type -> meterd.v1.ExportUnsentRequest
-	3,  // 28: meterd.v1.GatewayService.GetUsage:output_type -> meterd.v1.GetUsageResponse
-	5,  // 29: meterd.v1.GatewayService.ListRejects:output_type -> meterd.v1.ListRejectsResponse
-	7,  // 30: meterd.v1.GatewayService.ReplayRejects:output_type -> meterd.v1.ReplayRejectsResponse
-	9,  // 31: meterd.v1.GatewayService.ExplainEntry:output_type -> meterd.v1.ExplainEntryResponse
-	13, // 32: meterd.v1.GatewayService.Credit:output_type -> meterd.v1.CreditResponse
-	16, // 33: meterd.v1.GatewayService.ListCheckpoints:output_type -> meterd.v1.ListCheckpointsResponse
-	18, // 34: meterd.v1.GatewayService.CheckStore:output_type -> meterd.v1.CheckStoreResponse
-	20, // 35: meterd.v1.GatewayService.CreateSavepoint:output_type -> meterd.v1.CreateSavepointResponse
-	22, // 36: meterd.v1.GatewayService.ExportUnsent:output_type -> meterd.v1.ExportUnsentResponse
-	28, // [28:37] is the sub-list for method output_type
-	19, // [19:28] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	23, // 11: meterd.v1.Placement.placed:type_name -> google.protobuf.Timestamp
+	25, // 12: meterd.v1.TierCharge.tier:type_name -> meterd.v1.Tier
+	23, // 13: meterd.v1.CreditRequest.from:type_name -> google.protobuf.Timestamp
+	23, // 14: meterd.v1.CreditRequest.to:type_name -> google.protobuf.Timestamp
+	24, // 15: meterd.v1.CreditResponse.entries:type_name -> meterd.v1.Entry
+	23, // 16: meterd.v1.Checkpoint.started:type_name -> google.protobuf.Timestamp
+	26, // 17: meterd.v1.Checkpoint.on_mailbox:type_name -> google.protobuf.Duration
+	26, // 18: meterd.v1.Checkpoint.off_mailbox:type_name -> google.protobuf.Duration
+	15, // 19: meterd.v1.ListCheckpointsResponse.checkpoints:type_name -> meterd.v1.Checkpoint
+	2,  // 20: meterd.v1.GatewayService.GetUsage:input_type -> meterd.v1.GetUsageRequest
+	4,  // 21: meterd.v1.GatewayService.ListRejects:input_type -> meterd.v1.ListRejectsRequest
+	6,  // 22: meterd.v1.GatewayService.ReplayRejects:input_type -> meterd.v1.ReplayRejectsRequest
+	8,  // 23: meterd.v1.GatewayService.ExplainEntry:input_type -> meterd.v1.ExplainEntryRequest
+	12, // 24: meterd.v1.GatewayService.Credit:input_type -> meterd.v1.CreditRequest
+	14, // 25: meterd.v1.GatewayService.ListCheckpoints:input_type -> meterd.v1.ListCheckpointsRequest
+	17, // 26: meterd.v1.GatewayService.CheckStore:input_type -> meterd.v1.CheckStoreRequest
+	19, // 27: meterd.v1.GatewayService.CreateSavepoint:input_type -> meterd.v1.CreateSavepointRequest
+	21, // 28: meterd.v1.GatewayService.ExportUnsent:input_type -> meterd.v1.ExportUnsentRequest
+	3,  // 29: meterd.v1.GatewayService.GetUsage:output_type -> meterd.v1.GetUsageResponse
+	5,  // 30: meterd.v1.GatewayService.ListRejects:output_type -> meterd.v1.ListRejectsResponse
+	7,  // 31: meterd.v1.GatewayService.ReplayRejects:output_type -> meterd.v1.ReplayRejectsResponse
+	9,  // 32: meterd.v1.GatewayService.ExplainEntry:output_type -> meterd.v1.ExplainEntryResponse
+	13, // 33: meterd.v1.GatewayService.Credit:output_type -> meterd.v1.CreditResponse
+	16, // 34: meterd.v1.GatewayService.ListCheckpoints:output_type -> meterd.v1.ListCheckpointsResponse
+	18, // 35: meterd.v1.GatewayService.CheckStore:output_type -> meterd.v1.CheckStoreResponse
+	20, // 36: meterd.v1.GatewayService.CreateSavepoint:output_type -> meterd.v1.CreateSavepointResponse
+	22, // 37: meterd.v1.GatewayService.ExportUnsent:output_type -> meterd.v1.ExportUnsentResponse
+	29, // [29:38] is the sub-list for method output_type
+	20, // [20:29] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_meterd_v1_gateway_proto_init() }

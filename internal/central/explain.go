@@ -1,0 +1,173 @@
+package central
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/settle"
+	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/serve/api"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+)
+
+// explain answers from the evidence that central keeps. For an entry that it has none of, it asks the entry's gateway.
+func (s *Central) explain(ctx context.Context, text string) (*pb.ExplainEntryResponse, error) {
+	id, err := billing.ParseEntryID(text)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", books.ErrInvalid, err)
+	}
+	askGateway := func() (*pb.ExplainEntryResponse, error) {
+		resp := &pb.ExplainEntryResponse{}
+		return resp, s.relay(ctx, id.Gateway, exchange.Explain, &pb.ExplainEntryRequest{Id: text}, resp)
+	}
+	entry, window, err := s.findEntry(ctx, id)
+	switch {
+	case err != nil:
+		return nil, err
+	case entry == nil && id.Gateway == books.CentralID:
+		return nil, fmt.Errorf("%w: central has no entry %s", books.ErrNotFound, id)
+	case entry == nil:
+		return askGateway()
+	case id.Gateway == books.CentralID:
+		return s.explainOwn(ctx, entry, window)
+	}
+	closed := []billing.Closed{{Entry: *entry}}
+	if _, err := s.recall(closed); err != nil {
+		return nil, err
+	}
+	var earlier uint64
+	for i := range window {
+		if e := &window[i]; e.ID.Gateway == id.Gateway && e.Window == entry.Window && isBefore(e.ID, id) {
+			earlier += e.Up + e.Down
+		}
+	}
+	explained := api.Explanation(&closed[0], earlier)
+	if !explained.GetEvidenceGone() || !s.canTestify(id.Gateway) {
+		return explained, nil
+	}
+	if relayed, err := askGateway(); err == nil {
+		return relayed, nil
+	}
+	note := "central keeps the heartbeats of charged and flagged windows; gateway " + id.Gateway + " may have these, but gives no answer"
+	explained.Arithmetic = slices.Insert(explained.Arithmetic, 0, note)
+	return explained, nil
+}
+
+func isBefore(a, b billing.EntryID) bool {
+	return a.Epoch < b.Epoch || a.Epoch == b.Epoch && a.Seq < b.Seq
+}
+
+// findEntry returns an entry, or nil, and all of its device's entries with the same start.
+func (s *Central) findEntry(ctx context.Context, id billing.EntryID) (entry *billing.Entry, window []billing.Entry, _ error) {
+	within := centralBooks{s}.Frontier()
+	if id.Seq == 0 || id.Seq > within[books.Log(id.Gateway, id.Epoch)] {
+		return nil, nil, nil
+	}
+	found, err := s.entries.Log(ctx, billing.EntryID{Gateway: id.Gateway, Epoch: id.Epoch, Seq: id.Seq - 1}, id.Seq, 1)
+	if err != nil || len(found) == 0 {
+		return nil, nil, err
+	}
+	entry = &found[0]
+	span := books.Span{Device: entry.Device, From: entry.Window.Start, To: entry.Window.Start + 1}
+	err = s.entries.Windows(ctx, []books.Span{span}, within, func(entries []billing.Entry) error {
+		window = slices.Clone(entries)
+		return nil
+	})
+	return entry, window, err
+}
+
+// explainOwn explains one of central's adjustments by what every gateway heard in its window.
+func (s *Central) explainOwn(ctx context.Context, entry *billing.Entry, window []billing.Entry) (*pb.ExplainEntryResponse, error) {
+	window = slices.DeleteFunc(window, func(e billing.Entry) bool { return e.ID.Gateway == books.CentralID && !isBefore(e.ID, entry.ID) })
+	witnesses, err := s.accounts.Witnesses(ctx, entry)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := s.recall(witnesses); err != nil {
+		return nil, err
+	}
+	explained := &pb.ExplainEntryResponse{Entry: api.Entry(entry)}
+	for i := range witnesses {
+		c := &witnesses[i]
+		placements := api.Placements(c)
+		if c.Window.Start == entry.Window.Start {
+			explained.EvidenceGone = explained.EvidenceGone || c.Evidence == nil
+		} else {
+			for _, p := range placements {
+				p.UpBytes, p.DownBytes, p.Reason = 0, 0, "in another window, entry "+c.ID.String()
+			}
+		}
+		explained.Heartbeats = append(explained.Heartbeats, placements...)
+	}
+	slices.SortStableFunc(explained.Heartbeats, func(a, b *pb.Placement) int {
+		return a.GetHeartbeat().GetTimestamp().AsTime().Compare(b.GetHeartbeat().GetTimestamp().AsTime())
+	})
+	var earlierAmount billing.Money
+	for i := range window {
+		if e := &window[i]; e.Tariff.Currency == entry.Tariff.Currency {
+			earlierAmount += e.Amount
+		}
+	}
+	allowances := settle.Allowances(window)
+	for _, a := range allowances {
+		explained.EarlierBytes += a.Bytes
+	}
+	explained.EarlierAmount = earlierAmount.String()
+	if gateway, corrects := settle.Corrected(entry, witnesses); corrects {
+		explained.Arithmetic = correctionInWords(entry, gateway, witnesses)
+	} else {
+		explained.Arithmetic = priceInWords(entry, allowances, earlierAmount, explained)
+	}
+	return explained, nil
+}
+
+func correctionInWords(e *billing.Entry, gateway string, witnesses []billing.Closed) (steps []string) {
+	for i := range witnesses {
+		if c := &witnesses[i]; c.Window.Start == e.Window.Start {
+			steps = append(steps, fmt.Sprintf("%s billed %d bytes in this window, in entry %s", c.ID.Gateway, c.Up+c.Down, c.ID))
+		}
+	}
+	withdrawn, added := e.WithdrawnUp+e.WithdrawnDown, e.Up+e.Down
+	switch {
+	case withdrawn > 0 && e.Flags&billing.FlagEstimated != 0:
+		steps = append(steps, fmt.Sprintf("- %d bytes at %s: evidence is gone, so where timestamps overlap only the larger gateway's bytes count", withdrawn, gateway))
+	case withdrawn > 0:
+		steps = append(steps, fmt.Sprintf("- %d bytes at %s: the heartbeats of all gateways together show that they were counted twice", withdrawn, gateway))
+	}
+	if added > 0 {
+		steps = append(steps, fmt.Sprintf("+ %d bytes at %s: the heartbeats of all gateways together put them in this window", added, gateway))
+	}
+	if e.Flags&billing.FlagClockStep != 0 {
+		steps = append(steps, "the gateways' clocks disagree, so the window at "+gateway+" keeps an allowance of its own")
+	}
+	return append(steps, "= 0 "+e.Tariff.Currency+"; another adjustment settles the price, if that changes")
+}
+
+func priceInWords(e *billing.Entry, allowances []settle.Allowance, earlier billing.Money, explained *pb.ExplainEntryResponse) (steps []string) {
+	result := fmt.Sprintf("= %s %s", e.Amount, e.Tariff.Currency)
+	if e.Flags&billing.FlagCredit != 0 {
+		return []string{"a credit undoes all that the window was charged by then", result}
+	}
+	var owed billing.Money
+	for _, a := range allowances {
+		if len(a.Gateways) > 1 {
+			steps = append(steps, strings.Join(a.Gateways, " and ")+" share one allowance")
+		}
+		amount, _ := e.Tariff.Price(a.Bytes)
+		owed += amount
+		steps = append(steps, api.PriceInWords(e.Tariff, a.Bytes)...)
+		explained.Charges = append(explained.Charges, api.Charges(e.Tariff, a.Bytes)...)
+	}
+	switch {
+	case owed-earlier == e.Amount:
+		return append(steps, fmt.Sprintf("- %s in the window's earlier entries", earlier), result)
+	case -earlier == e.Amount:
+		explained.Charges = nil
+		return []string{fmt.Sprintf("the catalog asks nothing in %s for this window, so its %s are reversed", e.Tariff.Currency, earlier), result}
+	}
+	return append(steps, "that is the window as it is now; this adjustment brought its entries to the catalog's price as they were then", result)
+}

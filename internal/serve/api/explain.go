@@ -1,0 +1,85 @@
+package api
+
+import (
+	"fmt"
+	"slices"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/meterd/meterd/billing"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
+)
+
+// Explanation explains a gateway's entry, given the bytes in its window's earlier ones.
+func Explanation(c *billing.Closed, earlierBytes uint64) *pb.ExplainEntryResponse {
+	earlierAmount, _ := c.Tariff.Price(earlierBytes)
+	explained := &pb.ExplainEntryResponse{
+		Entry: Entry(&c.Entry), Heartbeats: Placements(c), EvidenceGone: c.Evidence == nil && c.Flags&billing.FlagCredit == 0,
+		EarlierBytes: earlierBytes, EarlierAmount: earlierAmount.String(), Charges: Charges(c.Tariff, earlierBytes+c.Up+c.Down),
+	}
+	explained.Arithmetic = arithmetic(&c.Entry, explained)
+	return explained
+}
+
+// Placements converts an entry's evidence.
+func Placements(c *billing.Closed) []*pb.Placement {
+	return Map(c.Observations(), func(o *billing.Observation) *pb.Placement {
+		return &pb.Placement{
+			Heartbeat: Heartbeat(o), UpBytes: o.Up, DownBytes: o.Down, Reason: o.Reason.String(), GatewayId: c.ID.Gateway, Placed: Timestamp(o.Placed),
+		}
+	})
+}
+
+// Charges prices a window's bytes tier by tier.
+func Charges(tariff *billing.Tariff, bytes uint64) []*pb.TierCharge {
+	return Map(tariff.Shares(bytes), func(share *billing.Share) *pb.TierCharge {
+		return &pb.TierCharge{Tier: Tier(&share.Tier), Bytes: share.Bytes, Amount: billing.FormatAmount(share.Cost())}
+	})
+}
+
+// PriceInWords gives the steps of pricing a window's bytes.
+func PriceInWords(tariff *billing.Tariff, bytes uint64) []string {
+	if !slices.ContainsFunc(tariff.Tiers, func(t billing.Tier) bool { return t.PricePerMB.IsPositive() }) {
+		return []string{fmt.Sprintf("tariff %q puts no price on a window; if it is monthly, central's invoice prices these bytes", tariff.Name)}
+	}
+	steps := []string{fmt.Sprintf("%d bytes in the window; tariff %q has %d free", bytes, tariff.Name, tariff.Tiers[0].Above)}
+	for _, charge := range Charges(tariff, bytes) {
+		tier := charge.GetTier()
+		steps = append(steps, fmt.Sprintf("+ %s for %d bytes above %d, at %s per MB", charge.GetAmount(), charge.GetBytes(), tier.GetAboveBytes(), tier.GetPricePerMb()))
+	}
+	return steps
+}
+
+func arithmetic(e *billing.Entry, explained *pb.ExplainEntryResponse) []string {
+	result := fmt.Sprintf("= %s %s", e.Amount, e.Tariff.Currency)
+	if e.Flags&billing.FlagCredit != 0 {
+		return []string{"a credit undoes all that the window was charged by then", result}
+	}
+	earlier := explained.GetEarlierBytes()
+	before, _ := e.Tariff.Price(earlier)
+	after, _ := e.Tariff.Price(earlier + e.Up + e.Down)
+	if e.Kind == billing.Adjustment && after-before != e.Amount {
+		return []string{
+			fmt.Sprintf("%d bytes were added to a window whose earlier entries are not all kept here", e.Up+e.Down),
+			fmt.Sprintf("the amount is what they added to the window's price, by tariff %q", e.Tariff.Name), result,
+		}
+	}
+	steps := PriceInWords(e.Tariff, earlier+e.Up+e.Down)
+	if e.Kind == billing.Adjustment {
+		steps = append(steps, fmt.Sprintf("- %s for the %d bytes in earlier entries", explained.GetEarlierAmount(), earlier))
+	}
+	return append(steps, result)
+}
+
+// Heartbeat converts what a heartbeat said.
+func Heartbeat(o *billing.Observation) *pb.Heartbeat {
+	h := &o.Heartbeat
+	converted := &pb.Heartbeat{
+		Timestamp: timestamppb.New(h.Timestamp), Arrived: timestamppb.New(o.Arrived),
+		UpBytes: h.Up, DownBytes: h.Down, BootId: h.BootID, Counter: h.Counter, Source: o.Source,
+	}
+	if h.HasSeq {
+		converted.Seq = &h.Seq
+	}
+	return converted
+}
