@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,11 +18,16 @@ import (
 // noAddress is --verify without a value. pflag then takes an address after it as an argument.
 const noAddress = "default"
 
+// maxGateways bounds the throwaway ones, each of which is a process.
+const maxGateways = 16
+
 func simulateCommand() *cobra.Command {
 	c := newCommand("simulate", "Run a fleet of simulated devices over MQTT, and check their bills", config.Simulating).printing()
 	plan, flags := simulate.DefaultPlan(), c.Flags()
 	// It is no setting: a file or a variable must never aim load at a broker in service.
-	flags.StringVar(&plan.URL, "mqtt-url", "", "the broker; without one, a throwaway gateway is started and verified")
+	flags.StringVar(&plan.URL, "mqtt-url", "", "the broker, or several separated by commas; without one, a throwaway gateway is started and verified")
+	gateways := flags.Int("gateways", 1, "how many throwaway gateways; several get a central, whose invoice is verified")
+	flags.Float64Var(&plan.Roaming, "roaming", plan.Roaming, "share of devices that move between the gateways, and resend a heartbeat when they do")
 	flags.IntVar(&plan.Devices, "devices", plan.Devices, "how many devices")
 	flags.Var(durationFlag(&plan.Interval), "interval", "time between a device's heartbeats")
 	flags.Var(durationFlag(&plan.Duration), "duration", "how long to run")
@@ -38,6 +44,16 @@ func simulateCommand() *cobra.Command {
 		if len(args) > 0 && *verify == noAddress {
 			*verify, args = args[0], args[1:]
 		}
+		switch {
+		case *gateways < 1 || *gateways > maxGateways:
+			return misuse(fmt.Sprintf("--gateways must be from 1 to %d", maxGateways))
+		case plan.URL != "" && len(plan.Brokers()) == 0:
+			return misuse("--mqtt-url names no broker")
+		case *gateways > 1 && plan.URL != "":
+			return misuse("--gateways starts throwaway ones; to use your own, list their brokers in --mqtt-url, separated by commas")
+		case plan.Roaming > 0 && max(*gateways, len(plan.Brokers())) < 2:
+			return misuse("--roaming needs several gateways: give --gateways, or several brokers in --mqtt-url")
+		}
 		if plan.URL == "" && *verify != "" && *verify != noAddress {
 			return misuse("--verify with an address needs the --mqtt-url of that gateway's broker")
 		}
@@ -47,6 +63,14 @@ func simulateCommand() *cobra.Command {
 		return cobra.NoArgs(cmd, args)
 	}
 	return c.does(func(ctx context.Context, _ []string) (err error) {
+		if *gateways > 1 {
+			c.note(fmt.Sprintf("starting a throwaway central and %d gateways with %v windows", *gateways, demo.Window))
+			c.config = config.Default(config.Simulating)
+			return demo.WithFleet(ctx, *gateways, func(ctx context.Context, addr string, brokerURLs []string) error {
+				plan.URL = strings.Join(brokerURLs, ",")
+				return c.simulateAndVerify(ctx, simulate.New(plan), addr)
+			})
+		}
 		if plan.URL == "" {
 			c.note(fmt.Sprintf("starting a throwaway gateway with %v windows", demo.Window))
 			c.config = config.Default(config.Simulating)
@@ -88,12 +112,16 @@ func (c *command) simulate(ctx context.Context, fleet *simulate.Fleet) (simulate
 	r, err := fleet.Run(ctx)
 	close(ended)
 	<-drawn
-	return r, report.Row{
+	row := report.Row{
 		report.Text("device_prefix", fleet.Prefix), report.Count("devices", fleet.Devices),
 		report.Count("heartbeats", r.Heartbeats), report.Count("retries", r.Retries), report.Count("bad", r.Bad), report.Bytes("bytes", r.Bytes),
 		report.Duration("elapsed", r.Elapsed), report.Count("per_second", int64(float64(r.Heartbeats)/max(r.Elapsed, fleet.Duration).Seconds())),
 		report.Duration("ack_median", r.Median), report.Duration("ack_p99", r.P99),
-	}, err
+	}
+	if len(fleet.Brokers()) > 1 {
+		row = append(row, report.Count("gateways", len(fleet.Brokers())), report.Count("moves", r.Moves))
+	}
+	return r, row, err
 }
 
 func (c *command) simulateAndVerify(ctx context.Context, fleet *simulate.Fleet, addr string) error {
@@ -121,6 +149,10 @@ func (c *command) simulateAndVerify(ctx context.Context, fleet *simulate.Fleet, 
 }
 
 func (c *command) judge(verdict simulate.Verdict) error {
+	if len(verdict.Differences) == 0 && verdict.Invoiced {
+		c.note("verified: every device's bytes and amounts are exact, and so is central's invoice")
+		return nil
+	}
 	if len(verdict.Differences) == 0 {
 		c.note("verified: every device's bytes and amounts are exact")
 		return nil

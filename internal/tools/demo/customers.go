@@ -43,15 +43,15 @@ devices = [{ match = "%s*", tariff = "pooled" }]
 // customers are the catalog's, in the order of their fleets.
 var customers = [2]string{"acme", "birch"}
 
-// applyCatalog returns once both gateways price by it.
-func applyCatalog(ctx context.Context, server *client.Client, prefixes [2]string) error {
+// applyCatalog returns once so many gateways price by it.
+func applyCatalog(ctx context.Context, server *client.Client, catalog []byte, count int) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	stream, err := server.ApplyCatalog(ctx)
 	if err != nil {
 		return err
 	}
-	err = stream.Send(&pb.ApplyCatalogRequest{AppliedBy: "demo", Toml: fmt.Appendf(nil, catalogText, prefixes[0], prefixes[1])})
+	err = stream.Send(&pb.ApplyCatalogRequest{AppliedBy: "demo", Toml: catalog})
 	if err != nil && !errors.Is(err, io.EOF) { // At EOF, the answer holds the cause.
 		return err
 	}
@@ -64,7 +64,7 @@ func applyCatalog(ctx context.Context, server *client.Client, prefixes [2]string
 			return fmt.Errorf("wait for the gateways to have the catalog: %w", err)
 		}
 		lacksIt := func(g *pb.FleetMember) bool { return g.GetCatalogVersion() == 0 }
-		if gateways := fleet.GetGateways(); len(gateways) == len(prefixes) && !slices.ContainsFunc(gateways, lacksIt) {
+		if gateways := fleet.GetGateways(); len(gateways) == count && !slices.ContainsFunc(gateways, lacksIt) {
 			return nil
 		}
 		time.Sleep(100 * time.Millisecond)

@@ -64,8 +64,7 @@ func Run(ctx context.Context, say func(string)) (_ Outcome, err error) {
 	var fleets [2]*simulate.Fleet
 	var audits [2]*simulate.Audit
 	for i := range fleets {
-		name := fmt.Sprint("gw-", i+1)
-		gateway, err := s.add(ctx, name, "--mqtt-listen", "run", "--gateway-id", name, "--window", Window.String(), "--nats-url", central.brokerOrNATS)
+		gateway, err := s.addGateway(ctx, central)
 		if err != nil {
 			return Outcome{}, err
 		}
@@ -78,7 +77,7 @@ func Run(ctx context.Context, say func(string)) (_ Outcome, err error) {
 		}
 		defer audits[i].Stop()
 	}
-	if err := applyCatalog(ctx, client, [2]string{fleets[0].Prefix, fleets[1].Prefix}); err != nil {
+	if err := applyCatalog(ctx, client, fmt.Appendf(nil, catalogText, fleets[0].Prefix, fleets[1].Prefix), len(fleets)); err != nil {
 		return Outcome{}, err
 	}
 	began := time.Now()
@@ -157,6 +156,11 @@ func (s *stage) add(ctx context.Context, name, thirdPortFlag string, args ...str
 	})
 	s.servers = append(s.servers, added)
 	return added, s.start(ctx, added)
+}
+
+func (s *stage) addGateway(ctx context.Context, central *server) (*server, error) {
+	name := fmt.Sprint("gw-", len(s.servers))
+	return s.add(ctx, name, "--mqtt-listen", "run", "--gateway-id", name, "--window", Window.String(), "--nats-url", central.brokerOrNATS)
 }
 
 func (s *stage) start(ctx context.Context, target *server) error {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/gateway"
+	"github.com/meterd/meterd/internal/tools/client"
 )
 
 // Window is short, so that bills come within seconds.
@@ -42,4 +43,45 @@ func WithGateway(ctx context.Context, use func(ctx context.Context, grpcAddr, br
 	}
 	stop()
 	return cmp.Or(<-ended, err)
+}
+
+const oneCustomer = `time_zone = "UTC"
+
+[[tariff]]
+name = "standard"
+currency = "CNY"
+tiers = [{ above = "100MB", price_per_mb = "0.01" }]
+
+[[customer]]
+id = "simulated"
+devices = [{ match = "*" }]
+`
+
+// WithFleet runs use beside a throwaway central and its gateways. One customer owns every device.
+func WithFleet(ctx context.Context, gateways int, use func(ctx context.Context, centralAddr string, brokerURLs []string) error) (err error) {
+	s := &stage{}
+	if s.dir, err = os.MkdirTemp("", "meterd-simulate-"); err != nil {
+		return err
+	}
+	defer func() { err = cmp.Or(err, s.clear()) }()
+	central, err := s.add(ctx, "central", "--nats-listen", "central")
+	if err != nil {
+		return err
+	}
+	var brokers []string
+	for range gateways {
+		added, err := s.addGateway(ctx, central)
+		if err != nil {
+			return err
+		}
+		brokers = append(brokers, added.brokerOrNATS)
+	}
+	server, err := client.Dial(central.grpc)
+	if err != nil {
+		return err
+	}
+	if err := cmp.Or(applyCatalog(ctx, server, []byte(oneCustomer), gateways), server.Close()); err != nil {
+		return err
+	}
+	return use(ctx, central.grpc, brokers)
 }

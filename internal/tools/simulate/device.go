@@ -11,6 +11,9 @@ type device struct {
 	random    *rand.Rand
 	heavy     bool
 	skew      time.Duration
+	// gateway picks a broker, modulo their number.
+	gateway int
+	roams   bool
 	// From round offlineFrom up to round offlineTo, the device queues what it would send.
 	offlineFrom, offlineTo int
 
@@ -26,6 +29,20 @@ var badPayloads = []string{
 	`{"device_id":%q,"timestamp":1717023456789,"up_bytes":1.5,"down_bytes":0}`,
 	`{"device_id":%q,"up_bytes":1,"down_bytes":1}`,
 	`{"device_id":%q,"timestamp":17170`,
+}
+
+// roam may take a device to another gateway. There it sends its last heartbeat again, as it would for want of an acknowledgement.
+func (f *Fleet) roam(d *device) {
+	const roundsOfAStay = 4
+	if !d.roams || d.previous == "" || d.random.IntN(roundsOfAStay) > 0 {
+		return
+	}
+	d.gateway += 1 + d.random.IntN(len(f.brokers)-1)
+	f.moves.Add(1)
+	if len(d.queue) == 0 {
+		d.queue = append(d.queue, d.previous)
+		f.retries.Add(1)
+	}
 }
 
 // turn returns what a device publishes in one round.

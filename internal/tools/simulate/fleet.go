@@ -23,6 +23,7 @@ import (
 
 // Plan describes a fleet and its run.
 type Plan struct {
+	// URL is a gateway's broker, or several gateways' separated by commas.
 	URL   string
 	Login mqttconn.Login
 	// Topic is a filter, whose wildcards each device fills with its id.
@@ -30,8 +31,8 @@ type Plan struct {
 	Devices, Connections int
 	Interval, Duration   time.Duration
 	Seed                 uint64
-	// Heavy and Outages are shares of the devices. Retries and Bad are shares of the heartbeats.
-	Heavy, Outages, Retries, Bad float64
+	// Heavy, Outages and Roaming are shares of the devices. Retries and Bad are shares of the heartbeats.
+	Heavy, Outages, Roaming, Retries, Bad float64
 	// Skew is the most that a device's clock is off, either way.
 	Skew time.Duration
 }
@@ -55,10 +56,23 @@ func (p Plan) Check() error {
 		return errors.New("--interval and --duration must be at least 1ms")
 	case p.Skew < 0 || p.Skew > 10*365*24*time.Hour:
 		return errors.New("--skew must be from 0 to 10 years")
-	case slices.ContainsFunc([]float64{p.Heavy, p.Outages, p.Retries, p.Bad}, func(share float64) bool { return !(share >= 0 && share <= 1) }):
-		return errors.New("--heavy, --outages, --retries and --bad are shares from 0 to 1")
+	case slices.ContainsFunc([]float64{p.Heavy, p.Outages, p.Roaming, p.Retries, p.Bad}, func(share float64) bool { return !(share >= 0 && share <= 1) }):
+		return errors.New("--heavy, --outages, --roaming, --retries and --bad are shares from 0 to 1")
 	}
 	return nil
+}
+
+// Brokers cuts URL at its commas, except those in a password.
+func (p Plan) Brokers() (urls []string) {
+	for part := range strings.SplitSeq(p.URL, ",") {
+		last := len(urls) - 1
+		if last >= 0 && strings.Contains(part, "@") && !strings.Contains(part, "://") && !strings.Contains(urls[last], "@") {
+			urls[last] += "," + part
+		} else if part = strings.TrimSpace(part); part != "" {
+			urls = append(urls, part)
+		}
+	}
+	return urls
 }
 
 // Rounds is how many heartbeats each device sends.
@@ -70,14 +84,16 @@ type Fleet struct {
 	// Prefix starts each device's id, and differs from run to run. Statements know a run by the ids' shape.
 	Prefix  string
 	devices []device
+	brokers []string
 	began   time.Time
 
-	heartbeats, retries, bad atomic.Int64
+	heartbeats, retries, bad, moves atomic.Int64
 }
 
 // New makes the devices. The same seed gives the same usage and faults.
 func New(plan Plan) *Fleet {
 	f := &Fleet{Plan: plan, Prefix: books.SimulatedPrefix + strings.ToLower(cryptorand.Text()[:6]) + "-", devices: make([]device, plan.Devices)}
+	f.brokers = plan.Brokers()
 	for n := range f.devices {
 		d := &f.devices[n]
 		d.id, d.random = f.Prefix+strconv.Itoa(n), rand.New(rand.NewPCG(plan.Seed, uint64(n)))
@@ -88,6 +104,7 @@ func New(plan Plan) *Fleet {
 			d.offlineFrom = rounds/4 + d.random.IntN(rounds/4+1)
 			d.offlineTo = min(d.offlineFrom+rounds/3, rounds-1)
 		}
+		d.gateway, d.roams = n, plan.Roaming > 0 && d.random.Float64() < plan.Roaming
 	}
 	return f
 }
@@ -98,36 +115,42 @@ func (f *Fleet) Sent() int64 { return f.heartbeats.Load() }
 // Result is what a run sent. The broker acknowledged all of it.
 type Result struct {
 	Heartbeats, Retries, Bad int64
-	Bytes                    uint64
-	Elapsed                  time.Duration
+	// Moves counts the changes of gateway.
+	Moves   int64
+	Bytes   uint64
+	Elapsed time.Duration
 	// Median and P99 are of the time from a publish to the broker's acknowledgement.
 	Median, P99 time.Duration
 }
 
 // Run publishes for the plan's duration. It rides out a broker that goes away and comes back.
 func (f *Fleet) Run(ctx context.Context) (Result, error) {
-	publishers := make([]*publisher, min(f.Connections, f.Devices))
-	for i := range publishers {
-		publishers[i] = &publisher{plan: &f.Plan, clientID: fmt.Sprintf("%sc%d", f.Prefix, i)}
-		if err := publishers[i].connect(ctx); err != nil {
-			return Result{}, err
+	// Each of the connections is one to every broker.
+	connections := make([][]*publisher, min(f.Connections, f.Devices))
+	for i := range connections {
+		for j, url := range f.brokers {
+			p := &publisher{plan: &f.Plan, url: url, clientID: fmt.Sprintf("%sc%d", f.Prefix, i*len(f.brokers)+j)}
+			if err := p.connect(ctx); err != nil {
+				return Result{}, err
+			}
+			defer p.disconnect()
+			connections[i] = append(connections[i], p)
 		}
-		defer publishers[i].disconnect()
 	}
 	f.began = time.Now()
 	group, ctx := errgroup.WithContext(ctx)
-	for i, p := range publishers {
-		group.Go(func() error { return f.drive(ctx, p, i, len(publishers)) })
+	for i, brokers := range connections {
+		group.Go(func() error { return f.drive(ctx, brokers, i, len(connections)) })
 	}
 	if err := group.Wait(); err != nil {
 		return Result{}, err
 	}
-	result := Result{Heartbeats: f.heartbeats.Load(), Retries: f.retries.Load(), Bad: f.bad.Load(), Elapsed: time.Since(f.began)}
+	result := Result{Heartbeats: f.heartbeats.Load(), Retries: f.retries.Load(), Bad: f.bad.Load(), Moves: f.moves.Load(), Elapsed: time.Since(f.began)}
 	for i := range f.devices {
 		result.Bytes += f.devices[i].up + f.devices[i].down
 	}
 	var latencies []time.Duration
-	for _, p := range publishers {
+	for _, p := range slices.Concat(connections...) {
 		latencies = append(latencies, p.latencies...)
 	}
 	slices.Sort(latencies)
@@ -136,12 +159,14 @@ func (f *Fleet) Run(ctx context.Context) (Result, error) {
 }
 
 // drive runs every step-th device from first. Their turns are spread evenly over the interval.
-func (f *Fleet) drive(ctx context.Context, p *publisher, first, step int) error {
+func (f *Fleet) drive(ctx context.Context, brokers []*publisher, first, step int) error {
 	spread := float64(min(f.Interval, f.Duration)) / float64(f.Devices)
 	for round := range f.Rounds() {
 		for n := first; n < f.Devices; n += step {
-			err := p.waitUntil(ctx, f.began.Add(time.Duration(round)*f.Interval+time.Duration(float64(n)*spread)))
 			d := &f.devices[n]
+			f.roam(d)
+			p := brokers[d.gateway%len(brokers)]
+			err := p.waitUntil(ctx, f.began.Add(time.Duration(round)*f.Interval+time.Duration(float64(n)*spread)))
 			for _, payload := range f.turn(d, round) {
 				err = cmp.Or(err, p.publish(ctx, d.topic, payload))
 			}
@@ -150,5 +175,9 @@ func (f *Fleet) drive(ctx context.Context, p *publisher, first, step int) error 
 			}
 		}
 	}
-	return p.drain(ctx, 0)
+	var err error
+	for _, p := range brokers {
+		err = cmp.Or(err, p.drain(ctx, 0))
+	}
+	return err
 }

@@ -27,11 +27,11 @@ var errNoAck = errors.New("the broker does not acknowledge; its queue or disk ma
 
 // publisher is one connection. Like a device, it sends again whatever was not acknowledged.
 type publisher struct {
-	plan     *Plan
-	clientID string
-	client   mqtt.Client
-	flying   []flight
-	timer    *time.Timer
+	plan          *Plan
+	url, clientID string
+	client        mqtt.Client
+	flying        []flight
+	timer         *time.Timer
 	// failingSince is zero while acknowledgements come.
 	failingSince time.Time
 
@@ -46,7 +46,7 @@ type flight struct {
 }
 
 func (p *publisher) connect(ctx context.Context) error {
-	p.client, p.timer = mqtt.NewClient(p.plan.Login.Options(ctx, p.plan.URL, p.clientID).SetWriteTimeout(ackTimeout)), time.NewTimer(0)
+	p.client, p.timer = mqtt.NewClient(p.plan.Login.Options(ctx, p.url, p.clientID).SetWriteTimeout(ackTimeout)), time.NewTimer(0)
 	_, err := mqttconn.Connect(ctx, p.client)
 	return err
 }

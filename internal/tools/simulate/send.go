@@ -23,7 +23,7 @@ func Send(ctx context.Context, plan Plan, device string, up, down uint64) error 
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, 2*ackTimeout, errNoAck)
 	defer cancel()
-	p := &publisher{plan: &plan, clientID: "send-" + rand.Text()[:12]}
+	p := &publisher{plan: &plan, url: plan.URL, clientID: "send-" + rand.Text()[:12]}
 	if err := p.connect(ctx); err != nil {
 		return err
 	}
