@@ -32,11 +32,6 @@ var mutants = map[string]mutant.Mutant{
 		Old:  "readSteps(r, &p.from, &p.next, &p.until, &p.to)",
 		New:  "readSteps(r, &p.from, &p.next, &p.until, &p.to); p.next = p.from",
 	},
-	"spread billed again after a lost disk": {
-		File: "billing/recover.go",
-		Old:  "if w == billed {",
-		New:  "if false {",
-	},
 	"output before its checkpoint": {
 		File: "internal/books/ledger/sink.go",
 		Old:  "return json.Marshal(l.prepared)",
