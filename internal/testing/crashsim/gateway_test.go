@@ -12,6 +12,7 @@ import (
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
 	"github.com/meterd/meterd/internal/books/ledger"
+	"github.com/meterd/meterd/internal/gateway/alerting"
 	"github.com/meterd/meterd/internal/serve/access"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/state"
@@ -70,7 +71,11 @@ func (s *simulation) boot() {
 	s.gateway = g
 	g.alive, g.kill = context.WithCancel(s.alive)
 	g.ctx, g.cancel = context.WithCancel(g.alive)
-	job := g.ledger.JobInto(&g.meter, nil, access.Mirror(g.credentials, keyed.Into[billing.Output](ledger.UID, slowLedger{g.ledger, g, s.split()})))
+	alerts, err := g.ledger.Alerts()
+	s.must("open the alerts", err)
+	noAlerts := alerting.Gateway{Rules: func() *alerting.Rules { return nil }, Listening: func() time.Duration { return 0 }, List: alerts}
+	tail := access.Mirror(g.credentials, keyed.Into[billing.Output](ledger.UID, slowLedger{g.ledger, g, s.split()}))
+	job := g.ledger.JobInto(&g.meter, nil, alerting.Before(tail, noAlerts))
 	g.task = keyed.NewTask(job, keyed.Config[billing.Input]{
 		Store: slowStore{g.state, g, s.split(), s.split()}, Codec: billing.InputCodec(), Clock: g.clock, Logger: quiet,
 		Queue: 4 * inflight, CommitAfter: inflight, Linger: s.config.Linger, Checkpoints: s.config.Checkpoints, Restarts: 5,
