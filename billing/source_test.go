@@ -112,3 +112,17 @@ func TestAnHourThatRepeatsIsBilledOnceEachTime(t *testing.T) {
 		})
 	}
 }
+
+func TestASeqTellsARetryAnHourLateFromTheHoursSecondPass(t *testing.T) {
+	r := newRig(t)
+	local := func(at int64) Heartbeat {
+		h := heartbeat(at%hour, MB)
+		h.Repeats, h.Seq, h.HasSeq = time.Hour, uint64(at), true
+		return h
+	}
+	for at := 5 * second; at < hour; at += 10 * second {
+		r.deliver(at, local(at))
+	}
+	r.deliver(hour+5*second, local(5*second), local(hour+5*second))
+	r.requireCounts(361, 1, 0)
+}

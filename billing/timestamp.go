@@ -19,8 +19,8 @@ func (v *visit) identify(t *track, h *Heartbeat) identity {
 	case h.GuessedSeconds && v.uptimeReaches(t, other.stamp):
 		likely, other = other, likely
 	case h.GuessedSeconds:
-	case likely.stamp <= t.latest.stamp && v.runsOnTo(t, other.stamp):
-		return other // The hour is going by again, and an idle device may report the same bytes as the first time.
+	case !h.HasSeq && likely.stamp <= t.latest.stamp && v.runsOnTo(t, other.stamp):
+		return other // The hour is going by again, and with no seq an idle device may say just what it did the first time.
 	case abs(other.stamp-t.expected(v.now)) < abs(likely.stamp-t.expected(v.now)):
 		likely, other = other, likely
 	}
