@@ -39,6 +39,17 @@ func TestWriteFixtures(t *testing.T) {
 	dir := testenv.Root("e2e", "testdata", "formats", *newFixtures)
 	require.NoError(t, os.MkdirAll(filepath.Dir(dir), 0o755))
 	require.NoError(t, os.Mkdir(dir, 0o755))
+	for name, write := range map[string]func(fixtures){"pair": fixtures.writePair, "fleet": fixtures.writeFleet} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			write(fixtures{t, dir})
+		})
+	}
+}
+
+// writePair writes what every version has: one gateway and its central.
+func (f fixtures) writePair() {
+	t, dir := f.T, f.dir
 	central := testenv.NewCentral(t).Start()
 	g := uplinked(t, central.NATS, "gw-1", "--window", "20s").Start()
 	devices := testenv.Connect(t, g.Broker)
@@ -57,12 +68,11 @@ func TestWriteFixtures(t *testing.T) {
 	testenv.Until(t, "the journal is synced", func() bool { return time.Since(changed) > 5*time.Second })
 	g.Kill()
 
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "entries.jsonl"), []byte(listing(t, central)), 0o644))
+	f.write("entries.jsonl", listing(t, central))
 	testenv.Run(t, "central", "backup", "--addr", central.GRPC, "--out", filepath.Join(dir, "central.backup"))
 	central.Stop()
-	for name, s := range map[string]*testenv.Server{"gateway": g, "central": central} {
-		runTar(t, "-czf", filepath.Join(dir, name+".tar.gz"), "--sparse", "--owner=0", "--group=0", "--numeric-owner", "-C", s.Dir, "store")
-	}
+	f.pack("gateway", g)
+	f.pack("central", central)
 }
 
 // fixtures are the files of one format version.
@@ -73,21 +83,35 @@ type fixtures struct {
 
 func (f fixtures) path(name string) string { return filepath.Join(f.dir, name) }
 
+func (f fixtures) pack(name string, s *testenv.Server) {
+	runTar(f.T, "-czf", f.path(name+".tar.gz"), "--sparse", "--owner=0", "--group=0", "--numeric-owner", "-C", s.Dir, "store")
+}
+
 func (f fixtures) unpack(name string, s *testenv.Server) *testenv.Server {
 	require.NoError(f, os.Mkdir(s.Dir, 0o700))
 	runTar(f.T, "-xzf", f.path(name+".tar.gz"), "-C", s.Dir)
 	return s
 }
 
-// requireEntries allows for fields that later versions add.
-func (f fixtures) requireEntries(flags ...string) {
-	want, err := os.ReadFile(f.path("entries.jsonl"))
-	require.NoError(f, err)
-	got := slices.Collect(strings.Lines(testenv.Run(f, append([]string{"bills", "--device", "pump", "--format", "json"}, flags...)...).Stdout))
-	require.Len(f, got, 2)
-	for i, line := range slices.Collect(strings.Lines(string(want))) {
+func (f fixtures) restore(backup string) *testenv.Server {
+	central := testenv.NewCentral(f)
+	testenv.Run(f, "central", "restore", f.path(backup), "--data-dir", central.Dir)
+	return central
+}
+
+// requireListing compares a command's rows with a file's, and allows for fields that later versions add.
+func (f fixtures) requireListing(name string, args ...string) {
+	want := slices.Collect(strings.Lines(f.read(name)))
+	got := slices.Collect(strings.Lines(testenv.Run(f, append(args, "--format", "json")...).Stdout))
+	require.NotEmpty(f, want)
+	require.Len(f, got, len(want))
+	for i, line := range want {
 		require.Subset(f, fieldsOf(f.T, got[i]), fieldsOf(f.T, line))
 	}
+}
+
+func (f fixtures) requireEntries(flags ...string) {
+	f.requireListing("entries.jsonl", append([]string{"bills", "--device", "pump"}, flags...)...)
 }
 
 // requireGateway starts one, and checks its credentials, its open usage and its memory of what it has billed.
@@ -117,37 +141,41 @@ func (f fixtures) requireLedger(asAdmin []string) {
 	require.Contains(f, testenv.Run(f, append([]string{"rejects"}, asAdmin...)...).Stdout, "is not JSON")
 }
 
-func TestEveryStoredFormatOpensWhole(t *testing.T) {
-	t.Parallel()
+func formatDirs(t *testing.T) []string {
 	dirs, err := filepath.Glob(testenv.Root("e2e", "testdata", "formats", "*"))
 	require.NoError(t, err)
+	return dirs
+}
+
+func openEach(t *testing.T, dirs []string, openers map[string]func(fixtures)) {
 	require.NotEmpty(t, dirs)
 	for _, dir := range dirs {
-		for name, open := range map[string]func(fixtures){
-			"gateway": func(f fixtures) {
-				f.requireLedger(f.requireGateway(f.unpack("gateway", testenv.NewGateway(f)), 12, `"duplicate":1`))
-			},
-			"savepoint": func(f fixtures) {
-				f.requireLedger(f.requireGateway(testenv.NewGateway(f, "--restore", f.path("gateway.savepoint")), 7, `"duplicate":1`))
-			},
-			"central and its snapshot": func(f fixtures) {
-				central, heir := f.unpack("central", testenv.NewCentral(f)).Start(), testenv.NewGateway(f)
-				f.requireEntries("--addr", central.GRPC)
-				testenv.Run(f, "recover", "--nats-url", central.NATS, "--gateway-id", "gw-1", "--data-dir", heir.Dir)
-				f.requireGateway(heir, 7, `"rejected":2`)
-			},
-			"backup": func(f fixtures) {
-				central := testenv.NewCentral(f)
-				testenv.Run(f, "central", "restore", f.path("central.backup"), "--data-dir", central.Dir)
-				f.requireEntries("--addr", central.Start().GRPC)
-			},
-		} {
+		for name, open := range openers {
 			t.Run(filepath.Base(dir)+"/"+name, func(t *testing.T) {
 				t.Parallel()
 				open(fixtures{t, dir})
 			})
 		}
 	}
+}
+
+func TestEveryStoredFormatOpensWhole(t *testing.T) {
+	t.Parallel()
+	openEach(t, formatDirs(t), map[string]func(fixtures){
+		"gateway": func(f fixtures) {
+			f.requireLedger(f.requireGateway(f.unpack("gateway", testenv.NewGateway(f)), 12, `"duplicate":1`))
+		},
+		"savepoint": func(f fixtures) {
+			f.requireLedger(f.requireGateway(testenv.NewGateway(f, "--restore", f.path("gateway.savepoint")), 7, `"duplicate":1`))
+		},
+		"central and its snapshot": func(f fixtures) {
+			central, heir := f.unpack("central", testenv.NewCentral(f)).Start(), testenv.NewGateway(f)
+			f.requireEntries("--addr", central.GRPC)
+			testenv.Run(f, "recover", "--nats-url", central.NATS, "--gateway-id", "gw-1", "--data-dir", heir.Dir)
+			f.requireGateway(heir, 7, `"rejected":2`)
+		},
+		"backup": func(f fixtures) { f.requireEntries("--addr", f.restore("central.backup").Start().GRPC) },
+	})
 }
 
 func fieldsOf(t *testing.T, line string) (fields map[string]json.RawMessage) {
