@@ -30,7 +30,8 @@ import (
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
-const format = 1
+// format 2 added the accounts, alerts and evidence.
+const format = 2
 
 // Central is the stores, and the rules for what enters them. [Run] connects one to NATS and the API.
 type Central struct {

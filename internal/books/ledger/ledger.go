@@ -20,7 +20,8 @@ import (
 	"github.com/meterd/meterd/internal/storage/kv"
 )
 
-const format = 1
+// format 2 added fields to evidence, compressed rejections, and catalogs and alerts.
+const format = 2
 
 // UID is the ledger's sink UID in checkpoints.
 const UID = "ledger"

@@ -17,11 +17,19 @@ import (
 )
 
 const (
-	format  = 1
 	maxPart = 32 << 20
 	// A part starts with the lengths of its name and its data.
 	partHead = 2 + 4
 )
+
+// formatOf returns the version in which a kind of file is written. Each kind has its own,
+// so that an older central still imports a newer gateway's export.
+func formatOf(kind string) int {
+	if kind == "backup" {
+		return 2
+	}
+	return 1
+}
 
 // Part is one named piece of a file.
 type Part struct {
@@ -40,7 +48,7 @@ type Writer struct {
 
 // NewWriter starts a file of the given kind.
 func NewWriter(out io.Writer, kind string) *Writer {
-	_, err := fmt.Fprintf(out, "meterd %s %d\n", kind, format)
+	_, err := fmt.Fprintf(out, "meterd %s %d\n", kind, formatOf(kind))
 	return &Writer{out: out, err: err}
 }
 
@@ -100,8 +108,8 @@ func (r *reader) header(kind string) error {
 		return kv.Damaged("it does not start as a meterd " + kind + " does")
 	case found != kind:
 		return fmt.Errorf("it is a meterd %q file, not %q", found, kind)
-	case version > format:
-		return fmt.Errorf("%w: format %d, and this build reads up to %d", kv.ErrNewer, version, format)
+	case version > formatOf(kind):
+		return fmt.Errorf("%w: format %d, and this build reads up to %d", kv.ErrNewer, version, formatOf(kind))
 	}
 	r.offset = int64(len(line))
 	return nil
