@@ -224,7 +224,7 @@ func TestReplayingRejects(t *testing.T) {
 
 func TestRateAndExitStatuses(t *testing.T) {
 	t.Parallel()
-	cases := testenv.Root("internal", "rate", "testdata")
+	cases := testenv.Root("internal", "tools", "rate", "testdata")
 	tiers := testenv.Rows[entry](t, "rate", cases+"/tariffs/tiers/input.jsonl", "--config", cases+"/tariffs/tiers/meterd.toml")
 	require.Len(t, tiers, 2)
 	bad := testenv.Expect(t, 3, "line 2: up_bytes -1 is negative", "rate", cases+"/core/bad-lines/input.jsonl", "--format", "csv")
