@@ -79,7 +79,7 @@ func TestBillsAreExactThroughKills(t *testing.T) {
 func TestKillsCatchPlantedFaults(t *testing.T) {
 	t.Parallel()
 	for name, fault := range map[string]struct{ file, right, wrong string }{
-		"no deduplication":      {"billing/meter.go", "found == retry {", "found == retry && false {"},
+		"no deduplication":      {"billing/receive.go", "case found == retry:", "case found == retry && false:"},
 		"early acknowledgement": {"ingest/source.go", "\tack := m.Ack\n", "\tack := m.Ack\n\tack()\n"},
 	} {
 		t.Run(name, func(t *testing.T) {
