@@ -209,7 +209,10 @@ func (s *story) meter() {
 		w.apart = gateway == "gw-b" && w.device < "d"
 		s.megabytes[w] += megabytes
 
-		window, stamp := billing.Window{Start: w.start.UnixMilli(), Length: 60_000}, w.start.UnixMilli()+s.Int64N(60_000)
+		window, stamp := billing.Window{Start: w.start.UnixMilli(), Length: 60_000}, w.start.UnixMilli()+s.Int64N(60_000)/2
+		if gateway == "gw-b" {
+			stamp += 30_000 // Every byte here is real usage. Timestamps that overlap would have central withdraw some as copies.
+		}
 		if w.apart {
 			stamp += time.Hour.Milliseconds()
 		}
