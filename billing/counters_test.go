@@ -222,3 +222,9 @@ func TestReplayedReadingsBillNothingTwice(t *testing.T) {
 		r.expect("0.00", 60, 60, 60, 50, 60, 60)
 	})
 }
+
+func TestAClockThatIsSetBackIntoAGapLosesNoBytes(t *testing.T) {
+	r := newRig(t, counters).reads(0, climb(read{0, 0, 900}, 120)...).reads(0, climb(read{3600, 3600, 1030}, 3720)...)
+	r.reads(0, climb(read{3730, 600, 1160}, 4030)...)
+	require.EqualValues(t, (1460-900)*MB, r.settle().total().Bytes)
+}

@@ -109,7 +109,7 @@ func (m *Meter) control(c *keyed.Context[Output], in *Control) error {
 		m.reject(c, *in.Rejection)
 	case in.ClockStep != nil:
 		m.book.Steps = remember(m.book.Steps, *in.ClockStep)
-		m.book.Started = max(m.book.Started, c.Now().UnixMilli())
+		m.book.Started = max(m.book.Started, c.Now().UnixMilli(), in.ClockStep.Resumes)
 		m.keptBook.Set(c, m.book)
 	case !in.Started.IsZero():
 		m.book.Started = max(in.Started.UnixMilli()+m.book.shift(), c.Now().UnixMilli())

@@ -185,7 +185,7 @@ func TestTheJournalKeepsEveryField(t *testing.T) {
 		{Heartbeat: heartbeat(0, 1)},
 		{Heartbeat: Heartbeat{"d", at, 1 << 63, 2, 3, true, "boot", "eth0", true, true, at.Truncate(time.Millisecond), &Source{"s", true, true, 32, 1}, "e", true, time.Hour}},
 		Control{Rejection: &Rejection{Topic: "t", Cause: "c", Form: FormMessage, Payload: []byte{0xff}}}.Input(),
-		Control{ClockStep: &clockStep{1, 2, 3, 4}}.Input(),
+		Control{ClockStep: &clockStep{1, 2, 3, 4, 5}}.Input(),
 	} {
 		data, err := codec.Append(nil, in)
 		require.NoError(t, err)

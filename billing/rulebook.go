@@ -22,6 +22,8 @@ type clockStep struct {
 	// Windows that touch this stretch of steady time are flagged.
 	FlagFrom  int64 `json:"flag_from"`
 	FlagUntil int64 `json:"flag_until"`
+	// Resumes is the steady time at which the meter goes on.
+	Resumes int64 `json:"resumes,omitempty"`
 }
 
 // maxRemembered bounds the lists in a rulebook.
@@ -159,6 +161,6 @@ func (m *Meter) Clock(reading, last time.Time, jumped time.Duration) (time.Time,
 		return time.UnixMilli(now), nil
 	}
 	now = max(reading.UnixMilli()+shift, before)
-	step := clockStep{From: m.book.closeAfter(before), Shift: shift, FlagFrom: before, FlagUntil: now + min(repeats, day.Milliseconds())}
+	step := clockStep{From: m.book.closeAfter(before), Shift: shift, FlagFrom: before, FlagUntil: now + min(repeats, day.Milliseconds()), Resumes: now}
 	return last, []Input{Control{ClockStep: &step}.Input()}
 }

@@ -165,6 +165,11 @@ func (v *visit) stretch(t *track, s *series, u *used) spread {
 		// No reading is missing. A gateway's clock that jumped by days must not make an entry for each window.
 		length = min(length, stride+timeline.PatientWindows*v.rules.Window)
 	}
+	if from.Lap != 0 && to.Lap == 0 && p.lap == from.Lap {
+		// The gateway's clock may have stepped since, and the old lap's windows would then be met again.
+		t.Laps++
+		p.lap = t.Laps
+	}
 	if p.lap != 0 {
 		p.flags |= reasons[reasonOwnWindows].flags
 	}

@@ -136,7 +136,13 @@ func (t *Timeline[B]) Receive(r *Rules, b B, out []Placed[B]) []Placed[B] {
 	m := b.Mark()
 	out = t.Tick(r, m.Arrival, out)
 	onTime := t.Usual.fits(m)
-	if !onTime {
+	if !t.Streak.fits(m) {
+		t.Streak, t.Alone = streakFrom(m), m.Still && m.Arrival-t.LastHeard > Tolerance
+	}
+	t.Streak.Least = min(t.Streak.Least, m.delay())
+	held := m.Arrival-t.Streak.Since >= r.Window
+	// Stragglers that keep one delay for a whole window are none: the clock was set back into a gap.
+	if !onTime && !held {
 		if !t.JustStarted(r, m.Arrival) {
 			// A gap in time that the gateway did not see pass is open no longer than such time is granted.
 			t.Gaps = slices.DeleteFunc(t.Gaps, func(g Gap) bool { return g.Lap != 0 || g.Start < t.FirstHeard })
@@ -145,11 +151,6 @@ func (t *Timeline[B]) Receive(r *Rules, b B, out []Placed[B]) []Placed[B] {
 			return append(out, Placed[B]{b, place})
 		}
 	}
-	if !t.Streak.fits(m) {
-		t.Streak, t.Alone = streakFrom(m), m.Still && m.Arrival-t.LastHeard > Tolerance
-	}
-	t.Streak.Least = min(t.Streak.Least, m.delay())
-	held := m.Arrival-t.Streak.Since >= r.Window
 	if held {
 		t.Usual, t.Proven = Delay{t.Streak.Least, m.Boot, true}, true
 	}
