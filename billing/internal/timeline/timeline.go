@@ -109,6 +109,9 @@ type Streak struct {
 	Since, Least int64
 }
 
+// fits keeps the streak within the tolerance, though its first heartbeat was a little late.
+func (s Streak) fits(m Mark) bool { return s.Delay.fits(m) && m.delay()-s.Least <= Tolerance }
+
 // Timeline is what is known of one clock. Start with [New].
 type Timeline[B Beat] struct {
 	Waiting []B
@@ -158,7 +161,7 @@ func (t *Timeline[B]) Receive(r *Rules, b B, out []Placed[B]) []Placed[B] {
 		out = t.placeOnTime(r, nil, b, out)
 	} else {
 		t.Waiting = append(t.Waiting, b)
-		if held && t.Usual.fits(m) || onTime && !t.isQueued(len(t.Waiting)-1) {
+		if held || onTime && !t.isQueued(len(t.Waiting)-1) {
 			out = t.release(r, held, out)
 		}
 	}

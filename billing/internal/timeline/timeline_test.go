@@ -42,16 +42,17 @@ func TestTheRules(t *testing.T) {
 		heard pairs
 		want  []int64
 	}{
-		"on time is on arrival":              {pairs{{12, 10}}, []int64{12}},
-		"late ones keep their spacing":       {pairs{{35, 10}, {35, 20}, {35, 30}, {40, 40}, {50, 50}}, []int64{10, 20, 30, 40, 50}},
-		"with none to follow too":            {pairs{{500, 10}, {500, 20}}, []int64{10, 20}},
-		"a queue's tail is late too":         {pairs{{31, 10}, {31, 20}, {31, 30}, {41, 40}}, []int64{10, 20, 30, 41}},
-		"newest first is sorted":             {pairs{{35, 30}, {35, 20}, {35, 10}, {45, 45}}, []int64{30, 20, 10, 45}},
-		"a straggler goes into its gap":      {pairs{{30, 30}, {40, 40}, {47, 10}, {48, 20}}, []int64{30, 40, 10, 20}},
-		"a clock's steps take up the slack":  {pairs{{70, 10}, {70, -900}, {70, -890}, {70, -880}, {80, 80}}, []int64{10, 35, 45, 55, 80}},
-		"the longest strides shrink first":   {pairs{{35, 10}, {35, 3620}, {35, 3630}, {45, 45}}, []int64{10, 22, 32, 45}},
-		"two small delays make no usual one": {pairs{{62, 60}, {70, 70}, {124, 120}, {130, 130}}, []int64{62, 70, 120, 130}},
-		"a fast clock is shrunk to the time": {pairs{{10, 60}, {20, 120}, {30, 180}}, []int64{10, 20, 30}},
+		"on time is on arrival":                    {pairs{{12, 10}}, []int64{12}},
+		"slightly late makes no later one on time": {pairs{{12, 10}, {20, 20}, {30, 30}, {40, 40}, {50, 50}, {62, 60}, {70, 70}, {80, 80}, {90, 90}, {100, 100}, {115, 110}, {125, 125}}, []int64{12, 20, 30, 40, 50, 62, 70, 80, 90, 100, 110, 125}},
+		"late ones keep their spacing":             {pairs{{35, 10}, {35, 20}, {35, 30}, {40, 40}, {50, 50}}, []int64{10, 20, 30, 40, 50}},
+		"with none to follow too":                  {pairs{{500, 10}, {500, 20}}, []int64{10, 20}},
+		"a queue's tail is late too":               {pairs{{31, 10}, {31, 20}, {31, 30}, {41, 40}}, []int64{10, 20, 30, 41}},
+		"newest first is sorted":                   {pairs{{35, 30}, {35, 20}, {35, 10}, {45, 45}}, []int64{30, 20, 10, 45}},
+		"a straggler goes into its gap":            {pairs{{30, 30}, {40, 40}, {47, 10}, {48, 20}}, []int64{30, 40, 10, 20}},
+		"a clock's steps take up the slack":        {pairs{{70, 10}, {70, -900}, {70, -890}, {70, -880}, {80, 80}}, []int64{10, 35, 45, 55, 80}},
+		"the longest strides shrink first":         {pairs{{35, 10}, {35, 3620}, {35, 3630}, {45, 45}}, []int64{10, 22, 32, 45}},
+		"two small delays make no usual one":       {pairs{{62, 60}, {70, 70}, {124, 120}, {130, 130}}, []int64{62, 70, 120, 130}},
+		"a fast clock is shrunk to the time":       {pairs{{10, 60}, {20, 120}, {30, 180}}, []int64{10, 20, 30}},
 	} {
 		t.Run(name, func(t *testing.T) { require.Equal(t, c.want, play(c.heard...)) })
 	}

@@ -33,15 +33,23 @@ func isExcused(h *message) bool { return h.excused }
 
 // usageOf bounds what a counter's readings stand for. The first is a baseline, as is the first after one that was lost.
 // A counter that regains its old level within two readings of a restart looks as if it had none, which hides that much.
+// One whose restart was in readings that are lost hides what it uses until it is back at that level.
 func usageOf(readings []*message) (least, most uint64) {
-	var hidden uint64
+	var hidden, level, former uint64
+	var unseen bool
 	for i := 1; i < len(readings); i++ {
 		before, h := readings[i-1], readings[i]
 		most += h.up + h.down
 		if !h.excused && !before.excused {
 			least += h.up + h.down
 		}
+		if h.restarts {
+			former, level, unseen = level, 0, h.excused
+		}
+		level += h.up + h.down
 		switch {
+		case unseen && !h.excused && !before.excused && level <= former+h.up+h.down:
+			hidden += h.up + h.down
 		case h.restarts && before.restarts:
 			hidden += before.up + before.down
 		case h.restarts && i > 1 && readings[i-2].restarts:
