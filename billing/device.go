@@ -70,6 +70,9 @@ func (t *track) held() int64 {
 
 // trackFor returns the device's track for a source, under its present description.
 func (v *visit) trackFor(source Source) *track {
+	if len(v.tracks) == 1 && v.tracks[0].source() == source && (v.book.Spreads || !source.spreads()) {
+		return &v.tracks[0]
+	}
 	i := slices.IndexFunc(v.tracks, func(t track) bool { return t.source().Name == source.Name })
 	if i < 0 && (source.Name == "" || source.Name == v.book.SourceName) {
 		// The sole source has been given a name, or has lost it again.

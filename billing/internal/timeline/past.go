@@ -90,7 +90,12 @@ func (p *Past) advance(r *Rules, m Mark, place Place) Place {
 	if !begun || stride == unknown || stride <= 0 {
 		return place
 	}
-	if rhythm := p.Rhythm(); rhythm > 0 && wide(min(stride, placed), rhythm) && !m.Still {
+	// The rhythm is no shorter than the shortest stride, which spares most heartbeats the sorting.
+	var rhythm int64
+	if wide(stride, int64(slices.Min(p.Strides[:]))) {
+		rhythm = p.Rhythm()
+	}
+	if rhythm > 0 && wide(min(stride, placed), rhythm) && !m.Still {
 		p.remember(Gap{last.Stamp, m.Stamp, last.At, place.At, place.Lap, m.Boot})
 		if p.Steady() && abs(stride-placed) <= Tolerance && stride > rhythm+Tolerance {
 			place.Missing = (stride+rhythm/2)/rhythm - 1

@@ -137,7 +137,9 @@ func New[B Beat](now int64) Timeline[B] { return Timeline[B]{FirstHeard: now, La
 // Receive takes a heartbeat, and appends to out those whose places are now known.
 func (t *Timeline[B]) Receive(r *Rules, b B, out []Placed[B]) []Placed[B] {
 	m := b.Mark()
-	out = t.Tick(r, m.Arrival, out)
+	if len(t.Waiting) > 0 {
+		out = t.Tick(r, m.Arrival, out)
+	}
 	onTime := t.Usual.fits(m)
 	if !t.Streak.fits(m) {
 		t.Streak, t.Alone = streakFrom(m), m.Still && m.Arrival-t.LastHeard > Tolerance
