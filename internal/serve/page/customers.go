@@ -25,7 +25,7 @@ func customerColumns(month period, isFull bool) []column[*customer] {
 		{"", "customer_id", plain, func(c *customer) cell { return text(c.ID) }},
 		{"Customer", "customer_name", plain, func(c *customer) cell { return text(c.Title()).to(c.Link(month)) }},
 		{"Allowance", "allowance_used", plain, func(c *customer) cell { return gaugeCell(c.Gauges) }},
-		{"Devices", "devices", wideNumeric, func(c *customer) cell { return count(len(c.devices)) }},
+		{"Devices", "devices", wideNumeric, func(c *customer) cell { return count(c.DeviceCount) }},
 		{"Traffic", "bytes", wideNumeric, func(c *customer) cell { return traffic(c.Bytes) }},
 		{"Amount", "total", numeric, func(c *customer) cell { return prices(c.Charged) }},
 		{"", "currency", plain, func(c *customer) cell {

@@ -25,6 +25,8 @@ type monthBooks struct {
 	// customers has those who owe most first, and devices the busiest.
 	customers []*customer
 	devices   []*deviceLine
+	// DeviceCount is of distinct devices. One that changed owner or tariff has several lines.
+	DeviceCount int
 }
 
 // customer is one customer's month. The devices that no one owns count as one with no id.
@@ -34,6 +36,16 @@ type customer struct {
 	Gauges   []gauge
 	invoices []*pb.Invoice
 	devices  []*deviceLine
+	// DeviceCount is of distinct devices.
+	DeviceCount int
+}
+
+func countDevices(lines []*deviceLine) int {
+	ids := make(map[string]struct{}, len(lines))
+	for _, line := range lines {
+		ids[line.ID] = struct{}{}
+	}
+	return len(ids)
 }
 
 // Title is what pages call the customer.
@@ -94,6 +106,10 @@ func (c *centralSite) booksOf(v *visit, month period) (*monthBooks, error) {
 			if d.Customer != nil {
 				d.Customer.devices = append(d.Customer.devices, d)
 			}
+		}
+		b.DeviceCount = countDevices(b.devices)
+		for _, owner := range b.customers {
+			owner.DeviceCount = countDevices(owner.devices)
 		}
 		return b, nil
 	})
