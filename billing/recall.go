@@ -47,17 +47,10 @@ func (all *recollections) of(device string) *recollection {
 	return r
 }
 
-func (all *recollections) forget(device string) {
-	if len(all.byDevice) > 0 {
-		delete(all.byDevice, device)
-	}
-}
+func (all *recollections) forget(device string) { delete(all.byDevice, device) }
 
 // accepted keeps the device's recollection whole, if it has one.
 func (all *recollections) accepted(device string, id identity) {
-	if len(all.byDevice) == 0 {
-		return
-	}
 	if r := all.byDevice[device]; r != nil && r.unbilled != nil {
 		r.unbilled[id.key()] = struct{}{}
 		all.size++
