@@ -301,15 +301,8 @@ func (m *model) auditPlace(d *device, a *account) {
 		}
 		return
 	}
-	// The one exception: a backlog cut off after its first heartbeat looks like a step of the device's clock.
-	mayGainOne := slices.ContainsFunc(a.entries, func(e entry) bool { return e.Flags&billing.FlagEstimated != 0 })
 	for _, h := range a.heartbeats {
-		switch {
-		case h.sent.After(a.Begins().Add(-tolerance)) && h.sent.Before(a.Ends().Add(tolerance)):
-		case mayGainOne:
-			mayGainOne = false
-			m.exceptions++
-		default:
+		if !h.sent.After(a.Begins().Add(-tolerance)) || !h.sent.Before(a.Ends().Add(tolerance)) {
 			m.violate("promise 2: %s was sent at %s, and is billed in the window of entry %s", h.payload, h.sent.UTC().Format(time.TimeOnly), a.entries[0].ID)
 		}
 	}

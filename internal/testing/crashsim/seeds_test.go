@@ -35,7 +35,7 @@ func runSeed(t *testing.T, seed uint64, dir string) (w *world) {
 
 // runSeeds runs them one at a time, since the simulated disk and network stand in for the whole process.
 func runSeeds(t *testing.T, first, count uint64) (faults map[string]int, total int) {
-	faults, dir, failures, exceptions := map[string]int{}, t.TempDir(), 0, 0
+	faults, dir, failures := map[string]int{}, t.TempDir(), 0
 	for seed := first; seed < first+count; seed++ {
 		w := runSeed(t, seed, dir)
 		if count == 1 {
@@ -48,19 +48,18 @@ func runSeeds(t *testing.T, first, count uint64) (faults map[string]int, total i
 				t.FailNow()
 			}
 		}
-		exceptions += w.exceptions
 		for kind, n := range w.faults {
 			faults[kind], total = faults[kind]+n, total+n
 		}
 		if seed%1000 == 0 {
-			t.Logf("up to seed %d: %d faults, %d lone heartbeats billed on arrival", seed, total, exceptions)
+			t.Logf("up to seed %d: %d faults", seed, total)
 		}
 	}
 	var report strings.Builder
 	for _, kind := range slices.Sorted(maps.Keys(faults)) {
 		fmt.Fprintf(&report, "\n%9d %s", faults[kind], kind)
 	}
-	t.Logf("%d seeds, %d lone heartbeats billed on arrival, %d faults:%s", count, exceptions, total, &report)
+	t.Logf("%d seeds, %d faults:%s", count, total, &report)
 	return faults, total
 }
 

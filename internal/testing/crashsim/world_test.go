@@ -39,8 +39,6 @@ type world struct {
 
 	trace  []string
 	faults map[string]int
-	// exceptions counts the heartbeats that were billed in another window, as the docs allow.
-	exceptions int
 	// violation is the first broken promise. It ends the run.
 	violation error
 
