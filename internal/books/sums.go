@@ -1,6 +1,10 @@
 package books
 
-import "github.com/shopspring/decimal"
+import (
+	"math"
+
+	"github.com/shopspring/decimal"
+)
 
 // Sum is a device's entries in one currency over one stretch of window starts.
 // It exists only if there is an entry, even one of no bytes.
@@ -21,3 +25,6 @@ type Span struct {
 	// and whose bytes over all gateways and laps are at most Free.
 	Free uint64
 }
+
+// AddBytes adds counts of bytes, and stops at the largest.
+func AddBytes(a, b uint64) uint64 { return a + min(b, math.MaxUint64-a) }

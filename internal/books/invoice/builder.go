@@ -72,10 +72,8 @@ type share struct {
 // byteCount keeps apart what was withdrawn, which may come before what it is taken from.
 type byteCount struct{ billed, withdrawn uint64 }
 
-func plus(a, b uint64) uint64 { return a + min(b, math.MaxUint64-a) }
-
 func (c *byteCount) add(sum *books.Sum) {
-	c.billed, c.withdrawn = plus(c.billed, sum.Bytes), plus(c.withdrawn, sum.Withdrawn)
+	c.billed, c.withdrawn = books.AddBytes(c.billed, sum.Bytes), books.AddBytes(c.withdrawn, sum.Withdrawn)
 }
 
 // signed returns the net bytes, if they can be counted.

@@ -9,13 +9,10 @@ import (
 	"github.com/meterd/meterd/internal/books"
 )
 
-// plus adds counts of bytes, and stops at the largest.
-func plus(a, b uint64) uint64 { return a + min(b, math.MaxUint64-a) }
-
 func net(billed, withdrawn uint64) uint64 { return billed - min(billed, withdrawn) }
 
 func bytesOf(e *billing.Entry) (billed, withdrawn uint64) {
-	return plus(e.Up, e.Down), plus(e.WithdrawnUp, e.WithdrawnDown)
+	return books.AddBytes(e.Up, e.Down), books.AddBytes(e.WithdrawnUp, e.WithdrawnDown)
 }
 
 // stamps is the range of some heartbeats' own timestamps.
@@ -44,7 +41,7 @@ type metered struct {
 
 func (m *metered) add(e *billing.Entry) {
 	billed, withdrawn := bytesOf(e)
-	m.billed, m.withdrawn = plus(m.billed, billed), plus(m.withdrawn, withdrawn)
+	m.billed, m.withdrawn = books.AddBytes(m.billed, billed), books.AddBytes(m.withdrawn, withdrawn)
 	m.clockStepped = m.clockStepped || e.Flags&billing.FlagClockStep != 0
 	if e.Heartbeats > 0 {
 		m.stamps, m.heard = m.stamps.join(stamps{e.Stamps.First, e.Stamps.Last}), true

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
 )
 
 // Allowance is the bytes that share one, and the gateways that billed them.
@@ -17,7 +18,7 @@ func Allowances(entries []billing.Entry) (all []Allowance) {
 	for _, group := range allowances(meteredWindows(entries)) {
 		var a Allowance
 		for _, m := range group {
-			a.Bytes = plus(a.Bytes, net(m.billed, m.withdrawn))
+			a.Bytes = books.AddBytes(a.Bytes, net(m.billed, m.withdrawn))
 			if i := slices.IndexFunc(entries, func(e billing.Entry) bool { return markOf(e.ID.Gateway) == m.mark }); i >= 0 {
 				a.Gateways = append(a.Gateways, entries[i].ID.Gateway)
 			}

@@ -10,6 +10,7 @@ import (
 	"github.com/shopspring/decimal"
 
 	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/catalog"
 )
 
@@ -89,7 +90,7 @@ func (ds *differences) charge(sharing []metered, tariff *billing.Tariff) {
 	var bytes uint64
 	var before billing.Money
 	for _, m := range sharing {
-		bytes = plus(bytes, net(m.billed, m.withdrawn))
+		bytes = books.AddBytes(bytes, net(m.billed, m.withdrawn))
 		after, _ := tariff.Price(bytes)
 		ds.add(m.window, tariff, (after - before).Decimal()).capped = after == math.MaxInt64
 		before = after

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"math"
 	"slices"
 	"time"
 
@@ -131,8 +130,6 @@ func (j *judgement) judge(ctx context.Context, store Store, within books.Frontie
 	return j.alerts, nil
 }
 
-func plus(a, b uint64) uint64 { return a + min(b, math.MaxUint64-a) }
-
 func (j *judgement) addDevice(device string, sums []books.Sum) error {
 	sums = slices.SortedFunc(slices.Values(sums), func(a, b books.Sum) int { return cmp.Compare(a.From, b.From) })
 	counted := map[catalog.Terms]uint64{}
@@ -141,7 +138,7 @@ func (j *judgement) addDevice(device string, sums []books.Sum) error {
 		s := share{from: sums[i].From, currency: terms.Tariff.Currency}
 		var withdrawn uint64
 		for ; i < len(sums) && sums[i].From == s.from; i++ {
-			s.Bytes, withdrawn = plus(s.Bytes, sums[i].Bytes), plus(withdrawn, sums[i].Withdrawn)
+			s.Bytes, withdrawn = books.AddBytes(s.Bytes, sums[i].Bytes), books.AddBytes(withdrawn, sums[i].Withdrawn)
 			if sums[i].Currency == s.currency {
 				s.Amount = s.Amount.Add(sums[i].Amount)
 			}
@@ -151,7 +148,7 @@ func (j *judgement) addDevice(device string, sums []books.Sum) error {
 			s.Usage = alert.Usage{}
 		}
 		before, active := counted[terms]
-		counted[terms] = plus(before, s.Bytes)
+		counted[terms] = books.AddBytes(before, s.Bytes)
 		if t := terms.Tariff; t.Monthly && t.Pool != catalog.NoPool && terms.Customer.ID != "" {
 			j.joinPool(device, terms, &s, active)
 		} else if t.Monthly {
@@ -167,7 +164,7 @@ func (j *judgement) addDevice(device string, sums []books.Sum) error {
 // monthly is the usage of some bytes that come after others in a month.
 func monthly(t *catalog.Tariff, devices int, before, bytes uint64) alert.Usage {
 	u := alert.Usage{Bytes: bytes, Counted: bytes, Allowance: t.Allowance(devices), Amount: decimal.Zero}
-	if after := plus(before, bytes); after > u.Allowance {
+	if after := books.AddBytes(before, bytes); after > u.Allowance {
 		u.Amount = t.MonthPrice(after, devices).Sub(t.MonthPrice(before, devices))
 	}
 	return u
@@ -193,7 +190,7 @@ func (j *judgement) joinPool(device string, terms catalog.Terms, s *share, alrea
 		p = &pool{tariff: terms.Tariff, bytes: map[int64]uint64{}, rules: map[*alert.Rule]bool{}}
 		j.pools[about] = p
 	}
-	p.bytes[s.from] = plus(p.bytes[s.from], s.Bytes)
+	p.bytes[s.from] = books.AddBytes(p.bytes[s.from], s.Bytes)
 	if alreadyIn {
 		return
 	}
@@ -210,7 +207,7 @@ func (j *judgement) addPool(about alert.Subject, p *pool) {
 	var before uint64
 	for _, from := range slices.Sorted(maps.Keys(p.bytes)) {
 		s := share{from, p.tariff.Currency, monthly(p.tariff, p.devices, before, p.bytes[from])}
-		before = plus(before, s.Bytes)
+		before = books.AddBytes(before, s.Bytes)
 		for rule := range p.rules {
 			if rule.Customers != nil && rule.Allowance.IsZero() {
 				j.count(j.shared, rule, alert.Subject{Customer: about.Customer}, &share{from, s.currency, alert.Usage{Amount: s.Amount}})
@@ -231,7 +228,7 @@ func (j *judgement) count(figures map[meter]alert.Usage, rule *alert.Rule, about
 		m.inMoney = s.currency
 	}
 	u := figures[m]
-	figures[m] = alert.Usage{Bytes: plus(u.Bytes, s.Bytes), Amount: u.Amount.Add(s.Amount), Counted: plus(u.Counted, s.Counted), Allowance: cmp.Or(s.Allowance, u.Allowance)}
+	figures[m] = alert.Usage{Bytes: books.AddBytes(u.Bytes, s.Bytes), Amount: u.Amount.Add(s.Amount), Counted: books.AddBytes(u.Counted, s.Counted), Allowance: cmp.Or(s.Allowance, u.Allowance)}
 }
 
 func (j *judgement) raise(figures map[meter]alert.Usage) {

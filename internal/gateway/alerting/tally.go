@@ -58,8 +58,6 @@ type sum struct {
 // The other is there for entries that come late.
 type tally [len(starts{})][2]sum
 
-func plus(a, b uint64) uint64 { return a + min(b, math.MaxUint64-a) }
-
 func (t tally) plus(c charge) tally {
 	for i, start := range c.starts {
 		switch latest := &t[i]; start {
@@ -74,13 +72,13 @@ func (t tally) plus(c charge) tally {
 			latest[0] = sum{start: start}
 		}
 	}
-	bytes, amount, counted := plus(c.entry.Up, c.entry.Down), c.entry.Amount, uint64(0)
+	bytes, amount, counted := books.AddBytes(c.entry.Up, c.entry.Down), c.entry.Amount, uint64(0)
 	if c.monthly != nil {
 		counted, amount = bytes, rise(c.monthly, t[books.Month-books.Hour][0].counted, bytes)
 	}
 	for i := range t {
 		s := &t[i][0]
-		s.bytes, s.counted = plus(s.bytes, bytes), plus(s.counted, counted)
+		s.bytes, s.counted = books.AddBytes(s.bytes, bytes), books.AddBytes(s.counted, counted)
 		s.amount += min(amount, math.MaxInt64-max(s.amount, 0))
 	}
 	return t
@@ -90,7 +88,7 @@ const moneyPlaces = 9
 
 // rise is what more bytes add to a month's price.
 func rise(t *catalog.Tariff, before, bytes uint64) billing.Money {
-	after := plus(before, bytes)
+	after := books.AddBytes(before, bytes)
 	if after <= t.Allowance(1) {
 		return 0
 	}
