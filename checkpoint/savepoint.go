@@ -12,6 +12,7 @@ import (
 
 	"github.com/meterd/meterd/internal/storage/archive"
 	"github.com/meterd/meterd/internal/storage/kv"
+	"github.com/meterd/meterd/internal/storage/rows"
 	"github.com/meterd/meterd/state"
 )
 
@@ -35,6 +36,9 @@ type Attachment struct {
 func WriteSavepoint(out io.Writer, snapshot *state.Snapshot, attachments iter.Seq2[Attachment, error]) error {
 	if !snapshot.Full {
 		return errors.New("a savepoint needs a full snapshot")
+	}
+	if rows.Unaligned(snapshot.Meta) {
+		return errors.New("a savepoint needs an aligned checkpoint, as keyed.Task.Checkpoint takes")
 	}
 	w := archive.NewWriter(out, savepointKind)
 	m := manifest{Format: format, Number: 1, Meta: snapshot.Meta}

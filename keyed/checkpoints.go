@@ -25,6 +25,8 @@ type schedule struct {
 	lastStart time.Time
 	lastEnd   time.Time
 	failures  int
+	// aligning is the checkpoint whose barrier waits behind queued records, if there is one.
+	aligning *CheckpointReport
 }
 
 type outcome struct {
@@ -45,17 +47,17 @@ func (s *schedule) periodicAt(policy CheckpointPolicy) time.Time {
 }
 
 func (m *mailbox[In]) changed() bool {
-	return m.journal.grown > 0 || m.journal.open.data != nil || m.pipeline.store.Changed() || m.schedule.failures > 0
+	return m.journal.grown > 0 || m.journal.open.data != nil || m.pipeline.store.Changed() || m.pipeline.overtook || m.schedule.failures > 0
 }
 
 // checkpointDue names the reason for a checkpoint now, if there is one.
 func (m *mailbox[In]) checkpointDue(now time.Time) string {
 	switch {
-	case m.schedule.running != nil:
+	case m.schedule.running != nil || m.schedule.aligning != nil:
 		return ""
 	case len(m.schedule.requests) > 0:
 		return "request"
-	case m.pipeline.requested:
+	case m.pipeline.requested.Load():
 		return "operator"
 	case m.journal.grown > checkpointAfterBytes:
 		return "journal"
@@ -67,18 +69,47 @@ func (m *mailbox[In]) checkpointDue(now time.Time) string {
 	return ""
 }
 
+// beginAlignment puts a barrier behind what is queued for the subtasks. No input is taken until it is cut.
+func (m *mailbox[In]) beginAlignment(trigger string) error {
+	if m.schedule.aligning != nil {
+		m.schedule.aligning.Trigger = trigger
+		return nil
+	}
+	m.schedule.aligning = &CheckpointReport{Started: time.Now(), Trigger: trigger}
+	for _, s := range m.pipeline.stages {
+		if err := s.beginAlignment(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// mayOvertake reports that the barrier need wait no longer for queued records.
+func (m *mailbox[In]) mayOvertake() bool {
+	policy := &m.config.Checkpoints
+	return policy.Unaligned && len(m.schedule.requests) == 0 && time.Since(m.schedule.aligning.Started) >= policy.AlignFor
+}
+
 // beginCheckpoint cuts the barrier, and leaves the writing to another goroutine.
-func (m *mailbox[In]) beginCheckpoint(trigger string) error {
-	started := time.Now()
-	b, err := m.pipeline.cutBarrier()
+func (m *mailbox[In]) beginCheckpoint() error {
+	started, report := time.Now(), *m.schedule.aligning
+	m.schedule.aligning, report.Unaligned = nil, m.pipeline.busy()
+	b, err := m.pipeline.cutBarrier(!report.Unaligned)
 	if err != nil {
 		return err
 	}
+	if len(m.pipeline.stages) > 0 {
+		report.Alignment, report.subtasks = started.Sub(report.Started), new([]SubtaskReport)
+	}
+	for _, s := range m.pipeline.stages {
+		*report.subtasks = append(*report.subtasks, s.endAlignment()...)
+	}
 	synced := m.journal.cut()
-	result := outcome{CheckpointReport{Started: started, Trigger: trigger, OnMailbox: time.Since(started)}, b, m.schedule.requests}
+	report.OnMailbox, m.sealing = time.Since(started), false
+	result := outcome{report, b, m.schedule.requests}
 	ctx, abort := context.WithTimeout(context.Background(), m.config.Checkpoints.Timeout)
 	running := make(chan outcome, 1)
-	m.schedule.running, m.schedule.abort, m.schedule.requests, m.schedule.lastStart = running, abort, nil, started
+	m.schedule.running, m.schedule.abort, m.schedule.requests, m.schedule.lastStart = running, abort, nil, report.Started
 	go func() {
 		defer abort()
 		result.Failure = guard(func() (err error) {

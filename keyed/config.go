@@ -80,6 +80,11 @@ type CheckpointPolicy struct {
 	Timeout time.Duration
 	// Tolerance is how many may fail in a row before the task does.
 	Tolerance int
+	// Unaligned lets a barrier overtake the records that are queued for subtasks, once it has waited
+	// AlignFor behind them. They go into the checkpoint, so one that always fails then fails every restore.
+	// The checkpoints of [Task.Checkpoint] and of a stop are always aligned.
+	Unaligned bool
+	AlignFor  time.Duration
 }
 
 func (c *Config[In]) check() error {

@@ -1,8 +1,8 @@
 // Package keyed runs keyed, stateful process functions with Flink's semantics.
 //
 // A job is a chain of operators that ends in a [Sink]. A [Pipeline] runs a chain step by step,
-// with no goroutine, clock or I/O of its own. A [Task] puts a pipeline behind a mailbox, and adds
-// the clock, the journal, checkpoints and restarts.
+// with no clock or I/O of its own, and no goroutine that outlasts a call. A [Task] puts a pipeline behind
+// a mailbox, and adds the clock, the journal, checkpoints and restarts. A [Parallel] operator uses several cores.
 //
 // A function's duties:
 //
@@ -61,7 +61,8 @@ type scope = state.Scope
 // Context carries one callback's key, state, time and output. The lifecycle callbacks have no key.
 type Context[Out any] struct {
 	scope
-	job       *job
+	timing    *timing
+	subtask   turnTaker // nil unless the operator runs in parallel
 	next      func(Out) error
 	watermark int64
 	domain    rows.Domain
@@ -107,6 +108,6 @@ func (c *Context[Out]) DeleteEventTimer(at time.Time) {
 func (c *Context[Out]) InEventTimer() bool { return c.domain == rows.Event }
 
 // RequestCheckpoint asks for a checkpoint without the minimum pause, so that emitted output shows soon.
-func (c *Context[Out]) RequestCheckpoint() { c.job.requested = true }
+func (c *Context[Out]) RequestCheckpoint() { c.timing.requested.Store(true) }
 
 func instant(millis int64) time.Time { return time.UnixMilli(millis).UTC() }

@@ -72,13 +72,34 @@ func (m *mailbox[In]) cancel() error {
 }
 
 func (m *mailbox[In]) lastCheckpoint(ctx context.Context) error {
+	if err := m.drain(ctx); err != nil {
+		return err
+	}
 	if err := m.awaitCheckpoint(ctx); err != nil {
 		return err
 	}
-	if err := m.beginCheckpoint(stopTrigger); err != nil {
+	if err := m.beginAlignment(stopTrigger); err != nil {
+		return err
+	}
+	if err := m.drain(ctx); err != nil { // Operators may emit when a checkpoint completes.
+		return err
+	}
+	if err := m.beginCheckpoint(); err != nil {
 		return err
 	}
 	return m.awaitCheckpoint(ctx)
+}
+
+func (m *mailbox[In]) drain(ctx context.Context) error {
+	for m.pipeline.busy() {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := m.pipeline.front.work(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (m *mailbox[In]) awaitCheckpoint(ctx context.Context) error {
@@ -100,6 +121,9 @@ func (m *mailbox[In]) close(cause error) (settled bool, err error) {
 	ctx, stop := context.WithTimeout(context.Background(), m.config.StopTimeout)
 	defer stop()
 	answer(m.schedule.requests, cmp.Or(cause, ErrStopped))
+	if m.pipeline.busy() && m.journal.open.data != nil {
+		m.unwritten, m.journal.open = m.journal.open, batch{}
+	}
 	// Operators and journal close side by side, so that one that is stuck does not hold up the other.
 	closed := make(chan error, 1)
 	go func() {

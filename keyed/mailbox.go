@@ -23,6 +23,8 @@ type mailbox[In any] struct {
 	pipeline *Pipeline[In]
 	journal  *journal[In]
 	schedule schedule
+	// sealing says that the open batch is sealed as soon as the subtasks have run all of it.
+	sealing bool
 
 	alarm        *time.Timer
 	alarmAt      time.Time
@@ -33,6 +35,9 @@ type mailbox[In any] struct {
 func (m *mailbox[In]) loop(ctx context.Context) error {
 	m.alarm = time.NewTimer(housekeepingEvery)
 	defer m.alarm.Stop()
+	if err := m.redoUnwritten(); err != nil {
+		return err
+	}
 	if m.handling {
 		if err := m.handle(m.current); err != nil {
 			return err
@@ -53,8 +58,13 @@ func (m *mailbox[In]) loop(ctx context.Context) error {
 		if len(m.journal.sealed) > 0 {
 			writer, nextBatch = m.journal.writer, m.journal.sealed[0]
 		}
+		var working <-chan struct{}
+		if m.pipeline.busy() {
+			working = m.started // It is closed, so the loop comes round at once.
+		}
 		var err error
 		select {
+		case <-working:
 		case <-ctx.Done():
 			return nil
 		case <-m.journal.done:
@@ -66,7 +76,9 @@ func (m *mailbox[In]) loop(ctx context.Context) error {
 			m.journal.sealed = m.journal.sealed[1:]
 		case peek := <-m.peeks:
 			// At a stale time, it would see expired state.
-			err = guard(m.advance)
+			if err = guard(m.advance); err == nil {
+				err = guard(m.pipeline.Drain)
+			}
 			peek(m.pipeline, err)
 		case outcome := <-m.schedule.running:
 			err = m.endCheckpoint(outcome)
@@ -84,9 +96,17 @@ func (m *mailbox[In]) loop(ctx context.Context) error {
 	return nil
 }
 
-// congested reports that the disk is behind, so that input must wait.
+// congested reports that the disk or a subtask is behind, so that input must wait.
 func (m *mailbox[In]) congested() bool {
-	return len(m.journal.sealed) > 0 || m.journal.grown > 2*checkpointAfterBytes || m.pipeline.OutputFull()
+	return len(m.journal.sealed) > 0 || m.journal.grown > 2*checkpointAfterBytes || m.pipeline.OutputFull() ||
+		m.sealing || m.schedule.aligning != nil || m.pipeline.full()
+}
+
+// seal ends the open batch once all of it has gone through, so that replay never meets a record that fails.
+func (m *mailbox[In]) seal() {
+	if m.sealing = m.pipeline.busy(); !m.sealing {
+		m.journal.seal()
+	}
 }
 
 func (m *mailbox[In]) handleBurst(next message[In]) error {
@@ -117,7 +137,7 @@ func (m *mailbox[In]) handle(next message[In]) error {
 		return errFinished
 	case next.flush:
 		if len(m.journal.open.acks) > 0 {
-			m.journal.seal()
+			m.seal()
 		}
 	case next.checkpoint != nil:
 		m.schedule.requests = append(m.schedule.requests, next.checkpoint)
@@ -134,7 +154,7 @@ func (m *mailbox[In]) handle(next message[In]) error {
 	return err
 }
 
-// process journals records only after they went through, so that replay never meets one that fails.
+// process journals records only after they went through or were queued for a subtask.
 func (m *mailbox[In]) process(records []In, ack func()) error {
 	if err := m.fireDue(); err != nil {
 		return err
@@ -148,7 +168,7 @@ func (m *mailbox[In]) process(records []In, ack func()) error {
 		return err
 	}
 	if open := &m.journal.open; len(open.acks) >= m.config.CommitAfter || len(open.data) >= maxBatch {
-		m.journal.seal()
+		m.seal()
 	}
 	return nil
 }
@@ -193,6 +213,12 @@ func (m *mailbox[In]) raiseWatermark(asOf time.Time) error {
 
 // attend does whatever has come due, and sets the alarm for the next thing.
 func (m *mailbox[In]) attend() error {
+	// A round waits while input keeps coming, since a longer one costs less for each record.
+	if m.pipeline.busy() && (len(m.input) == 0 || m.congested()) {
+		if err := m.pipeline.front.work(); err != nil {
+			return err
+		}
+	}
 	now := time.Now()
 	if !now.Before(m.housekeeping) {
 		m.housekeeping = now.Add(housekeepingEvery)
@@ -200,11 +226,16 @@ func (m *mailbox[In]) attend() error {
 			return err
 		}
 	}
-	if open := &m.journal.open; open.data != nil && now.Sub(open.opened) >= m.config.Linger {
-		m.journal.seal()
+	if open := &m.journal.open; m.sealing || open.data != nil && now.Sub(open.opened) >= m.config.Linger {
+		m.seal()
 	}
 	if trigger := m.checkpointDue(now); trigger != "" {
-		if err := m.beginCheckpoint(trigger); err != nil {
+		if err := m.beginAlignment(trigger); err != nil {
+			return err
+		}
+	}
+	if m.schedule.aligning != nil && (!m.pipeline.busy() || m.mayOvertake()) {
+		if err := m.beginCheckpoint(); err != nil {
 			return err
 		}
 	}
@@ -223,6 +254,9 @@ func (m *mailbox[In]) keepHouse(now time.Time) error {
 }
 
 func (m *mailbox[In]) setAlarm(now time.Time) {
+	if m.pipeline.busy() { // The loop does not wait, and an alarm for a timer that is queued would only queue it again.
+		return
+	}
 	untilTimer := min(m.pipeline.nextTimer()-m.pipeline.now, housekeepingEvery.Milliseconds())
 	wait := min(m.housekeeping.Sub(now), time.Duration(max(untilTimer, 0))*time.Millisecond)
 	if open := &m.journal.open; open.data != nil {

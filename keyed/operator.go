@@ -23,7 +23,7 @@ func Process[In, Out any, F Function[In, Out]](uid string, key func(In) string, 
 		op := &operator[In, Out]{uid: uid, key: key, rows: j.store.NewTable(uid)}
 		j.operators = append(j.operators, op)
 		op.function = build((*state.Registry)(op.rows))
-		op.c = Context[Out]{job: j, next: next.attach(j), watermark: beginningOfTime}
+		op.c = Context[Out]{timing: &j.timing, next: next.attach(j), watermark: beginningOfTime}
 		return op.process
 	}}
 }
@@ -40,12 +40,19 @@ const (
 // link is an operator without its types.
 type link interface {
 	name() string
-	table() *rows.Table
 	setWatermark(at int64)
-	fire(domain rows.Domain, key string, at int64) error
+	// earliest returns a time before which no processing-time timer is due.
+	earliest() int64
 	enter(p phase) error
 	peek(key string, look func(state.Context)) error
 	close() error
+}
+
+// direct is an operator that has no queue.
+type direct interface {
+	link
+	table() *rows.Table
+	fire(domain rows.Domain, key string, at int64) error
 }
 
 type operator[In, Out any] struct {
@@ -60,9 +67,16 @@ func (op *operator[In, Out]) name() string          { return op.uid }
 func (op *operator[In, Out]) table() *rows.Table    { return op.rows }
 func (op *operator[In, Out]) setWatermark(at int64) { op.c.watermark = at }
 
+func (op *operator[In, Out]) earliest() int64 {
+	if at, ok := op.rows.Earliest(rows.Processing); ok {
+		return at
+	}
+	return endOfTime
+}
+
 func (op *operator[In, Out]) process(record In) (err error) {
 	defer op.leave(&err)
-	if err := op.c.rows().Enter(op.rows, op.key(record), op.c.job.now); err != nil {
+	if err := op.c.rows().Enter(op.rows, op.key(record), op.c.timing.now); err != nil {
 		return err
 	}
 	return op.function.Process(&op.c, record)
@@ -70,7 +84,7 @@ func (op *operator[In, Out]) process(record In) (err error) {
 
 func (op *operator[In, Out]) fire(domain rows.Domain, key string, at int64) (err error) {
 	defer op.leave(&err)
-	if err := op.c.rows().Enter(op.rows, key, op.c.job.now); err != nil {
+	if err := op.c.rows().Enter(op.rows, key, op.c.timing.now); err != nil {
 		return err
 	}
 	op.c.rows().DeleteTimer(domain, at)
@@ -80,7 +94,7 @@ func (op *operator[In, Out]) fire(domain rows.Domain, key string, at int64) (err
 
 func (op *operator[In, Out]) enter(p phase) (err error) {
 	defer op.leave(&err)
-	op.c.rows().EnterKeyless(op.rows, op.c.job.now)
+	op.c.rows().EnterKeyless(op.rows, op.c.timing.now)
 	if f, ok := op.function.(Opener[Out]); ok && p == opening {
 		return f.Open(&op.c)
 	}
@@ -98,7 +112,7 @@ func (op *operator[In, Out]) enter(p phase) (err error) {
 
 func (op *operator[In, Out]) peek(key string, look func(state.Context)) (err error) {
 	defer op.leave(&err)
-	if err := op.c.rows().Enter(op.rows, key, op.c.job.now); err != nil {
+	if err := op.c.rows().Enter(op.rows, key, op.c.timing.now); err != nil {
 		return err
 	}
 	op.c.rows().Peek()

@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
+	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/meterd/meterd/internal/storage/rows"
@@ -25,24 +28,40 @@ type Options struct {
 	Backend state.Backend
 	// DropUnmatched lets a restore drop stored state that the job does not declare.
 	DropUnmatched bool
+	// Parallelism is how many subtasks each [Parallel] operator has, up to [MaxParallelism]. The default is 1.
+	// They divide Backend.CachedKeys among them. A restore may change it.
+	Parallelism int
+}
+
+// timing is what a callback needs of its job.
+type timing struct {
+	now int64
+	// requested says that an operator has asked for a checkpoint.
+	requested *atomic.Bool
 }
 
 // job is a pipeline without its input type.
 type job struct {
-	store     *rows.Store
-	operators []link // head first
-	opened    []link
-	sinkUID   string
-	sink      committer
-	now       int64
-	watermark int64
-	requested bool
+	timing
+	store       *rows.Store
+	parallelism int
+	operators   []link // head first
+	front       section
+	stages      []queueing
+	inlets      []inlet
+	opened      []link
+	sinkUID     string
+	sink        committer
+	watermark   int64
+	// overtook says that the last barrier left records to be processed after it.
+	overtook bool
 	// written counts the bytes that a SizedSink has taken since the last barrier.
 	written int
 }
 
 // Pipeline is a running chain, driven by its caller from one goroutine.
 // After an error from any method but Checkpoint and Peek, only Close is left to call.
+// The same holds for those two if it came from a record that was queued for a subtask.
 type Pipeline[In any] struct {
 	job
 	head       func(In) error
@@ -51,22 +70,26 @@ type Pipeline[In any] struct {
 
 // Start builds the chain's operators, restores them from a snapshot if one is given, and opens them.
 func Start[In any](chain Chain[In], options Options, from *state.Snapshot) (*Pipeline[In], error) {
-	p := &Pipeline[In]{job: job{store: rows.NewMemory(options.Backend.CachedKeys), now: beginningOfTime, watermark: beginningOfTime}}
-	if dir := options.Backend.Dir; dir != "" {
-		var err error
-		if p.store, err = rows.NewSpilling(dir, options.Backend.CachedKeys); err != nil {
-			return nil, fmt.Errorf("start state backend: %w", err)
-		}
+	p := &Pipeline[In]{job: job{timing: timing{beginningOfTime, new(atomic.Bool)}, parallelism: cmp.Or(options.Parallelism, 1), watermark: beginningOfTime}}
+	if p.parallelism < 1 || p.parallelism > MaxParallelism {
+		return nil, fmt.Errorf("a parallelism of %d is not between 1 and %d", p.parallelism, MaxParallelism)
 	}
 	err := guard(func() error {
+		if err := p.startBackend(options.Backend); err != nil {
+			return fmt.Errorf("start state backend: %w", err)
+		}
 		p.head = chain.attach(&p.job)
+		p.front = p.sectionFrom(0)
 		if err := p.store.Seal(); err != nil {
 			return err
 		}
 		if err := p.restore(from, options.DropUnmatched); err != nil {
 			return fmt.Errorf("restore: %w", err)
 		}
-		return p.open()
+		if err := p.open(); err != nil || from == nil {
+			return err
+		}
+		return p.resume(from.Sinks)
 	})
 	if err != nil {
 		return nil, cmp.Or(err, p.Close())
@@ -74,14 +97,40 @@ func Start[In any](chain Chain[In], options Options, from *state.Snapshot) (*Pip
 	return p, nil
 }
 
+func (j *job) startBackend(backend state.Backend) (err error) {
+	if j.store, err = newStore(backend); err != nil || j.parallelism == 1 {
+		return err
+	}
+	if backend.Dir != "" {
+		backend.CachedKeys = cmp.Or(backend.CachedKeys, rows.DefaultCapacity)
+	}
+	share := state.Backend{CachedKeys: (backend.CachedKeys + j.parallelism - 1) / j.parallelism}
+	for index := range j.parallelism {
+		if backend.Dir != "" { // Inside the store's own folder, so that its next start clears them all.
+			share.Dir = filepath.Join(backend.Dir, rows.SpillFolder, strconv.Itoa(index))
+		}
+		shard, err := newStore(share)
+		if err != nil {
+			return err
+		}
+		j.store.AddShard(shard)
+	}
+	return nil
+}
+
+func newStore(backend state.Backend) (*rows.Store, error) {
+	if backend.Dir == "" {
+		return rows.NewMemory(backend.CachedKeys), nil
+	}
+	return rows.NewSpilling(backend.Dir, backend.CachedKeys)
+}
+
 func (j *job) restore(from *state.Snapshot, dropUnmatched bool) error {
 	if from == nil {
 		return j.sink.Restore(nil)
 	}
-	for uid := range from.Sinks {
-		if uid != j.sinkUID && !dropUnmatched {
-			return fmt.Errorf("%w: sink %q", state.ErrUnmatched, uid)
-		}
+	if uid, found := j.unmatchedToken(from.Sinks); found && !dropUnmatched {
+		return fmt.Errorf("%w: sink %q", state.ErrUnmatched, uid)
 	}
 	if err := j.store.Restore(from, dropUnmatched); err != nil {
 		return err
@@ -90,21 +139,38 @@ func (j *job) restore(from *state.Snapshot, dropUnmatched bool) error {
 	for _, op := range j.operators {
 		op.setWatermark(j.watermark)
 	}
+	for _, s := range j.stages {
+		s.setTime(j.now)
+	}
 	return j.sink.Restore(from.Sinks[j.sinkUID])
 }
 
 func (j *job) open() error {
 	for _, op := range slices.Backward(j.operators) {
-		if err := op.enter(opening); err != nil {
+		err := op.enter(opening)
+		// A stage closes those of its subtasks that opened.
+		if _, parallel := op.(queueing); err == nil || parallel {
+			j.opened = append(j.opened, op)
+		}
+		if err != nil {
 			return err
 		}
-		j.opened = append(j.opened, op)
 	}
 	return nil
 }
 
-func (j *job) enterAll(p phase) error {
+// enterAll takes the operators through a phase from head to tail. If it is aligned, each first gets all
+// that was emitted before it. Otherwise those behind a queue are at an earlier time.
+func (j *job) enterAll(p phase, aligned bool) error {
+	defer func(now int64) { j.now = now }(j.now)
 	for _, op := range j.operators {
+		if s, parallel := op.(queueing); parallel && aligned {
+			if err := j.front.drain(); err != nil {
+				return err
+			}
+		} else if parallel {
+			j.now, _ = s.reached()
+		}
 		if err := op.enter(p); err != nil {
 			return err
 		}
@@ -116,6 +182,7 @@ func (j *job) enterAll(p phase) error {
 func (p *Pipeline[In]) Now() time.Time { return instant(p.now) }
 
 // Process runs a record through the chain at the current processing time.
+// With subtasks it may only queue the record, as Advance may its timers, and a later call reports any failure.
 func (p *Pipeline[In]) Process(record In) error {
 	if err := p.head(record); err != nil {
 		return err
@@ -124,14 +191,19 @@ func (p *Pipeline[In]) Process(record In) error {
 		return nil
 	}
 	p.sinceSweep = 0
-	return p.store.Sweep(sweepRows/16, p.now)
+	return p.sweep(sweepRows / 16)
+}
+
+func (j *job) sweep(count int) error {
+	now, _ := j.settled()
+	return j.store.Sweep(count, now)
 }
 
 // OutputFull reports that a [SizedSink] holds so much that a checkpoint should come before more input.
 func (p *Pipeline[In]) OutputFull() bool { return p.written > outputBytes }
 
 // Sweep drops expired state from the next few keys. Call it when idle.
-func (p *Pipeline[In]) Sweep() error { return p.store.Sweep(sweepRows, p.now) }
+func (p *Pipeline[In]) Sweep() error { return p.sweep(sweepRows) }
 
 // Advance moves processing time forward, never back, and fires the timers that are due.
 func (p *Pipeline[In]) Advance(to time.Time) error {
@@ -141,36 +213,14 @@ func (p *Pipeline[In]) Advance(to time.Time) error {
 
 func (j *job) advance(to int64) (fired bool, err error) {
 	j.now = max(j.now, to)
-	return fireDue(j.operators, rows.Processing, j.now)
-}
-
-// fireDue fires timers in time order, across the operators, until none is due.
-func fireDue(operators []link, domain rows.Domain, now int64) (fired bool, err error) {
-	for {
-		var first link
-		var firstKey string
-		firstAt := now + 1
-		for _, op := range operators {
-			if key, at, ok := op.table().Due(domain, now); ok && at < firstAt {
-				first, firstKey, firstAt = op, key, at
-			}
-		}
-		if first == nil {
-			return fired, nil
-		}
-		if fired, err = true, first.fire(domain, firstKey, firstAt); err != nil {
-			return fired, err
-		}
-	}
+	return j.front.fireUntil(j.now)
 }
 
 // nextTimer returns a time before which no processing-time timer is due.
 func (j *job) nextTimer() int64 {
 	next := endOfTime
 	for _, op := range j.operators {
-		if at, ok := op.table().Earliest(rows.Processing); ok {
-			next = min(next, at)
-		}
+		next = min(next, op.earliest())
 	}
 	return next
 }
@@ -181,17 +231,14 @@ func (p *Pipeline[In]) AdvanceWatermark(to time.Time) error { return p.raiseWate
 
 func (j *job) raiseWatermark(to int64) error {
 	j.watermark = max(j.watermark, to)
-	for i, op := range j.operators {
-		op.setWatermark(j.watermark)
-		if _, err := fireDue(j.operators[i:i+1], rows.Event, j.watermark); err != nil {
-			return err
-		}
-	}
-	return nil
+	return j.front.raise(j.watermark)
 }
 
 // Peek lets look read one key's state in one operator. A write fails it.
 func (p *Pipeline[In]) Peek(uid, key string, look func(state.Context)) error {
+	if err := p.Drain(); err != nil {
+		return err
+	}
 	for _, op := range p.operators {
 		if op.name() == uid {
 			return op.peek(key, look)
@@ -208,7 +255,7 @@ func (p *Pipeline[In]) Finish() error {
 	if err := p.raiseWatermark(endOfTime); err != nil {
 		return err
 	}
-	return p.enterAll(finishing)
+	return p.enterAll(finishing, true)
 }
 
 // Close closes every opened operator once, and reports the first error.
@@ -225,7 +272,7 @@ func (p *Pipeline[In]) Close() (err error) {
 // Checkpoint takes a checkpoint through store, and commits the output if that succeeds.
 // If it fails, nothing is lost: the next checkpoint holds the same changes.
 func (p *Pipeline[In]) Checkpoint(store func(*state.Snapshot) error) error {
-	b, err := p.cutBarrier()
+	b, err := p.cutBarrier(true)
 	if err != nil {
 		return err
 	}
@@ -242,20 +289,26 @@ type barrier struct {
 	prepare func() error
 }
 
-func (j *job) cutBarrier() (barrier, error) {
-	if err := j.enterAll(snapshotting); err != nil {
+// cutBarrier takes every operator's snapshot. An unaligned barrier overtakes what is queued, and holds that too.
+func (j *job) cutBarrier(aligned bool) (barrier, error) {
+	if err := j.enterAll(snapshotting, aligned); err != nil {
 		return barrier{}, err
 	}
-	snapshot, err := j.store.Snapshot(j.now)
+	tokens, err := j.overtaken()
 	if err != nil {
 		return barrier{}, err
 	}
-	snapshot.Watermark, j.requested = j.watermark, false
-	j.written = 0
+	now, watermark := j.settled()
+	snapshot, err := j.store.Snapshot(now)
+	if err != nil {
+		return barrier{}, err
+	}
+	snapshot.Watermark, j.written, j.overtook = watermark, 0, len(tokens) > 0
+	j.requested.Store(false)
 	prepare := j.sink.Barrier()
-	return barrier{snapshot, func() error {
-		token, err := prepare()
-		snapshot.Sinks = map[string][]byte{j.sinkUID: token}
+	return barrier{snapshot, func() (err error) {
+		snapshot.Sinks = tokens
+		tokens[j.sinkUID], err = prepare()
 		return err
 	}}, nil
 }
@@ -267,5 +320,5 @@ func (j *job) endBarrier(b barrier, completed bool) error {
 	if err := j.sink.Commit(b.snapshot.Sinks[j.sinkUID]); err != nil {
 		return fmt.Errorf("commit output: %w", err)
 	}
-	return j.enterAll(completing)
+	return j.enterAll(completing, false)
 }

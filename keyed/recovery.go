@@ -53,7 +53,7 @@ func (m *mailbox[In]) replayJournal(ctx context.Context) (grown int, _ error) {
 		if err != nil {
 			return 0, err
 		}
-		due := m.pipeline.requested || m.pipeline.OutputFull() || grown > checkpointAfterBytes
+		due := m.pipeline.requested.Load() || m.pipeline.OutputFull() || grown > checkpointAfterBytes
 		if due && numbered && m.schedule.failures == 0 {
 			if err := m.checkpointReplayed(ctx, position); err != nil {
 				return 0, err
@@ -66,14 +66,14 @@ func (m *mailbox[In]) replayJournal(ctx context.Context) (grown int, _ error) {
 		position++
 		grown += len(data)
 	}
-	return grown, nil
+	return grown, m.pipeline.Drain()
 }
 
 // checkpointReplayed takes a checkpoint that holds the journal up to position, and waits for it.
 // If the store fails it, the replay goes on without checkpoints, and the loop tries again.
 func (m *mailbox[In]) checkpointReplayed(ctx context.Context, position uint64) error {
 	report := CheckpointReport{Started: time.Now(), Trigger: "replay"}
-	b, err := m.pipeline.cutBarrier()
+	b, err := m.pipeline.cutBarrier(true)
 	if err != nil {
 		return err
 	}
@@ -94,6 +94,18 @@ func (m *mailbox[In]) checkpointReplayed(ctx context.Context, position uint64) e
 		m.schedule.failures++
 	}
 	return err
+}
+
+// redoUnwritten runs again the batch that a failure kept out of the journal, and makes it the open one.
+func (m *mailbox[In]) redoUnwritten() error {
+	if m.unwritten.data == nil {
+		return nil
+	}
+	if err := replay(m.pipeline, m.config.Codec, m.unwritten.data); err != nil {
+		return err
+	}
+	m.journal.open, m.unwritten = m.unwritten, batch{}
+	return m.pipeline.Drain()
 }
 
 // until ends a stream with ctx's error, once that has one.

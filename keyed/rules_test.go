@@ -1,7 +1,7 @@
 package keyed_test
 
 // The engine's specification: the fifteen rules of Flink that it keeps, each on both backends.
-// Rules 6 to 9, on TTL, are in rules_ttl_test.go.
+// Rules 6 to 9, on TTL, are in rules_ttl_test.go, and those of parallel tasks in rules_parallel_test.go.
 
 import (
 	"context"

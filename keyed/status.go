@@ -52,6 +52,30 @@ type CheckpointReport struct {
 	Bytes                 int64
 	OnMailbox, OffMailbox time.Duration
 	Failure               error
+	// Alignment is how long the barrier waited behind the subtasks' queues, and Unaligned says that it then overtook some.
+	Alignment time.Duration
+	Unaligned bool
+
+	subtasks *[]SubtaskReport // A pointer keeps the report comparable.
+}
+
+// Subtasks reports on those of each parallel operator, from head to tail. There are none at a parallelism of 1.
+func (r CheckpointReport) Subtasks() []SubtaskReport {
+	if r.subtasks == nil {
+		return nil
+	}
+	return slices.Clone(*r.subtasks)
+}
+
+// SubtaskReport is one subtask's part in a checkpoint.
+type SubtaskReport struct {
+	Operator string
+	Index    int
+	// QueuedBytes is the encoded size of the records that were ahead of the barrier, and Alignment how long it waited for them.
+	QueuedBytes int64
+	Alignment   time.Duration
+	// BackPressure is how long the task has waited for this subtask since the checkpoint before.
+	BackPressure time.Duration
 }
 
 // monitor holds the status, for any goroutine.

@@ -18,7 +18,7 @@ var ErrStopped = errors.New("task has stopped")
 // stableAfter is how long a restarted task must run for its failures to be forgiven.
 const stableAfter = time.Minute
 
-// Task runs a chain on one goroutine, its mailbox. Its methods are safe to call from any other.
+// Task runs a chain from one goroutine, its mailbox. Its methods are safe to call from any other.
 type Task[In any] struct {
 	chain  Chain[In]
 	config Config[In]
@@ -36,6 +36,8 @@ type Task[In any] struct {
 	current    message[In]
 	handling   bool
 	watermarks watermarks
+	// unwritten is the journal's open batch, if some of it was still queued for subtasks at a failure.
+	unwritten batch
 }
 
 // message is one thing for the mailbox to do, in the order of the input.
@@ -127,6 +129,7 @@ func (t *Task[In]) Watermark(ctx context.Context, source int, at time.Time) erro
 func (t *Task[In]) Finish(ctx context.Context) error { return t.send(ctx, message[In]{finish: true}) }
 
 // Checkpoint returns once a checkpoint holds everything submitted so far, and its output is committed.
+// That checkpoint is always aligned.
 func (t *Task[In]) Checkpoint(ctx context.Context) error {
 	result := make(chan error, 1)
 	if err := t.send(ctx, message[In]{checkpoint: result}); err != nil {
@@ -145,7 +148,7 @@ func (t *Task[In]) Checkpoint(ctx context.Context) error {
 	}
 }
 
-// Peek is [Pipeline.Peek] on the mailbox. It does not wait behind queued input.
+// Peek is [Pipeline.Peek] on the mailbox. It waits for what subtasks have queued, but not for other input.
 func (t *Task[In]) Peek(ctx context.Context, uid, key string, look func(state.Context)) error {
 	result := make(chan error, 1)
 	peek := func(p *Pipeline[In], err error) {

@@ -72,7 +72,12 @@ func TTL(d time.Duration) Option {
 func RefreshOnRead() Option { return func(h *handle) { h.refreshOnRead = true } }
 
 // Keyless declares operator state: one copy, shared by all keys and open to callbacks that have none.
+// Of a list, each subtask of a parallel operator has its own, and a restore splits their elements evenly.
 func Keyless() Option { return func(h *handle) { h.Keyless = true } }
+
+// Union makes a restore give each subtask all the elements of a keyless list. The next checkpoint holds
+// every subtask's copy, so each should drop what it does not need.
+func Union() Option { return func(h *handle) { h.Union = true } }
 
 // handle is what every kind of state shares.
 type handle struct {
@@ -89,6 +94,9 @@ func declare(r *Registry, d rows.Declaration, codecProblem error, options []Opti
 	}
 	if h.refreshOnRead && h.TTL == 0 {
 		h.problem = errors.New("RefreshOnRead needs a TTL")
+	}
+	if h.Union && (!h.Keyless || h.Kind != "list") {
+		h.problem = errors.New("only a keyless list can be a Union")
 	}
 	(*rows.Table)(r).Declare(&h.State, h.problem)
 	return h

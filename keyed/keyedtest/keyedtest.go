@@ -78,6 +78,8 @@ func (h *Harness[In, Out]) Watermark(at time.Time) {
 
 // Output returns what was emitted since the last call, without waiting for a checkpoint.
 func (h *Harness[In, Out]) Output() []Out {
+	h.t.Helper()
+	h.must(h.pipeline.Drain())
 	emitted := h.sink.records
 	h.sink.records = nil
 	return emitted

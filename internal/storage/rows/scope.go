@@ -72,7 +72,7 @@ func (s *Scope) rowFor(st *State, write bool) *Row {
 	case st.table != s.table:
 		panic("state " + st.ID() + " is used outside its operator's callback")
 	case st.Keyless:
-		return s.table.keyless
+		return s.table.keylessRow(st)
 	case !s.keyed:
 		panic("state " + st.ID() + " is used in a callback that has no key")
 	case s.row == nil && write:

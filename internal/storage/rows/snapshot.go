@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strings"
 
 	"github.com/meterd/meterd/internal/storage/kv"
 )
@@ -18,8 +19,21 @@ type Meta struct {
 	Watermark int64         `json:"watermark_ms"`
 	Operators []string      `json:"operators"`
 	States    []Declaration `json:"states"`
-	// Sinks holds each sink's token, by UID.
+	// Sinks holds each sink's token by UID, and the records that the barrier overtook by QueuedMark and their operator's.
 	Sinks map[string][]byte `json:"sinks,omitempty"`
+}
+
+// QueuedMark files overtaken records among the tokens, where a build that does not know of them refuses them.
+const QueuedMark = "queued for/"
+
+// Unaligned reports that a snapshot holds records that are yet to be processed.
+func Unaligned(m Meta) bool {
+	for uid := range m.Sinks {
+		if strings.HasPrefix(uid, QueuedMark) {
+			return true
+		}
+	}
+	return false
 }
 
 // Record is an encoded row under its stored key. An empty value marks a deletion.
@@ -42,11 +56,15 @@ type Snapshot struct {
 // Snapshot cuts a snapshot. [Store.Finish] must follow before the next one.
 // It drops expired state from the rows that it encodes, and leaves the others to [Unexpired].
 func (s *Store) Snapshot(now int64) (*Snapshot, error) {
-	snap, err := s.backend.snapshot(now)
+	cut := s.backend.snapshot
+	if s.shards != nil {
+		cut = s.snapshotWithShards
+	}
+	snap, err := cut(now)
 	if err != nil {
 		return nil, err
 	}
-	snap.Time, snap.Live = now, s.live
+	snap.Time, snap.Live = now, s.Live()
 	for _, t := range s.tables {
 		snap.Operators = append(snap.Operators, t.uid)
 		for _, st := range t.states {
@@ -59,7 +77,11 @@ func (s *Store) Snapshot(now int64) (*Snapshot, error) {
 // Finish ends a snapshot. The changes of one that did not complete go into the next.
 func (s *Store) Finish(completed bool) error {
 	s.rewrite = s.rewrite && !completed
-	return s.backend.finish(completed)
+	err := s.backend.finish(completed)
+	for _, shard := range s.shards {
+		err = errors.Join(err, shard.Finish(completed))
+	}
+	return err
 }
 
 // Restore fills an empty store from a full snapshot.
@@ -78,6 +100,9 @@ func (s *Store) Restore(snap *Snapshot, dropUnmatched bool) error {
 		}
 		row := t.keyless
 		if !keyless {
+			if t.parts != nil {
+				t = t.parts[Owner(key, len(t.parts))]
+			}
 			row = t.add(key)
 		}
 		if err := row.decode(record.Value); err != nil {
@@ -85,7 +110,21 @@ func (s *Store) Restore(snap *Snapshot, dropUnmatched bool) error {
 		}
 		row.recount()
 		row.touch()
-		if err := s.backend.settle(t); err != nil {
+		if err := t.store.backend.settle(t); err != nil {
+			return err
+		}
+	}
+	for _, t := range s.tables {
+		if t.parts == nil {
+			continue
+		}
+		if err := t.dealLists(); err != nil {
+			return err
+		}
+	}
+	for _, shard := range s.shards {
+		shard.rewrite = s.rewrite
+		if err := shard.backend.restored(); err != nil {
 			return err
 		}
 	}
@@ -116,6 +155,9 @@ func (s *Store) match(stored Meta, dropUnmatched bool) error {
 			s.rewrite = true
 			if was.TTL == 0 {
 				st.ttlSince = stored.Time
+				for _, part := range s.table(was.Operator).parts {
+					part.states[st.index].ttlSince = stored.Time
+				}
 			}
 		}
 	}

@@ -24,8 +24,11 @@ type spill struct {
 	deletions [][]byte // in the snapshot in progress
 }
 
-// defaultCapacity is what a capacity of 0 stands for.
-const defaultCapacity = 20_000
+// DefaultCapacity is what a capacity of 0 stands for.
+const DefaultCapacity = 20_000
+
+// SpillFolder is what a spilling store makes in its directory.
+const SpillFolder = "spilled-state"
 
 // NewSpilling returns a store that keeps about capacity rows in memory and the rest in dir.
 // Checkpoints do not depend on dir, which is emptied now and at Close.
@@ -33,7 +36,7 @@ func NewSpilling(dir string, capacity int) (*Store, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	dir += "/spilled-state"
+	dir += "/" + SpillFolder
 	if err := os.RemoveAll(dir); err != nil {
 		return nil, err
 	}
@@ -42,7 +45,7 @@ func NewSpilling(dir string, capacity int) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{}
-	s.backend = &spill{store: s, db: db, dir: dir, capacity: max(cmp.Or(capacity, defaultCapacity), 1), now: BeginningOfTime}
+	s.backend = &spill{store: s, db: db, dir: dir, capacity: max(cmp.Or(capacity, DefaultCapacity), 1), now: BeginningOfTime}
 	return s, nil
 }
 

@@ -35,8 +35,10 @@ func (d Declaration) Expired(stamp, now int64) bool { return d.TTL > 0 && now-st
 type State struct {
 	Declaration
 	NewCell func() Cell
-	table   *Table
-	index   int
+	// Union gives each part of a divided table the whole of a keyless list at a restore.
+	Union bool
+	table *Table
+	index int
 	// ttlSince stamps the restored items of a state that had no TTL when they were written.
 	ttlSince int64
 }
@@ -85,11 +87,18 @@ type Table struct {
 	hasTTL   bool
 	swept    int
 	sweptKey []byte
+
+	// A divided table has parts, and each of those has a whole.
+	parts []*Table
+	whole *Table
+	// TakeTurn returns once a part may use what all parts share.
+	TakeTurn func()
 }
 
 // Store holds the tables of one task.
 type Store struct {
 	tables   []*Table
+	shards   []*Store
 	backend  backend
 	dirty    []*Row
 	live     int
@@ -113,13 +122,27 @@ type backend interface {
 }
 
 // Close frees the backend.
-func (s *Store) Close() error { return s.backend.close() }
+func (s *Store) Close() error {
+	var err error
+	for _, shard := range s.shards {
+		err = errors.Join(err, shard.Close())
+	}
+	return errors.Join(err, s.backend.close())
+}
 
 // Changed reports whether memory holds changes that no snapshot has.
-func (s *Store) Changed() bool { return len(s.dirty) > 0 || s.rewrite }
+func (s *Store) Changed() bool {
+	return len(s.dirty) > 0 || s.rewrite || slices.ContainsFunc(s.shards, (*Store).Changed)
+}
 
 // Live counts the rows that hold anything.
-func (s *Store) Live() int { return s.live }
+func (s *Store) Live() int {
+	live := s.live
+	for _, shard := range s.shards {
+		live += shard.live
+	}
+	return live
+}
 
 // NewTable adds the table of one operator.
 func (s *Store) NewTable(uid string) *Table {
@@ -129,6 +152,10 @@ func (s *Store) NewTable(uid string) *Table {
 	if s.table(uid) != nil {
 		s.problems = append(s.problems, fmt.Errorf("operator UID %q is used twice", uid))
 	}
+	return s.addTable(uid)
+}
+
+func (s *Store) addTable(uid string) *Table {
 	t := &Table{store: s, uid: uid, rows: map[string]*Row{}}
 	t.keyless = &Row{table: t}
 	t.queues[Event].domain = Event
@@ -148,6 +175,16 @@ func (s *Store) table(uid string) *Table {
 // Seal ends the declarations and reports what was wrong with them.
 func (s *Store) Seal() error {
 	s.sealed = true
+	for _, shard := range s.shards {
+		if err := shard.Seal(); err != nil {
+			return err
+		}
+	}
+	for _, t := range s.tables {
+		if t.parts != nil {
+			s.problems = append(s.problems, t.joinParts())
+		}
+	}
 	return errors.Join(s.problems...)
 }
 
@@ -254,6 +291,11 @@ func (r *Row) expire(now int64) {
 
 // Sweep looks for expired state in the next count rows of each table.
 func (s *Store) Sweep(count int, now int64) error {
+	for _, shard := range s.shards {
+		if err := shard.Sweep(1+count/len(s.shards), now); err != nil {
+			return err
+		}
+	}
 	for _, t := range s.tables {
 		if !t.hasTTL {
 			continue
