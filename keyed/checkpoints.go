@@ -53,7 +53,7 @@ func (m *mailbox[In]) changed() bool {
 // checkpointDue names the reason for a checkpoint now, if there is one.
 func (m *mailbox[In]) checkpointDue(now time.Time) string {
 	switch {
-	case m.schedule.running != nil || m.schedule.aligning != nil:
+	case m.schedule.running != nil || m.schedule.aligning != nil || m.pipeline.behind:
 		return ""
 	case len(m.schedule.requests) > 0:
 		return "request"

@@ -18,6 +18,7 @@ const (
 	stepAdvance   = iota // the milliseconds since the batch's previous advance, or since 1970
 	stepRecord           // the framed record
 	stepWatermark        // the watermark
+	stepSlice            // the time as in an advance, and the most timers to fire
 )
 
 // batch is one group commit.
@@ -68,18 +69,26 @@ func writeBatches(store Store, batches <-chan batch) error {
 	return nil
 }
 
-// advance records that timers fired up to now. It also opens the batch.
-func (j *journal[In]) advance(now int64) {
+// advance records that timers fired up to now.
+func (j *journal[In]) advance(now int64) { j.tick(stepAdvance, now) }
+
+// slice records that only so many timers fired.
+func (j *journal[In]) slice(now int64, timers int) {
+	j.tick(stepSlice, now)
+	j.open.data = wire.Len(j.open.data, timers)
+}
+
+// tick starts a step that has a time. It also opens the batch.
+func (j *journal[In]) tick(kind byte, now int64) {
 	b := &j.open
 	if b.data == nil {
 		b.data, b.opened = wire.Len(make([]byte, 0, 4<<10), j.codec.Version), time.Now()
 	}
-	b.data, b.time = wire.Ints(append(b.data, stepAdvance), now-b.time), now
+	b.data, b.time = wire.Ints(append(b.data, kind), now-b.time), now
 }
 
-// records records an advance to now and then all of the records, or nothing.
-func (j *journal[In]) records(now int64, records []In, ack func()) error {
-	j.advance(now)
+// records records all of the records, or nothing. A step with their time must come first.
+func (j *journal[In]) records(records []In, ack func()) error {
 	data := j.open.data
 	for _, record := range records {
 		var start int
@@ -141,6 +150,9 @@ func replay[In any](p *Pipeline[In], codec state.Codec[In], data []byte) error {
 		case stepAdvance:
 			now += r.Int()
 			_, err = p.advance(now)
+		case stepSlice:
+			now += r.Int()
+			_, err = p.slice(now, int(r.Uint()))
 		case stepRecord:
 			var record In
 			if record, err = codec.Decode(version, r.Bytes()); err == nil {

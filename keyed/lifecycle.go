@@ -121,6 +121,9 @@ func (m *mailbox[In]) close(cause error) (settled bool, err error) {
 	ctx, stop := context.WithTimeout(context.Background(), m.config.StopTimeout)
 	defer stop()
 	answer(m.schedule.requests, cmp.Or(cause, ErrStopped))
+	if m.peek != nil {
+		m.peek(m.pipeline, cmp.Or(cause, ErrStopped))
+	}
 	if m.pipeline.busy() && m.journal.open.data != nil {
 		m.unwritten, m.journal.open = m.journal.open, batch{}
 	}

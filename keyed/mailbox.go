@@ -3,6 +3,7 @@ package keyed
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
 )
 
@@ -25,6 +26,10 @@ type mailbox[In any] struct {
 	schedule schedule
 	// sealing says that the open batch is sealed as soon as the subtasks have run all of it.
 	sealing bool
+	// slicedSince is when the present timers began to fire in slices.
+	slicedSince time.Time
+	// peek waits for the last slice.
+	peek func(*Pipeline[In], error)
 
 	alarm        *time.Timer
 	alarmAt      time.Time
@@ -59,8 +64,12 @@ func (m *mailbox[In]) loop(ctx context.Context) error {
 			writer, nextBatch = m.journal.writer, m.journal.sealed[0]
 		}
 		var working <-chan struct{}
-		if m.pipeline.busy() {
+		if m.pipeline.busy() || m.pipeline.behind {
 			working = m.started // It is closed, so the loop comes round at once.
+		}
+		peeks := m.peeks
+		if m.peek != nil {
+			peeks = nil
 		}
 		var err error
 		select {
@@ -74,17 +83,13 @@ func (m *mailbox[In]) loop(ctx context.Context) error {
 		case writer <- nextBatch:
 			m.journal.sealed[0] = batch{}
 			m.journal.sealed = m.journal.sealed[1:]
-		case peek := <-m.peeks:
-			// At a stale time, it would see expired state.
-			if err = guard(m.advance); err == nil {
-				err = guard(m.pipeline.Drain)
-			}
-			peek(m.pipeline, err)
+		case peek := <-peeks:
+			err = m.answerPeek(peek)
 		case outcome := <-m.schedule.running:
 			err = m.endCheckpoint(outcome)
 		case <-m.alarm.C:
 			m.alarmAt = time.Time{}
-			err = m.advance()
+			err = m.advanceBy(sliceTimers)
 		}
 		if err == nil {
 			err = m.attend()
@@ -94,6 +99,22 @@ func (m *mailbox[In]) loop(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// answerPeek first moves time on, or the peek would see expired state. One that finds timers firing in slices waits.
+func (m *mailbox[In]) answerPeek(peek func(*Pipeline[In], error)) error {
+	err := guard(func() error {
+		if err := m.advanceBy(sliceTimers); err != nil {
+			return err
+		}
+		return m.pipeline.Drain()
+	})
+	if m.peek = nil; err == nil && m.pipeline.behind {
+		m.peek = peek
+		return nil
+	}
+	peek(m.pipeline, err)
+	return err
 }
 
 // congested reports that the disk or a subtask is behind, so that input must wait.
@@ -130,7 +151,12 @@ func (m *mailbox[In]) handleBurst(next message[In]) error {
 
 func (m *mailbox[In]) handle(next message[In]) error {
 	m.current, m.handling = next, true // Set first, because a panic skips the rest.
-	err := m.advance()
+	var err error
+	if next.finish || next.checkpoint != nil || next.watermark != nil {
+		err = m.advance()
+	} else {
+		err = m.advanceBy(0)
+	}
 	switch {
 	case err != nil:
 	case next.finish:
@@ -156,15 +182,22 @@ func (m *mailbox[In]) handle(next message[In]) error {
 
 // process journals records only after they went through or were queued for a subtask.
 func (m *mailbox[In]) process(records []In, ack func()) error {
-	if err := m.fireDue(); err != nil {
-		return err
+	if !m.pipeline.behind {
+		if err := m.fireDue(); err != nil {
+			return err
+		}
 	}
 	for _, record := range records {
 		if err := m.pipeline.Process(record); err != nil {
 			return err
 		}
 	}
-	if err := m.journal.records(m.pipeline.now, records, ack); err != nil {
+	if m.pipeline.behind {
+		m.journal.slice(m.pipeline.now, 0)
+	} else {
+		m.journal.advance(m.pipeline.now)
+	}
+	if err := m.journal.records(records, ack); err != nil {
 		return err
 	}
 	if open := &m.journal.open; len(open.acks) >= m.config.CommitAfter || len(open.data) >= maxBatch {
@@ -174,9 +207,16 @@ func (m *mailbox[In]) process(records []In, ack func()) error {
 }
 
 // advance reads the clock and fires the timers that are due.
-func (m *mailbox[In]) advance() error {
-	now, notices := m.config.Clock(m.pipeline.Now())
-	fired, err := m.pipeline.advance(now.UnixMilli())
+func (m *mailbox[In]) advance() error { return m.advanceBy(math.MaxInt) }
+
+// advanceBy is advance, but fires only so many timers where they may be sliced.
+func (m *mailbox[In]) advanceBy(timers int) error {
+	reading, notices := m.config.Clock(m.pipeline.Now())
+	now := max(reading.UnixMilli(), m.pipeline.now)
+	if len(notices) == 0 && timers < math.MaxInt && m.maySlice(now) {
+		return m.slice(now, timers)
+	}
+	fired, err := m.pipeline.advance(now)
 	switch {
 	case err != nil:
 		return err
@@ -213,6 +253,16 @@ func (m *mailbox[In]) raiseWatermark(asOf time.Time) error {
 
 // attend does whatever has come due, and sets the alarm for the next thing.
 func (m *mailbox[In]) attend() error {
+	if m.pipeline.behind {
+		if err := m.advanceBy(sliceTimers); err != nil {
+			return err
+		}
+	}
+	if m.peek != nil && !m.pipeline.behind {
+		if err := m.answerPeek(m.peek); err != nil {
+			return err
+		}
+	}
 	// A round waits while input keeps coming, since a longer one costs less for each record.
 	if m.pipeline.busy() && (len(m.input) == 0 || m.congested()) {
 		if err := m.pipeline.front.work(); err != nil {
@@ -254,7 +304,7 @@ func (m *mailbox[In]) keepHouse(now time.Time) error {
 }
 
 func (m *mailbox[In]) setAlarm(now time.Time) {
-	if m.pipeline.busy() { // The loop does not wait, and an alarm for a timer that is queued would only queue it again.
+	if m.pipeline.busy() || m.pipeline.behind { // The loop does not wait, and an alarm for a timer that is queued would only queue it again.
 		return
 	}
 	untilTimer := min(m.pipeline.nextTimer()-m.pipeline.now, housekeepingEvery.Milliseconds())

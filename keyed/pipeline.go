@@ -55,6 +55,8 @@ type job struct {
 	watermark   int64
 	// overtook says that the last barrier left records to be processed after it.
 	overtook bool
+	// behind says that the last slice left timers that are due.
+	behind bool
 	// written counts the bytes that a SizedSink has taken since the last barrier.
 	written int
 }
@@ -66,6 +68,8 @@ type Pipeline[In any] struct {
 	job
 	head       func(In) error
 	sinceSweep int
+	// sliced is the head operator, unless the job has subtasks.
+	sliced slicing[In]
 }
 
 // Start builds the chain's operators, restores them from a snapshot if one is given, and opens them.
@@ -80,6 +84,9 @@ func Start[In any](chain Chain[In], options Options, from *state.Snapshot) (*Pip
 		}
 		p.head = chain.attach(&p.job)
 		p.front = p.sectionFrom(0)
+		if len(p.stages) == 0 && len(p.operators) > 0 {
+			p.sliced, _ = p.operators[0].(slicing[In])
+		}
 		if err := p.store.Seal(); err != nil {
 			return err
 		}
@@ -184,6 +191,11 @@ func (p *Pipeline[In]) Now() time.Time { return instant(p.now) }
 // Process runs a record through the chain at the current processing time.
 // With subtasks it may only queue the record, as Advance may its timers, and a later call reports any failure.
 func (p *Pipeline[In]) Process(record In) error {
+	if p.behind {
+		if err := p.catchUp(record); err != nil {
+			return err
+		}
+	}
 	if err := p.head(record); err != nil {
 		return err
 	}
@@ -212,7 +224,7 @@ func (p *Pipeline[In]) Advance(to time.Time) error {
 }
 
 func (j *job) advance(to int64) (fired bool, err error) {
-	j.now = max(j.now, to)
+	j.now, j.behind = max(j.now, to), false
 	return j.front.fireUntil(j.now)
 }
 

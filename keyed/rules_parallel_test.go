@@ -125,7 +125,7 @@ func TestRule18_AnAlignedBarrierHoldsAllThatCameBeforeItAndNothingAfter(t *testi
 	synctest.Test(t, func(t *testing.T) {
 		var world ledger
 		store := &memoryStore{}
-		task := run(t, slow(10*time.Millisecond, world.sink()), config{Options: subtasks(2), Store: store, Queue: 1, Checkpoints: keyed.CheckpointPolicy{Interval: 100 * time.Millisecond}})
+		task := run(t, slow(10*time.Millisecond, world.sink()), config{Options: subtasks(2), Store: store, Checkpoints: keyed.CheckpointPolicy{Interval: 100 * time.Millisecond, MinPause: time.Hour}})
 		require.NoError(t, task.Submit(t.Context(), nil, numerals(100, "")...))
 		time.Sleep(200 * time.Millisecond) // The barrier is in, and the subtasks have about half a second of work.
 		task.submit("late")
@@ -184,18 +184,18 @@ func TestRule20_ACheckpointStartsAlignedAndSwitchesAfterATimeOut(t *testing.T) {
 }
 
 func TestRule21_SavepointsAreAlwaysAligned(t *testing.T) {
+	var periodic, requested *state.Snapshot
 	synctest.Test(t, func(t *testing.T) {
 		var world ledger
 		store := &memoryStore{}
 		task, _ := behindSlowOperator(t, &world, store, keyed.CheckpointPolicy{Unaligned: true})
-		latest, _ := store.Latest()
-		assert.ErrorContains(t, checkpoint.WriteSavepoint(new(bytes.Buffer), latest, nil), "needs an aligned checkpoint")
-
+		periodic, _ = store.Latest()
 		task.checkpoint()
 		assert.Equal(t, numerals(1000, "#1"), world.seen())
-		latest, _ = store.Latest()
-		assert.NoError(t, checkpoint.WriteSavepoint(new(bytes.Buffer), latest, nil))
+		requested, _ = store.Latest()
 	})
+	assert.ErrorContains(t, checkpoint.WriteSavepoint(new(bytes.Buffer), periodic, nil), "needs an aligned checkpoint")
+	assert.NoError(t, checkpoint.WriteSavepoint(new(bytes.Buffer), requested, nil))
 }
 
 func TestRule22_OutputCommitsOnlyWhenEverySubtaskHasReported(t *testing.T) {

@@ -22,7 +22,7 @@ type queuedStep struct {
 }
 
 // stepThen calls a function that was given to [Pipeline.Then].
-const stepThen = stepWatermark + 1
+const stepThen = stepSlice + 1
 
 func (s queuedStep) domain() rows.Domain {
 	if s.kind == stepWatermark {

@@ -27,12 +27,7 @@ func NewMemory(capacity int) *Store {
 	return s
 }
 
-func (*memory) load(t *Table, key string) ([]byte, error) {
-	if row := t.rows[key]; row != nil {
-		return row.packed, nil
-	}
-	return nil, nil
-}
+func (*memory) load(*Table, string) ([]byte, error) { return nil, nil }
 
 // settle packs the newest resident row, unless the row is empty and about to be deleted.
 func (m *memory) settle(t *Table) (err error) {
@@ -47,10 +42,24 @@ func (m *memory) settle(t *Table) (err error) {
 		row.listed, t.expiring = true, append(t.expiring, row)
 	}
 	if m.scratch, err = row.encode(m.scratch[:0]); err == nil {
-		row.packed = bytes.Clone(m.scratch)
+		row.packed = append(t.room(len(m.scratch)), m.scratch...)
 		t.release(row)
 	}
 	return err
+}
+
+// room returns where to pack a row: the bytes that the last one vacated, or as many, if they suit its size.
+// A row that grows and shrinks in turn then makes little garbage.
+func (t *Table) room(size int) []byte {
+	vacated := t.vacated
+	t.vacated = nil
+	switch {
+	case cap(vacated) < size || cap(vacated) > 2*size:
+		return nil
+	case t.vacatedIsFree:
+		return vacated[:0]
+	}
+	return make([]byte, 0, cap(vacated))
 }
 
 // sweep unpacks the next rows that held something with a TTL when they were packed.

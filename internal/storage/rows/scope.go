@@ -33,26 +33,32 @@ func (s *Scope) Enter(t *Table, key string, now int64) error {
 }
 
 func (t *Table) fetch(key string) (*Row, error) {
-	if row := t.rows[key]; row != nil && row.cells != nil {
+	row := t.rows[key]
+	if row != nil && row.cells != nil {
 		row.used = true
 		return row, nil
 	}
-	data, err := t.store.backend.load(t, key)
-	if err != nil || len(data) == 0 {
-		return nil, err
-	}
-	row := t.rows[key]
 	var packed []byte
 	if row != nil {
 		packed = row.packed
 	}
-	row = t.add(key)
+	data := packed
+	if packed != nil {
+		t.admit(row)
+	} else {
+		var err error
+		if data, err = t.store.backend.load(t, key); err != nil || len(data) == 0 {
+			return nil, err
+		}
+		row = t.add(key)
+	}
 	row.live = true
 	if err := row.decode(data); err != nil {
 		row.packed = packed
 		t.release(row) // A failed Peek must not leave half a row for the next callback.
 		return nil, err
 	}
+	t.vacated, t.vacatedIsFree = packed, row.dirty
 	return row, nil
 }
 

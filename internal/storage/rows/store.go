@@ -59,7 +59,7 @@ type Row struct {
 	table  *Table
 	key    string
 	cells  []Cell // nil while spilled or packed
-	packed []byte // the encoded row, which is never changed in place
+	packed []byte // the encoded row, which is never changed once a snapshot has it
 	timers [domains]timerSet
 	slot   int32 // in table.resident
 	dirty  bool  // changed since the last barrier or, when spilling, since it was last spilled
@@ -87,6 +87,12 @@ type Table struct {
 	hasTTL   bool
 	swept    int
 	sweptKey []byte
+
+	// The row that was last released left spareCells, and the one that was last unpacked left vacated.
+	spareCells []Cell
+	vacated    []byte
+	// vacatedIsFree says that no snapshot has those bytes.
+	vacatedIsFree bool
 
 	// A divided table has parts, and each of those has a whole.
 	parts []*Table
@@ -226,9 +232,16 @@ func (t *Table) add(key string) *Row {
 		row = &Row{table: t, key: strings.Clone(key)}
 		t.rows[row.key] = row
 	}
-	row.cells, row.packed, row.slot = make([]Cell, len(t.states)), nil, int32(len(t.resident))
-	t.resident = append(t.resident, row)
+	t.admit(row)
 	return row
+}
+
+func (t *Table) admit(row *Row) {
+	if row.cells, t.spareCells = t.spareCells, nil; row.cells == nil {
+		row.cells = make([]Cell, len(t.states))
+	}
+	row.packed, row.slot = nil, int32(len(t.resident))
+	t.resident = append(t.resident, row)
 }
 
 // release takes a row's cells out of memory, and the row too unless it has timers or is packed.
@@ -238,7 +251,8 @@ func (t *Table) release(row *Row) {
 	t.resident[row.slot], last.slot = last, row.slot
 	t.resident[end] = nil
 	t.resident = t.resident[:end]
-	row.cells = nil
+	clear(row.cells)
+	row.cells, t.spareCells = nil, row.cells
 	if !row.hasTimers() && row.packed == nil {
 		t.queues[Processing].remove(row)
 		t.queues[Event].remove(row)

@@ -102,6 +102,16 @@ func (t *Table) Due(d Domain, now int64) (key string, at int64, ok bool) {
 	return "", 0, false
 }
 
+// DueFor returns one key's first processing-time timer, if that is due by now.
+func (t *Table) DueFor(key string, now int64) (at int64, ok bool) {
+	row := t.rows[key]
+	if row == nil || len(row.timers[Processing].at) == 0 {
+		return 0, false
+	}
+	at = row.timers[Processing].at[0]
+	return at, at <= now
+}
+
 // SetTimer adds a timer for the scope's key, unless it has that one.
 func (s *Scope) SetTimer(d Domain, at int64) {
 	if !s.keyed {

@@ -73,24 +73,26 @@ func End(dst []byte, start int) []byte {
 // Reader reads what the append functions wrote. After a failure every read gives zero,
 // so callers check [Reader.Close] once.
 type Reader struct {
-	rest   []byte
+	src []byte
+	// at is an offset, since moving a slice on would cost a write barrier for each value.
+	at     int
 	failed bool
 }
 
 // Read starts a reader on src.
-func Read(src []byte) Reader { return Reader{rest: src} }
+func Read(src []byte) Reader { return Reader{src: src} }
 
 // Fail marks the input as malformed.
-func (r *Reader) Fail() { r.rest, r.failed = nil, true }
+func (r *Reader) Fail() { *r = Reader{failed: true} }
 
 // Failed reports whether a read has failed.
 func (r *Reader) Failed() bool { return r.failed }
 
 // Rest returns what has not been read.
-func (r *Reader) Rest() []byte { return r.rest }
+func (r *Reader) Rest() []byte { return r.src[r.at:] }
 
 // More reports whether bytes remain.
-func (r *Reader) More() bool { return len(r.rest) > 0 }
+func (r *Reader) More() bool { return r.at < len(r.src) }
 
 // Close reports a failed read, or bytes left over.
 func (r *Reader) Close() error {
@@ -98,19 +100,23 @@ func (r *Reader) Close() error {
 		return ErrMalformed
 	}
 	if r.More() {
-		return fmt.Errorf("%w: %d bytes left over", ErrMalformed, len(r.rest))
+		return fmt.Errorf("%w: %d bytes left over", ErrMalformed, len(r.Rest()))
 	}
 	return nil
 }
 
 // Uint reads an unsigned varint.
 func (r *Reader) Uint() uint64 {
-	v, n := binary.Uvarint(r.rest)
+	if r.at < len(r.src) && r.src[r.at] < 0x80 {
+		r.at++
+		return uint64(r.src[r.at-1])
+	}
+	v, n := binary.Uvarint(r.Rest())
 	if n <= 0 {
 		r.Fail()
 		return 0
 	}
-	r.rest = r.rest[n:]
+	r.at += n
 	return v
 }
 
@@ -139,7 +145,7 @@ func (r *Reader) Bits(targets ...*bool) {
 // A damaged length therefore cannot cause a large allocation.
 func (r *Reader) Len() int {
 	n := r.Uint()
-	if n > uint64(len(r.rest)) {
+	if n > uint64(len(r.Rest())) {
 		r.Fail()
 		return 0
 	}
@@ -149,8 +155,8 @@ func (r *Reader) Len() int {
 // Bytes reads what [Text] wrote. The result shares memory with the input.
 func (r *Reader) Bytes() []byte {
 	n := r.Len()
-	b := r.rest[:n:n]
-	r.rest = r.rest[n:]
+	b := r.Rest()[:n:n]
+	r.at += n
 	return b
 }
 
