@@ -3,6 +3,7 @@ package billing
 import "errors"
 
 // Catalog returns the tariff of a device's window that starts at an instant. It has one for every window.
+// A meter's subtasks call it side by side.
 type Catalog func(device string, start int64) *Tariff
 
 // UseCatalogs tells the meter how to open the catalog that a [Control] names. A catalog is too large to

@@ -94,8 +94,7 @@ func (v *visit) trackFor(source Source) *track {
 		}
 		t.described = unique.Make(source)
 	}
-	if source.spreads() && !v.book.Spreads {
-		v.book.Spreads = true
+	if source.spreads() && v.isFirstTo(&v.book.Spreads) {
 		v.keptBook.Set(v.c, v.book)
 	}
 	return t

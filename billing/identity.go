@@ -20,7 +20,7 @@ func (v *visit) recognise(id identity) verdict {
 		return retry
 	}
 	if v.indexed {
-		start, found, err := v.history.Locate(id.fingerprint(v.id))
+		start, found, err := v.past().Locate(id.fingerprint(v.id))
 		v.err = err
 		if found && v.billedBetween(id, start, start) == retry {
 			return retry

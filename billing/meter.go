@@ -20,8 +20,6 @@ const (
 type Meter struct {
 	history     History
 	openCatalog func(name string) (Catalog, error)
-	// catalog is nil while the settings' tariffs apply.
-	catalog Catalog
 
 	devices    state.Value[*device]
 	windows    state.List[openWindow]
@@ -30,10 +28,8 @@ type Meter struct {
 	keptBook   state.Value[*rulebook]
 	keptTally  state.Value[tally]
 
-	// The keyless state is read at Open, and the tally written back at each snapshot.
-	book                             *rulebook
-	tally                            tally
-	warnedOfCounters, warnedOfSparse bool
+	*shared
+	heard heard
 
 	// emitted counts the entries since the last snapshot.
 	emitted  int
@@ -58,7 +54,7 @@ type tally struct {
 func NewMeter(r *state.Registry, history History) *Meter {
 	beats := packed("beat", func(b beat, dst []byte) []byte { return b.append(dst) }, readBeat, readBeat)
 	windows := packed("window", func(w openWindow, dst []byte) []byte { return w.append(dst) }, readOpenWindow)
-	return &Meter{
+	m := &Meter{
 		history:    history,
 		devices:    state.NewValue(r, "device", packed("device", (*device).append, readDeviceV1, readDevice)),
 		windows:    state.NewList(r, "open", windows),
@@ -67,10 +63,17 @@ func NewMeter(r *state.Registry, history History) *Meter {
 		keptBook:   state.NewValue(r, "rules", state.JSON[*rulebook]("billing.rules"), state.Keyless()),
 		keptTally:  state.NewValue(r, "counts", state.JSON[tally]("billing.counts"), state.Keyless()),
 	}
+	m.shared = &shared{subtasks: []*Meter{m}}
+	return m
 }
 
 // Open reads the keyless state.
 func (m *Meter) Open(c *keyed.Context[Output]) error {
+	if index, _ := c.Subtask(); index > 0 {
+		m.subtasks = append(m.subtasks, m)
+		return nil
+	}
+	*m.shared = shared{subtasks: []*Meter{m}}
 	m.book, _ = m.keptBook.Get(c)
 	m.tally, _ = m.keptTally.Get(c)
 	return m.loadCatalog()
@@ -78,8 +81,9 @@ func (m *Meter) Open(c *keyed.Context[Output]) error {
 
 // Snapshot writes the counts.
 func (m *Meter) Snapshot(c *keyed.Context[Output]) error {
+	m.heard.addTo(&m.tally.Counts)
 	m.keptTally.Set(c, m.tally)
-	m.emitted = 0
+	m.heard, m.emitted = heard{}, 0
 	return nil
 }
 
@@ -104,6 +108,7 @@ func (m *Meter) Process(c *keyed.Context[Output], in Input) error {
 }
 
 func (m *Meter) control(c *keyed.Context[Output], in *Control) error {
+	c.TakeTurn()
 	switch {
 	case in.Rejection != nil:
 		m.reject(c, *in.Rejection)
@@ -124,7 +129,9 @@ func (m *Meter) control(c *keyed.Context[Output], in *Control) error {
 		m.tally.Counts.Withdrawn++
 		c.Emit(Output{Replayed: in.Replayed})
 	case in.Pruning != "":
-		m.recalled = recollections{}
+		for _, subtask := range m.subtasks {
+			subtask.recalled = recollections{}
+		}
 		c.Emit(Output{Pruning: in.Pruning})
 	case in.Credit != nil:
 		return m.credit(c, in.Credit)
@@ -155,6 +162,7 @@ func (m *Meter) OnTimer(c *keyed.Context[Output], at time.Time) error {
 		if time.Duration(v.idleDays)*day >= v.settings.ForgetAfter {
 			m.devices.Clear(c)
 			m.recalled.forget(v.id)
+			c.TakeTurn()
 			m.tally.Counts.Devices--
 			return nil
 		}
@@ -171,6 +179,7 @@ func (m *Meter) OnTimer(c *keyed.Context[Output], at time.Time) error {
 }
 
 func (m *Meter) reject(c *keyed.Context[Output], r Rejection) {
+	c.TakeTurn()
 	m.tally.Counts.Received++
 	m.tally.Counts.Rejected++
 	m.tally.Rejections++

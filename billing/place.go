@@ -27,7 +27,7 @@ func (v *visit) place(t *track, b beat) {
 		v.record(t, &b, t.Put(&v.rules, b.Mark(), b.arrival), reasonArrival)
 	case v.settings.Time != ByDevice:
 		v.bill(t, t.Receive(&v.rules, b, v.placed[:0]))
-		if n := len(t.Waiting); n >= maxWaiting || n >= minWaiting && v.tally.Counts.Held > heldBudget {
+		if n := len(t.Waiting); n >= maxWaiting || n >= minWaiting && v.allHeld() > heldBudget {
 			v.bill(t, t.Flush(&v.rules, true, v.placed[:0]))
 		}
 	case v.settings.Untimed || abs(b.stamp-onGateway) <= v.settings.maxBacklog():
@@ -52,7 +52,7 @@ func (t *track) stands(b *beat) bool {
 
 // placeReplayed bills a heartbeat that was rejected at first at its original arrival.
 func (v *visit) placeReplayed(t *track, b beat, arrived time.Time) {
-	v.tally.Counts.Replayed++
+	v.heard.replayed++
 	v.recalled.accepted(v.id, b.identity)
 	v.closedTo = max(v.closedTo, v.book.windowAt(v.now).Start) // It may predate a device that was forgotten.
 	b.arrival = arrived.UnixMilli() + v.book.shift()
@@ -92,7 +92,7 @@ func (v *visit) record(t *track, b *beat, place timeline.Place, reason Reason) {
 	w.flags |= flags
 	if missing > 0 {
 		w.flags |= FlagGap
-		v.tally.Counts.Missing += missing
+		v.heard.missing += missing
 	}
 }
 

@@ -10,7 +10,13 @@ import (
 // The queries read a meter's state, so they must run where its callbacks do: see keyed.Task.Peek.
 
 // Counts returns the meter's totals.
-func (m *Meter) Counts() Counts { return m.tally.Counts }
+func (m *Meter) Counts() Counts {
+	counts := m.tally.Counts
+	for _, subtask := range m.subtasks {
+		subtask.heard.addTo(&counts)
+	}
+	return counts
+}
 
 // Settings returns the settings in force, if there are any yet.
 func (m *Meter) Settings() (Settings, bool) {
@@ -50,6 +56,7 @@ func (m *Meter) Usage(c state.Context, device string, reading time.Time) (Usage,
 	if m.book == nil {
 		return Usage{}, false, nil
 	}
+	m = m.owner(c)
 	v := m.load(c, reading.UnixMilli()+m.book.shift())
 	if v.id = device; v.device == nil {
 		return Usage{}, false, nil

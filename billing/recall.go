@@ -135,7 +135,7 @@ func (v *visit) billedBetween(id identity, from, to int64) verdict {
 }
 
 func (v *visit) recall(r *recollection, from, to int64) {
-	entries, err := v.history.Closed(v.id, from, to, true)
+	entries, err := v.past().Closed(v.id, from, to, true)
 	if err != nil {
 		v.err = err
 		return

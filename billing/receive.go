@@ -17,6 +17,9 @@ func (v *visit) receive(h *Heartbeat) {
 		v.rejectHeartbeat(h, FormHeartbeat, fmt.Sprintf("its bytes are over limits.usage (%d)", v.settings.MaxUsage))
 		return
 	}
+	if v.device == nil {
+		v.takeTurn()
+	}
 	if v.device == nil && v.tally.Counts.Devices >= v.settings.MaxDevices {
 		v.rejectHeartbeat(h, FormHeartbeat, fmt.Sprintf("a new device is over limits.devices (%d)", v.settings.MaxDevices))
 		return
@@ -33,16 +36,14 @@ func (v *visit) receive(h *Heartbeat) {
 	case v.err != nil:
 		return
 	case found == retry:
-		v.tally.Counts.Received++
-		v.tally.Counts.Duplicate++
+		v.heard.duplicate++
 		v.noteDuplicate(b)
 		return
 	case found == maybeBilled && !t.clockRepeats(&b):
 		v.rejectHeartbeat(h, FormFinal, "it may have been billed already, and the evidence to tell is gone")
 		return
 	}
-	v.tally.Counts.Received++
-	v.tally.Counts.Accepted++
+	v.heard.accepted++
 	v.newest, v.idleDays = max(v.newest, b.stamp), 0
 	t.repeating, t.refused = found == maybeBilled, nil
 	if h.Arrived.IsZero() {

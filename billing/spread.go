@@ -104,6 +104,10 @@ func (v *visit) spread(t *track, p spread) {
 
 // goOnSpreading takes the device's turn. It goes by the present time, so timers that fire late make no larger turns.
 func (v *visit) goOnSpreading(t *track) {
+	if len(t.spreads) == 0 {
+		return
+	}
+	v.takeTurn()
 	now := v.c.Now().UnixMicro()
 	turn := max(burstMicros/windowMicros/max(v.tally.Spreading, 1), maxOpen)
 	for ; len(t.spreads) > 0 && turn > 0 && v.tally.SpreadUntil < now+burstMicros; turn-- {

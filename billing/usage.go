@@ -141,8 +141,7 @@ func (v *visit) stretch(t *track, s *series, u *used) spread {
 	from, to, rhythm := u.From, u.To.Reading, t.Rhythm()
 	p := spread{beat: u.To.Tag.beat, total: u.Bytes, to: to.At, lap: cmp.Or(to.Lap, from.Lap), flags: u.To.Tag.flags | flagOfKind[u.Kind]}
 	if v.overLimit(u.Bytes) {
-		v.tally.Counts.Received--
-		v.tally.Counts.Accepted--
+		v.heard.accepted--
 		h := p.heartbeat(v.id)
 		h.Source = new(t.source())
 		v.rejectHeartbeat(&h, FormFinal, fmt.Sprintf("the counter rose by more than limits.usage (%d bytes); it is the new baseline", v.settings.MaxUsage))

@@ -99,8 +99,11 @@ func (v *visit) leave() error {
 		return v.err
 	}
 	held, spreading := v.unfinished()
-	v.tally.Counts.Held += held - v.held
-	v.tally.Spreading += spreading - v.spreading
+	if held != v.held || spreading+v.spreading > 0 {
+		v.takeTurn()
+		v.tally.Counts.Held += held - v.held
+		v.tally.Spreading += spreading - v.spreading
+	}
 
 	wake := v.nextDue()
 	switch {

@@ -152,6 +152,6 @@ func (v *visit) billed(w Window) windowTotal {
 		return windowTotal{}
 	}
 	var entries []Closed
-	entries, v.err = v.history.Closed(v.id, w.Start, w.Start, false)
+	entries, v.err = v.past().Closed(v.id, w.Start, w.Start, false)
 	return totalOf(entries, w)
 }

@@ -49,6 +49,16 @@ func checkpointsCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return printAll(c, resp.GetCheckpoints())
+		checkpoints := resp.GetCheckpoints()
+		err = printAll(c, checkpoints, "number", "started", "trigger", "bytes", "on_mailbox", "off_mailbox", "failure")
+		if err != nil || c.format != report.Table || len(checkpoints) == 0 {
+			return err
+		}
+		last := checkpoints[len(checkpoints)-1]
+		if len(last.GetSubtasks()) == 0 {
+			return nil
+		}
+		fmt.Fprintf(c.OutOrStdout(), "\nSubtasks at checkpoint %d\n", last.GetNumber())
+		return printAll(c, last.GetSubtasks())
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"math/bits"
 	"os"
+	"runtime"
 	"strings"
 	"time"
 
@@ -47,6 +48,7 @@ type Config struct {
 
 	Linger        time.Duration
 	Checkpoints   keyed.CheckpointPolicy
+	Parallelism   int
 	Backend       string
 	DropUnmatched bool
 	Restore       string
@@ -112,13 +114,16 @@ func Default(role Role) *Config {
 	c := &Config{
 		DataDir: "meterd-data", GRPCListen: "127.0.0.1:7420", HTTPListen: "127.0.0.1:7421",
 		Billing: billing.DefaultSettings(), Mapping: ingest.DefaultMapping(),
-		Linger: 500 * time.Millisecond, Backend: "memory", Central: "main",
+		Linger: 500 * time.Millisecond, Parallelism: 1, Backend: "memory", Central: "main",
 		Checkpoints: keyed.CheckpointPolicy{Interval: time.Minute, MinPause: 10 * time.Second, Timeout: time.Minute, Tolerance: 2},
 		allowance:   tariff.Tiers[0].Above, price: tariff.Tiers[0].PricePerMB, currency: tariff.Currency,
 		mode: "delta", unit: "auto", checkTopic: true, sources: map[string]string{},
 	}
 	if role == Central || role == QueryingCentral {
 		c.DataDir, c.GRPCListen, c.HTTPListen = "meterd-central", "127.0.0.1:7430", "127.0.0.1:7431"
+	}
+	if role == Rating {
+		c.Parallelism = min(runtime.GOMAXPROCS(0), keyed.MaxParallelism)
 	}
 	stateDirectory, _, _ := strings.Cut(os.Getenv("STATE_DIRECTORY"), ":")
 	c.DataDir = cmp.Or(stateDirectory, c.DataDir)

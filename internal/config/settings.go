@@ -9,6 +9,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/ingest"
+	"github.com/meterd/meterd/keyed"
 )
 
 // Setting is one key, bound to its place in a Config.
@@ -113,6 +114,7 @@ func (c *Config) Settings() []Setting {
 		{"alerts.command", servers, text(&c.Alerts.Command, nil), "path of a program that gets each alert on standard input"},
 		{"alerts.timeout", servers, duration(&c.Alerts.Timeout, 100*time.Millisecond, time.Hour), "a delivery that takes longer fails, and is tried again"},
 
+		{"parallelism", rules, whole(&c.Parallelism, 1, keyed.MaxParallelism), "subtasks that meter side by side; rate takes every core unless told"},
 		{"journal.linger", Gateway, duration(&c.Linger, time.Millisecond, 2*time.Second), "longest wait before the journal is synced"},
 		{"checkpoint.interval", Gateway, duration(&c.Checkpoints.Interval, 10*time.Millisecond, year), "time between checkpoints; a closing window also causes one"},
 		{"checkpoint.min_pause", Gateway, duration(&c.Checkpoints.MinPause, 0, year), "least time from one checkpoint's end to the next periodic one"},

@@ -155,9 +155,11 @@ func unlessStopped(ctx context.Context, err error) error {
 // begin recovers the task, and then opens the gateway to the uplink and the broker.
 func (g *gateway) begin(ctx context.Context) error {
 	c := g.config
+	options := pipelineOptions(c)
+	options.Parallelism = c.Parallelism
 	g.task = keyed.NewTask(g.job(&g.meter), keyed.Config[billing.Input]{
-		Options: pipelineOptions(c), Store: roomyStore{g.state, ctx, g.disk}, Codec: billing.InputCodec(), Clock: g.readClock, Logger: g.logger,
-		CommitAfter: c.Inflight(), Linger: c.Linger, Checkpoints: c.Checkpoints, Restarts: taskRestarts, Size: ledger.InputSize,
+		Options: options, Store: roomyStore{g.state, ctx, g.disk}, Codec: billing.InputCodec(), Clock: g.readClock, Logger: g.logger,
+		CommitAfter: c.Inflight(), Linger: c.Linger, Checkpoints: c.Checkpoints, Restarts: taskRestarts, Size: ledger.InputSize, SliceTimers: true,
 	})
 	if err := g.prepareIntake(); err != nil {
 		return err

@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -94,6 +95,12 @@ func collectCheckpoints(s metrics.Scrape, history []keyed.CheckpointReport) {
 		s.Gauge("checkpoint_bytes", "Size of the last completed checkpoint.", float64(c.Bytes))
 		s.Gauge("checkpoint_duration_seconds", "Time that it took, on and off the mailbox.", c.OnMailbox.Seconds(), "mailbox", "on")
 		s.Gauge("checkpoint_duration_seconds", "Time that it took, on and off the mailbox.", c.OffMailbox.Seconds(), "mailbox", "off")
+		for _, t := range c.Subtasks() {
+			index := strconv.Itoa(t.Index)
+			s.Gauge("subtask_alignment_seconds", "Time that the last checkpoint's barrier waited for a subtask.", t.Alignment.Seconds(), "subtask", index)
+			s.Gauge("subtask_queued_bytes", "Size of the subtask's records that were ahead of that barrier.", float64(t.QueuedBytes), "subtask", index)
+			s.Gauge("subtask_back_pressure_seconds", "Time that the task waited for the subtask between the last two checkpoints.", t.BackPressure.Seconds(), "subtask", index)
+		}
 		break
 	}
 	s.Gauge("checkpoint_failures", "Checkpoints that have failed since the last completed one.", float64(failures))

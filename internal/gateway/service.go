@@ -75,7 +75,10 @@ func (s *service) ListCheckpoints(context.Context, *pb.ListCheckpointsRequest) (
 	return &pb.ListCheckpointsResponse{Checkpoints: api.Map(s.task.Status().Checkpoints, func(r *keyed.CheckpointReport) *pb.Checkpoint {
 		c := &pb.Checkpoint{
 			Number: int64(r.Number), Started: timestamppb.New(r.Started), Trigger: r.Trigger, Bytes: r.Bytes,
-			OnMailbox: durationpb.New(r.OnMailbox), OffMailbox: durationpb.New(r.OffMailbox),
+			OnMailbox: durationpb.New(r.OnMailbox), OffMailbox: durationpb.New(r.OffMailbox), Alignment: durationpb.New(r.Alignment),
+			Subtasks: api.Map(r.Subtasks(), func(s *keyed.SubtaskReport) *pb.Subtask {
+				return &pb.Subtask{Index: int64(s.Index), Alignment: durationpb.New(s.Alignment), QueuedBytes: s.QueuedBytes, BackPressure: durationpb.New(s.BackPressure)}
+			}),
 		}
 		if r.Failure != nil {
 			c.Failure = r.Failure.Error()

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"testing"
 	"time"
@@ -53,18 +54,23 @@ func fleetFile(b *testing.B, lines int, arrival func(stamp time.Time) time.Time)
 	return file
 }
 
-// measure rates a file and prints it as JSON. The peak is the process's, so run one benchmark at a time to read it.
+// rateFile rates a file with a subtask for each core, and prints it as JSON.
+func rateFile(b *testing.B, file *os.File, lines int) {
+	out := report.NewWriter(io.Discard, report.JSON, nil)
+	summary, err := Run(b.Context(), io.NewSectionReader(file, 0, 1<<62), config.Default(config.Rating), Listener{
+		Entry:    func(e *billing.Entry) error { return out.Write(report.Proto(api.Entry(e)).Without("tiers")) },
+		Rejected: func(int, string) {},
+		Warning:  func(string) {},
+	})
+	require.NoError(b, err)
+	require.Equal(b, Summary{Accepted: int64(lines)}, summary)
+}
+
+// measure reports the peak of the process, so run one benchmark at a time to read it.
 func measure(b *testing.B, file *os.File, lines int) {
 	before := testenv.OwnUsage(b)
 	for b.Loop() {
-		out := report.NewWriter(io.Discard, report.JSON, nil)
-		summary, err := Run(b.Context(), io.NewSectionReader(file, 0, 1<<62), config.Default(config.Rating), Listener{
-			Entry:    func(e *billing.Entry) error { return out.Write(report.Proto(api.Entry(e)).Without("tiers")) },
-			Rejected: func(int, string) {},
-			Warning:  func(string) {},
-		})
-		require.NoError(b, err)
-		require.Equal(b, Summary{Accepted: int64(lines)}, summary)
+		rateFile(b, file, lines)
 	}
 	after := testenv.OwnUsage(b)
 	b.ReportMetric(float64(b.N*lines)/b.Elapsed().Seconds(), "lines/s")
@@ -79,6 +85,26 @@ func BenchmarkRate(b *testing.B) {
 			measure(b, fleetFile(b, lines, func(stamp time.Time) time.Time { return stamp }), lines)
 		})
 	}
+}
+
+// BenchmarkTwoCores rates one capture with one subtask on one core, and then with two on two.
+func BenchmarkTwoCores(b *testing.B) {
+	const lines = 1_000_000
+	file := fleetFile(b, lines, func(stamp time.Time) time.Time { return stamp })
+	defer runtime.SetDefaultGOMAXPROCS()
+	var took, cpu [2]time.Duration
+	for b.Loop() {
+		for i := range took {
+			runtime.GOMAXPROCS(i + 1)
+			began, before := time.Now(), testenv.OwnUsage(b)
+			rateFile(b, file, lines)
+			took[i] += time.Since(began)
+			cpu[i] += testenv.OwnUsage(b).CPU - before.CPU
+		}
+	}
+	b.ReportMetric(float64(b.N*lines)/took[0].Seconds(), "one-core-lines/s")
+	b.ReportMetric(took[0].Seconds()/took[1].Seconds(), "speed-up")
+	b.ReportMetric(cpu[1].Seconds()/cpu[0].Seconds(), "cpu-ratio")
 }
 
 // BenchmarkDayOfBacklog has two live minutes, a day that drains at 20,000 heartbeats a second, and live ones again.

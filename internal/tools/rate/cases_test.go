@@ -88,11 +88,9 @@ func TestCases(t *testing.T) {
 			require.NoError(t, flags.Set("config", settings))
 			c, err := loader.Load()
 			require.NoError(t, err)
-			input, err := os.Open(filepath.Join(dir, "input.jsonl"))
+			input, err := os.ReadFile(filepath.Join(dir, "input.jsonl"))
 			require.NoError(t, err)
-			got, err := rateWith(t, c, input)
-			require.NoError(t, err)
-			require.NoError(t, input.Close())
+			got := rateAtEachParallelism(t, c, string(input))
 
 			require.Equal(t, want.Exit == 3, got.Rejected > 0, "rejected: %v", got.rejected)
 			require.Contains(t, fmt.Sprint(got.rejected), want.Message)

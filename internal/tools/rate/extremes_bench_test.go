@@ -20,7 +20,7 @@ type trial struct {
 }
 
 func (t *trial) send(device string, arrived, stamp time.Time, bytes uint64) {
-	require.NoError(t, t.arrive(arrived, []billing.Input{{Heartbeat: billing.Heartbeat{Device: device, Timestamp: stamp, Up: bytes}}}))
+	require.NoError(t, t.arrive(0, arrived, []billing.Input{{Heartbeat: billing.Heartbeat{Device: device, Timestamp: stamp, Up: bytes}}}))
 }
 
 // try reports the CPU time of some traffic, until all its bytes are billed.
@@ -32,7 +32,7 @@ func try(b *testing.B, cumulative bool, traffic func(*trial) (bytes uint64)) {
 	for b.Loop() {
 		t = &trial{B: b}
 		var err error
-		t.meter, err = openMeter(b.TempDir(), func(*billing.Entry) error { return nil }, func(out billing.Output) {
+		t.meter, err = openMeter(b.TempDir(), 1, func(*billing.Entry) error { return nil }, func(_ int, out billing.Output) {
 			if e := out.Closed; e != nil {
 				t.entries, t.bytes = t.entries+1, t.bytes+e.Up
 				t.peakUncommitted = max(t.peakUncommitted, t.ledger.Uncommitted())
@@ -41,7 +41,7 @@ func try(b *testing.B, cumulative bool, traffic func(*trial) (bytes uint64)) {
 		require.NoError(b, err)
 		require.NoError(b, t.configure(settings))
 		bytes := traffic(t)
-		_, err = t.finish()
+		_, err = t.finish(0)
 		require.NoError(b, err)
 		require.NoError(b, t.close())
 		require.Equal(b, bytes, t.bytes)

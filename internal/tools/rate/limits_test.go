@@ -75,13 +75,13 @@ func TestFewLargeRecordsWaitToBeBilled(t *testing.T) {
 }
 
 func TestTheMetersOwnRejectionsDoNotPileUp(t *testing.T) {
-	m, err := openMeter(t.TempDir(), nil, nil)
+	m, err := openMeter(t.TempDir(), 1, nil, func(int, billing.Output) {})
 	require.NoError(t, err)
 	defer func() { require.NoError(t, m.close()) }()
 	require.NoError(t, m.configure(config.Default(config.Rating).Billing))
 	const rejected = 20_000
 	for range rejected {
-		require.NoError(t, m.at(start, billing.Input{Heartbeat: billing.Heartbeat{Device: "d", Timestamp: start, Up: 1 << 60}}))
+		require.NoError(t, m.at(1, start, billing.Input{Heartbeat: billing.Heartbeat{Device: "d", Timestamp: start, Up: 1 << 60}}))
 	}
 	held := 0
 	for _, err := range m.ledger.Rejections(0) {

@@ -16,6 +16,7 @@ import (
 
 // Listener takes what a file comes to.
 type Listener struct {
+	// Entry is called on another goroutine than the rest.
 	Entry func(*billing.Entry) error
 	// Rejected is told of each line, or record on a line, that bills nothing.
 	Rejected func(line int, cause string)
@@ -41,6 +42,8 @@ type rating struct {
 	sorter   sorter
 	repeated repeatedHour
 	line     int
+	// failure is the meter's, if it showed while a line was rejected.
+	failure error
 }
 
 // Run bills a capture in its own order, or bare payloads in the order of their timestamps.
@@ -59,7 +62,7 @@ func RunByCatalog(ctx context.Context, in io.Reader, c *config.Config, prices *c
 		return Summary{}, err
 	}
 	defer func() { err = cmp.Or(err, os.RemoveAll(r.sorter.dir)) }()
-	if r.meter, err = openMeter(r.sorter.dir, listener.Entry, r.observe); err != nil {
+	if r.meter, err = openMeter(r.sorter.dir, c.Parallelism, listener.Entry, r.observe); err != nil {
 		return Summary{}, err
 	}
 	defer func() { err = cmp.Or(err, r.meter.close()) }()
@@ -73,20 +76,21 @@ func RunByCatalog(ctx context.Context, in io.Reader, c *config.Config, prices *c
 	for sorted, err := range r.sorter.sorted() {
 		r.line = sorted.line
 		if err == nil {
-			err = cmp.Or(ctx.Err(), r.meter.at(sorted.input.Heartbeat.Timestamp, sorted.input))
+			err = cmp.Or(ctx.Err(), r.meter.at(r.line, sorted.input.Heartbeat.Timestamp, sorted.input))
 		}
 		if err != nil {
 			return r.summary, err
 		}
 	}
-	counts, err := r.meter.finish()
+	counts, err := r.meter.finish(r.line)
 	r.summary.Accepted, r.summary.Duplicate = counts.Accepted, counts.Duplicate
 	return r.summary, err
 }
 
-func (r *rating) observe(out billing.Output) {
+func (r *rating) observe(line int, out billing.Output) {
 	if out.Rejection != nil {
-		r.reject(causeOf(out.Rejection))
+		r.summary.Rejected++
+		r.listener.Rejected(line, causeOf(out.Rejection))
 	} else if out.Warning != "" {
 		r.listener.Warning(out.Warning)
 	}
@@ -99,7 +103,11 @@ func causeOf(r *billing.Rejection) string {
 	return fmt.Sprintf("source %q: %s", r.Source, r.Cause)
 }
 
+// reject reports a line that never reaches the meter, after whatever the meter has to say of earlier ones.
 func (r *rating) reject(cause string) {
+	if r.failure == nil {
+		r.failure = r.meter.pipeline.Drain()
+	}
 	r.summary.Rejected++
 	r.listener.Rejected(r.line, cause)
 }
@@ -114,12 +122,12 @@ func (r *rating) takeAll(ctx context.Context, batches <-chan *batch) error {
 				return ctx.Err()
 			}
 			for i := range b.records {
-				if err := r.take(&b.records[i]); err != nil {
-					return err
+				if err := r.take(&b.records[i]); err != nil || r.failure != nil {
+					return cmp.Or(r.failure, err)
 				}
 			}
 			if b.err != nil {
-				return b.err
+				return cmp.Or(r.meter.pipeline.Drain(), b.err)
 			}
 		}
 	}
@@ -146,8 +154,8 @@ func (r *rating) take(d *decoded) error {
 }
 
 func (r *rating) bill(k kind, arrived time.Time, heartbeats []billing.Input) error {
-	if len(heartbeats) == 0 {
-		return nil
+	if len(heartbeats) == 0 || r.failure != nil {
+		return r.failure
 	}
 	if k == bare && heartbeats[0].Heartbeat.NoClock {
 		r.reject("it has neither a timestamp nor an arrival, so no window can be chosen; rate a capture from mosquitto_sub -F %j")
@@ -173,5 +181,5 @@ func (r *rating) bill(k kind, arrived time.Time, heartbeats []billing.Input) err
 		}
 		return r.sorter.add(r.line, heartbeats)
 	}
-	return r.meter.arrive(arrived, heartbeats)
+	return r.meter.arrive(r.line, arrived, heartbeats)
 }

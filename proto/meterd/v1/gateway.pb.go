@@ -1050,7 +1050,11 @@ type Checkpoint struct {
 	OnMailbox  *durationpb.Duration   `protobuf:"bytes,5,opt,name=on_mailbox,json=onMailbox,proto3" json:"on_mailbox,omitempty"`
 	OffMailbox *durationpb.Duration   `protobuf:"bytes,6,opt,name=off_mailbox,json=offMailbox,proto3" json:"off_mailbox,omitempty"`
 	// Empty if it completed.
-	Failure       string `protobuf:"bytes,7,opt,name=failure,proto3" json:"failure,omitempty"`
+	Failure string `protobuf:"bytes,7,opt,name=failure,proto3" json:"failure,omitempty"`
+	// How long its barrier waited behind the subtasks' queues.
+	Alignment *durationpb.Duration `protobuf:"bytes,8,opt,name=alignment,proto3" json:"alignment,omitempty"`
+	// Empty at a parallelism of 1, where nothing is queued.
+	Subtasks      []*Subtask `protobuf:"bytes,9,rep,name=subtasks,proto3" json:"subtasks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1134,6 +1138,93 @@ func (x *Checkpoint) GetFailure() string {
 	return ""
 }
 
+func (x *Checkpoint) GetAlignment() *durationpb.Duration {
+	if x != nil {
+		return x.Alignment
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetSubtasks() []*Subtask {
+	if x != nil {
+		return x.Subtasks
+	}
+	return nil
+}
+
+// One subtask's part in a checkpoint.
+type Subtask struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Counts from 0.
+	Index int64 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
+	// How long the barrier waited for this subtask.
+	Alignment *durationpb.Duration `protobuf:"bytes,2,opt,name=alignment,proto3" json:"alignment,omitempty"`
+	// The encoded size of the records that were ahead of the barrier.
+	QueuedBytes int64 `protobuf:"varint,3,opt,name=queued_bytes,json=queuedBytes,proto3" json:"queued_bytes,omitempty"`
+	// How long the task has waited for this subtask since the checkpoint before.
+	BackPressure  *durationpb.Duration `protobuf:"bytes,4,opt,name=back_pressure,json=backPressure,proto3" json:"back_pressure,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Subtask) Reset() {
+	*x = Subtask{}
+	mi := &file_meterd_v1_gateway_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Subtask) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Subtask) ProtoMessage() {}
+
+func (x *Subtask) ProtoReflect() protoreflect.Message {
+	mi := &file_meterd_v1_gateway_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Subtask.ProtoReflect.Descriptor instead.
+func (*Subtask) Descriptor() ([]byte, []int) {
+	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Subtask) GetIndex() int64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *Subtask) GetAlignment() *durationpb.Duration {
+	if x != nil {
+		return x.Alignment
+	}
+	return nil
+}
+
+func (x *Subtask) GetQueuedBytes() int64 {
+	if x != nil {
+		return x.QueuedBytes
+	}
+	return 0
+}
+
+func (x *Subtask) GetBackPressure() *durationpb.Duration {
+	if x != nil {
+		return x.BackPressure
+	}
+	return nil
+}
+
 type ListCheckpointsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Checkpoints   []*Checkpoint          `protobuf:"bytes,1,rep,name=checkpoints,proto3" json:"checkpoints,omitempty"`
@@ -1143,7 +1234,7 @@ type ListCheckpointsResponse struct {
 
 func (x *ListCheckpointsResponse) Reset() {
 	*x = ListCheckpointsResponse{}
-	mi := &file_meterd_v1_gateway_proto_msgTypes[16]
+	mi := &file_meterd_v1_gateway_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1155,7 +1246,7 @@ func (x *ListCheckpointsResponse) String() string {
 func (*ListCheckpointsResponse) ProtoMessage() {}
 
 func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_gateway_proto_msgTypes[16]
+	mi := &file_meterd_v1_gateway_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1168,7 +1259,7 @@ func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCheckpointsResponse.ProtoReflect.Descriptor instead.
 func (*ListCheckpointsResponse) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{16}
+	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListCheckpointsResponse) GetCheckpoints() []*Checkpoint {
@@ -1186,7 +1277,7 @@ type CheckStoreRequest struct {
 
 func (x *CheckStoreRequest) Reset() {
 	*x = CheckStoreRequest{}
-	mi := &file_meterd_v1_gateway_proto_msgTypes[17]
+	mi := &file_meterd_v1_gateway_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1198,7 +1289,7 @@ func (x *CheckStoreRequest) String() string {
 func (*CheckStoreRequest) ProtoMessage() {}
 
 func (x *CheckStoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_gateway_proto_msgTypes[17]
+	mi := &file_meterd_v1_gateway_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1211,7 +1302,7 @@ func (x *CheckStoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStoreRequest.ProtoReflect.Descriptor instead.
 func (*CheckStoreRequest) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{17}
+	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{18}
 }
 
 type CheckStoreResponse struct {
@@ -1222,7 +1313,7 @@ type CheckStoreResponse struct {
 
 func (x *CheckStoreResponse) Reset() {
 	*x = CheckStoreResponse{}
-	mi := &file_meterd_v1_gateway_proto_msgTypes[18]
+	mi := &file_meterd_v1_gateway_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1234,7 +1325,7 @@ func (x *CheckStoreResponse) String() string {
 func (*CheckStoreResponse) ProtoMessage() {}
 
 func (x *CheckStoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_gateway_proto_msgTypes[18]
+	mi := &file_meterd_v1_gateway_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1247,7 +1338,7 @@ func (x *CheckStoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStoreResponse.ProtoReflect.Descriptor instead.
 func (*CheckStoreResponse) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{18}
+	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{19}
 }
 
 type CreateSavepointRequest struct {
@@ -1260,7 +1351,7 @@ type CreateSavepointRequest struct {
 
 func (x *CreateSavepointRequest) Reset() {
 	*x = CreateSavepointRequest{}
-	mi := &file_meterd_v1_gateway_proto_msgTypes[19]
+	mi := &file_meterd_v1_gateway_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1272,7 +1363,7 @@ func (x *CreateSavepointRequest) String() string {
 func (*CreateSavepointRequest) ProtoMessage() {}
 
 func (x *CreateSavepointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_gateway_proto_msgTypes[19]
+	mi := &file_meterd_v1_gateway_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1285,7 +1376,7 @@ func (x *CreateSavepointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSavepointRequest.ProtoReflect.Descriptor instead.
 func (*CreateSavepointRequest) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{19}
+	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CreateSavepointRequest) GetStop() bool {
@@ -1304,7 +1395,7 @@ type CreateSavepointResponse struct {
 
 func (x *CreateSavepointResponse) Reset() {
 	*x = CreateSavepointResponse{}
-	mi := &file_meterd_v1_gateway_proto_msgTypes[20]
+	mi := &file_meterd_v1_gateway_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1316,7 +1407,7 @@ func (x *CreateSavepointResponse) String() string {
 func (*CreateSavepointResponse) ProtoMessage() {}
 
 func (x *CreateSavepointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_gateway_proto_msgTypes[20]
+	mi := &file_meterd_v1_gateway_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1329,7 +1420,7 @@ func (x *CreateSavepointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSavepointResponse.ProtoReflect.Descriptor instead.
 func (*CreateSavepointResponse) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{20}
+	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CreateSavepointResponse) GetData() []byte {
@@ -1347,7 +1438,7 @@ type ExportUnsentRequest struct {
 
 func (x *ExportUnsentRequest) Reset() {
 	*x = ExportUnsentRequest{}
-	mi := &file_meterd_v1_gateway_proto_msgTypes[21]
+	mi := &file_meterd_v1_gateway_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1359,7 +1450,7 @@ func (x *ExportUnsentRequest) String() string {
 func (*ExportUnsentRequest) ProtoMessage() {}
 
 func (x *ExportUnsentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_gateway_proto_msgTypes[21]
+	mi := &file_meterd_v1_gateway_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1372,7 +1463,7 @@ func (x *ExportUnsentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportUnsentRequest.ProtoReflect.Descriptor instead.
 func (*ExportUnsentRequest) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{21}
+	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{22}
 }
 
 type ExportUnsentResponse struct {
@@ -1384,7 +1475,7 @@ type ExportUnsentResponse struct {
 
 func (x *ExportUnsentResponse) Reset() {
 	*x = ExportUnsentResponse{}
-	mi := &file_meterd_v1_gateway_proto_msgTypes[22]
+	mi := &file_meterd_v1_gateway_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1396,7 +1487,7 @@ func (x *ExportUnsentResponse) String() string {
 func (*ExportUnsentResponse) ProtoMessage() {}
 
 func (x *ExportUnsentResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_gateway_proto_msgTypes[22]
+	mi := &file_meterd_v1_gateway_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1409,7 +1500,7 @@ func (x *ExportUnsentResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportUnsentResponse.ProtoReflect.Descriptor instead.
 func (*ExportUnsentResponse) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{22}
+	return file_meterd_v1_gateway_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ExportUnsentResponse) GetData() []byte {
@@ -1510,7 +1601,7 @@ const file_meterd_v1_gateway_proto_rawDesc = "" +
 	"\aentries\x18\x01 \x03(\v2\x10.meterd.v1.EntryR\aentries\x12%\n" +
 	"\x0eunknown_device\x18\x02 \x01(\bR\runknownDevice\x12,\n" +
 	"\x12covers_later_usage\x18\x03 \x01(\bR\x10coversLaterUsage\"\x18\n" +
-	"\x16ListCheckpointsRequest\"\x9a\x02\n" +
+	"\x16ListCheckpointsRequest\"\x83\x03\n" +
 	"\n" +
 	"Checkpoint\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x03R\x06number\x124\n" +
@@ -1521,7 +1612,14 @@ const file_meterd_v1_gateway_proto_rawDesc = "" +
 	"on_mailbox\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\tonMailbox\x12:\n" +
 	"\voff_mailbox\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\n" +
 	"offMailbox\x12\x18\n" +
-	"\afailure\x18\a \x01(\tR\afailure\"R\n" +
+	"\afailure\x18\a \x01(\tR\afailure\x127\n" +
+	"\talignment\x18\b \x01(\v2\x19.google.protobuf.DurationR\talignment\x12.\n" +
+	"\bsubtasks\x18\t \x03(\v2\x12.meterd.v1.SubtaskR\bsubtasks\"\xbb\x01\n" +
+	"\aSubtask\x12\x14\n" +
+	"\x05index\x18\x01 \x01(\x03R\x05index\x127\n" +
+	"\talignment\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\talignment\x12!\n" +
+	"\fqueued_bytes\x18\x03 \x01(\x03R\vqueuedBytes\x12>\n" +
+	"\rback_pressure\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\fbackPressure\"R\n" +
 	"\x17ListCheckpointsResponse\x127\n" +
 	"\vcheckpoints\x18\x01 \x03(\v2\x15.meterd.v1.CheckpointR\vcheckpoints\"\x13\n" +
 	"\x11CheckStoreRequest\"\x14\n" +
@@ -1557,7 +1655,7 @@ func file_meterd_v1_gateway_proto_rawDescGZIP() []byte {
 	return file_meterd_v1_gateway_proto_rawDescData
 }
 
-var file_meterd_v1_gateway_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_meterd_v1_gateway_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_meterd_v1_gateway_proto_goTypes = []any{
 	(*Heartbeat)(nil),               // 0: meterd.v1.Heartbeat
 	(*Reject)(nil),                  // 1: meterd.v1.Reject
@@ -1575,62 +1673,67 @@ var file_meterd_v1_gateway_proto_goTypes = []any{
 	(*CreditResponse)(nil),          // 13: meterd.v1.CreditResponse
 	(*ListCheckpointsRequest)(nil),  // 14: meterd.v1.ListCheckpointsRequest
 	(*Checkpoint)(nil),              // 15: meterd.v1.Checkpoint
-	(*ListCheckpointsResponse)(nil), // 16: meterd.v1.ListCheckpointsResponse
-	(*CheckStoreRequest)(nil),       // 17: meterd.v1.CheckStoreRequest
-	(*CheckStoreResponse)(nil),      // 18: meterd.v1.CheckStoreResponse
-	(*CreateSavepointRequest)(nil),  // 19: meterd.v1.CreateSavepointRequest
-	(*CreateSavepointResponse)(nil), // 20: meterd.v1.CreateSavepointResponse
-	(*ExportUnsentRequest)(nil),     // 21: meterd.v1.ExportUnsentRequest
-	(*ExportUnsentResponse)(nil),    // 22: meterd.v1.ExportUnsentResponse
-	(*timestamppb.Timestamp)(nil),   // 23: google.protobuf.Timestamp
-	(*Entry)(nil),                   // 24: meterd.v1.Entry
-	(*Tier)(nil),                    // 25: meterd.v1.Tier
-	(*durationpb.Duration)(nil),     // 26: google.protobuf.Duration
+	(*Subtask)(nil),                 // 16: meterd.v1.Subtask
+	(*ListCheckpointsResponse)(nil), // 17: meterd.v1.ListCheckpointsResponse
+	(*CheckStoreRequest)(nil),       // 18: meterd.v1.CheckStoreRequest
+	(*CheckStoreResponse)(nil),      // 19: meterd.v1.CheckStoreResponse
+	(*CreateSavepointRequest)(nil),  // 20: meterd.v1.CreateSavepointRequest
+	(*CreateSavepointResponse)(nil), // 21: meterd.v1.CreateSavepointResponse
+	(*ExportUnsentRequest)(nil),     // 22: meterd.v1.ExportUnsentRequest
+	(*ExportUnsentResponse)(nil),    // 23: meterd.v1.ExportUnsentResponse
+	(*timestamppb.Timestamp)(nil),   // 24: google.protobuf.Timestamp
+	(*Entry)(nil),                   // 25: meterd.v1.Entry
+	(*Tier)(nil),                    // 26: meterd.v1.Tier
+	(*durationpb.Duration)(nil),     // 27: google.protobuf.Duration
 }
 var file_meterd_v1_gateway_proto_depIdxs = []int32{
-	23, // 0: meterd.v1.Heartbeat.timestamp:type_name -> google.protobuf.Timestamp
-	23, // 1: meterd.v1.Heartbeat.arrived:type_name -> google.protobuf.Timestamp
-	23, // 2: meterd.v1.Reject.arrived:type_name -> google.protobuf.Timestamp
-	24, // 3: meterd.v1.GetUsageResponse.open:type_name -> meterd.v1.Entry
+	24, // 0: meterd.v1.Heartbeat.timestamp:type_name -> google.protobuf.Timestamp
+	24, // 1: meterd.v1.Heartbeat.arrived:type_name -> google.protobuf.Timestamp
+	24, // 2: meterd.v1.Reject.arrived:type_name -> google.protobuf.Timestamp
+	25, // 3: meterd.v1.GetUsageResponse.open:type_name -> meterd.v1.Entry
 	0,  // 4: meterd.v1.GetUsageResponse.recent_duplicates:type_name -> meterd.v1.Heartbeat
 	1,  // 5: meterd.v1.GetUsageResponse.recent_rejects:type_name -> meterd.v1.Reject
 	1,  // 6: meterd.v1.ListRejectsResponse.rejects:type_name -> meterd.v1.Reject
-	24, // 7: meterd.v1.ExplainEntryResponse.entry:type_name -> meterd.v1.Entry
+	25, // 7: meterd.v1.ExplainEntryResponse.entry:type_name -> meterd.v1.Entry
 	10, // 8: meterd.v1.ExplainEntryResponse.heartbeats:type_name -> meterd.v1.Placement
 	11, // 9: meterd.v1.ExplainEntryResponse.charges:type_name -> meterd.v1.TierCharge
 	0,  // 10: meterd.v1.Placement.heartbeat:type_name -> meterd.v1.Heartbeat
-	23, // 11: meterd.v1.Placement.placed:type_name -> google.protobuf.Timestamp
-	25, // 12: meterd.v1.TierCharge.tier:type_name -> meterd.v1.Tier
-	23, // 13: meterd.v1.CreditRequest.from:type_name -> google.protobuf.Timestamp
-	23, // 14: meterd.v1.CreditRequest.to:type_name -> google.protobuf.Timestamp
-	24, // 15: meterd.v1.CreditResponse.entries:type_name -> meterd.v1.Entry
-	23, // 16: meterd.v1.Checkpoint.started:type_name -> google.protobuf.Timestamp
-	26, // 17: meterd.v1.Checkpoint.on_mailbox:type_name -> google.protobuf.Duration
-	26, // 18: meterd.v1.Checkpoint.off_mailbox:type_name -> google.protobuf.Duration
-	15, // 19: meterd.v1.ListCheckpointsResponse.checkpoints:type_name -> meterd.v1.Checkpoint
-	2,  // 20: meterd.v1.GatewayService.GetUsage:input_type -> meterd.v1.GetUsageRequest
-	4,  // 21: meterd.v1.GatewayService.ListRejects:input_type -> meterd.v1.ListRejectsRequest
-	6,  // 22: meterd.v1.GatewayService.ReplayRejects:input_type -> meterd.v1.ReplayRejectsRequest
-	8,  // 23: meterd.v1.GatewayService.ExplainEntry:input_type -> meterd.v1.ExplainEntryRequest
-	12, // 24: meterd.v1.GatewayService.Credit:input_type -> meterd.v1.CreditRequest
-	14, // 25: meterd.v1.GatewayService.ListCheckpoints:input_type -> meterd.v1.ListCheckpointsRequest
-	17, // 26: meterd.v1.GatewayService.CheckStore:input_type -> meterd.v1.CheckStoreRequest
-	19, // 27: meterd.v1.GatewayService.CreateSavepoint:input_type -> meterd.v1.CreateSavepointRequest
-	21, // 28: meterd.v1.GatewayService.ExportUnsent:input_type -> meterd.v1.ExportUnsentRequest
-	3,  // 29: meterd.v1.GatewayService.GetUsage:output_type -> meterd.v1.GetUsageResponse
-	5,  // 30: meterd.v1.GatewayService.ListRejects:output_type -> meterd.v1.ListRejectsResponse
-	7,  // 31: meterd.v1.GatewayService.ReplayRejects:output_type -> meterd.v1.ReplayRejectsResponse
-	9,  // 32: meterd.v1.GatewayService.ExplainEntry:output_type -> meterd.v1.ExplainEntryResponse
-	13, // 33: meterd.v1.GatewayService.Credit:output_type -> meterd.v1.CreditResponse
-	16, // 34: meterd.v1.GatewayService.ListCheckpoints:output_type -> meterd.v1.ListCheckpointsResponse
-	18, // 35: meterd.v1.GatewayService.CheckStore:output_type -> meterd.v1.CheckStoreResponse
-	20, // 36: meterd.v1.GatewayService.CreateSavepoint:output_type -> meterd.v1.CreateSavepointResponse
-	22, // 37: meterd.v1.GatewayService.ExportUnsent:output_type -> meterd.v1.ExportUnsentResponse
-	29, // [29:38] is the sub-list for method output_type
-	20, // [20:29] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	24, // 11: meterd.v1.Placement.placed:type_name -> google.protobuf.Timestamp
+	26, // 12: meterd.v1.TierCharge.tier:type_name -> meterd.v1.Tier
+	24, // 13: meterd.v1.CreditRequest.from:type_name -> google.protobuf.Timestamp
+	24, // 14: meterd.v1.CreditRequest.to:type_name -> google.protobuf.Timestamp
+	25, // 15: meterd.v1.CreditResponse.entries:type_name -> meterd.v1.Entry
+	24, // 16: meterd.v1.Checkpoint.started:type_name -> google.protobuf.Timestamp
+	27, // 17: meterd.v1.Checkpoint.on_mailbox:type_name -> google.protobuf.Duration
+	27, // 18: meterd.v1.Checkpoint.off_mailbox:type_name -> google.protobuf.Duration
+	27, // 19: meterd.v1.Checkpoint.alignment:type_name -> google.protobuf.Duration
+	16, // 20: meterd.v1.Checkpoint.subtasks:type_name -> meterd.v1.Subtask
+	27, // 21: meterd.v1.Subtask.alignment:type_name -> google.protobuf.Duration
+	27, // 22: meterd.v1.Subtask.back_pressure:type_name -> google.protobuf.Duration
+	15, // 23: meterd.v1.ListCheckpointsResponse.checkpoints:type_name -> meterd.v1.Checkpoint
+	2,  // 24: meterd.v1.GatewayService.GetUsage:input_type -> meterd.v1.GetUsageRequest
+	4,  // 25: meterd.v1.GatewayService.ListRejects:input_type -> meterd.v1.ListRejectsRequest
+	6,  // 26: meterd.v1.GatewayService.ReplayRejects:input_type -> meterd.v1.ReplayRejectsRequest
+	8,  // 27: meterd.v1.GatewayService.ExplainEntry:input_type -> meterd.v1.ExplainEntryRequest
+	12, // 28: meterd.v1.GatewayService.Credit:input_type -> meterd.v1.CreditRequest
+	14, // 29: meterd.v1.GatewayService.ListCheckpoints:input_type -> meterd.v1.ListCheckpointsRequest
+	18, // 30: meterd.v1.GatewayService.CheckStore:input_type -> meterd.v1.CheckStoreRequest
+	20, // 31: meterd.v1.GatewayService.CreateSavepoint:input_type -> meterd.v1.CreateSavepointRequest
+	22, // 32: meterd.v1.GatewayService.ExportUnsent:input_type -> meterd.v1.ExportUnsentRequest
+	3,  // 33: meterd.v1.GatewayService.GetUsage:output_type -> meterd.v1.GetUsageResponse
+	5,  // 34: meterd.v1.GatewayService.ListRejects:output_type -> meterd.v1.ListRejectsResponse
+	7,  // 35: meterd.v1.GatewayService.ReplayRejects:output_type -> meterd.v1.ReplayRejectsResponse
+	9,  // 36: meterd.v1.GatewayService.ExplainEntry:output_type -> meterd.v1.ExplainEntryResponse
+	13, // 37: meterd.v1.GatewayService.Credit:output_type -> meterd.v1.CreditResponse
+	17, // 38: meterd.v1.GatewayService.ListCheckpoints:output_type -> meterd.v1.ListCheckpointsResponse
+	19, // 39: meterd.v1.GatewayService.CheckStore:output_type -> meterd.v1.CheckStoreResponse
+	21, // 40: meterd.v1.GatewayService.CreateSavepoint:output_type -> meterd.v1.CreateSavepointResponse
+	23, // 41: meterd.v1.GatewayService.ExportUnsent:output_type -> meterd.v1.ExportUnsentResponse
+	33, // [33:42] is the sub-list for method output_type
+	24, // [24:33] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_meterd_v1_gateway_proto_init() }
@@ -1646,7 +1749,7 @@ func file_meterd_v1_gateway_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_meterd_v1_gateway_proto_rawDesc), len(file_meterd_v1_gateway_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
