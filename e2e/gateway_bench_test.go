@@ -99,6 +99,29 @@ func timeToBill(g *testenv.Server, devices int) time.Duration {
 	return time.Since(ended)
 }
 
+// BenchmarkBurst sends 200,000 heartbeats as fast as they go to the gateway and the baseline, and waits for their bills.
+func BenchmarkBurst(b *testing.B) {
+	for _, devices := range []int{10_000, 100_000} {
+		for _, parallelism := range []string{"1", "2"} {
+			b.Run(fmt.Sprint(devices, "_at_", parallelism), func(b *testing.B) {
+				broker, g := subscribed(b, "--window", "15s", "--parallelism", parallelism)
+				baseline := subscriber(b, broker)
+				baseline.Launch()
+				before := g.Usage()
+				sent, err := fleetOf(broker.URL, devices, time.Duration(devices)*10*time.Microsecond, 2*time.Second).Run(b.Context())
+				require.NoError(b, err)
+				awaitReceived(b, g, sent.Heartbeats)
+				time.Sleep(time.Until(time.Now().Truncate(15 * time.Second).Add(15 * time.Second)))
+				testenv.Until(b, "the burst is billed", func() bool { return g.Status().GetGateway().GetEntries() >= uint64(devices) })
+				own := g.Usage().CPU - before.CPU
+				b.ReportMetric(float64(own.Microseconds())/float64(sent.Heartbeats), "µs/heartbeat")
+				b.ReportMetric(own.Seconds()/baseline.Usage().CPU.Seconds(), "cpu-ratio")
+				b.ReportMetric(float64(g.Usage().PeakMemory)/mib, "peak-MiB")
+			})
+		}
+	}
+}
+
 // BenchmarkHalfHour runs 10,000 devices ten times as fast as usual, so that the ledger grows enough to be compacted.
 func BenchmarkHalfHour(b *testing.B) {
 	broker := testenv.StartMosquitto(b)
