@@ -14,6 +14,7 @@ import (
 
 // withoutTrick holds, for each thing that is there for speed, the change that takes it out.
 var withoutTrick = map[string]mutant.Mutant{
+	"inbox":          {File: "ingest/source.go", Old: "login.Inbox = &inbox", New: ""},
 	"madvise":        {File: "internal/gateway/footprint/release_linux.go", Old: "if applies(m) {", New: "if false && applies(m) {"},
 	"low-water-mark": {File: "internal/mqttconn/paced.go", Old: "p.wakeAt(quietBytes)", New: "p.wakeAt(1)"},
 	"pause":          {File: "internal/mqttconn/paced.go", Old: "if !ok || inflight == 0 {", New: "if !ok || inflight >= 0 {"},

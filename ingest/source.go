@@ -160,15 +160,17 @@ func (s *Source) session(ctx context.Context) error {
 	defer end(nil)
 	login := mqttconn.Login{Username: s.config.Username, Password: s.config.Password, TLS: s.config.TLS, Inflight: s.config.Inflight}
 	var delivering sync.Once
+	inbox := mqttconn.Inbox{MaxPacket: max(minPacketLimit, 2*s.config.MaxPayload), Receive: func(topic, payload string, ack func()) {
+		delivering.Do(func() { s.noteFirst(ctx, topic, ack != nil) })
+		s.receive(ctx, topic, payload, ack)
+	}}
+	login.Inbox = &inbox
 	options := login.Options(ctx, s.config.URL, s.config.ClientID).
 		SetCleanSession(false).
 		SetAutoAckDisabled(true).
-		SetMaxIncomingPacketSize(uint32(max(minPacketLimit, 2*s.config.MaxPayload))).
-		// A resumed session delivers before Subscribe returns, so the handler must be the default one.
-		SetDefaultPublishHandler(func(_ mqtt.Client, m mqtt.Message) {
-			delivering.Do(func() { s.noteFirst(ctx, m) })
-			s.receive(ctx, m)
-		}).
+		SetMaxIncomingPacketSize(uint32(inbox.MaxPacket)).
+		// The inbox leaves QoS 2 to paho.
+		SetDefaultPublishHandler(func(_ mqtt.Client, m mqtt.Message) { inbox.Receive(m.Topic(), string(m.Payload()), m.Ack) }).
 		SetConnectionLostHandler(func(_ mqtt.Client, err error) { end(s.explainLoss(err)) })
 	client := mqtt.NewClient(options)
 	resumed, err := mqttconn.Connect(ctx, client)
@@ -260,23 +262,20 @@ func (s *Source) Unsubscribe(ctx context.Context, topic string) error {
 
 // noteFirst takes a connection's first message as proof of the subscription.
 // The broker's confirmation comes only after the backlog, which may be long.
-func (s *Source) noteFirst(ctx context.Context, m mqtt.Message) {
+func (s *Source) noteFirst(ctx context.Context, topic string, acknowledged bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if ctx.Err() == nil && m.Qos() == 1 && slices.ContainsFunc(s.topics, func(filter string) bool { return MatchTopic(filter, m.Topic()) }) {
+	if ctx.Err() == nil && acknowledged && slices.ContainsFunc(s.topics, func(filter string) bool { return MatchTopic(filter, topic) }) {
 		s.status.Subscribed, s.status.Problem = true, nil
 	}
 }
 
-func (s *Source) receive(ctx context.Context, m mqtt.Message) {
-	ack := m.Ack
-	if m.Qos() == 0 {
-		if ack = nil; !s.warnedQoS0.Swap(true) {
-			s.config.Logger.Warn("a heartbeat came at QoS 0: it is billed, but such heartbeats can be lost; publish at QoS 1", "topic", m.Topic())
-		}
+func (s *Source) receive(ctx context.Context, topic, payload string, ack func()) {
+	if ack == nil && !s.warnedQoS0.Swap(true) {
+		s.config.Logger.Warn("a heartbeat came at QoS 0: it is billed, but such heartbeats can be lost; publish at QoS 1", "topic", topic)
 	}
 	// Deliver fails only when the connection or the task is ending. The message then stays unacknowledged.
-	_ = s.config.Deliver(ctx, m.Topic(), string(m.Payload()), ack)
+	_ = s.config.Deliver(ctx, topic, payload, ack)
 }
 
 func (s *Source) explainLoss(err error) error {

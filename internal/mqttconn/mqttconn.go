@@ -43,6 +43,8 @@ type Login struct {
 	TLS                *tls.Config
 	// Inflight, if set, is the broker's window. Messages may then wait up to 100 ms, to be read together.
 	Inflight int
+	// Inbox, if set, takes the messages that would go to the client's handlers.
+	Inbox *Inbox
 }
 
 // Options is [Login.Options] for a broker that asks for nothing.
@@ -78,7 +80,7 @@ func (l Login) dial(ctx context.Context, u *url.URL) (net.Conn, error) {
 	// The pacing goes under TLS, which would hand over one message at a time.
 	conn = pace(conn, l.Inflight)
 	if l.TLS == nil && defaultPorts[u.Scheme] != "8883" {
-		return buffer(conn), nil
+		return l.wrap(conn), nil
 	}
 	settings := cmp.Or(l.TLS, &tls.Config{}).Clone()
 	settings.ServerName = cmp.Or(settings.ServerName, u.Hostname())
@@ -87,7 +89,14 @@ func (l Login) dial(ctx context.Context, u *url.URL) (net.Conn, error) {
 		_ = conn.Close() // A handshake that timed out has closed it already.
 		return nil, err
 	}
-	return buffer(secure), nil
+	return l.wrap(secure), nil
+}
+
+func (l Login) wrap(conn net.Conn) net.Conn {
+	if l.Inbox == nil {
+		return buffer(conn)
+	}
+	return &sifted{buffered: buffer(conn), inbox: *l.Inbox}
 }
 
 // Connect connects the client, and reports whether the broker still had its session.
