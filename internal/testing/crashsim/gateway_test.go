@@ -57,6 +57,7 @@ type process struct {
 	// These belong to the world.
 	progress             upload.Progress
 	subscribed, stopping bool
+	received             int
 	// troubled says that its disk has failed it, which excuses it from keeping up.
 	troubled bool
 }
@@ -76,7 +77,13 @@ func (s *simulation) boot() {
 	noAlerts := alerting.Gateway{Rules: func() *alerting.Rules { return nil }, Listening: func() time.Duration { return 0 }, List: alerts}
 	tail := access.Mirror(g.credentials, keyed.Into[billing.Output](ledger.UID, slowLedger{g.ledger, g, s.split()}))
 	job := g.ledger.JobInto(&g.meter, nil, alerting.Before(tail, noAlerts))
+	var options keyed.Options
+	if s.plan.parallel {
+		options.Parallelism = []int{2, 7, 1}[s.starts%3]
+	}
+	s.starts++
 	g.task = keyed.NewTask(job, keyed.Config[billing.Input]{
+		Options: options, SliceTimers: true,
 		Store: slowStore{g.state, g, s.split(), s.split()}, Codec: billing.InputCodec(), Clock: g.clock, Logger: quiet,
 		Queue: 4 * inflight, CommitAfter: inflight, Linger: s.config.Linger, Checkpoints: s.config.Checkpoints, Restarts: 5,
 	})
@@ -202,6 +209,11 @@ func (g *process) receive(m *message, acknowledged func()) {
 				g.s.deliver()
 			}
 		})
+	}
+	// Three devices seldom fill a queue, so now and then a barrier follows right behind a message.
+	g.received++
+	if g.s.plan.parallel && g.received%16 == 0 {
+		_ = g.task.Checkpoint(g.s.never) // It only asks, and does not wait.
 	}
 }
 

@@ -17,6 +17,17 @@ var mutants = map[string]mutant.Mutant{
 		Old:  "position, err := store.Append(b.data)",
 		New:  "for _, ack := range b.acks { ack() }; b.acks = nil; position, err := store.Append(b.data)",
 	},
+	// The barrier does not see the subtasks' queues, so their records are in neither the checkpoint nor the journal after it.
+	"record that slips past a barrier": {
+		File: "keyed/mailbox.go",
+		Old:  "	// A round waits while input keeps coming",
+		New: `if p, trigger := m.pipeline, m.checkpointDue(time.Now()); trigger != "" {
+			front, stages := p.front, p.stages
+			p.front.stage, p.stages = nil, nil
+			if err := errors.Join(m.beginAlignment(trigger), m.beginCheckpoint()); err != nil { return err }
+			p.front, p.stages = front, stages
+		} //`,
+	},
 	"skipped sync": {
 		File: "checkpoint/store.go",
 		Old:  "kv.Options{Format: format}",

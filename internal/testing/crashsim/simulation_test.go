@@ -33,6 +33,8 @@ type plan struct {
 	losesDisks, losesCentral                       bool
 	// These add devices: one that counts, ones that reboot and step their clocks, and sleepers.
 	counters, restless, sleepers bool
+	// parallel has the gateway start with 2, 7 and 1 subtasks in turn.
+	parallel bool
 	// batch is the most entries in one message.
 	batch int
 }
@@ -69,6 +71,7 @@ type simulation struct {
 	disk              *disk
 	gateway           *process // nil while it is down
 	stopped           time.Time
+	starts            int
 	// clockOffset is how far the gateway's clock is from the true time.
 	clockOffset atomic.Int64
 	network
@@ -85,6 +88,7 @@ func simulate(seed uint64, dir string) *world {
 	time.Sleep(time.Until(time.Date(2024, 5, 30, 0, 0, 0, 0, time.UTC)))
 	s := &simulation{world: newWorld(seed), disk: newDisk(), config: config.Default(config.Gateway)}
 	s.plan = drawPlan(s.dice)
+	s.plan.parallel = seed%2 == 1
 	s.model = newModel(s.world, s.plan)
 	s.note("seed %d: %+v", seed, s.plan)
 	s.config.DataDir, s.config.GatewayID, s.config.Billing.Time = filepath.Join(dir, "gateway"), gatewayID, s.plan.time
