@@ -15,7 +15,7 @@ func Describe(stateName string, stored []byte) (text string, ok bool) {
 		d, ok := readAnyDevice(stored)
 		return d.describe(), ok
 	case "open":
-		w := readOpenWindow(&r)
+		w := readOpenWindow(&r, nil)
 		return fmt.Sprintf("window %s: %d bytes up, %d down, %d heartbeats", instantText(w.Start), w.Up, w.Down, w.heartbeats), r.Close() == nil
 	case "held", "duplicates":
 		b := readBeat(&r)
@@ -37,7 +37,7 @@ func HoldsUsage(stateName string, stored []byte) bool {
 // readAnyDevice needs no version, since the bytes of one format do not fit the other.
 func readAnyDevice(stored []byte) (*device, bool) {
 	r := wire.Read(stored)
-	if d := readDevice(&r); r.Close() == nil {
+	if d := readDeviceV2(&r); r.Close() == nil {
 		return d, true
 	}
 	r = wire.Read(stored)

@@ -53,11 +53,10 @@ type tally struct {
 // NewMeter declares a meter's state.
 func NewMeter(r *state.Registry, history History) *Meter {
 	beats := packed("beat", func(b beat, dst []byte) []byte { return b.append(dst) }, readBeat, readBeat)
-	windows := packed("window", func(w openWindow, dst []byte) []byte { return w.append(dst) }, readOpenWindow)
 	m := &Meter{
 		history:    history,
-		devices:    state.NewValue(r, "device", packed("device", (*device).append, readDeviceV1, readDevice)),
-		windows:    state.NewList(r, "open", windows),
+		devices:    state.NewValue(r, "device", deviceCodec()),
+		windows:    state.NewList(r, "open", windowCodec()),
 		heldV1:     state.NewList(r, "held", beats),
 		duplicates: state.NewList(r, "duplicates", beats, state.TTL(duplicatesTTL)),
 		keptBook:   state.NewValue(r, "rules", state.JSON[*rulebook]("billing.rules"), state.Keyless()),

@@ -2,6 +2,7 @@ package billing
 
 import (
 	"math"
+	"slices"
 	"unique"
 
 	"github.com/meterd/meterd/billing/internal/counter"
@@ -21,6 +22,30 @@ func packed[T any](name string, write func(T, []byte) []byte, read ...func(*wire
 			return v, r.Close()
 		},
 	}
+}
+
+// A device and its open windows are decoded at each heartbeat, so their codecs allocate nothing then.
+
+func deviceCodec() state.Codec[*device] {
+	codec := packed("device", (*device).append, readDeviceV1, readDeviceV2)
+	codec.DecodeOver = func(old *device, version int, src []byte) (*device, error) {
+		if old == nil || version != codec.Version {
+			return codec.Decode(version, src)
+		}
+		r := wire.Read(src)
+		return old.read(&r), r.Close()
+	}
+	return codec
+}
+
+func windowCodec() state.Codec[openWindow] {
+	codec := packed("window", func(w openWindow, dst []byte) []byte { return w.append(dst) },
+		func(r *wire.Reader) openWindow { return readOpenWindow(r, nil) })
+	codec.DecodeOver = func(old openWindow, _ int, src []byte) (openWindow, error) {
+		r := wire.Read(src)
+		return readOpenWindow(&r, old.evidence), r.Close()
+	}
+	return codec
 }
 
 // appendSteps writes each instant as the step from the one before, which is short between neighbours.
@@ -57,19 +82,25 @@ func (d *device) append(dst []byte) []byte {
 	return appendList(dst, d.tracks, (*track).append)
 }
 
-func readDevice(r *wire.Reader) *device {
-	d := &device{}
+func readDeviceV2(r *wire.Reader) *device { return new(device).read(r) }
+
+// read overwrites every field, and uses the memory of the old lists.
+func (d *device) read(r *wire.Reader) *device {
 	readSteps(r, &d.wake, &d.closedTo, &d.newest)
 	d.longestWindow, d.idleDays = r.Int(), int32(r.Int())
 	r.Bits(&d.indexed, &d.upgrading)
-	d.runs = readRuns(r, d.newest)
-	d.tracks = wire.List(r, func() track { return readTrack(r) })
+	d.readRuns(r)
+	count := r.Len()
+	for d.tracks = d.tracks[:0]; len(d.tracks) < count && !r.Failed(); {
+		d.tracks = slices.Grow(d.tracks, 1)[:len(d.tracks)+1]
+		d.tracks[len(d.tracks)-1].read(r)
+	}
 	return d
 }
 
-func readRuns(r *wire.Reader, newest int64) []run {
-	return wire.List(r, func() (u run) {
-		u.First, u.Last, u.minLag, u.maxLag, u.Boot = newest+r.Int(), newest+r.Int(), r.Int(), r.Int(), uint32(r.Uint())
+func (d *device) readRuns(r *wire.Reader) {
+	d.runs = wire.ListOver(r, d.runs, func() (u run) {
+		u.First, u.Last, u.minLag, u.maxLag, u.Boot = d.newest+r.Int(), d.newest+r.Int(), r.Int(), r.Int(), uint32(r.Uint())
 		return u
 	})
 }
@@ -101,8 +132,10 @@ func (t *track) append(dst []byte) []byte {
 	return appendList(dst, t.spreads, (*spread).append)
 }
 
-func readTrack(r *wire.Reader) (t track) {
-	t.described = unique.Make(readSource(r))
+func (t *track) read(r *wire.Reader) {
+	if source := readSource(r); t.described == (unique.Handle[Source]{}) || t.source() != source {
+		t.described = unique.Make(source)
+	}
 	instants := t.instants()
 	readSteps(r, instants[:]...)
 	readSteps(r, &t.Usual.Millis, &t.Streak.Millis, &t.Streak.Least)
@@ -115,18 +148,17 @@ func readTrack(r *wire.Reader) (t track) {
 		stride += r.Int()
 		t.Strides[i] = uint32(stride)
 	}
-	if refused {
+	if t.refused = nil; refused {
 		t.refused = &sighting{r.Int(), r.Int()}
 	}
-	t.Gaps = wire.List(r, func() (g timeline.Gap) {
+	t.Gaps = wire.ListOver(r, t.Gaps, func() (g timeline.Gap) {
 		readSteps(r, &g.Start, &g.End, &g.From, &g.To)
 		g.Lap, g.Boot = r.Int(), uint32(r.Uint())
 		return g
 	})
-	t.Waiting = wire.List(r, func() beat { return readBeat(r) })
-	t.series = wire.List(r, func() series { return readSeries(r) })
-	t.spreads = wire.List(r, func() spread { return readSpread(r) })
-	return t
+	t.Waiting = wire.ListOver(r, t.Waiting, func() beat { return readBeat(r) })
+	t.series = wire.ListOver(r, t.series, func() series { return readSeries(r) })
+	t.spreads = wire.ListOver(r, t.spreads, func() spread { return readSpread(r) })
 }
 
 func (s *series) append(dst []byte) []byte {
@@ -193,10 +225,12 @@ func (w *openWindow) append(dst []byte) []byte {
 	return wire.Text(wire.Uints(dst, w.Up, w.Down, w.heartbeats, uint64(w.flags), uint64(w.stamps.Boot)), w.evidence)
 }
 
-func readOpenWindow(r *wire.Reader) (w openWindow) {
+func readOpenWindow(r *wire.Reader, old Evidence) (w openWindow) {
 	r.Ints(&w.Start, &w.Length, &w.Lap)
 	w.stamps.First, w.stamps.Last, w.due = w.Start+r.Int(), w.Start+r.Int(), w.Start+r.Int()
 	w.Bytes, w.heartbeats, w.flags, w.stamps.Boot = readBytes(r), r.Uint(), Flags(r.Uint()), uint32(r.Uint())
-	w.evidence = append(w.evidence, r.Bytes()...)
+	if evidence := r.Bytes(); len(evidence) > 0 {
+		w.evidence = append(old[:0], evidence...)
+	}
 	return w
 }

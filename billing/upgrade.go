@@ -22,7 +22,7 @@ func readDeviceV1(r *wire.Reader) *device {
 	r.Ints(&idleDays, &d.longestWindow, &t.Usual.Millis, &unused, &unused, &unused, &t.Laps, &interval, &unused, &unused, &unused, &rises)
 	r.Bits(&t.still, &unneeded, &t.repeating, &d.indexed, &t.Usual.Known, &t.Proven, &unneeded, &unneeded, &t.Begun, &steady)
 	t.seq, t.Last.Boot, t.size = r.Uint(), uint32(r.Uint()), r.Uint()
-	d.runs = readRuns(r, d.newest)
+	d.readRuns(r)
 	t.series = wire.List(r, func() series { return readSeriesV1(r) })
 
 	d.idleDays, t.rises = int32(idleDays), int8(min(rises, 12))

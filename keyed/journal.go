@@ -42,6 +42,8 @@ type journal[In any] struct {
 	err    error // set before done is closed
 	// grown counts the bytes since the last barrier.
 	grown int
+	// room is a little more than the last batch took, so that the next is seldom copied as it grows.
+	room int
 }
 
 func startJournal[In any](store Store, codec state.Codec[In]) *journal[In] {
@@ -82,7 +84,7 @@ func (j *journal[In]) slice(now int64, timers int) {
 func (j *journal[In]) tick(kind byte, now int64) {
 	b := &j.open
 	if b.data == nil {
-		b.data, b.opened = wire.Len(make([]byte, 0, 4<<10), j.codec.Version), time.Now()
+		b.data, b.opened = wire.Len(make([]byte, 0, j.room), j.codec.Version), time.Now()
 	}
 	b.data, b.time = wire.Ints(append(b.data, kind), now-b.time), now
 }
@@ -111,7 +113,7 @@ func (j *journal[In]) watermark(now, at int64) {
 }
 
 func (j *journal[In]) seal() {
-	j.grown += len(j.open.data)
+	j.grown, j.room = j.grown+len(j.open.data), len(j.open.data)*9/8
 	j.sealed, j.open = append(j.sealed, j.open), batch{}
 }
 
@@ -152,7 +154,7 @@ func replay[In any](p *Pipeline[In], codec state.Codec[In], data []byte) error {
 			_, err = p.advance(now)
 		case stepSlice:
 			now += r.Int()
-			_, err = p.slice(now, int(r.Uint()))
+			_, _, err = p.slice(now, int(r.Uint()))
 		case stepRecord:
 			var record In
 			if record, err = codec.Decode(version, r.Bytes()); err == nil {

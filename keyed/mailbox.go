@@ -64,7 +64,7 @@ func (m *mailbox[In]) loop(ctx context.Context) error {
 			writer, nextBatch = m.journal.writer, m.journal.sealed[0]
 		}
 		var working <-chan struct{}
-		if m.pipeline.busy() || m.pipeline.behind {
+		if len(input) == 0 && (m.pipeline.busy() || m.pipeline.behind) {
 			working = m.started // It is closed, so the loop comes round at once.
 		}
 		peeks := m.peeks
@@ -213,7 +213,7 @@ func (m *mailbox[In]) advance() error { return m.advanceBy(math.MaxInt) }
 func (m *mailbox[In]) advanceBy(timers int) error {
 	reading, notices := m.config.Clock(m.pipeline.Now())
 	now := max(reading.UnixMilli(), m.pipeline.now)
-	if len(notices) == 0 && timers < math.MaxInt && m.maySlice(now) {
+	if len(notices) == 0 && timers < math.MaxInt && m.maySlice() {
 		return m.slice(now, timers)
 	}
 	fired, err := m.pipeline.advance(now)

@@ -21,32 +21,28 @@ type slicing[In any] interface {
 
 func (op *operator[In, Out]) keyOf(record In) string { return op.key(record) }
 
-// canSlice reports that only the head operator has timers due by then, and that it calls the rest directly.
-func (p *Pipeline[In]) canSlice(now int64) bool {
-	if p.sliced == nil {
-		return false
-	}
-	for _, op := range p.operators[1:] {
-		if op.earliest() <= now {
-			return false
-		}
-	}
-	return true
-}
-
 // slice moves time forward, and fires at most limit of the head's timers. It is behind if more are due.
-func (p *Pipeline[In]) slice(to int64, limit int) (fired int, _ error) {
+// Later operators' timers keep their place among those. It counts the head's, and reports whether any timer fired.
+func (p *Pipeline[In]) slice(to int64, limit int) (count int, fired bool, _ error) {
 	if p.sliced == nil { // The journal was written at another parallelism.
-		_, err := p.advance(to)
-		return 0, err
+		fired, err := p.advance(to)
+		return 0, fired, err
 	}
-	for p.now = max(p.now, to); ; fired++ {
+	rest := section{operators: p.front.operators[1:]}
+	for p.now = max(p.now, to); ; count++ {
 		key, at, due := p.sliced.table().Due(rows.Processing, p.now)
-		if p.behind = due; !due || fired == limit {
-			return fired, nil
+		if p.behind = due; !due {
+			fired, err := p.front.fireUntil(p.now)
+			return count, fired || count > 0, err
+		}
+		if count == limit {
+			return count, count > 0, nil
+		}
+		if _, err := rest.fireUntil(at - 1); err != nil {
+			return count, true, err
 		}
 		if err := p.sliced.fire(rows.Processing, key, at); err != nil {
-			return fired, err
+			return count, true, err
 		}
 	}
 }
@@ -69,9 +65,9 @@ func (p *Pipeline[In]) catchUp(record In) error {
 	}
 }
 
-func (m *mailbox[In]) maySlice(now int64) bool {
+func (m *mailbox[In]) maySlice() bool {
 	overdue := m.pipeline.behind && time.Since(m.slicedSince) > sliceFor
-	return m.config.SliceTimers && !overdue && m.pipeline.canSlice(now)
+	return m.config.SliceTimers && !overdue && m.pipeline.sliced != nil
 }
 
 // slice fires so many timers, or a whole slice if it is the first: a few timers then keep their place before the input.
@@ -80,13 +76,13 @@ func (m *mailbox[In]) slice(now int64, timers int) error {
 	if first {
 		timers = sliceTimers
 	}
-	fired, err := m.pipeline.slice(now, timers)
+	count, fired, err := m.pipeline.slice(now, timers)
 	switch {
-	case err != nil || fired == 0:
+	case err != nil || !fired:
 		return err
 	case first && m.pipeline.behind:
 		m.slicedSince = time.Now()
 	}
-	m.journal.slice(now, fired)
+	m.journal.slice(now, count)
 	return nil
 }

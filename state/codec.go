@@ -19,6 +19,16 @@ type Codec[T any] struct {
 	Append func(dst []byte, v T) ([]byte, error)
 	// Decode reads what Append wrote at this or any older version. It must not keep src.
 	Decode func(version int, src []byte) (T, error)
+	// DecodeOver, if set, is a Decode that may use the memory of an old value, which may be zero. It spares the collector
+	// where keys are held encoded. Set it only if the function lets go of each value, and of a list's slice, that stays in state.
+	DecodeOver func(old T, version int, src []byte) (T, error)
+}
+
+func (c *Codec[T]) decodeOver(old T, version int, src []byte) (T, error) {
+	if c.DecodeOver == nil {
+		return c.Decode(version, src)
+	}
+	return c.DecodeOver(old, version, src)
 }
 
 func (c Codec[T]) check() error {
@@ -29,7 +39,7 @@ func (c Codec[T]) check() error {
 }
 
 // appendFramed adds v with its length before it.
-func (c Codec[T]) appendFramed(dst []byte, v T) ([]byte, error) {
+func (c *Codec[T]) appendFramed(dst []byte, v T) ([]byte, error) {
 	dst, start := wire.Begin(dst)
 	dst, err := c.Append(dst, v)
 	if err != nil {

@@ -15,7 +15,7 @@ func NewList[T any](r *Registry, name string, codec Codec[T], options ...Option)
 	d := rows.Declaration{Name: name, Kind: "list", Type: codec.Type, Version: codec.Version}
 	return List[T]{declare(r, d, codec.check(), options, func(h *handle) rows.Cell {
 		return &listCell[T]{h: h, codec: &codec}
-	})}
+	}).reusing(codec.DecodeOver != nil)}
 }
 
 // Get returns the elements, oldest first. The slice is valid until the list is next written.
@@ -70,6 +70,8 @@ func (c *listCell[T]) add(value T, stamp int64) {
 
 func (c *listCell[T]) Len() int { return len(c.values) }
 
+func (c *listCell[T]) Reset() { c.values, c.stamps = c.values[:0], c.stamps[:0] }
+
 func (c *listCell[T]) Expire(now int64) {
 	gone := 0
 	for gone < len(c.stamps) && c.h.Expired(c.stamps[gone], now) {
@@ -93,7 +95,11 @@ func (c *listCell[T]) Encode(dst []byte) (_ []byte, err error) {
 }
 
 func (c *listCell[T]) Decode(version int, item rows.Item) error {
-	value, err := c.codec.Decode(version, item.Value)
+	var old T
+	if n := len(c.values); n < cap(c.values) {
+		old = c.values[:n+1][n]
+	}
+	value, err := c.codec.decodeOver(old, version, item.Value)
 	c.add(value, item.Stamp)
 	return err
 }

@@ -90,6 +90,8 @@ func (c *mapCell[K, V]) put(key K, value V, stamp int64) {
 
 func (c *mapCell[K, V]) Len() int { return len(c.entries) }
 
+func (c *mapCell[K, V]) Reset() { clear(c.entries) }
+
 func (c *mapCell[K, V]) Expire(now int64) {
 	if !c.h.Expired(c.oldest, now) {
 		return

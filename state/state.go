@@ -102,6 +102,11 @@ func declare(r *Registry, d rows.Declaration, codecProblem error, options []Opti
 	return h
 }
 
+func (h *handle) reusing(memory bool) *handle {
+	h.Reusable = memory
+	return h
+}
+
 // stamp is what a write in this scope leaves on an item.
 func (h *handle) stamp(s *rows.Scope) int64 {
 	if h.TTL == 0 {

@@ -17,7 +17,7 @@ func newValue[T any](r *Registry, kind, name string, codec Codec[T], options []O
 	d := rows.Declaration{Name: name, Kind: kind, Type: codec.Type, Version: codec.Version}
 	return Value[T]{declare(r, d, codec.check(), options, func(h *handle) rows.Cell {
 		return &valueCell[T]{h: h, codec: &codec}
-	})}
+	}).reusing(codec.DecodeOver != nil)}
 }
 
 // Get returns the value, if there is one.
@@ -58,6 +58,8 @@ func (c *valueCell[T]) Len() int {
 	return 0
 }
 
+func (c *valueCell[T]) Reset() { c.present = false }
+
 func (c *valueCell[T]) Expire(now int64) {
 	if c.h.Expired(c.stamp, now) {
 		*c = valueCell[T]{h: c.h, codec: c.codec}
@@ -69,7 +71,7 @@ func (c *valueCell[T]) Encode(dst []byte) ([]byte, error) {
 }
 
 func (c *valueCell[T]) Decode(version int, item rows.Item) (err error) {
-	c.value, err = c.codec.Decode(version, item.Value)
+	c.value, err = c.codec.decodeOver(c.value, version, item.Value)
 	c.stamp, c.present = item.Stamp, true
 	return err
 }

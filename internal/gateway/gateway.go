@@ -37,7 +37,7 @@ const (
 	// taskRestarts is how often a failed task restarts before the process exits.
 	taskRestarts = 5
 	// unpackedDevices are held in memory as they are. Any more are held encoded.
-	unpackedDevices = 12_000
+	unpackedDevices = 1000
 )
 
 // Options are what a gateway needs besides its settings.

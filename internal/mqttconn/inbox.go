@@ -119,7 +119,8 @@ func (s *sifted) deliver(body []byte, qos byte) error {
 		id := binary.BigEndian.Uint16(body[topicEnd:])
 		ack = func() { s.acknowledge(id) }
 	}
-	s.inbox.Receive(string(body[2:topicEnd]), string(body[payloadStart:]), ack)
+	text := string(body)
+	s.inbox.Receive(text[2:topicEnd], text[payloadStart:], ack)
 	return nil
 }
 

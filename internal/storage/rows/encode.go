@@ -97,7 +97,7 @@ func (r *Row) encode(dst []byte) (_ []byte, err error) {
 	if r.recount(); !r.live {
 		return dst, nil
 	}
-	dst = appendTimers(dst, r.timers[Processing].at, r.timers[Event].at)
+	dst = appendTimers(dst, r.timers[Processing], r.timers[Event])
 	for i, cell := range r.cells {
 		if cell == nil || cell.Len() == 0 {
 			continue
@@ -115,19 +115,16 @@ func (r *Row) encode(dst []byte) (_ []byte, err error) {
 func (r *Row) decode(data []byte) error {
 	in := wire.Read(data)
 	for d := range r.timers {
-		at := r.timers[d].at[:0]
+		at := r.timers[d][:0]
 		for range in.Len() {
 			at = append(at, in.Int())
 		}
-		r.timers[d].at = at
-		if len(at) > 0 {
-			r.table.queues[d].schedule(r, at[0])
-		}
+		r.setTimers(Domain(d), at)
 	}
 	for in.More() {
 		st, version := r.table.state(string(in.Bytes())), int(in.Uint())
 		if st != nil {
-			r.cells[st.index] = st.NewCell()
+			r.cells[st.index] = st.emptyCell()
 		}
 		for range in.Len() {
 			item := readItem(&in)

@@ -10,8 +10,11 @@ import (
 // pageSize is how much is allocated at a time for encoded rows, so that none is copied as a buffer grows.
 const pageSize = 256 << 10
 
+// maxPacked bytes hold a device with about 80 heartbeats that wait.
+const maxPacked = 2 << 10
+
 // memory is the backend that keeps every row on the heap. Past its capacity it packs each row after
-// use, which halves its size. The first rows stay as they are: keys that come in turn would defeat any cache.
+// use, which takes it to a third of its size. The first rows stay as they are: keys that come in turn would defeat any cache.
 type memory struct {
 	store    *Store
 	capacity int
@@ -29,23 +32,44 @@ func NewMemory(capacity int) *Store {
 
 func (*memory) load(*Table, string) ([]byte, error) { return nil, nil }
 
-// settle packs the newest resident row, unless the row is empty and about to be deleted.
-func (m *memory) settle(t *Table) (err error) {
-	if len(t.resident) <= m.capacity {
+// settle packs the newest resident row.
+func (m *memory) settle(t *Table) error {
+	if len(t.resident)-t.oversized <= m.capacity {
 		return nil
 	}
-	row := t.resident[len(t.resident)-1]
+	return m.pack(t.resident[len(t.resident)-1])
+}
+
+// pack leaves alone a row that is empty and about to be deleted, or one that would be slow to unpack at each use.
+func (m *memory) pack(row *Row) (err error) {
+	t := row.table
 	if !row.live {
+		return nil
+	}
+	if m.scratch, err = row.encode(m.scratch[:0]); err != nil {
+		return err
+	}
+	if len(m.scratch) > maxPacked {
+		t.oversized++
 		return nil
 	}
 	if !row.listed && row.expires() {
 		row.listed, t.expiring = true, append(t.expiring, row)
 	}
-	if m.scratch, err = row.encode(m.scratch[:0]); err == nil {
-		row.packed = append(t.room(len(m.scratch)), m.scratch...)
-		t.release(row)
+	row.packed = append(t.room(len(m.scratch)), m.scratch...)
+	t.release(row)
+	return nil
+}
+
+// packShrunk gives the rows that were oversized another try.
+func (m *memory) packShrunk(t *Table) error {
+	t.oversized = 0
+	for slot := len(t.resident) - 1; slot >= m.capacity; slot-- {
+		if err := m.pack(t.resident[slot]); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }
 
 // room returns where to pack a row: the bytes that the last one vacated, or as many, if they suit its size.
@@ -153,5 +177,10 @@ func (m *memory) finish(completed bool) error {
 		}
 	}
 	m.cut = nil
+	for _, t := range m.store.tables {
+		if err := m.packShrunk(t); err != nil {
+			return err
+		}
+	}
 	return nil
 }

@@ -34,7 +34,7 @@ func (s *Scope) Enter(t *Table, key string, now int64) error {
 
 func (t *Table) fetch(key string) (*Row, error) {
 	row := t.rows[key]
-	if row != nil && row.cells != nil {
+	if row != nil && row.contents != nil {
 		row.used = true
 		return row, nil
 	}

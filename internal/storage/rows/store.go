@@ -35,10 +35,14 @@ func (d Declaration) Expired(stamp, now int64) bool { return d.TTL > 0 && now-st
 type State struct {
 	Declaration
 	NewCell func() Cell
+	// Reusable says that nothing else holds what its cells do, so a packed row may hand its own on.
+	Reusable bool
 	// Union gives each part of a divided table the whole of a keyless list at a restore.
 	Union bool
 	table *Table
 	index int
+	// spare is a cell that a packed row left, for the next row that is unpacked.
+	spare Cell
 	// ttlSince stamps the restored items of a state that had no TTL when they were written.
 	ttlSince int64
 }
@@ -46,32 +50,14 @@ type State struct {
 // Cell is one key's share of one state.
 type Cell interface {
 	Len() int
+	// Reset empties the cell. Decode may then use the memory of what it held.
+	Reset()
 	// Expire drops the items that are gone by now.
 	Expire(now int64)
 	// Encode appends Len items, each as [Item] describes.
 	Encode(dst []byte) ([]byte, error)
 	// Decode adds one item that was written at that codec version.
 	Decode(version int, item Item) error
-}
-
-// Row is everything that one operator keeps for one key.
-type Row struct {
-	table  *Table
-	key    string
-	cells  []Cell // nil while spilled or packed
-	packed []byte // the encoded row, which is never changed once a snapshot has it
-	timers [domains]timerSet
-	slot   int32 // in table.resident
-	dirty  bool  // changed since the last barrier or, when spilling, since it was last spilled
-	live   bool  // counted in Store.live
-	listed bool  // in table.expiring
-	used   bool  // entered since the last eviction passed it
-}
-
-func (r *Row) hasTimers() bool { return len(r.timers[Processing].at)+len(r.timers[Event].at) > 0 }
-
-func (r *Row) empty() bool {
-	return !r.hasTimers() && !slices.ContainsFunc(r.cells, func(c Cell) bool { return c != nil && c.Len() > 0 })
 }
 
 // Table holds one operator's rows.
@@ -88,11 +74,13 @@ type Table struct {
 	swept    int
 	sweptKey []byte
 
-	// The row that was last released left spareCells, and the one that was last unpacked left vacated.
-	spareCells []Cell
-	vacated    []byte
+	// The row that was last released left spare, and the one that was last unpacked left vacated.
+	spare   *contents
+	vacated []byte
 	// vacatedIsFree says that no snapshot has those bytes.
 	vacatedIsFree bool
+	// oversized counts the rows that were too large to pack, since the last snapshot.
+	oversized int
 
 	// A divided table has parts, and each of those has a whole.
 	parts []*Table
@@ -163,7 +151,7 @@ func (s *Store) NewTable(uid string) *Table {
 
 func (s *Store) addTable(uid string) *Table {
 	t := &Table{store: s, uid: uid, rows: map[string]*Row{}}
-	t.keyless = &Row{table: t}
+	t.keyless = &Row{table: t, contents: &contents{}, first: noTimers}
 	t.queues[Event].domain = Event
 	s.tables = append(s.tables, t)
 	return t
@@ -222,85 +210,6 @@ func (t *Table) state(name string) *State {
 		}
 	}
 	return nil
-}
-
-// add makes a row for key resident.
-func (t *Table) add(key string) *Row {
-	row := t.rows[key]
-	if row == nil {
-		// The key may be a slice of a large payload, which the row must not keep alive.
-		row = &Row{table: t, key: strings.Clone(key)}
-		t.rows[row.key] = row
-	}
-	t.admit(row)
-	return row
-}
-
-func (t *Table) admit(row *Row) {
-	if row.cells, t.spareCells = t.spareCells, nil; row.cells == nil {
-		row.cells = make([]Cell, len(t.states))
-	}
-	row.packed, row.slot = nil, int32(len(t.resident))
-	t.resident = append(t.resident, row)
-}
-
-// release takes a row's cells out of memory, and the row too unless it has timers or is packed.
-func (t *Table) release(row *Row) {
-	end := len(t.resident) - 1
-	last := t.resident[end]
-	t.resident[row.slot], last.slot = last, row.slot
-	t.resident[end] = nil
-	t.resident = t.resident[:end]
-	clear(row.cells)
-	row.cells, t.spareCells = nil, row.cells
-	if !row.hasTimers() && row.packed == nil {
-		t.queues[Processing].remove(row)
-		t.queues[Event].remove(row)
-		delete(t.rows, row.key)
-	}
-}
-
-func (r *Row) touch() {
-	if !r.dirty {
-		r.dirty = true
-		r.table.store.dirty = append(r.table.store.dirty, r)
-	}
-}
-
-// recount keeps Store.live in step with the row.
-func (r *Row) recount() {
-	switch empty := r.empty(); {
-	case r.live && empty:
-		r.live = false
-		r.table.store.live--
-	case !r.live && !empty:
-		r.live = true
-		r.table.store.live++
-	}
-}
-
-// expires reports whether the row holds anything with a TTL.
-func (r *Row) expires() bool {
-	for i, cell := range r.cells {
-		if cell != nil && r.table.states[i].TTL > 0 && cell.Len() > 0 {
-			return true
-		}
-	}
-	return false
-}
-
-// expire drops the row's expired items.
-func (r *Row) expire(now int64) {
-	for i, cell := range r.cells {
-		if cell == nil || r.table.states[i].TTL == 0 {
-			continue
-		}
-		before := cell.Len()
-		if cell.Expire(now); cell.Len() != before {
-			r.touch()
-			r.recount()
-		}
-	}
 }
 
 // Sweep looks for expired state in the next count rows of each table.

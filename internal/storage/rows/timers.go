@@ -2,6 +2,7 @@ package rows
 
 import (
 	"container/heap"
+	"math"
 	"slices"
 )
 
@@ -15,11 +16,10 @@ const (
 	domains
 )
 
-// timerSet is one row's timers in one domain.
-type timerSet struct {
-	at    []int64 // ascending
-	place int32   // 1 + the row's index in the queue, or 0
-}
+// noTimer stands for the time of a timer that is not there.
+const noTimer = math.MaxInt64
+
+var noTimers = [domains]int64{noTimer, noTimer}
 
 // timerQueue orders rows by their earliest timer. An entry may be earlier than that timer:
 // moving a timer later is the common case, and is put right only when the entry reaches the front.
@@ -42,8 +42,8 @@ func (q *timerQueue) Less(i, j int) bool {
 
 func (q *timerQueue) Swap(i, j int) {
 	q.entries[i], q.entries[j] = q.entries[j], q.entries[i]
-	q.entries[i].row.timers[q.domain].place = int32(i + 1)
-	q.entries[j].row.timers[q.domain].place = int32(j + 1)
+	q.entries[i].row.place[q.domain] = int32(i + 1)
+	q.entries[j].row.place[q.domain] = int32(j + 1)
 }
 
 // Push and Pop complete heap.Interface. Entries come and go through schedule and remove, which do not box them.
@@ -51,28 +51,40 @@ func (*timerQueue) Push(any) {}
 func (*timerQueue) Pop() any { return nil }
 
 func (q *timerQueue) schedule(row *Row, at int64) {
-	set := &row.timers[q.domain]
-	if set.place == 0 {
+	place := &row.place[q.domain]
+	if *place == 0 {
 		q.entries = append(q.entries, queued{at, row})
-		set.place = int32(len(q.entries))
-	} else if q.entries[set.place-1].at <= at {
+		*place = int32(len(q.entries))
+	} else if q.entries[*place-1].at <= at {
 		return
 	}
-	q.entries[set.place-1].at = at
-	heap.Fix(q, int(set.place-1))
+	q.entries[*place-1].at = at
+	heap.Fix(q, int(*place-1))
 }
 
 func (q *timerQueue) remove(row *Row) {
-	set := &row.timers[q.domain]
-	if set.place == 0 {
+	place := &row.place[q.domain]
+	if *place == 0 {
 		return
 	}
-	i, last := int(set.place-1), len(q.entries)-1
+	i, last := int(*place-1), len(q.entries)-1
 	q.Swap(i, last)
-	q.entries[last], set.place = queued{}, 0
+	q.entries[last], *place = queued{}, 0
 	q.entries = q.entries[:last]
 	if i < last {
 		heap.Fix(q, i)
+	}
+}
+
+// setTimers keeps the queue in step with a row's timers.
+func (r *Row) setTimers(d Domain, ascending []int64) {
+	was := r.first[d]
+	r.timers[d], r.first[d] = ascending, noTimer
+	if len(ascending) > 0 {
+		r.first[d] = ascending[0]
+	}
+	if r.first[d] < was {
+		r.table.queues[d].schedule(r, r.first[d])
 	}
 }
 
@@ -89,14 +101,14 @@ func (t *Table) Due(d Domain, now int64) (key string, at int64, ok bool) {
 	q := &t.queues[d]
 	for len(q.entries) > 0 && q.entries[0].at <= now {
 		front := &q.entries[0]
-		switch timers := front.row.timers[d].at; {
-		case len(timers) == 0:
+		switch first := front.row.first[d]; first {
+		case noTimer:
 			q.remove(front.row)
-		case timers[0] != front.at:
-			front.at = timers[0]
-			heap.Fix(q, 0)
-		default:
+		case front.at:
 			return front.row.key, front.at, true
+		default:
+			front.at = first
+			heap.Fix(q, 0)
 		}
 	}
 	return "", 0, false
@@ -105,11 +117,10 @@ func (t *Table) Due(d Domain, now int64) (key string, at int64, ok bool) {
 // DueFor returns one key's first processing-time timer, if that is due by now.
 func (t *Table) DueFor(key string, now int64) (at int64, ok bool) {
 	row := t.rows[key]
-	if row == nil || len(row.timers[Processing].at) == 0 {
+	if row == nil {
 		return 0, false
 	}
-	at = row.timers[Processing].at[0]
-	return at, at <= now
+	return row.first[Processing], row.first[Processing] <= now
 }
 
 // SetTimer adds a timer for the scope's key, unless it has that one.
@@ -120,10 +131,9 @@ func (s *Scope) SetTimer(d Domain, at int64) {
 	if s.row == nil {
 		s.row = s.table.add(s.key)
 	}
-	set := &s.row.timers[d]
-	if i, found := slices.BinarySearch(set.at, at); !found {
-		set.at = slices.Insert(set.at, i, at)
-		s.table.queues[d].schedule(s.row, at)
+	at = min(at, noTimer-1)
+	if i, found := slices.BinarySearch(s.row.timers[d], at); !found {
+		s.row.setTimers(d, slices.Insert(s.row.timers[d], i, at))
 		s.row.touch()
 	}
 }
@@ -133,9 +143,8 @@ func (s *Scope) DeleteTimer(d Domain, at int64) {
 	if s.row == nil {
 		return
 	}
-	set := &s.row.timers[d]
-	if i, found := slices.BinarySearch(set.at, at); found {
-		set.at = slices.Delete(set.at, i, i+1)
+	if i, found := slices.BinarySearch(s.row.timers[d], min(at, noTimer-1)); found {
+		s.row.setTimers(d, slices.Delete(s.row.timers[d], i, i+1))
 		s.row.touch()
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // ErrMalformed reports bytes that are cut short or do not fit their format.
@@ -175,13 +176,13 @@ func (r *Reader) Suffix(base string) string {
 }
 
 // List reads a length and that many elements. An empty list is nil.
-func List[T any](r *Reader, element func() T) []T {
+func List[T any](r *Reader, element func() T) []T { return ListOver(r, nil, element) }
+
+// ListOver is [List] in the memory of an old list, if that has room.
+func ListOver[T any](r *Reader, old []T, element func() T) []T {
 	n := r.Len()
-	if n == 0 {
-		return nil
-	}
 	// An element may be far larger than its encoding, so a long list must prove itself as it grows.
-	list := make([]T, 0, min(n, 1<<10))
+	list := slices.Grow(old[:0], min(n, 1<<10))
 	for len(list) < n && !r.failed {
 		list = append(list, element())
 	}
