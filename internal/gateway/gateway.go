@@ -38,6 +38,8 @@ const (
 	taskRestarts = 5
 	// unpackedDevices are held in memory as they are. Any more are held encoded.
 	unpackedDevices = 1000
+	// packEntriesAfter so many, which holds the task up for about 10 ms.
+	packEntriesAfter = 4096
 )
 
 // Options are what a gateway needs besides its settings.

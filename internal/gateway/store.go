@@ -63,7 +63,7 @@ type store struct {
 func storeDir(c *config.Config) string { return filepath.Join(c.DataDir, "store") }
 
 func ledgerOptions(c *config.Config) ledger.Options {
-	return ledger.Options{MaxRejectBytes: int64(c.Retention.Rejects)}
+	return ledger.Options{MaxRejectBytes: int64(c.Retention.Rejects), PackAfter: packEntriesAfter}
 }
 
 func openStore(dir string, options ledger.Options) (*store, error) {

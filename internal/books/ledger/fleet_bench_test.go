@@ -121,7 +121,7 @@ func BenchmarkLargeFleet(b *testing.B) {
 				f.devices = append(f.devices, fmt.Sprintf("dev_%06d", d))
 			}
 			var err error
-			f.ledger, err = Open(filepath.Join(b.TempDir(), "ledger"), Options{})
+			f.ledger, err = Open(filepath.Join(b.TempDir(), "ledger"), Options{PackAfter: 4096})
 			require.NoError(b, err)
 			f.store, err = checkpoint.Open(b.TempDir())
 			require.NoError(b, err)

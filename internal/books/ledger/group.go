@@ -13,12 +13,6 @@ import (
 	"github.com/meterd/meterd/internal/storage/wire"
 )
 
-// A block ends once it has this many entries, or this many bytes of evidence.
-const (
-	blockEntries  = 256
-	blockEvidence = 256 << 10
-)
-
 // group is the entries of one commit whose windows start at the same time.
 type group struct {
 	start   int64
@@ -59,45 +53,18 @@ func decodeGroup(data []byte) (*group, error) {
 	return g, r.Close()
 }
 
-// write stores a group's entries, which are sorted by device, after the position in t.
-// The group's record goes first and its index last, so a write that was cut short can be found and undone.
-func (l *Ledger) write(batch *kv.Batch, t *token, closed []*billing.Closed) {
-	g := &group{start: closed[0].Window.Start, first: t.End + 1, running: t.Running, written: time.Now().UnixMilli()}
-	var pairs []kv.Pair
-	var entries []billing.Entry
-	var evidence []byte
-	for i, c := range closed {
-		t.End++
-		entries = append(entries, c.Entry)
-		evidence = wire.Text(evidence, c.Evidence)
-		if c.ID.Seq == 0 {
-			entries[len(entries)-1].ID = billing.EntryID{Gateway: l.issuer.Gateway, Epoch: l.issuer.Epoch, Seq: t.End}
-		}
-		for _, fingerprint := range c.Evidence.Fingerprints(&c.Entry) {
-			pairs = append(pairs, kv.Pair{Key: kv.Key(fingerprintPrefix, fingerprint), Value: wire.Uints(wire.Ints(nil, g.start), t.End)})
-		}
-		if len(entries) == blockEntries || len(evidence) >= blockEvidence || i == len(closed)-1 {
-			packed, packedEvidence := entrypack.Encode(entries), wire.Compress(evidence)
-			pairs = append(pairs, kv.Pair{Key: entriesPart.key(t.End), Value: packed}, kv.Pair{Key: evidencePart.key(t.End), Value: packedEvidence})
-			g.blocks = append(g.blocks, block{t.End, entries[0].Device, c.Device})
-			t.Bytes += int64(len(packed) + len(packedEvidence))
-			entries, evidence = entries[:0], evidence[:0]
-		}
-	}
-	batch.Put(kv.Key(groupPrefix, g.last()), g.encode())
-	for _, pair := range pairs {
-		batch.Put(pair.Key, pair.Value)
-	}
-	batch.Put(g.windowKey(), []byte{})
+// records are a view of the store, or those of a block that is not stored yet.
+type records interface {
+	Get(key []byte) ([]byte, error)
 }
 
 // cached reads and decodes a record that must exist.
-func cached[T any](view kv.View, cache *lru.Cache[uint64, T], key []byte, last uint64, decode func([]byte) (T, error)) (T, error) {
+func cached[T any](from records, cache *lru.Cache[uint64, T], key []byte, last uint64, decode func([]byte) (T, error)) (T, error) {
 	value, ok := cache.Get(last)
 	if ok {
 		return value, nil
 	}
-	data, err := view.Get(key)
+	data, err := from.Get(key)
 	if err == nil {
 		value, err = decode(data)
 	}
@@ -114,13 +81,13 @@ func (l *Ledger) group(view kv.View, last uint64) (*group, error) {
 	return cached(view, l.groupCache, kv.Key(groupPrefix, last), last, decodeGroup)
 }
 
-func (l *Ledger) entries(view kv.View, b block) ([]billing.Entry, error) {
-	return cached(view, l.entryCache, entriesPart.key(b.last), b.last, entrypack.Decode)
+func (l *Ledger) entries(from records, b block) ([]billing.Entry, error) {
+	return cached(from, l.entryCache, entriesPart.key(b.last), b.last, entrypack.Decode)
 }
 
 // evidence returns one element for each of the block's entries, nil where it is pruned.
-func (l *Ledger) evidence(view kv.View, b block) ([]billing.Evidence, error) {
-	return cached(view, l.evidenceCache, evidencePart.key(b.last), b.last, decodeEvidence)
+func (l *Ledger) evidence(from records, b block) ([]billing.Evidence, error) {
+	return cached(from, l.evidenceCache, evidencePart.key(b.last), b.last, decodeEvidence)
 }
 
 func decodeEvidence(packed []byte) (all []billing.Evidence, _ error) {

@@ -12,31 +12,44 @@ import (
 
 // pending is the output that no completed checkpoint holds yet. It belongs to the mailbox.
 type pending struct {
+	// An entry is either in a packed block or in closed.
+	packed     []packedBlock
 	closed     []*billing.Closed
 	rejections []*billing.Rejection
 	replayed   []uint64
 	cut        counts // at the last barrier
+	// written counts the entries since the last commit.
+	written int
+	index
+}
 
-	// The indexes cover closed[:indexed]. They grow only when asked, which live traffic never does.
+type counts struct{ packed, closed, rejections, replayed int }
+
+// index covers closed[:indexed], and the fingerprints of the packed blocks. It grows only when asked, which live traffic never does.
+type index struct {
+	indexed int
 	// A device's entries are sorted by their windows' starts.
-	indexed       int
 	byDevice      map[string][]*billing.Closed
 	byFingerprint map[uint64]int64
 }
 
-type counts struct{ closed, rejections, replayed int }
-
 func (p *pending) dropCut() {
 	*p = pending{
+		packed:     slices.Clone(p.packed[p.cut.packed:]),
 		closed:     slices.Clone(p.closed[p.cut.closed:]),
 		rejections: slices.Clone(p.rejections[p.cut.rejections:]),
 		replayed:   slices.Clone(p.replayed[p.cut.replayed:]),
 	}
 }
 
-func (p *pending) index() {
+func (p *pending) updateIndex() {
 	if p.byDevice == nil {
 		p.byDevice, p.byFingerprint = map[string][]*billing.Closed{}, map[uint64]int64{}
+		for _, b := range p.packed {
+			for _, f := range b.fingerprints {
+				p.byFingerprint[f.fingerprint] = b.start
+			}
+		}
 	}
 	for _, c := range p.closed[p.indexed:] {
 		own := p.byDevice[c.Device]
@@ -49,7 +62,7 @@ func (p *pending) index() {
 }
 
 // Closed is part of [billing.History].
-func (l *Ledger) Closed(device string, from, to int64, evidence bool) (found []billing.Closed, _ error) {
+func (l *Ledger) Closed(device string, from, to int64, evidence bool) (found []billing.Closed, err error) {
 	var committed []*Stored
 	notable := notables{}
 	for stored, err := range l.Scan(Query{After: l.hidden.Entries, Device: device, From: from, To: to + 1, Timed: true, Evidence: evidence}) {
@@ -65,10 +78,35 @@ func (l *Ledger) Closed(device string, from, to int64, evidence bool) (found []b
 		}
 		found = append(found, stored.Closed)
 	}
-	l.pending.index()
+	for i := range l.pending.packed {
+		if b := &l.pending.packed[i]; from <= b.start && b.start <= to && b.mayHold(device) {
+			if found, err = l.appendPacked(found, b, device); err != nil {
+				return nil, err
+			}
+		}
+	}
+	l.pending.updateIndex()
 	own := l.pending.byDevice[device]
 	for _, c := range own[startingFrom(own, from):startingFrom(own, max(from, to+1))] {
 		found = append(found, *c)
+	}
+	return found, nil
+}
+
+func (l *Ledger) appendPacked(found []billing.Closed, b *packedBlock, device string) ([]billing.Closed, error) {
+	entries, err := l.entries(b, b.block)
+	if err != nil {
+		return nil, err
+	}
+	for i := range entries {
+		if entries[i].Device != device {
+			continue
+		}
+		evidence, err := l.evidence(b, b.block)
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, billing.Closed{Entry: entries[i], Evidence: evidence[i]})
 	}
 	return found, nil
 }
@@ -81,7 +119,7 @@ func startingFrom(sorted []*billing.Closed, start int64) int {
 
 // Locate is part of [billing.History].
 func (l *Ledger) Locate(fingerprint uint64) (start int64, found bool, _ error) {
-	l.pending.index()
+	l.pending.updateIndex()
 	if start, found = l.pending.byFingerprint[fingerprint]; found {
 		return start, true, nil
 	}

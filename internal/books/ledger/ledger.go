@@ -56,6 +56,9 @@ const cachedBlocks = 64
 type Options struct {
 	// MaxRejectBytes bounds the kept rejections. The oldest go first.
 	MaxRejectBytes int64
+	// PackAfter, if set, compresses entries each time that so many more wait for a checkpoint, which takes
+	// them to a sixth of their memory. A group's blocks may then overlap in their devices.
+	PackAfter int
 	// Observe, if set, sees each output as the meter emits it.
 	Observe func(billing.Output)
 }
@@ -97,6 +100,8 @@ type Ledger struct {
 	groupCache    *lru.Cache[uint64, *group]
 
 	pending pending
+	// numbered is the last position that an entry has been given. It belongs to the mailbox.
+	numbered uint64
 	// hidden is what History leaves out, deleted or not. It belongs to the mailbox.
 	hidden marks
 	// prepared is the last barrier's token. While prepare runs, only prepare may use it; otherwise the mailbox may.

@@ -1,11 +1,9 @@
 package ledger
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/meterd/meterd/billing"
@@ -26,6 +24,7 @@ func (l *Ledger) Restore(encoded []byte) error {
 	l.groupCache.Purge()
 	t.Pruning = t.Pruning.covering(l.pruned(), t.End)
 	l.pending, l.hidden, l.prepared, l.broken = pending{}, t.Pruning, t, nil
+	l.numbered = t.End
 	l.mu.Lock()
 	l.ranBefore, l.opened = t.Running, time.Now()
 	l.mu.Unlock()
@@ -62,7 +61,7 @@ func (l *Ledger) discardAfter(t token) error {
 	return batch.Flush()
 }
 
-// deleteGroup undoes write, in the opposite order.
+// deleteGroup undoes writeGroup, in the opposite order.
 func deleteGroup(batch *kv.Batch, g *group) {
 	batch.Delete(g.windowKey())
 	for _, b := range g.blocks {
@@ -77,6 +76,9 @@ func (l *Ledger) Write(out billing.Output) error {
 	switch p := &l.pending; {
 	case out.Closed != nil:
 		p.closed = append(p.closed, out.Closed)
+		if p.written++; l.options.PackAfter > 0 && p.written%l.options.PackAfter == 0 {
+			l.packEarly()
+		}
 	case out.Rejection != nil:
 		p.rejections = append(p.rejections, out.Rejection)
 	case out.Replayed != 0:
@@ -95,14 +97,15 @@ func (l *Ledger) Write(out billing.Output) error {
 func (l *Ledger) Barrier() func() ([]byte, error) {
 	p := &l.pending
 	closed, rejections, replayed := slices.Clone(p.closed[p.cut.closed:]), p.rejections[p.cut.rejections:], slices.Clone(p.replayed)
-	p.cut = counts{len(p.closed), len(p.rejections), len(p.replayed)}
-	hidden := l.hidden
+	packed, numbered, hidden := p.packed[p.cut.packed:], l.numbered, l.hidden
+	p.cut = counts{len(p.packed), len(p.closed), len(p.rejections), len(p.replayed)}
+	l.numbered += uint64(len(closed))
 	return func() ([]byte, error) {
 		l.pruning.Lock()
 		defer l.pruning.Unlock()
 		l.prepared.Pruning = hidden
 		if l.broken == nil {
-			l.broken = l.prepare(closed, rejections, replayed)
+			l.broken = l.prepare(slices.Concat(packed, l.pack(sorted(closed), numbered)), rejections, replayed)
 		}
 		if l.broken != nil {
 			return nil, l.broken
@@ -111,26 +114,12 @@ func (l *Ledger) Barrier() func() ([]byte, error) {
 	}
 }
 
-func (l *Ledger) prepare(closed []*billing.Closed, rejections []*billing.Rejection, replayed []uint64) error {
+func (l *Ledger) prepare(blocks []packedBlock, rejections []*billing.Rejection, replayed []uint64) error {
 	t := &l.prepared
 	t.Running = l.running()
 	t.Replayed = replayed
-	// A stable sort keeps a window's bill before its adjustments.
-	slices.SortStableFunc(closed, func(a, b *billing.Closed) int {
-		if a.Window.Start != b.Window.Start {
-			return cmp.Compare(a.Window.Start, b.Window.Start)
-		}
-		return strings.Compare(a.Device, b.Device)
-	})
 	batch := l.db.Batch()
-	for len(closed) > 0 {
-		size := 1
-		for size < len(closed) && closed[size].Window.Start == closed[0].Window.Start {
-			size++
-		}
-		l.write(batch, t, closed[:size])
-		closed = closed[size:]
-	}
+	writeGroups(batch, t, blocks)
 	if err := l.writeRejections(batch, t, rejections); err != nil {
 		return err
 	}
@@ -158,7 +147,9 @@ func (l *Ledger) show(t token) error {
 }
 
 // Uncommitted counts the entries that wait for a checkpoint. Call it on the mailbox.
-func (l *Ledger) Uncommitted() int { return len(l.pending.closed) }
+func (l *Ledger) Uncommitted() int {
+	return int(l.numbered-l.committed.End) + len(l.pending.closed) - l.pending.cut.closed
+}
 
 // Inherit makes an empty ledger continue a lost ledger. It takes a snapshot's token, moves its end back by before
 // entries, and returns it to be restored. The entries up to that end, and all evidence up to now, count as pruned.

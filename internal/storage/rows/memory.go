@@ -78,7 +78,7 @@ func (t *Table) room(size int) []byte {
 	vacated := t.vacated
 	t.vacated = nil
 	switch {
-	case cap(vacated) < size || cap(vacated) > 2*size:
+	case cap(vacated) < size || cap(vacated) > 3*size:
 		return nil
 	case t.vacatedIsFree:
 		return vacated[:0]

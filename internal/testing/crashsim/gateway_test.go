@@ -77,7 +77,7 @@ func (s *simulation) boot() {
 	noAlerts := alerting.Gateway{Rules: func() *alerting.Rules { return nil }, Listening: func() time.Duration { return 0 }, List: alerts}
 	tail := access.Mirror(g.credentials, keyed.Into[billing.Output](ledger.UID, slowLedger{g.ledger, g, s.split()}))
 	job := g.ledger.JobInto(&g.meter, nil, alerting.Before(tail, noAlerts))
-	var options keyed.Options
+	options := keyed.Options{Backend: state.Backend{CachedKeys: 1}}
 	if s.plan.parallel {
 		options.Parallelism = []int{2, 7, 1}[s.starts%3]
 	}
@@ -95,7 +95,7 @@ func (s *simulation) boot() {
 }
 
 func (g *process) open(dir string) (err error) {
-	if g.ledger, err = ledger.Open(filepath.Join(dir, "ledger"), ledger.Options{MaxRejectBytes: 1 << 20}); err != nil {
+	if g.ledger, err = ledger.Open(filepath.Join(dir, "ledger"), ledger.Options{MaxRejectBytes: 1 << 20, PackAfter: 3}); err != nil {
 		return err
 	}
 	self, err := ledger.Identity[identity](g.ledger).Get()
