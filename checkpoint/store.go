@@ -18,8 +18,12 @@ import (
 	"github.com/meterd/meterd/state"
 )
 
-// format is the version of everything this package stores.
-const format = 1
+const (
+	// format is the version of manifests and segments, wherever they are.
+	format = 1
+	// storeFormat 2 moved the chunks, and lets the journal hold slices of timers.
+	storeFormat = 2
+)
 
 // Errors that callers can turn into a remedy.
 var (
@@ -33,7 +37,9 @@ var (
 
 const (
 	journalPrefix = "j"
-	chunkPrefix   = "c"
+	chunkPrefix   = kv.Late + "c"
+	// chunkPrefixV1 is read for as long as a manifest lists chunks from then.
+	chunkPrefixV1 = "c"
 )
 
 // Store is a keyed.NumberedStore on Badger.
@@ -49,7 +55,7 @@ type Store struct {
 
 // Open opens or creates the store in dir.
 func Open(dir string) (*Store, error) {
-	db, err := kv.Open(dir, kv.Options{Format: format})
+	db, err := kv.Open(dir, kv.Options{Format: storeFormat, Transient: true})
 	if err != nil {
 		return nil, err
 	}
@@ -181,10 +187,10 @@ func (s *Store) switchTo(next manifest) error {
 
 // collect deletes the journal that the checkpoint holds, and the chunks that nothing refers to.
 func (s *Store) collect(tokens []ChunkID) error {
-	needed := map[string]bool{}
+	needed := map[ChunkID]bool{}
 	keep := func(ids []ChunkID) {
 		for _, id := range ids {
-			needed[string(chunkKey(id))] = true
+			needed[id] = true
 		}
 	}
 	keep(tokens)
@@ -193,12 +199,16 @@ func (s *Store) collect(tokens []ChunkID) error {
 		keep(image.Chunks())
 	}
 	batch := s.db.Batch()
-	for _, prefix := range []string{chunkPrefix, journalPrefix} {
+	for _, prefix := range []string{chunkPrefixV1, chunkPrefix, journalPrefix} {
 		for pair, err := range s.db.Scan(kv.Range{Prefix: prefix, KeysOnly: true}) {
 			if err != nil {
 				return err
 			}
-			if prefix == chunkPrefix && !needed[string(pair.Key)] || prefix == journalPrefix && kv.Number(pair.Key) <= s.manifest.Journal {
+			stale := !needed[ChunkID(pair.Key[len(prefix):])]
+			if prefix == journalPrefix {
+				stale = kv.Number(pair.Key) <= s.manifest.Journal
+			}
+			if stale {
 				batch.Delete(pair.Key)
 			}
 		}
@@ -210,6 +220,9 @@ func chunkKey(id ChunkID) []byte { return []byte(chunkPrefix + id) }
 
 func (s *Store) chunk(id ChunkID) ([]byte, error) {
 	data, err := s.db.Get(chunkKey(id))
+	if errors.Is(err, kv.ErrNotFound) {
+		data, err = s.db.Get([]byte(chunkPrefixV1 + id))
+	}
 	if errors.Is(err, kv.ErrNotFound) {
 		return nil, kv.Damaged(fmt.Sprintf("chunk %s is missing", id))
 	}

@@ -13,9 +13,9 @@ const (
 	gcPercent    = 33
 	releaseEvery = 10 * time.Second
 	// Tables are released early once mapped files have grown by mappedGrowth, as when compactions rewrite large values.
-	mappedGrowth = 16 << 20
+	mappedGrowth = 4 << 20
 	// That growth is looked for each calmLook, and each busyLook for a while after it was found.
-	calmLook = time.Second
+	calmLook = 250 * time.Millisecond
 	busyLook = 50 * time.Millisecond
 )
 

@@ -1,6 +1,7 @@
 package kv
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -19,6 +20,8 @@ import (
 
 const (
 	memTableSize = 2 << 20
+	// transientLevelSize holds a minute's journal of 100,000 devices, and two checkpoints.
+	transientLevelSize = 32 << 20
 	// blockSize holds any pair. A block that has to grow is copied twice, and its table then takes three times the memory to build.
 	blockSize = maxWriteSize + MaxKey + 1024
 )
@@ -87,6 +90,9 @@ func startBadger(dir string, opts Options) (db *badger.DB, err error) {
 	// A compaction builds up to a dozen tables in memory at once, each in twice its size plus 3 MiB.
 	// So the two top levels hold one table each, and tables do not grow with the store.
 	settings.TableSizeMultiplier = 1
+	if opts.Transient {
+		settings.BaseLevelSize = transientLevelSize
+	}
 	settings = fitWordSize(settings)
 	if err = checkTables(settings); err == nil {
 		db, err = badger.Open(settings)
@@ -203,7 +209,7 @@ func (v badgerView) Scan(r Range) iter.Seq2[Pair, error] {
 		defer it.Close()
 		for it.Seek(r.From); it.Valid(); it.Next() {
 			pair := Pair{Key: it.Item().KeyCopy(nil)}
-			if r.Prefix == "" && pair.Key[0] == markerPrefix[0] {
+			if r.Prefix == "" && bytes.HasPrefix(pair.Key, []byte(markerPrefix)) {
 				continue
 			}
 			var err error

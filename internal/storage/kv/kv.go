@@ -38,6 +38,8 @@ type Options struct {
 	Format uint32
 	// Scratch skips syncing, for data that no one needs after a crash.
 	Scratch bool
+	// Transient is for a store whose writes are mostly deleted within minutes. It keeps them on one level, so they are seldom rewritten.
+	Transient bool
 }
 
 // Engine is what a store runs on.
@@ -51,7 +53,11 @@ type Engine interface {
 // OpenEngine opens Badger. The simulation puts its disks here.
 var OpenEngine = openBadger
 
-// DB is an open store. Keys that start with byte 0xff are reserved.
+// Late is a prefix that sorts after the markers, which every write has. A compaction rewrites all keys from the
+// lowest that is new to the highest, so two kinds of key disturb each other least from either side of the markers.
+const Late = "\xffx"
+
+// DB is an open store. Keys that start with byte 0xff are reserved, except under [Late].
 type DB struct {
 	engine Engine
 

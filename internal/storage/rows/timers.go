@@ -1,7 +1,6 @@
 package rows
 
 import (
-	"container/heap"
 	"math"
 	"slices"
 )
@@ -20,61 +19,6 @@ const (
 const noTimer = math.MaxInt64
 
 var noTimers = [domains]int64{noTimer, noTimer}
-
-// timerQueue orders rows by their earliest timer. An entry may be earlier than that timer:
-// moving a timer later is the common case, and is put right only when the entry reaches the front.
-type timerQueue struct {
-	domain  Domain
-	entries []queued
-}
-
-type queued struct {
-	at  int64
-	row *Row
-}
-
-func (q *timerQueue) Len() int { return len(q.entries) }
-
-func (q *timerQueue) Less(i, j int) bool {
-	a, b := &q.entries[i], &q.entries[j]
-	return a.at < b.at || a.at == b.at && a.row.key < b.row.key
-}
-
-func (q *timerQueue) Swap(i, j int) {
-	q.entries[i], q.entries[j] = q.entries[j], q.entries[i]
-	q.entries[i].row.place[q.domain] = int32(i + 1)
-	q.entries[j].row.place[q.domain] = int32(j + 1)
-}
-
-// Push and Pop complete heap.Interface. Entries come and go through schedule and remove, which do not box them.
-func (*timerQueue) Push(any) {}
-func (*timerQueue) Pop() any { return nil }
-
-func (q *timerQueue) schedule(row *Row, at int64) {
-	place := &row.place[q.domain]
-	if *place == 0 {
-		q.entries = append(q.entries, queued{at, row})
-		*place = int32(len(q.entries))
-	} else if q.entries[*place-1].at <= at {
-		return
-	}
-	q.entries[*place-1].at = at
-	heap.Fix(q, int(*place-1))
-}
-
-func (q *timerQueue) remove(row *Row) {
-	place := &row.place[q.domain]
-	if *place == 0 {
-		return
-	}
-	i, last := int(*place-1), len(q.entries)-1
-	q.Swap(i, last)
-	q.entries[last], *place = queued{}, 0
-	q.entries = q.entries[:last]
-	if i < last {
-		heap.Fix(q, i)
-	}
-}
 
 // setTimers keeps the queue in step with a row's timers.
 func (r *Row) setTimers(d Domain, ascending []int64) {
@@ -108,7 +52,7 @@ func (t *Table) Due(d Domain, now int64) (key string, at int64, ok bool) {
 			return front.row.key, front.at, true
 		default:
 			front.at = first
-			heap.Fix(q, 0)
+			q.fix(0)
 		}
 	}
 	return "", 0, false
