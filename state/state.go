@@ -42,9 +42,9 @@ var ErrUnmatched = rows.ErrUnmatched
 type Backend struct {
 	// Dir, if set, is where the Badger backend keeps its scratch files.
 	Dir string
-	// CachedKeys is how many keys of each operator are held as Go values. The Badger backend writes the
-	// rest out, and its default is 20,000. The memory backend keeps the rest encoded, which is smaller
-	// and slower, and by default has no such limit.
+	// CachedKeys is how many keys of each operator may be held as Go values. The Badger backend writes the
+	// rest out, and its default is 20,000. The memory backend by default holds all keys so. With a limit it keeps
+	// them encoded, which is smaller and slower, but for that many busy ones and any whose state is over 2 KiB.
 	CachedKeys int
 }
 

@@ -36,8 +36,8 @@ const (
 	uploadUntil = 3 * time.Second
 	// taskRestarts is how often a failed task restarts before the process exits.
 	taskRestarts = 5
-	// unpackedDevices are held in memory as they are. Any more are held encoded.
-	unpackedDevices = 1000
+	// unpackedDevices may be held in memory as they are, while they are busy. The rest are held encoded.
+	unpackedDevices = 12_000
 	// packEntriesAfter so many, which holds the task up for about 10 ms.
 	packEntriesAfter = 4096
 )

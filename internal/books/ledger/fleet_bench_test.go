@@ -111,9 +111,9 @@ func (f *largeFleet) closeMinute() (billed time.Duration) {
 // BenchmarkLargeFleet measures a gateway's task without its broker: a minute's cost, its close, and a restart.
 func BenchmarkLargeFleet(b *testing.B) {
 	for name, options := range map[string]keyed.Options{
-		"encoded":      {Backend: state.Backend{CachedKeys: 1000}},
+		"encoded":      {Backend: state.Backend{CachedKeys: 12_000}},
 		"plain":        {},
-		"two_subtasks": {Backend: state.Backend{CachedKeys: 1000}, Parallelism: 2},
+		"two_subtasks": {Backend: state.Backend{CachedKeys: 12_000}, Parallelism: 2},
 	} {
 		b.Run(name, func(b *testing.B) {
 			f := &largeFleet{b: b, options: options}

@@ -156,6 +156,9 @@ func (e *badgerEngine) Close() error {
 }
 
 func (e *badgerEngine) Write(pairs []Pair) error {
+	if err := e.mark.claim(); err != nil {
+		return err
+	}
 	next := e.mark.writes + 1
 	txn := e.db.NewTransaction(true)
 	defer txn.Discard()

@@ -25,6 +25,8 @@ type mark struct {
 	file   *os.File
 	format uint32
 	writes uint64
+	// outdated says that the file still names an older format.
+	outdated bool
 }
 
 // openMark also locks the store, before anything in it is touched.
@@ -64,7 +66,8 @@ func (m *mark) load(fresh bool) error {
 	if len(data) != markSize || crc32.Checksum(data[:body], castagnoli) != binary.BigEndian.Uint32(data[body:]) {
 		return Damaged("its MARK file fails its checksum")
 	}
-	if stored := binary.BigEndian.Uint32(data[len(markMagic):]); stored > m.format {
+	stored := binary.BigEndian.Uint32(data[len(markMagic):])
+	if m.outdated = stored < m.format; stored > m.format {
 		return fmt.Errorf("%w: format %d, and this build reads up to %d", ErrNewer, stored, m.format)
 	}
 	m.writes = binary.BigEndian.Uint64(data[len(markMagic)+4:])
@@ -103,6 +106,15 @@ func (m *mark) advance(writes uint64) error {
 	m.writes = writes
 	_, err := m.file.WriteAt(data, 0)
 	return err
+}
+
+// claim goes before a write, so that no power cut leaves data of a newer format under an older mark.
+func (m *mark) claim() error {
+	if !m.outdated {
+		return nil
+	}
+	m.outdated = false
+	return errors.Join(m.advance(m.writes), m.file.Sync())
 }
 
 func (m *mark) close() error { return errors.Join(m.file.Sync(), m.file.Close()) }

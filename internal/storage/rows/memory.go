@@ -2,19 +2,22 @@ package rows
 
 import (
 	"bytes"
-	"cmp"
-	"math"
 	"slices"
 )
 
 // pageSize is how much is allocated at a time for encoded rows, so that none is copied as a buffer grows.
 const pageSize = 256 << 10
 
-// maxPacked bytes hold a device with about 80 heartbeats that wait.
-const maxPacked = 2 << 10
+const (
+	// maxPacked bytes hold a device with about 80 heartbeats that wait.
+	maxPacked = 2 << 10
+	// A row is busy once it is used busyUses times in a row, each within busyMillis of the last.
+	busyUses, busyMillis = 2, 750
+)
 
-// memory is the backend that keeps every row on the heap. Past its capacity it packs each row after
-// use, which takes it to a third of its size. The first rows stay as they are: keys that come in turn would defeat any cache.
+// memory is the backend that keeps every row on the heap. With a capacity, it packs each row after use, which takes
+// that to a third of its size. No cache would help with keys that come in turn, so only two kinds of row
+// stay unpacked, until the next snapshot: busy ones, up to the capacity, and those that are too large.
 type memory struct {
 	store    *Store
 	capacity int
@@ -23,24 +26,26 @@ type memory struct {
 	cut []*Row
 }
 
-// NewMemory returns a store that keeps every row in memory, and packs those past capacity unless that is 0.
+// NewMemory returns a store that keeps every row in memory, and packs none if capacity is 0.
 func NewMemory(capacity int) *Store {
 	s := &Store{}
-	s.backend = &memory{store: s, capacity: cmp.Or(capacity, math.MaxInt)}
+	s.backend = &memory{store: s, capacity: capacity}
 	return s
 }
 
 func (*memory) load(*Table, string) ([]byte, error) { return nil, nil }
 
-// settle packs the newest resident row.
-func (m *memory) settle(t *Table) error {
-	if len(t.resident)-t.oversized <= m.capacity {
+func (m *memory) settle(t *Table, row *Row) error {
+	if m.capacity == 0 || row == nil || row.kept {
 		return nil
 	}
-	return m.pack(t.resident[len(t.resident)-1])
+	if row.kept = row.quickUses >= busyUses && len(t.resident) <= m.capacity; row.kept {
+		return nil
+	}
+	return m.pack(row)
 }
 
-// pack leaves alone a row that is empty and about to be deleted, or one that would be slow to unpack at each use.
+// pack leaves alone a row that is empty and about to be deleted.
 func (m *memory) pack(row *Row) (err error) {
 	t := row.table
 	if !row.live {
@@ -49,8 +54,7 @@ func (m *memory) pack(row *Row) (err error) {
 	if m.scratch, err = row.encode(m.scratch[:0]); err != nil {
 		return err
 	}
-	if len(m.scratch) > maxPacked {
-		t.oversized++
+	if row.kept = len(m.scratch) > maxPacked; row.kept {
 		return nil
 	}
 	if !row.listed && row.expires() {
@@ -61,10 +65,9 @@ func (m *memory) pack(row *Row) (err error) {
 	return nil
 }
 
-// packShrunk gives the rows that were oversized another try.
-func (m *memory) packShrunk(t *Table) error {
-	t.oversized = 0
-	for slot := len(t.resident) - 1; slot >= m.capacity; slot-- {
+// packKept packs the rows that were busy, or are no longer too large.
+func (m *memory) packKept(t *Table) error {
+	for slot := len(t.resident) - 1; slot >= 0 && m.capacity > 0; slot-- {
 		if err := m.pack(t.resident[slot]); err != nil {
 			return err
 		}
@@ -98,7 +101,7 @@ func (m *memory) sweep(t *Table, count int, now int64) error {
 			return err
 		}
 		row.expire(now)
-		if err := m.settle(t); err != nil {
+		if err := m.settle(t, row); err != nil {
 			return err
 		}
 	}
@@ -178,7 +181,7 @@ func (m *memory) finish(completed bool) error {
 	}
 	m.cut = nil
 	for _, t := range m.store.tables {
-		if err := m.packShrunk(t); err != nil {
+		if err := m.packKept(t); err != nil {
 			return err
 		}
 	}

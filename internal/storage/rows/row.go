@@ -15,6 +15,11 @@ type Row struct {
 	first [domains]int64 // the earliest timer, or noTimer
 	place [domains]int32 // 1 + the row's index in the timer queue, or 0
 
+	// lastUse is the low bits of a time, and quickUses counts the uses up to it that came soon after another.
+	lastUse   uint32
+	quickUses uint8
+
+	kept   bool // left unpacked until the next snapshot
 	dirty  bool // changed since the last barrier or, when spilling, since it was last spilled
 	live   bool // counted in Store.live
 	listed bool // in table.expiring
@@ -87,6 +92,14 @@ func (st *State) emptyCell() Cell {
 	st.spare = nil
 	cell.Reset()
 	return cell
+}
+
+func (r *Row) noteUse(now int64) {
+	r.quickUses = min(r.quickUses+1, busyUses)
+	if uint32(now)-r.lastUse > busyMillis {
+		r.quickUses = 0
+	}
+	r.lastUse = uint32(now)
 }
 
 func (r *Row) touch() {

@@ -64,12 +64,13 @@ func (t *Table) fetch(key string) (*Row, error) {
 
 // Leave ends the callback.
 func (s *Scope) Leave() error {
-	t := s.table
-	if s.row != nil {
-		s.row.recount()
+	t, row := s.table, s.row
+	if row != nil {
+		row.recount()
+		row.noteUse(s.now)
 	}
 	s.table, s.row, s.keyed = nil, nil, false
-	return t.store.backend.settle(t)
+	return t.store.backend.settle(t, row)
 }
 
 // rowFor returns the row that holds st. Only a write makes one.

@@ -110,7 +110,10 @@ func (s *Store) Restore(snap *Snapshot, dropUnmatched bool) error {
 		}
 		row.recount()
 		row.touch()
-		if err := t.store.backend.settle(t); err != nil {
+		if keyless {
+			continue
+		}
+		if err := t.store.backend.settle(t, row); err != nil {
 			return err
 		}
 	}

@@ -102,7 +102,7 @@ func (b *spill) flush() error {
 }
 
 // settle evicts half of a full table, sparing once each row that was used since the last pass.
-func (b *spill) settle(t *Table) error {
+func (b *spill) settle(t *Table, _ *Row) error {
 	if len(t.resident) <= b.capacity {
 		return nil
 	}
@@ -151,7 +151,7 @@ func (b *spill) sweep(t *Table, count int, now int64) error {
 			row.expire(now)
 		}
 	}
-	return b.settle(t)
+	return b.settle(t, nil)
 }
 
 func (b *spill) snapshot(now int64) (*Snapshot, error) {

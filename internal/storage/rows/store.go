@@ -79,8 +79,6 @@ type Table struct {
 	vacated []byte
 	// vacatedIsFree says that no snapshot has those bytes.
 	vacatedIsFree bool
-	// oversized counts the rows that were too large to pack, since the last snapshot.
-	oversized int
 
 	// A divided table has parts, and each of those has a whole.
 	parts []*Table
@@ -106,8 +104,8 @@ type Store struct {
 type backend interface {
 	// load returns the encoded row, if it is kept outside memory.
 	load(t *Table, key string) ([]byte, error)
-	// settle runs between the table's callbacks, when none of its rows is in use.
-	settle(t *Table) error
+	// settle runs between the table's callbacks, when none of its rows is in use. The last one's row may be nil.
+	settle(t *Table, last *Row) error
 	restored() error
 	sweep(t *Table, count int, now int64) error
 	snapshot(now int64) (*Snapshot, error)
