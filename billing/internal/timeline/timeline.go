@@ -112,6 +112,11 @@ type Streak struct {
 // fits keeps the streak within the tolerance, though its first heartbeat was a little late.
 func (s Streak) fits(m Mark) bool { return s.Delay.fits(m) && m.delay()-s.Least <= Tolerance }
 
+// includes reports that a waiting heartbeat did not come before the streak began.
+func (s Streak) includes(m Mark) bool {
+	return m.Arrival > s.Since || m.Arrival == s.Since && abs(m.delay()-s.Millis) <= Tolerance
+}
+
 // Timeline is what is known of one clock. Start with [New].
 type Timeline[B Beat] struct {
 	Waiting []B
@@ -204,7 +209,7 @@ func (t *Timeline[B]) streakDue(r *Rules) int64 {
 	switch {
 	case t.Alone:
 		return t.Streak.Since + Tolerance + 1
-	case !t.Begun && t.streakStart() == 0:
+	case !t.Begun && t.Streak.includes(t.Waiting[0].Mark()):
 		return floorTo(t.Streak.Since, r.Window) + r.Window
 	}
 	return Never
@@ -213,10 +218,10 @@ func (t *Timeline[B]) streakDue(r *Rules) int64 {
 // streakStart returns the index of the first waiting heartbeat that is in the streak.
 func (t *Timeline[B]) streakStart() int {
 	start, _ := slices.BinarySearchFunc(t.Waiting, t.Streak, func(b B, s Streak) int {
-		if m := b.Mark(); m.Arrival < s.Since || m.Arrival == s.Since && abs(m.delay()-s.Millis) > Tolerance {
-			return -1
+		if s.includes(b.Mark()) {
+			return 1
 		}
-		return 1
+		return -1
 	})
 	return start
 }
