@@ -54,10 +54,10 @@ type Config[In any] struct {
 	// Linger syncs the journal this long after its first unsynced record. The default is 500 ms.
 	Linger time.Duration
 
-	// SliceTimers lets input in while many of the first operator's timers fire. A record still comes after
-	// the due timers of its own key, and after all if its key is empty. Checkpoints and peeks wait for all.
-	// It has no effect on a job with subtasks.
-	SliceTimers bool
+	// TimerSlice, if set, lets input in each time that so many of the first operator's timers have fired.
+	// A record still comes after that operator's due timers for its key, and after all timers if its key is empty.
+	// Checkpoints and peeks wait for all. It has no effect on a job with subtasks.
+	TimerSlice int
 
 	// Sources is how many sources call Watermark; the task's watermark is the lowest of theirs. The default is 1.
 	Sources int

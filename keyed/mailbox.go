@@ -89,7 +89,7 @@ func (m *mailbox[In]) loop(ctx context.Context) error {
 			err = m.endCheckpoint(outcome)
 		case <-m.alarm.C:
 			m.alarmAt = time.Time{}
-			err = m.advanceBy(sliceTimers)
+			err = m.advanceBy(m.config.TimerSlice)
 		}
 		if err == nil {
 			err = m.attend()
@@ -104,7 +104,7 @@ func (m *mailbox[In]) loop(ctx context.Context) error {
 // answerPeek first moves time on, or the peek would see expired state. One that finds timers firing in slices waits.
 func (m *mailbox[In]) answerPeek(peek func(*Pipeline[In], error)) error {
 	err := guard(func() error {
-		if err := m.advanceBy(sliceTimers); err != nil {
+		if err := m.advanceBy(m.config.TimerSlice); err != nil {
 			return err
 		}
 		return m.pipeline.Drain()
@@ -254,7 +254,7 @@ func (m *mailbox[In]) raiseWatermark(asOf time.Time) error {
 // attend does whatever has come due, and sets the alarm for the next thing.
 func (m *mailbox[In]) attend() error {
 	if m.pipeline.behind {
-		if err := m.advanceBy(sliceTimers); err != nil {
+		if err := m.advanceBy(m.config.TimerSlice); err != nil {
 			return err
 		}
 	}

@@ -6,12 +6,8 @@ import (
 	"github.com/meterd/meterd/internal/storage/rows"
 )
 
-const (
-	// sliceTimers fire between two turns of the input, where Config.SliceTimers allows that.
-	sliceTimers = 512
-	// After sliceFor the remaining timers fire at once, since checkpoints and peeks wait for them.
-	sliceFor = 10 * time.Second
-)
+// After sliceFor the remaining timers fire at once, since checkpoints and peeks wait for them.
+const sliceFor = 10 * time.Second
 
 // slicing is a head operator without its output type.
 type slicing[In any] interface {
@@ -67,14 +63,14 @@ func (p *Pipeline[In]) catchUp(record In) error {
 
 func (m *mailbox[In]) maySlice() bool {
 	overdue := m.pipeline.behind && time.Since(m.slicedSince) > sliceFor
-	return m.config.SliceTimers && !overdue && m.pipeline.sliced != nil
+	return m.config.TimerSlice > 0 && !overdue && m.pipeline.sliced != nil
 }
 
 // slice fires so many timers, or a whole slice if it is the first: a few timers then keep their place before the input.
 func (m *mailbox[In]) slice(now int64, timers int) error {
 	first := !m.pipeline.behind
 	if first {
-		timers = sliceTimers
+		timers = m.config.TimerSlice
 	}
 	count, fired, err := m.pipeline.slice(now, timers)
 	switch {

@@ -54,10 +54,10 @@ func indexOf(calls []string, prefix string) int {
 }
 
 func TestSlicedTimersLetARecordInAfterThoseOfItsOwnKey(t *testing.T) {
-	for sliced, want := range map[bool]int{false: manyKeys, true: 513} {
+	for slice, want := range map[int]int{0: manyKeys, 512: 513} {
 		synctest.Test(t, func(t *testing.T) {
 			var calls []string
-			task, _ := duringTheTimers(t, config{SliceTimers: sliced}, &calls)
+			task, _ := duringTheTimers(t, config{TimerSlice: slice}, &calls)
 			task.submit("999") // Its timer is the last in order.
 			time.Sleep(time.Second)
 			synctest.Wait()
@@ -79,13 +79,13 @@ func TestWhatConcernsEveryKeyWaitsForAllSlices(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			var calls []string
-			task, _ := duringTheTimers(t, config{SliceTimers: true}, &calls)
+			task, _ := duringTheTimers(t, config{TimerSlice: 512}, &calls)
 			meet(task, func() { assert.Len(t, calls, manyKeys, name) })
 		})
 	}
 	synctest.Test(t, func(t *testing.T) {
 		var calls []string
-		task, _ := duringTheTimers(t, config{SliceTimers: true}, &calls)
+		task, _ := duringTheTimers(t, config{TimerSlice: 512}, &calls)
 		task.submit("")
 		task.checkpoint()
 		assert.Equal(t, manyKeys, indexOf(calls, "record  "), "a record without a key")
@@ -96,7 +96,7 @@ func TestAReplayFiresSlicedTimersAsTheFirstRunDid(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var first []string
 		store := &memoryStore{beforeCommit: func(context.Context) error { return errInjected }}
-		task, due := duringTheTimers(t, config{SliceTimers: true, Store: store, Checkpoints: keyed.CheckpointPolicy{Tolerance: 10}}, &first)
+		task, due := duringTheTimers(t, config{TimerSlice: 512, Store: store, Checkpoints: keyed.CheckpointPolicy{Tolerance: 10}}, &first)
 		for _, record := range numerals(30, "77") {
 			task.submit(record)
 			time.Sleep(10 * time.Millisecond)

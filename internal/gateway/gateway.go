@@ -38,7 +38,9 @@ const (
 	taskRestarts = 5
 	// unpackedDevices may be held in memory as they are, while they are busy. The rest are held encoded.
 	unpackedDevices = 12_000
-	// packEntriesAfter so many, which holds the task up for about 10 ms.
+	// A closing minute lets heartbeats in after each timerSlice devices, and compresses its entries after each packEntriesAfter.
+	// Either holds the task up for about 10 ms at most.
+	timerSlice       = 512
 	packEntriesAfter = 4096
 )
 
@@ -161,7 +163,7 @@ func (g *gateway) begin(ctx context.Context) error {
 	options.Parallelism = c.Parallelism
 	g.task = keyed.NewTask(g.job(&g.meter), keyed.Config[billing.Input]{
 		Options: options, Store: roomyStore{g.state, ctx, g.disk}, Codec: billing.InputCodec(), Clock: g.readClock, Logger: g.logger,
-		CommitAfter: c.Inflight(), Linger: c.Linger, Checkpoints: c.Checkpoints, Restarts: taskRestarts, Size: ledger.InputSize, SliceTimers: true,
+		CommitAfter: c.Inflight(), Linger: c.Linger, Checkpoints: c.Checkpoints, Restarts: taskRestarts, Size: ledger.InputSize, TimerSlice: timerSlice,
 	})
 	if err := g.prepareIntake(); err != nil {
 		return err

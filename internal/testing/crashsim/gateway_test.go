@@ -83,7 +83,7 @@ func (s *simulation) boot() {
 	}
 	s.starts++
 	g.task = keyed.NewTask(job, keyed.Config[billing.Input]{
-		Options: options, SliceTimers: true,
+		Options: options, TimerSlice: 1,
 		Store: slowStore{g.state, g, s.split(), s.split()}, Codec: billing.InputCodec(), Clock: g.clock, Logger: quiet,
 		Queue: 4 * inflight, CommitAfter: inflight, Linger: s.config.Linger, Checkpoints: s.config.Checkpoints, Restarts: 5,
 	})

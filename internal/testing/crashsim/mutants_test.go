@@ -30,7 +30,7 @@ var mutants = map[string]mutant.Mutant{
 	},
 	"skipped sync": {
 		File: "checkpoint/store.go",
-		Old:  "kv.Options{Format: format}",
+		Old:  "Transient: true}",
 		New:  "kv.Options{Format: format, Scratch: true}",
 	},
 	"no deduplication": {
