@@ -283,6 +283,24 @@ func TestAMissingOrAlteredChunkIsDamage(t *testing.T) {
 	}
 }
 
+func TestChunksOfTheFirstFormatAreReadUntilTheyAreReplaced(t *testing.T) {
+	r := newStoreRig(t)
+	r.commit(noiseRows(1, 10, 100))
+	for _, id := range r.manifest.chunks() {
+		chunk, err := r.chunk(id)
+		require.NoError(t, err)
+		require.NoError(t, r.db.Write(kv.Pair{Key: chunkKey(id)}, kv.Pair{Key: []byte(chunkPrefixV1 + id), Value: chunk}))
+	}
+	r.commit(noiseRows(2, 1, 100))
+	r.verify()
+	for seed := range byte(maxStaleFactor) {
+		r.commit(noiseRows(3+seed, 10, 100))
+	}
+	r.verify()
+	old, _ := r.stored(chunkPrefixV1)
+	require.Zero(t, old)
+}
+
 func TestAMissingJournalBatchIsDamage(t *testing.T) {
 	for _, missing := range []uint64{1, 2} {
 		r := newStoreRig(t)
@@ -298,7 +316,7 @@ func TestAMissingJournalBatchIsDamage(t *testing.T) {
 
 func TestANewerFormatIsRefused(t *testing.T) {
 	dir := t.TempDir()
-	db, err := kv.Open(dir, kv.Options{Format: format + 1})
+	db, err := kv.Open(dir, kv.Options{Format: storeFormat + 1})
 	require.NoError(t, err)
 	require.NoError(t, db.Close())
 	_, err = Open(dir)

@@ -112,3 +112,36 @@ func TestAReplayFiresSlicedTimersAsTheFirstRunDid(t *testing.T) {
 		assert.Len(t, inParallel, len(first))
 	})
 }
+
+func TestALaterOperatorsTimersKeepTheirPlaceAmongSlicedOnes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var calls []string
+		due := time.Now().Add(time.Second)
+		later := byText("later", hooks[string]{
+			process: func(c callback, record string) error {
+				if calls = append(calls, record); record == "0" {
+					c.SetTimer(due.Add(-time.Millisecond))
+					c.SetTimer(due)
+				}
+				return nil
+			},
+			timer: func(_ callback, at time.Time) { calls = append(calls, fmt.Sprint("later ", at.Sub(due))) },
+		}, new(ledger).sink())
+		first := byText("first", hooks[string]{
+			process: func(c callback, record string) error {
+				c.SetTimer(due)
+				c.Emit(record)
+				return nil
+			},
+			timer: func(c callback, _ time.Time) { c.Emit("first " + c.Key()) },
+		}, later)
+		now := due.Add(-time.Second)
+		task := run(t, first, config{TimerSlice: 1, Clock: func(time.Time) (time.Time, []string) { return now, nil }})
+		task.submit("0", "1", "2")
+		synctest.Wait()
+		now = due
+		time.Sleep(2 * time.Second)
+		synctest.Wait()
+		assert.Equal(t, []string{"0", "1", "2", "later -1ms", "first 0", "first 1", "first 2", "later 0s"}, calls)
+	})
+}

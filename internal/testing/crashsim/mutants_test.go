@@ -31,7 +31,7 @@ var mutants = map[string]mutant.Mutant{
 	"skipped sync": {
 		File: "checkpoint/store.go",
 		Old:  "Transient: true}",
-		New:  "kv.Options{Format: format, Scratch: true}",
+		New:  "Scratch: true}",
 	},
 	"no deduplication": {
 		File: "billing/identity.go",
