@@ -4,7 +4,7 @@ export PATH := $(TOOLS):$(PATH)
 export CGO_ENABLED := 0
 export GOFLAGS := -trimpath
 
-.PHONY: build demo test test-32 lint bench proto dist check-dist
+.PHONY: build demo test test-32 race lint bench proto dist check-dist
 
 build:
 	go build -o bin/meterd ./cmd/meterd
@@ -22,6 +22,11 @@ test:
 # Badger has faults that only 32 bits show, and qemu-arm hides some of them. This needs an x86 machine.
 test-32:
 	GOARCH=386 go test ./internal/storage/kv ./internal/books/ledger ./checkpoint
+
+# The tests that run subtasks. The race detector needs cgo.
+race:
+	CGO_ENABLED=1 go test -race ./keyed
+	CGO_ENABLED=1 go test -race -run Parallelism ./internal/tools/rate
 
 lint: $(TOOLS)/golangci-lint
 	go vet ./...

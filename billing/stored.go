@@ -43,7 +43,7 @@ func windowCodec() state.Codec[openWindow] {
 		func(r *wire.Reader) openWindow { return readOpenWindow(r, nil) })
 	codec.DecodeOver = func(old openWindow, _ int, src []byte) (openWindow, error) {
 		r := wire.Read(src)
-		return readOpenWindow(&r, old.evidence), r.Close()
+		return readOpenWindow(&r, old.evidence[:0]), r.Close()
 	}
 	return codec
 }
@@ -225,12 +225,12 @@ func (w *openWindow) append(dst []byte) []byte {
 	return wire.Text(wire.Uints(dst, w.Up, w.Down, w.heartbeats, uint64(w.flags), uint64(w.stamps.Boot)), w.evidence)
 }
 
-func readOpenWindow(r *wire.Reader, old Evidence) (w openWindow) {
+func readOpenWindow(r *wire.Reader, room Evidence) (w openWindow) {
 	r.Ints(&w.Start, &w.Length, &w.Lap)
 	w.stamps.First, w.stamps.Last, w.due = w.Start+r.Int(), w.Start+r.Int(), w.Start+r.Int()
 	w.Bytes, w.heartbeats, w.flags, w.stamps.Boot = readBytes(r), r.Uint(), Flags(r.Uint()), uint32(r.Uint())
 	if evidence := r.Bytes(); len(evidence) > 0 {
-		w.evidence = append(old[:0], evidence...)
+		w.evidence = append(room, evidence...)
 	}
 	return w
 }

@@ -1,9 +1,7 @@
 package e2e
 
 import (
-	"encoding/json"
 	"math/rand/v2"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -12,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/meterd/meterd/internal/testing/crashsim/mutant"
 	"github.com/meterd/meterd/internal/testing/testenv"
 	"github.com/meterd/meterd/internal/tools/simulate"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
@@ -78,21 +77,14 @@ func TestBillsAreExactThroughKills(t *testing.T) {
 // TestKillsCatchPlantedFaults shows that the test above can fail.
 func TestKillsCatchPlantedFaults(t *testing.T) {
 	t.Parallel()
-	for name, fault := range map[string]struct{ file, right, wrong string }{
-		"no deduplication":      {"billing/receive.go", "case found == retry:", "case found == retry && false:"},
-		"early acknowledgement": {"ingest/source.go", "\tack := m.Ack\n", "\tack := m.Ack\n\tack()\n"},
+	for name, fault := range map[string]mutant.Mutant{
+		"no deduplication":      {File: "billing/receive.go", Old: "case found == retry:", New: "case found == retry && false:"},
+		"early acknowledgement": {File: "ingest/source.go", Old: "_ = s.config.Deliver(", New: "ack(); _ = s.config.Deliver("},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			source, err := os.ReadFile(testenv.Root(fault.file))
-			require.NoError(t, err)
-			require.Equal(t, 1, strings.Count(string(source), fault.right), "the place to plant it has moved")
-			planted := testenv.WriteFile(t, "planted.go", strings.Replace(string(source), fault.right, fault.wrong, 1))
-			overlay, err := json.Marshal(map[string]map[string]string{"Replace": {testenv.Root(fault.file): planted}})
-			require.NoError(t, err)
 			binary := filepath.Join(t.TempDir(), "meterd")
-			require.NoError(t, testenv.Build(binary, "-overlay", testenv.WriteFile(t, "overlay.json", string(overlay))))
-
+			require.NoError(t, testenv.Build(binary, fault.Flag(t)))
 			g := testenv.NewGateway(t, testenv.StartMosquitto(t).Flags...)
 			g.Program = binary
 			require.NotEmpty(t, underKills(t, g))

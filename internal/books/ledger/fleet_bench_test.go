@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
@@ -71,9 +72,13 @@ func (f *largeFleet) start() {
 		Checkpoints: keyed.CheckpointPolicy{Interval: time.Hour},
 	})
 	ctx, cancel := context.WithCancel(f.b.Context())
-	ended := make(chan error, 1)
-	go func() { ended <- f.task.Run(ctx) }()
-	f.kill = func() { store.dead.Store(true); cancel(); <-ended }
+	var running errgroup.Group
+	running.Go(func() error { return f.task.Run(ctx) })
+	f.kill = func() {
+		store.dead.Store(true)
+		cancel()
+		require.ErrorIs(f.b, running.Wait(), context.Canceled)
+	}
 	<-f.task.Started()
 }
 

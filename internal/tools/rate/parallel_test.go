@@ -40,9 +40,10 @@ func troubledCapture(random *rand.Rand, cumulative bool) string {
 	var backlogs [devices][]string
 	now, step := start, time.Duration(0)
 	for round := range rounds {
-		if round == 30 {
+		switch round {
+		case 30:
 			now = now.Add(90 * time.Minute)
-		} else if round == 45 {
+		case 45:
 			step = -5 * time.Minute
 		}
 		for d := range devices {
