@@ -135,11 +135,8 @@ func TestALaterOperatorsTimersKeepTheirPlaceAmongSlicedOnes(t *testing.T) {
 			},
 			timer: func(c callback, _ time.Time) { c.Emit("first " + c.Key()) },
 		}, later)
-		now := due.Add(-time.Second)
-		task := run(t, first, config{TimerSlice: 1, Clock: func(time.Time) (time.Time, []string) { return now, nil }})
-		task.submit("0", "1", "2")
-		synctest.Wait()
-		now = due
+		bySeconds := func(time.Time) (time.Time, []string) { return time.Now().Truncate(time.Second), nil }
+		run(t, first, config{TimerSlice: 1, Clock: bySeconds}).submit("0", "1", "2")
 		time.Sleep(2 * time.Second)
 		synctest.Wait()
 		assert.Equal(t, []string{"0", "1", "2", "later -1ms", "first 0", "first 1", "first 2", "later 0s"}, calls)
