@@ -148,6 +148,19 @@ func TestAReplacementDropsWhatWasBilledAfterItsSnapshot(t *testing.T) {
 	require.Len(t, r.rejections, 12)
 }
 
+func TestAReplacementRefusesARetryFromABacklogThatWasBilledOnArrival(t *testing.T) {
+	lost := newRig(t, timeMode(ByArrival))
+	lost.stream(0, 5*minute, 10, onTime, stuck(5*minute))
+	lost.settle()
+
+	r := newRig(t, timeMode(ByArrival))
+	for _, c := range lost.closed {
+		r.control(Control{Recovered: &c.Entry})
+	}
+	r.deliver(7*minute, heartbeat(4*minute, 10*MB))
+	r.requireCounts(0, 0, 1)
+}
+
 // uptime is how the decoder reads a number of milliseconds since boot.
 func uptime(millis int64) Heartbeat {
 	if millis < 1e9 {

@@ -40,8 +40,9 @@ func (v *visit) recover(e *Entry) {
 		stretches = []Stamps{{s.First, s.First + reach, s.Boot}, {s.Last - reach, s.Last, s.Boot}}
 	}
 	for _, stretch := range stretches {
+		// A window that was billed on arrival may hold more of the device's time than its own length.
 		lag := e.Window.Start - stretch.First
-		v.addRun(run{stretch, lag, lag}, rhythm)
+		v.addRun(run{stretch, min(lag, e.Window.Start+e.Window.Length-1-stretch.Last), lag}, rhythm)
 	}
 }
 
@@ -54,6 +55,9 @@ func (v *visit) recoverTrack(t *track, e *Entry) {
 	}
 	t.Laps = max(t.Laps, -w.Lap)
 	if e.Heartbeats == 0 {
+		if len(t.spreads) == 0 && t.source().spreads() {
+			t.Waiting = nil // The entry is a share of one of them, and does not say which.
+		}
 		return
 	}
 	t.Waiting = slices.DeleteFunc(t.Waiting, func(b beat) bool { return s.First <= b.stamp && b.stamp <= s.Last })

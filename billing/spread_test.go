@@ -2,6 +2,7 @@ package billing
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -70,6 +71,23 @@ func TestAReplacementSpreadsNothingTwice(t *testing.T) {
 	r := replacement(t, snapshot, lost.closed[sent:])
 	r.drain(func() {})
 	require.EqualValues(t, 50*MB*(2+away/minute), before+r.total().Bytes)
+}
+
+func TestAReplacementDropsWaitingReadingsOfWhichCentralHasAShare(t *testing.T) {
+	lost := newRig(t, counters)
+	for at := int64(0); at < 3*minute; at += 10 * second {
+		lost.readingOf("dev", at, uint64(at/second))
+	}
+	lost.deliver(20*minute, heartbeat(3*minute, 180*MB), heartbeat(8*minute, 480*MB))
+	snapshot, sent := lost.harness.Snapshot(), len(lost.closed)
+	lost.settle()
+	shares := slices.DeleteFunc(lost.closed[sent:], func(c Closed) bool { return c.Heartbeats > 0 })
+	require.NotEmpty(t, shares)
+
+	r := replacement(t, snapshot, shares).settle()
+	for _, share := range shares {
+		require.Equal(t, share.Up, r.windows()[share.Window].Bytes)
+	}
 }
 
 func TestTheFirstSpreadDeltaCoversTheStrideBeforeIt(t *testing.T) {
