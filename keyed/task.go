@@ -148,7 +148,8 @@ func (t *Task[In]) Checkpoint(ctx context.Context) error {
 	}
 }
 
-// Peek is [Pipeline.Peek] on the mailbox. It waits for what subtasks have queued, but not for other input.
+// Peek is [Pipeline.Peek] on the mailbox. It waits for what subtasks have queued and for timers that fire in slices,
+// but not for other input. Once the mailbox has taken it, ctx no longer ends it.
 func (t *Task[In]) Peek(ctx context.Context, uid, key string, look func(state.Context)) error {
 	result := make(chan error, 1)
 	peek := func(p *Pipeline[In], err error) {

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"sync"
 	"time"
 
 	"github.com/eclipse/paho.mqtt.golang/packets"
@@ -117,7 +118,8 @@ func (s *sifted) deliver(body []byte, qos byte) error {
 	var ack func()
 	if qos == 1 {
 		id := binary.BigEndian.Uint16(body[topicEnd:])
-		ack = func() { s.acknowledge(id) }
+		var once sync.Once // The broker may by then have given the id to another message.
+		ack = func() { once.Do(func() { s.acknowledge(id) }) }
 	}
 	text := string(body)
 	s.inbox.Receive(text[2:topicEnd], text[payloadStart:], ack)

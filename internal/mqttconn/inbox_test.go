@@ -79,6 +79,7 @@ func TestTheInboxTakesMessagesAndLeavesTheRestToPaho(t *testing.T) {
 	require.NoError(t, s.flush())
 	require.Zero(t, conn.written.Len(), "nothing is acknowledged unasked")
 	got[0].ack()
+	got[0].ack() // Only the first counts.
 	require.NoError(t, s.flush())
 	puback := &packets.PubackPacket{FixedHeader: packets.FixedHeader{MessageType: packets.Puback}, MessageID: 0x1234}
 	require.Equal(t, encoded(t, puback), conn.written.Bytes())

@@ -1,8 +1,6 @@
 package ledger
 
 import (
-	"cmp"
-
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/state"
@@ -15,11 +13,13 @@ func (l *Ledger) Job(meter **billing.Meter) keyed.Chain[billing.Input] {
 
 // JobInto is Job with a way to open catalogs, and further operators. The tail must end in this ledger.
 func (l *Ledger) JobInto(meter **billing.Meter, catalogs func(name string) (billing.Catalog, error), tail keyed.Chain[billing.Output]) keyed.Chain[billing.Input] {
-	var first *billing.Meter
+	var previous *billing.Meter // Holding the first would keep its state in memory past a restart.
 	return keyed.Parallel(billing.UID, billing.Input.Key, billing.InputCodec(), func(r *state.Registry) *billing.Meter {
 		*meter = billing.NewMeter(r, l)
-		first = cmp.Or(first, *meter)
-		(*meter).Join(first)
+		if previous != nil {
+			(*meter).Join(previous)
+		}
+		previous = *meter
 		(*meter).UseCatalogs(catalogs)
 		return *meter
 	}, tail)

@@ -67,19 +67,20 @@ func (l *Ledger) pack(closed []*billing.Closed, position uint64) (blocks []packe
 	return blocks
 }
 
-// packEarly packs the first half of the entries since the last barrier, if that is all of one window.
+// packEarly packs what the first half of the entries since the last barrier has of its newest window.
 // Windows close in the order of their devices, but for a few that are ahead. Those stay in the second half until their turn.
 func (l *Ledger) packEarly() {
 	p := &l.pending
 	waiting := sorted(p.closed[p.cut.closed:])
 	p.index = index{}
-	half := waiting[:(len(waiting)+1)/2]
-	if half[0].Window.Start != half[len(half)-1].Window.Start {
+	to := (len(waiting) + 1) / 2
+	from := startingFrom(waiting, waiting[to-1].Window.Start)
+	if from > to/2 {
 		return // Blocks of a few entries each would save little, and History would have many to search.
 	}
-	p.packed = append(p.packed, l.pack(half, l.numbered)...)
-	l.numbered += uint64(len(half))
-	p.closed = slices.Delete(p.closed, p.cut.closed, p.cut.closed+len(half))
+	p.packed = append(p.packed, l.pack(waiting[from:to], l.numbered)...)
+	l.numbered += uint64(to - from)
+	p.closed = slices.Delete(p.closed, p.cut.closed+from, p.cut.closed+to)
 }
 
 // writeGroups stores blocks that follow the position in t. Neighbours with one window start make a group.

@@ -53,3 +53,16 @@ func TestEntriesThatArePackedDuringACheckpointBelongToTheNext(t *testing.T) {
 	f.checkpoint()
 	require.Equal(t, "a@1 c@1", f.list(Query{Evidence: true}))
 }
+
+func TestAStragglerDoesNotKeepAMinuteFromBeingPacked(t *testing.T) {
+	f := newFixture(t)
+	f.options.PackAfter = 4
+	f.add("late", 0)
+	for n := range 40 {
+		f.add(fmt.Sprintf("d%02d", n), 1)
+	}
+	require.Less(t, len(f.pending.closed), 8)
+	f.checkpoint()
+	require.EqualValues(t, 41, f.Extent().End)
+	require.Equal(t, "late@0", f.list(Query{Timed: true, To: minute, Evidence: true}))
+}

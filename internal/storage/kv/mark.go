@@ -113,8 +113,9 @@ func (m *mark) claim() error {
 	if !m.outdated {
 		return nil
 	}
-	m.outdated = false
-	return errors.Join(m.advance(m.writes), m.file.Sync())
+	err := errors.Join(m.advance(m.writes), m.file.Sync())
+	m.outdated = err != nil
+	return err
 }
 
 func (m *mark) close() error { return errors.Join(m.file.Sync(), m.file.Close()) }
