@@ -5,7 +5,7 @@
 // meter's History. The sink's and History's methods run on the mailbox; the rest are safe anywhere.
 //
 // Entries have positions from 1. Those of one commit and one window label form a group, sorted by
-// device and cut into blocks, so that finding a device's window reads one block.
+// device and cut into blocks, so that finding a device's window seldom reads more than one block.
 package ledger
 
 import (
