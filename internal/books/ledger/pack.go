@@ -67,20 +67,20 @@ func (l *Ledger) pack(closed []*billing.Closed, position uint64) (blocks []packe
 	return blocks
 }
 
-// packEarly packs what the first half of the entries since the last barrier has of its newest window.
+// packEarly packs the first half of the entries since the last barrier, if most of that is of one window.
+// A device's windows keep their order, which a replacement relies on when central has only some of them.
 // Windows close in the order of their devices, but for a few that are ahead. Those stay in the second half until their turn.
 func (l *Ledger) packEarly() {
 	p := &l.pending
 	waiting := sorted(p.closed[p.cut.closed:])
 	p.index = index{}
-	to := (len(waiting) + 1) / 2
-	from := startingFrom(waiting, waiting[to-1].Window.Start)
-	if from > to/2 {
+	half := waiting[:(len(waiting)+1)/2]
+	if half[len(half)/2].Window.Start != half[len(half)-1].Window.Start {
 		return // Blocks of a few entries each would save little, and History would have many to search.
 	}
-	p.packed = append(p.packed, l.pack(waiting[from:to], l.numbered)...)
-	l.numbered += uint64(to - from)
-	p.closed = slices.Delete(p.closed, p.cut.closed+from, p.cut.closed+to)
+	p.packed = append(p.packed, l.pack(half, l.numbered)...)
+	l.numbered += uint64(len(half))
+	p.closed = slices.Delete(p.closed, p.cut.closed, p.cut.closed+len(half))
 }
 
 // writeGroups stores blocks that follow the position in t. Neighbours with one window start make a group.

@@ -64,5 +64,5 @@ func TestAStragglerDoesNotKeepAMinuteFromBeingPacked(t *testing.T) {
 	require.Less(t, len(f.pending.closed), 8)
 	f.checkpoint()
 	require.EqualValues(t, 41, f.Extent().End)
-	require.Equal(t, "late@0", f.list(Query{Timed: true, To: minute, Evidence: true}))
+	require.True(t, strings.HasPrefix(f.list(Query{Evidence: true}), "late@0 d00@1 d01@1 "), "an older window goes first")
 }
