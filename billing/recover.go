@@ -40,9 +40,12 @@ func (v *visit) recover(e *Entry) {
 		stretches = []Stamps{{s.First, s.First + reach, s.Boot}, {s.Last - reach, s.Last, s.Boot}}
 	}
 	for _, stretch := range stretches {
-		// A window that was billed on arrival may hold more of the device's time than its own length.
-		lag := e.Window.Start - stretch.First
-		v.addRun(run{stretch, min(lag, e.Window.Start+e.Window.Length-1-stretch.Last), lag}, rhythm)
+		// A window that was billed on arrival may hold a whole backlog, and so more of the device's time than its length.
+		lag, excess := e.Window.Start-stretch.First, stretch.Last-stretch.First-e.Window.Length+1
+		if excess < 0 || excess > v.rules.MaxBacklog { // No backlog is so long: the clock stepped.
+			excess = 0
+		}
+		v.addRun(run{stretch, lag - excess, lag}, rhythm)
 	}
 }
 
