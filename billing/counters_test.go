@@ -2,6 +2,7 @@ package billing
 
 import (
 	"math"
+	"slices"
 	"testing"
 	"time"
 
@@ -63,6 +64,37 @@ func TestCounterUsage(t *testing.T) {
 			require.Equal(t, c.want*MB, r.total().Bytes)
 		})
 	}
+}
+
+// A gateway that never had the old reading, such as a replacement, cannot know it for a retry.
+func TestAReadingFromAnEarlierBootIsNoUsage(t *testing.T) {
+	old := func(arrival int64) read { return read{arrival, 48 * hour / second, 40_000} }
+	for name, c := range map[string]struct {
+		readings []read
+		want     uint64
+	}{
+		"among a new device's first":  {slices.Concat(climb(read{0, 0, 10}, 30), []read{old(35)}, climb(read{40, 40, 50}, 200)), 200},
+		"among live ones":             {slices.Concat(climb(read{0, 0, 10}, 130), []read{old(135)}, climb(read{140, 140, 150}, 200)), 200},
+		"just before another restart": {slices.Concat(climb(read{0, 0, 10}, 130), []read{old(135)}, climb(read{150, 150, 10}, 200)), 130 + 60},
+	} {
+		t.Run(name, func(t *testing.T) {
+			require.Equal(t, c.want*MB, newRig(t, counters).reads(0, c.readings...).settle().total().Bytes)
+		})
+	}
+}
+
+// A backlog's first part was taken to end on arrival, which leaves less time than the clock shows for the readings that were lost.
+func TestANewCountersLostReadingsCrowdNoMinute(t *testing.T) {
+	r := newRig(t, counters)
+	queued := func(arrival, from, to int64) {
+		for stamp := from; stamp <= to; stamp += 10 {
+			r.reads(0, read{arrival, stamp, 900 + uint64(stamp)*3/2})
+		}
+	}
+	queued(400, 0, 70)
+	queued(700, 500, 700)
+	require.EqualValues(t, 1050*MB, r.settle().total().Bytes)
+	r.requireNoWindowOver(105)
 }
 
 func TestARebootLeavesEarlierMinutesAlone(t *testing.T) {

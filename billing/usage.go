@@ -53,7 +53,10 @@ func (v *visit) meter(t *track, b *beat, place timeline.Place, reason Reason) (o
 	case !b.cumulative:
 		all = s.Add(r, first, late, t.Rhythm(), all)
 	case !first && !late:
-		if v.settings.Time == ByArrival || t.JustStarted(&v.rules, b.arrival) {
+		if place.Stray {
+			// A reading from an earlier boot may leap in time as in value, and the one leap must not vouch for the other.
+			r.Unseen = min(t.Rhythm()-(r.At-s.Base.At), 0)
+		} else if v.settings.Time == ByArrival || t.JustStarted(&v.rules, b.arrival) {
 			r.Unseen = v.unseen(s.Base, r.Reading)
 		}
 		all = s.Read(t.source().counting(v.settings), r, all)
@@ -155,7 +158,7 @@ func (v *visit) stretch(t *track, s *series, u *used) spread {
 		}
 	}
 	switch stride := to.Stamp - from.Stamp; {
-	case unseen > 2*max(rhythm, tolerance) && t.Proven && t.JustStarted(&v.rules, p.arrival) &&
+	case unseen > 2*max(rhythm, tolerance) && (t.Proven || t.Steady()) && t.JustStarted(&v.rules, p.arrival) &&
 		size > max(s.rate, t.source().counting(v.settings).Pace)*float64(length+rhythm):
 		// So much usage shows that the time did pass, and that the device's clock did not merely step.
 		t.Laps++

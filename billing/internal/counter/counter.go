@@ -34,7 +34,7 @@ func (r Reading) runsOn(to Reading) bool { return r.Boot == to.Boot && r.Stamp <
 // Tagged is a reading with whatever the caller needs to bill it later.
 type Tagged[T any] struct {
 	Reading
-	// Unseen is time since the reading before that the places do not show.
+	// Unseen is time since the reading before that the places do not show. It is negative where they show too much.
 	Unseen int64
 	// OnTime says that the reading did not wait in a queue.
 	OnTime bool
@@ -174,7 +174,9 @@ func (c *Counter[T]) confirms(rules Rules, r Tagged[T]) (pace float64, follows b
 	case keepsPace:
 		return pace, true
 	case odd.reaches(c.Base.Bytes):
-		return pace, r.reaches(odd.Bytes) || !r.reaches(c.Base.Bytes) // Only a return to the old line shows a spike.
+		// Only a return to the old line shows a spike: the counter's return or, if it has restarted since, the clock's.
+		clockStrayed := c.Base.runsOn(r.Reading) && !(c.Base.runsOn(odd.Reading) && odd.runsOn(r.Reading))
+		return pace, r.reaches(odd.Bytes) || !r.reaches(c.Base.Bytes) && !clockStrayed
 	case c.rebooted(rules):
 		// After a reboot a small counter may pass its old level at once, or start again.
 		follows = odd.runsOn(r.Reading) && !c.Base.clockReturns(odd.Reading, r.Reading) || !r.reaches(c.Base.Bytes)

@@ -47,6 +47,11 @@ func (t *Timeline[B]) layOut(r *Rules, late []B, live *Mark, draining bool, out 
 	for i, at := range spots(late, strides, start, floor, w.typical) {
 		m, place := late[i].Mark(), like
 		place.At = at
+		if i+1 < len(late) {
+			place.Stray = t.strays(m, late[i+1].Mark())
+		} else if live != nil {
+			place.Stray = t.strays(m, *live)
+		}
 		if !t.Begun && at == m.Arrival && like.Lap == 0 {
 			place.Kind = First
 		} else if t.Usual.fits(m) && like.Lap == 0 && at/r.Window == m.Arrival/r.Window {

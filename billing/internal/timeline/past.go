@@ -70,6 +70,11 @@ func (p *Past) Steady() bool {
 	return p.Strides[1] > 0 && 5*abs(int64(p.Strides[0])-rhythm) <= rhythm && 5*abs(int64(p.Strides[1])-rhythm) <= rhythm
 }
 
+// strays reports that a clock runs on from the last heartbeat placed to next, and that m is stamped outside the two.
+func (p *Past) strays(m, next Mark) bool {
+	return p.Begun && p.Last.Stamp <= next.Stamp && (m.Stamp < p.Last.Stamp || m.Stamp > next.Stamp)
+}
+
 // Put notes a heartbeat whose place the caller has chosen.
 func (p *Past) Put(r *Rules, m Mark, at int64) Place {
 	if place, found := p.fillGap(r, m); found {

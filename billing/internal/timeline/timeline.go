@@ -80,6 +80,8 @@ type Place struct {
 	Kind Kind
 	// Straggler says that the place is in a gap, before heartbeats that were placed earlier.
 	Straggler bool
+	// Stray says that the timestamp lies outside those of its neighbours, and so tells nothing.
+	Stray bool
 	// Missing is how many heartbeats the clock's rhythm lacks before this one.
 	Missing int64
 	// Speed is how many times too fast the clock seems to run, or 0.
