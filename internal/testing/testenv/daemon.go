@@ -28,10 +28,19 @@ func NewDaemon(t testing.TB, program string, args ...string) *Daemon {
 			d.Kill()
 		}
 		if log := d.Log.String(); t.Failed() {
-			t.Logf("%s %s\n%s", d.Program, strings.Join(d.Args, " "), log[max(0, len(log)-6000):])
+			t.Logf("%s %s\n%s", d.Program, strings.Join(d.Args, " "), telling(log))
 		}
 	})
 	return d
+}
+
+// telling returns the end of a log or, after a crash, the part that names the cause.
+func telling(log string) string {
+	const length = 6000
+	if crash := strings.Index(log, "\ngoroutine "); crash >= 0 {
+		log = log[:min(len(log), crash+length/2)]
+	}
+	return log[max(0, len(log)-length):]
 }
 
 // Launch starts the program, and does not wait for it to be ready.
