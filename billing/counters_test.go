@@ -73,8 +73,11 @@ func TestAReadingFromAnEarlierBootIsNoUsage(t *testing.T) {
 		readings []read
 		want     uint64
 	}{
-		"among a new device's first":  {slices.Concat(climb(read{0, 0, 10}, 30), []read{old(35)}, climb(read{40, 40, 50}, 200)), 200},
-		"among live ones":             {slices.Concat(climb(read{0, 0, 10}, 130), []read{old(135)}, climb(read{140, 140, 150}, 200)), 200},
+		"among a new device's first": {slices.Concat(climb(read{0, 0, 10}, 30), []read{old(35)}, climb(read{40, 40, 50}, 200)), 200},
+		"among live ones":            {slices.Concat(climb(read{0, 0, 10}, 130), []read{old(135)}, climb(read{140, 140, 150}, 200)), 200},
+		"lower, inside a backlog": {
+			slices.Concat(climb(read{0, 0, 10}, 130), []read{{400, 200, 210}, {400, -3600, 30}, {400, 210, 220}}, climb(read{400, 400, 410}, 500)), 500,
+		},
 		"just before another restart": {slices.Concat(climb(read{0, 0, 10}, 130), []read{old(135)}, climb(read{150, 150, 10}, 200)), 130 + 60},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -170,16 +170,16 @@ func (c *Counter[T]) confirms(rules Rules, r Tagged[T]) (pace float64, follows b
 	// A counter that wraps at every reading or two is out of line only until its pace is known.
 	_, returns := c.inLine(rules, r)
 	keepsPace := rose && rises && !returns && before.size() <= 4*after.size() && after.size() <= 4*before.size()
+	clockStrayed := c.Base.runsOn(r.Reading) && !(c.Base.runsOn(odd.Reading) && odd.runsOn(r.Reading))
 	switch {
 	case keepsPace:
 		return pace, true
 	case odd.reaches(c.Base.Bytes):
 		// Only a return to the old line shows a spike: the counter's return or, if it has restarted since, the clock's.
-		clockStrayed := c.Base.runsOn(r.Reading) && !(c.Base.runsOn(odd.Reading) && odd.runsOn(r.Reading))
 		return pace, r.reaches(odd.Bytes) || !r.reaches(c.Base.Bytes) && !clockStrayed
 	case c.rebooted(rules):
 		// After a reboot a small counter may pass its old level at once, or start again.
-		follows = odd.runsOn(r.Reading) && !c.Base.clockReturns(odd.Reading, r.Reading) || !r.reaches(c.Base.Bytes)
+		follows = odd.runsOn(r.Reading) && !clockStrayed || !r.reaches(c.Base.Bytes)
 		return 0, follows
 	}
 	return pace, r.reaches(odd.Bytes) && !r.reaches(c.Base.Bytes)
