@@ -30,6 +30,22 @@ func TestABacklogOnAStaleClockKeepsItsSpacingThoughTheClockIsSetSoonAfter(t *tes
 	}
 }
 
+// A clock that is taken for fast gets no extra time at the next start.
+func TestSecondsThatARestartLostMakeNoClockFast(t *testing.T) {
+	r := newRig(t)
+	r.stream(0, 20*minute, 15, onTime, onTime)
+	r.stream(20*minute, 20*minute+10*second, 15, onTime, off(3*second))
+	r.control(Control{Started: time.UnixMilli(epoch + 20*minute + 9*second)})
+	r.stream(20*minute+10*second, 20*minute+40*second, 15, onTime, off(-5*second))
+	r.stream(20*minute+40*second, 20*minute+50*second, 15, onTime, onTime)
+
+	r.control(Control{Started: time.UnixMilli(epoch + 20*minute + 50*second)})
+	r.stream(20*minute+50*second, 24*minute, 15, onTime, stuck(20*minute+50*second))
+	r.stream(24*minute, 27*minute, 15, onTime, off(-3*minute-10*second))
+	r.requireNoWindowOver(105)
+	require.Empty(t, r.flagged(FlagFastClock))
+}
+
 func TestAReplacementLaysNoBacklogOverTheMinutesOfADeviceThatItsSnapshotLacks(t *testing.T) {
 	for name, source := range map[string]*Source{"sole source": nil, "named source": {Name: "pumps"}} {
 		t.Run(name, func(t *testing.T) {

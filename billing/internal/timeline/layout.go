@@ -32,7 +32,8 @@ func (t *Timeline[B]) layOut(r *Rules, late []B, live *Mark, draining bool, out 
 
 	level := shrink(strides, max(end-start, 0))
 	switch {
-	case len(late) > 2 && hurried(level, w.typical) && like.Lap == 0 && t.Begun:
+	// Just after a start, it may be the gateway's clock that lacks the time.
+	case len(late) > 2 && hurried(level, w.typical) && like.Lap == 0 && t.Begun && !t.JustStarted(r, w.began):
 		t.Fast, like.Kind, like.Speed = true, Shrunk, float64(w.typical)/float64(max(level, 1))
 	case level < slices.Max(w.guesses)-Tolerance && like.Kind == Spaced:
 		like.Kind = Estimated
