@@ -53,7 +53,8 @@ func TestAFullDiskStopsIntakeAndLosesNothing(t *testing.T) {
 			ended <- err
 		}()
 
-		testenv.Until(t, "bills come", func() bool { return len(g.Entries()) > 0 })
+		// Badger compacts within a second of a start, and no guard can hold that back.
+		testenv.Until(t, "three windows are billed", func() bool { return len(g.Entries()) > 2*plan.Devices })
 		fill(t, outside+"/first")
 		g.AwaitLog("intake stopped")
 		fill(t, outside+"/second") // The ballast that meterd gave back goes too.
