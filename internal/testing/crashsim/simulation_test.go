@@ -168,7 +168,8 @@ func (s *simulation) run() {
 
 	s.note("the uplink is back")
 	s.setLink(true)
-	s.runUntil(10*window, s.uploaded)
+	batches := time.Duration(len(s.model.seen) / s.plan.batch)
+	s.runUntil(10*window+batches*time.Second, s.uploaded)
 	if s.violation == nil {
 		s.auditCentral()
 	}
