@@ -100,3 +100,10 @@ func TestExceptionAReplayAtTheOriginalPace(t *testing.T) {
 	r.stream(0, 5*minute, 10, onTime, off(2*hour))
 	r.requireCounts(59, 0, 1)
 }
+
+func TestExceptionARebootIntoAGapHidesACountersUsage(t *testing.T) {
+	// The first boot's readings from 130 s to 390 s are lost, and the second boot's clock goes over that time.
+	r := newRig(t, counters).reads(-epoch, climb(read{0, 0, 0}, 120)...).reads(-epoch, climb(read{400, 400, 400}, 500)...)
+	r.reads(-epoch, climb(read{510, 200, 10}, 530)...)
+	require.EqualValues(t, 500*MB, r.settle().total().Bytes)
+}

@@ -230,7 +230,8 @@ func readOpenWindow(r *wire.Reader, room Evidence) (w openWindow) {
 	w.stamps.First, w.stamps.Last, w.due = w.Start+r.Int(), w.Start+r.Int(), w.Start+r.Int()
 	w.Bytes, w.heartbeats, w.flags, w.stamps.Boot = readBytes(r), r.Uint(), Flags(r.Uint()), uint32(r.Uint())
 	if evidence := r.Bytes(); len(evidence) > 0 {
-		w.evidence = append(room, evidence...)
+		room = append(room, evidence...)
+		w.evidence = room
 	}
 	return w
 }

@@ -170,7 +170,7 @@ func (c *Counter[T]) confirms(rules Rules, r Tagged[T]) (pace float64, follows b
 	// A counter that wraps at every reading or two is out of line only until its pace is known.
 	_, returns := c.inLine(rules, r)
 	keepsPace := rose && rises && !returns && before.size() <= 4*after.size() && after.size() <= 4*before.size()
-	clockStrayed := c.Base.runsOn(r.Reading) && !(c.Base.runsOn(odd.Reading) && odd.runsOn(r.Reading))
+	clockStrayed := c.Base.runsOn(r.Reading) && (!c.Base.runsOn(odd.Reading) || !odd.runsOn(r.Reading))
 	switch {
 	case keepsPace:
 		return pace, true
