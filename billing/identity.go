@@ -47,7 +47,7 @@ func (t *track) clockRepeats(b *beat) bool {
 		return true
 	}
 	// Once the clock is known to repeat, a backlog need not keep its pace.
-	if t.repeating && b.stamp > t.latest.stamp && b.arrival-b.stamp >= t.Usual.Millis-tolerance {
+	if t.repeating && b.boot() == t.latestBoot() && b.stamp > t.latest.stamp && b.arrival-b.stamp >= t.Usual.Millis-tolerance {
 		return true
 	}
 	if t.refused != nil {
@@ -59,6 +59,14 @@ func (t *track) clockRepeats(b *beat) bool {
 	}
 	t.refused = &sighting{b.stamp, b.arrival}
 	return false
+}
+
+// latestBoot is the boot of the heartbeat that the track accepted last.
+func (t *track) latestBoot() uint32 {
+	if len(t.Waiting) > 0 {
+		return t.Waiting[len(t.Waiting)-1].boot()
+	}
+	return t.Last.Boot
 }
 
 // idles reports that a counter with no clock has read the same again, some time later. Taken for a retry,

@@ -129,6 +129,26 @@ func TestWithoutEvidenceWhatIsSurelyNewIsBilled(t *testing.T) {
 	})
 }
 
+func TestAClockThatRepeatsInOneBootLetsInNoRetryFromAnother(t *testing.T) {
+	r := newRig(t)
+	send := func(at, stamp int64, boot string, bytes uint64) {
+		h := heartbeat(stamp, bytes)
+		h.BootID = boot
+		r.deliver(at, h)
+	}
+	send(0, hour, "first", MB)
+	for at := minute; at < 5*minute; at += 10 * second {
+		send(at, at, "second", MB)
+	}
+	r.settle().pruneEvidence(2 * hour)
+	for stamp := minute; stamp < minute+30*second; stamp += 10 * second {
+		send(3*hour+stamp, stamp, "second", 2*MB)
+	}
+	r.requireCounts(27, 0, 1)
+	send(3*hour+minute+25*second, hour, "first", MB)
+	r.requireCounts(27, 0, 2)
+}
+
 func TestAReplacementDropsWhatWasBilledAfterItsSnapshot(t *testing.T) {
 	lost := live(t)
 	lost.stream(2*minute, 2*minute+30*second, 10, onTime, onTime)
