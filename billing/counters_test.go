@@ -263,3 +263,17 @@ func TestAClockThatIsSetBackIntoAGapLosesNoBytes(t *testing.T) {
 	r.reads(0, climb(read{3730, 600, 1160}, 4030)...)
 	require.EqualValues(t, (1460-900)*MB, r.settle().total().Bytes)
 }
+
+// The counter is past its old level when the outage ends, so the two ends of the gap show no restart.
+func TestARestartInABacklogThatFollowsLiveReadingsRaisesNoBill(t *testing.T) {
+	for name, liveUntil := range map[string]int64{"more live ones follow": 3900, "the device then sleeps": 3720} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, counters).reads(0, climb(read{0, 0, 100}, 120)...).reads(0, climb(read{3600, 3600, 300}, 3720)...)
+			for _, queued := range slices.Concat(climb(read{130, 130, 230}, 3300), climb(read{3310, 3310, 10}, 3590)) {
+				r.reads(0, read{3725, queued.stamp, queued.value})
+			}
+			r.reads(0, climb(read{3730, 3730, 430}, liveUntil)...).settle()
+			r.requireNoWindowOver(70)
+		})
+	}
+}
