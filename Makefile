@@ -4,7 +4,10 @@ export PATH := $(TOOLS):$(PATH)
 export CGO_ENABLED := 0
 export GOFLAGS := -trimpath
 
-.PHONY: build demo test test-32 race lint bench proto dist check-dist
+# For builds that nobody debugs, and that could not share the cache anyway.
+LEAN := -gcflags=all=-dwarf=false
+
+.PHONY: build demo test test-32 race linter lint bench proto dist check-dist
 
 build:
 	go build -o bin/meterd ./cmd/meterd
@@ -12,23 +15,25 @@ build:
 demo: build
 	bin/meterd demo
 
-# The end-to-end tests mostly wait for windows to close, so several run at once.
+# The end-to-end tests mostly wait for windows to close, so several run at once. Vetting is left to make lint.
 test:
 	scripts/install-packages mosquitto:mosquitto mosquitto_sub:mosquitto-clients chromedriver:chromium-driver \
 		systemd-analyze:systemd gcc:gcc npm:npm openssl:openssl
 	scripts/install-clickhouse
-	go test -timeout 15m -parallel 6 ./...
+	go test -vet=off -timeout 15m -parallel 6 ./...
 
 # Badger has faults that only 32 bits show, and qemu-arm hides some of them. This needs an x86 machine.
 test-32:
-	GOARCH=386 go test ./internal/storage/kv ./internal/books/ledger ./checkpoint
+	GOARCH=386 go test -vet=off $(LEAN) ./internal/storage/kv ./internal/books/ledger ./checkpoint
 
 # The tests that run subtasks. The race detector needs cgo.
 race:
-	CGO_ENABLED=1 go test -race ./keyed
-	CGO_ENABLED=1 go test -race -run Parallelism ./internal/tools/rate
+	CGO_ENABLED=1 go test -vet=off $(LEAN) -race ./keyed
+	CGO_ENABLED=1 go test -vet=off $(LEAN) -race -run Parallelism ./internal/tools/rate
 
-lint: $(TOOLS)/golangci-lint
+linter: $(TOOLS)/golangci-lint
+
+lint: linter
 	go vet ./...
 	$(TOOLS)/golangci-lint run
 
@@ -57,4 +62,4 @@ protoc-gen-grpc-gateway := github.com/grpc-ecosystem/grpc-gateway/v2/protoc-gen-
 protoc-gen-openapiv2 := github.com/grpc-ecosystem/grpc-gateway/v2/protoc-gen-openapiv2@v2.34.0
 
 $(TOOLS)/%:
-	GOBIN=$(TOOLS) go install $($*)
+	GOBIN=$(TOOLS) go install $(LEAN) $($*)
