@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/meterd/meterd/internal/testing/testenv"
+	"github.com/meterd/meterd/internal/tools/simulate"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -96,8 +97,11 @@ func BenchmarkConsolePages(b *testing.B) {
 func BenchmarkGatewayPages(b *testing.B) {
 	broker := testenv.StartMosquitto(b)
 	g := testenv.NewGateway(b, append(broker.Flags, "--limits-devices", "200000")...).Start()
-	seconds := *invoicedEntries / pagedDevices
-	testenv.Run(b, "simulate", "--mqtt-url", g.Broker, "--devices", fmt.Sprint(pagedDevices), "--interval", "5s", "--duration", fmt.Sprint(5*seconds, "s"), "--bad", "0.001")
+	plan := simulate.DefaultPlan()
+	plan.URL, plan.Devices, plan.Interval, plan.Bad = g.Broker, pagedDevices, 5*time.Second, 0.001
+	plan.Duration = time.Duration(*invoicedEntries/pagedDevices) * plan.Interval
+	_, err := simulate.New(plan).Run(b.Context())
+	require.NoError(b, err)
 	testenv.Until(b, "the gateway has billed nearly every heartbeat", func() bool { return g.Status().GetGateway().GetEntries() > uint64(*invoicedEntries)/100*95 })
 	first, err := g.Client.ListEntries(b.Context(), &pb.ListEntriesRequest{PageSize: 1})
 	require.NoError(b, err)
