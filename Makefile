@@ -1,13 +1,13 @@
 TOOLS := $(CURDIR)/.tools/bin
 export PATH := $(TOOLS):$(PATH)
-# One way of building, so that every target shares the build cache.
+# One way of building, so that every target shares the build cache. Data for a debugger would add a tenth to its time.
 export CGO_ENABLED := 0
-export GOFLAGS := -trimpath
+export GOFLAGS := -trimpath -gcflags=all=-dwarf=false
 
-# For builds that nobody debugs, and that could not share the cache anyway.
-LEAN := -gcflags=all=-dwarf=false
+# conda-forge must have this version too.
+LINTER_VERSION := 2.12.2
 
-.PHONY: build demo test test-32 race linter lint bench proto dist check-dist
+.PHONY: build demo test test-32 race prebuilt-linter lint bench proto dist check-dist
 
 build:
 	go build -o bin/meterd ./cmd/meterd
@@ -24,16 +24,20 @@ test:
 
 # Badger has faults that only 32 bits show, and qemu-arm hides some of them. This needs an x86 machine.
 test-32:
-	GOARCH=386 go test -vet=off $(LEAN) ./internal/storage/kv ./internal/books/ledger ./checkpoint
+	GOARCH=386 go test -vet=off ./internal/storage/kv ./internal/books/ledger ./checkpoint
 
 # The tests that run subtasks. The race detector needs cgo.
 race:
-	CGO_ENABLED=1 go test -vet=off $(LEAN) -race ./keyed
-	CGO_ENABLED=1 go test -vet=off $(LEAN) -race -run Parallelism ./internal/tools/rate
+	CGO_ENABLED=1 go test -vet=off -race ./keyed
+	CGO_ENABLED=1 go test -vet=off -race -run Parallelism ./internal/tools/rate
 
-linter: $(TOOLS)/golangci-lint
+# This spares make lint the minutes that it takes to build the linter. It needs micromamba.
+prebuilt-linter:
+	micromamba create -q -y -p $(CURDIR)/.tools/linter -c conda-forge --no-deps golangci-lint=$(LINTER_VERSION)
+	mkdir -p $(TOOLS)
+	ln -sf ../linter/bin/golangci-lint $(TOOLS)/
 
-lint: linter
+lint: $(TOOLS)/golangci-lint
 	go vet ./...
 	$(TOOLS)/golangci-lint run
 
@@ -53,7 +57,7 @@ bench:
 include proofs.mk
 
 # Build tools stay out of go.mod.
-golangci-lint := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+golangci-lint := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINTER_VERSION)
 nfpm := github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 buf := github.com/bufbuild/buf/cmd/buf@v1.75.0
 protoc-gen-go := google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
@@ -62,4 +66,4 @@ protoc-gen-grpc-gateway := github.com/grpc-ecosystem/grpc-gateway/v2/protoc-gen-
 protoc-gen-openapiv2 := github.com/grpc-ecosystem/grpc-gateway/v2/protoc-gen-openapiv2@v2.34.0
 
 $(TOOLS)/%:
-	GOBIN=$(TOOLS) go install $(LEAN) $($*)
+	GOBIN=$(TOOLS) go install $($*)
