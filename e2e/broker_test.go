@@ -35,12 +35,17 @@ func TestARetainedHeartbeatIsBilledOnce(t *testing.T) {
 		device := testenv.Connect(t, g.Broker)
 		device.Await(device.Publish(testenv.Topic("pump"), 1, true, testenv.Heartbeat("pump", time.Now(), 150*mb)))
 		g.AwaitBytes(150 * mb)
-		for restart := range int64(2) {
+		// The embedded broker loads retained messages in the background, so a start may subscribe too soon for them.
+		var markers uint64
+		testenv.Until(t, "the retained heartbeat has come twice more", func() bool {
 			g.Stop()
-			awaitReceived(t, g.Start(), 2+restart)
-		}
-		require.EqualValues(t, 1, g.Counts().GetAccepted())
-		g.AwaitBytes(150 * mb)
+			g.Start()
+			markers++ // A marker queues behind the retained heartbeat, if that comes at all.
+			testenv.Connect(t, g.Broker).Beat(fmt.Sprint("marker", markers), 1)
+			g.AwaitBytes(150*mb + markers)
+			return g.Counts().GetDuplicate() >= 2
+		})
+		require.EqualValues(t, 1+markers, g.Counts().GetAccepted())
 	})
 }
 
