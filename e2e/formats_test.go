@@ -161,13 +161,7 @@ func openEach(t *testing.T, dirs []string, openers map[string]func(fixtures)) {
 
 func TestEveryStoredFormatOpensWhole(t *testing.T) {
 	t.Parallel()
-	openEach(t, formatDirs(t), map[string]func(fixtures){
-		"gateway": func(f fixtures) {
-			f.requireLedger(f.requireGateway(f.unpack("gateway", testenv.NewGateway(f)), 12, `"duplicate":1`))
-		},
-		"savepoint": func(f fixtures) {
-			f.requireLedger(f.requireGateway(testenv.NewGateway(f, "--restore", f.path("gateway.savepoint")), 7, `"duplicate":1`))
-		},
+	openers := map[string]func(fixtures){
 		"central and its snapshot": func(f fixtures) {
 			central, heir := f.unpack("central", testenv.NewCentral(f)).Start(), testenv.NewGateway(f)
 			f.requireEntries("--addr", central.GRPC)
@@ -175,7 +169,18 @@ func TestEveryStoredFormatOpensWhole(t *testing.T) {
 			f.requireGateway(heir, 7, `"rejected":2`)
 		},
 		"backup": func(f fixtures) { f.requireEntries("--addr", f.restore("central.backup").Start().GRPC) },
-	})
+	}
+	for _, subtasks := range []string{"1", "7"} {
+		openers["gateway at parallelism "+subtasks] = func(f fixtures) {
+			g := f.unpack("gateway", testenv.NewGateway(f, "--parallelism", subtasks))
+			f.requireLedger(f.requireGateway(g, 12, `"duplicate":1`))
+		}
+		openers["savepoint at parallelism "+subtasks] = func(f fixtures) {
+			g := testenv.NewGateway(f, "--parallelism", subtasks, "--restore", f.path("gateway.savepoint"))
+			f.requireLedger(f.requireGateway(g, 7, `"duplicate":1`))
+		}
+	}
+	openEach(t, formatDirs(t), openers)
 }
 
 func fieldsOf(t *testing.T, line string) (fields map[string]json.RawMessage) {
