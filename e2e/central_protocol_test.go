@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
 	"github.com/meterd/meterd/billing"
@@ -162,15 +164,19 @@ func TestATakeoverDoesNotOvertakeABatchLostOnItsWayToCentral(t *testing.T) {
 	consumer, err := p.js.Consumer(t.Context(), mainCentral.Stream(), "central")
 	require.NoError(t, err)
 
+	// Central may have a pull on its way as it stops. Pulls are served in order, so the thief's must be first in line.
 	central.Signal(syscall.SIGSTOP)
-	testenv.Until(t, "central's pull has expired", func() bool {
+	thief, err := consumer.Fetch(1, jetstream.FetchMaxWait(testenv.Patience))
+	require.NoError(t, err)
+	_, err = consumer.Next(jetstream.FetchMaxWait(10 * time.Millisecond))
+	require.ErrorIs(t, err, nats.ErrTimeout, "a later pull has come and gone, so the thief's is waiting")
+	testenv.Until(t, "no other pull waits", func() bool {
 		info, err := consumer.Info(t.Context())
-		return err == nil && info.NumWaiting == 0
+		return err == nil && info.NumWaiting == 1
 	})
 	body, _ := exchange.Pack(p.entries("last-words", 1))
 	p.post(p.next, body)
-	_, err = consumer.Next() // JetStream now counts it as delivered, as it would to a connection that broke.
-	require.NoError(t, err)
+	require.NotNil(t, <-thief.Messages()) // JetStream now counts it as delivered, as it would to a connection that broke.
 	p.postTakeover()
 	central.Signal(syscall.SIGCONT)
 	require.EqualValues(t, 2, p.receipt().Epoch)
