@@ -80,6 +80,7 @@ func program(t *testing.T, script string) string {
 
 func TestEachAlertIsListedOnceAndDeliveredThroughKills(t *testing.T) {
 	t.Parallel()
+	testenv.AvoidMidnight(t, "UTC")
 	hook, written := newReceiver(t), testenv.WriteFile(t, "written", "")
 	flags := slices.Concat(hook.flags, []string{"--config", testenv.WriteFile(t, "meterd.toml", bigAlert), "--alerts-command", program(t, "cat >> "+written)})
 	g := testenv.NewGateway(t, flags...).Start()

@@ -46,6 +46,7 @@ func bills(t *testing.T, g *testenv.Server, flags ...string) []entry {
 
 func TestDemo(t *testing.T) {
 	t.Parallel()
+	testenv.AvoidMidnight(t, "UTC")
 	require.Regexp(t, `(?s)gw-2.*Acme Cold Chain.*Birch Haulage.*40\.00`, testenv.Expect(t, 0, "verified", "demo").Stdout)
 }
 

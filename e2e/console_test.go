@@ -228,6 +228,7 @@ func TestTheConsole(t *testing.T) {
 	look(t, b, "console-gateways")
 
 	t.Log("an alert leads to its customer")
+	testenv.AvoidMidnight(t, "Asia/Shanghai")
 	today.bill("cam-9", time.Now().Truncate(time.Minute), 20_100*mb)
 	today.send(today.entries)
 	b.Follow("nav a[href$=alerts]")

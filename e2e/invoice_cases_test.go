@@ -95,9 +95,12 @@ func onEachStore(t *testing.T, test func(t *testing.T, newCentral func(*testing.
 	})
 }
 
+// testsBegan keeps monthsAgo the same though a month ends during a test.
+var testsBegan = time.Now()
+
 // monthsAgo returns the first day of a month that is past.
 func monthsAgo(months int) time.Time {
-	year, month, _ := time.Now().UTC().Date()
+	year, month, _ := testsBegan.UTC().Date()
 	return time.Date(year, month-time.Month(months), 1, 0, 0, 0, 0, time.UTC)
 }
 

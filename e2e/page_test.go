@@ -59,6 +59,7 @@ func download(b *testenv.Browser, table string) string {
 
 func TestTheGatewaysPages(t *testing.T) {
 	t.Parallel()
+	testenv.AvoidMidnight(t, "UTC")
 	const markup = `<img_src=x_onerror=alert(1)>"'&<b>`
 	b, broker, central := testenv.StartBrowser(t), testenv.StartMosquitto(t), testenv.NewCentral(t).Start()
 	b.Open("http://" + central.HTTP)

@@ -50,6 +50,7 @@ func (m *machine) follow(block string) string {
 
 func TestTheWalkthroughEndsInItsInvoice(t *testing.T) {
 	t.Parallel()
+	testenv.AvoidMidnight(t, "UTC")
 	page, err := os.ReadFile(testenv.Root("docs", "walkthrough.md"))
 	require.NoError(t, err)
 	central, gateway := newMachine(testenv.NewCentral(t), t.TempDir()), newMachine(testenv.NewGateway(t), t.TempDir())

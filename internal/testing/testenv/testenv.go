@@ -93,6 +93,17 @@ func Until(t testing.TB, what string, holds func() bool) {
 	}
 }
 
+// AvoidMidnight is for a test that needs its usage to fall in today, or in this month. If the zone's day is about to end, it waits for the next.
+func AvoidMidnight(t testing.TB, zone string) {
+	t.Helper()
+	location, err := time.LoadLocation(zone)
+	require.NoError(t, err)
+	Until(t, "the day has time left", func() bool {
+		now := time.Now().In(location)
+		return now.Day() == now.Add(Patience-time.Second).Day()
+	})
+}
+
 // WriteFile puts text in a new temporary file, and returns its path.
 func WriteFile(t testing.TB, name, text string) string {
 	t.Helper()
