@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/internal/books/ledger"
-	"github.com/meterd/meterd/internal/gateway/disk"
+	"github.com/meterd/meterd/internal/storage/disk"
 	"github.com/meterd/meterd/keyed"
 )
 

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/gateway/disk"
+	"github.com/meterd/meterd/internal/storage/disk"
 )
 
 // diskCheckEvery bounds how stale the disk's level is when a timer fires.

@@ -9,9 +9,9 @@ import (
 
 	"github.com/meterd/meterd/ingest"
 	"github.com/meterd/meterd/internal/gateway/broker"
-	"github.com/meterd/meterd/internal/gateway/disk"
 	"github.com/meterd/meterd/internal/mqttconn"
 	"github.com/meterd/meterd/internal/serve/access"
+	"github.com/meterd/meterd/internal/storage/disk"
 )
 
 // intake is the gateway's side of MQTT. Only Run's goroutine starts and stops it.

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/meterd/meterd/checkpoint"
-	"github.com/meterd/meterd/internal/gateway/disk"
+	"github.com/meterd/meterd/internal/storage/disk"
 	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/state"
 )

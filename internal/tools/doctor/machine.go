@@ -10,7 +10,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/meterd/meterd/internal/gateway/disk"
+	"github.com/meterd/meterd/internal/storage/disk"
 	"github.com/meterd/meterd/internal/storage/kv"
 )
 
