@@ -868,10 +868,12 @@ type CreditRequest struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	DeviceId string                 `protobuf:"bytes,1,opt,name=device_id,json=deviceId,proto3" json:"device_id,omitempty"`
 	// Windows that start at or after from, and before to.
-	From          *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=from,proto3" json:"from,omitempty"`
-	To            *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=to,proto3" json:"to,omitempty"`
-	Reason        string                 `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
-	DryRun        bool                   `protobuf:"varint,5,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	From   *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=from,proto3" json:"from,omitempty"`
+	To     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=to,proto3" json:"to,omitempty"`
+	Reason string                 `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	DryRun bool                   `protobuf:"varint,5,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// Take a period that ends over a day from now.
+	Force         bool `protobuf:"varint,6,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -941,6 +943,13 @@ func (x *CreditRequest) GetDryRun() bool {
 	return false
 }
 
+func (x *CreditRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
 type CreditResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The adjustments. Those of a dry run have no id.
@@ -949,8 +958,12 @@ type CreditResponse struct {
 	UnknownDevice bool `protobuf:"varint,2,opt,name=unknown_device,json=unknownDevice,proto3" json:"unknown_device,omitempty"`
 	// The credit is a kept record that also frees usage which comes later, as it is at central.
 	CoversLaterUsage bool `protobuf:"varint,3,opt,name=covers_later_usage,json=coversLaterUsage,proto3" json:"covers_later_usage,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// At central, the open invoices that the credit changes, or would but for dry_run.
+	Differences []*InvoiceDifference `protobuf:"bytes,4,rep,name=differences,proto3" json:"differences,omitempty"`
+	// At a gateway that has a catalog, says what only a credit at central does, in words that may change.
+	Note          string `protobuf:"bytes,5,opt,name=note,proto3" json:"note,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CreditResponse) Reset() {
@@ -1002,6 +1015,20 @@ func (x *CreditResponse) GetCoversLaterUsage() bool {
 		return x.CoversLaterUsage
 	}
 	return false
+}
+
+func (x *CreditResponse) GetDifferences() []*InvoiceDifference {
+	if x != nil {
+		return x.Differences
+	}
+	return nil
+}
+
+func (x *CreditResponse) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
 }
 
 type ListCheckpointsRequest struct {
@@ -1514,7 +1541,7 @@ var File_meterd_v1_gateway_proto protoreflect.FileDescriptor
 
 const file_meterd_v1_gateway_proto_rawDesc = "" +
 	"\n" +
-	"\x17meterd/v1/gateway.proto\x12\tmeterd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16meterd/v1/ledger.proto\"\x9f\x02\n" +
+	"\x17meterd/v1/gateway.proto\x12\tmeterd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17meterd/v1/invoice.proto\x1a\x16meterd/v1/ledger.proto\"\x9f\x02\n" +
 	"\tHeartbeat\x128\n" +
 	"\ttimestamp\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\ttimestamp\x124\n" +
 	"\aarrived\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aarrived\x12\x19\n" +
@@ -1590,17 +1617,20 @@ const file_meterd_v1_gateway_proto_rawDesc = "" +
 	"TierCharge\x12#\n" +
 	"\x04tier\x18\x01 \x01(\v2\x0f.meterd.v1.TierR\x04tier\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\x12\x16\n" +
-	"\x06amount\x18\x03 \x01(\tR\x06amount\"\xb9\x01\n" +
+	"\x06amount\x18\x03 \x01(\tR\x06amount\"\xcf\x01\n" +
 	"\rCreditRequest\x12\x1b\n" +
 	"\tdevice_id\x18\x01 \x01(\tR\bdeviceId\x12.\n" +
 	"\x04from\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04from\x12*\n" +
 	"\x02to\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x02to\x12\x16\n" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x17\n" +
-	"\adry_run\x18\x05 \x01(\bR\x06dryRun\"\x91\x01\n" +
+	"\adry_run\x18\x05 \x01(\bR\x06dryRun\x12\x14\n" +
+	"\x05force\x18\x06 \x01(\bR\x05force\"\xe5\x01\n" +
 	"\x0eCreditResponse\x12*\n" +
 	"\aentries\x18\x01 \x03(\v2\x10.meterd.v1.EntryR\aentries\x12%\n" +
 	"\x0eunknown_device\x18\x02 \x01(\bR\runknownDevice\x12,\n" +
-	"\x12covers_later_usage\x18\x03 \x01(\bR\x10coversLaterUsage\"\x18\n" +
+	"\x12covers_later_usage\x18\x03 \x01(\bR\x10coversLaterUsage\x12>\n" +
+	"\vdifferences\x18\x04 \x03(\v2\x1c.meterd.v1.InvoiceDifferenceR\vdifferences\x12\x12\n" +
+	"\x04note\x18\x05 \x01(\tR\x04note\"\x18\n" +
 	"\x16ListCheckpointsRequest\"\x83\x03\n" +
 	"\n" +
 	"Checkpoint\x12\x16\n" +
@@ -1684,7 +1714,8 @@ var file_meterd_v1_gateway_proto_goTypes = []any{
 	(*timestamppb.Timestamp)(nil),   // 24: google.protobuf.Timestamp
 	(*Entry)(nil),                   // 25: meterd.v1.Entry
 	(*Tier)(nil),                    // 26: meterd.v1.Tier
-	(*durationpb.Duration)(nil),     // 27: google.protobuf.Duration
+	(*InvoiceDifference)(nil),       // 27: meterd.v1.InvoiceDifference
+	(*durationpb.Duration)(nil),     // 28: google.protobuf.Duration
 }
 var file_meterd_v1_gateway_proto_depIdxs = []int32{
 	24, // 0: meterd.v1.Heartbeat.timestamp:type_name -> google.protobuf.Timestamp
@@ -1703,37 +1734,38 @@ var file_meterd_v1_gateway_proto_depIdxs = []int32{
 	24, // 13: meterd.v1.CreditRequest.from:type_name -> google.protobuf.Timestamp
 	24, // 14: meterd.v1.CreditRequest.to:type_name -> google.protobuf.Timestamp
 	25, // 15: meterd.v1.CreditResponse.entries:type_name -> meterd.v1.Entry
-	24, // 16: meterd.v1.Checkpoint.started:type_name -> google.protobuf.Timestamp
-	27, // 17: meterd.v1.Checkpoint.on_mailbox:type_name -> google.protobuf.Duration
-	27, // 18: meterd.v1.Checkpoint.off_mailbox:type_name -> google.protobuf.Duration
-	27, // 19: meterd.v1.Checkpoint.alignment:type_name -> google.protobuf.Duration
-	16, // 20: meterd.v1.Checkpoint.subtasks:type_name -> meterd.v1.Subtask
-	27, // 21: meterd.v1.Subtask.alignment:type_name -> google.protobuf.Duration
-	27, // 22: meterd.v1.Subtask.back_pressure:type_name -> google.protobuf.Duration
-	15, // 23: meterd.v1.ListCheckpointsResponse.checkpoints:type_name -> meterd.v1.Checkpoint
-	2,  // 24: meterd.v1.GatewayService.GetUsage:input_type -> meterd.v1.GetUsageRequest
-	4,  // 25: meterd.v1.GatewayService.ListRejects:input_type -> meterd.v1.ListRejectsRequest
-	6,  // 26: meterd.v1.GatewayService.ReplayRejects:input_type -> meterd.v1.ReplayRejectsRequest
-	8,  // 27: meterd.v1.GatewayService.ExplainEntry:input_type -> meterd.v1.ExplainEntryRequest
-	12, // 28: meterd.v1.GatewayService.Credit:input_type -> meterd.v1.CreditRequest
-	14, // 29: meterd.v1.GatewayService.ListCheckpoints:input_type -> meterd.v1.ListCheckpointsRequest
-	18, // 30: meterd.v1.GatewayService.CheckStore:input_type -> meterd.v1.CheckStoreRequest
-	20, // 31: meterd.v1.GatewayService.CreateSavepoint:input_type -> meterd.v1.CreateSavepointRequest
-	22, // 32: meterd.v1.GatewayService.ExportUnsent:input_type -> meterd.v1.ExportUnsentRequest
-	3,  // 33: meterd.v1.GatewayService.GetUsage:output_type -> meterd.v1.GetUsageResponse
-	5,  // 34: meterd.v1.GatewayService.ListRejects:output_type -> meterd.v1.ListRejectsResponse
-	7,  // 35: meterd.v1.GatewayService.ReplayRejects:output_type -> meterd.v1.ReplayRejectsResponse
-	9,  // 36: meterd.v1.GatewayService.ExplainEntry:output_type -> meterd.v1.ExplainEntryResponse
-	13, // 37: meterd.v1.GatewayService.Credit:output_type -> meterd.v1.CreditResponse
-	17, // 38: meterd.v1.GatewayService.ListCheckpoints:output_type -> meterd.v1.ListCheckpointsResponse
-	19, // 39: meterd.v1.GatewayService.CheckStore:output_type -> meterd.v1.CheckStoreResponse
-	21, // 40: meterd.v1.GatewayService.CreateSavepoint:output_type -> meterd.v1.CreateSavepointResponse
-	23, // 41: meterd.v1.GatewayService.ExportUnsent:output_type -> meterd.v1.ExportUnsentResponse
-	33, // [33:42] is the sub-list for method output_type
-	24, // [24:33] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	27, // 16: meterd.v1.CreditResponse.differences:type_name -> meterd.v1.InvoiceDifference
+	24, // 17: meterd.v1.Checkpoint.started:type_name -> google.protobuf.Timestamp
+	28, // 18: meterd.v1.Checkpoint.on_mailbox:type_name -> google.protobuf.Duration
+	28, // 19: meterd.v1.Checkpoint.off_mailbox:type_name -> google.protobuf.Duration
+	28, // 20: meterd.v1.Checkpoint.alignment:type_name -> google.protobuf.Duration
+	16, // 21: meterd.v1.Checkpoint.subtasks:type_name -> meterd.v1.Subtask
+	28, // 22: meterd.v1.Subtask.alignment:type_name -> google.protobuf.Duration
+	28, // 23: meterd.v1.Subtask.back_pressure:type_name -> google.protobuf.Duration
+	15, // 24: meterd.v1.ListCheckpointsResponse.checkpoints:type_name -> meterd.v1.Checkpoint
+	2,  // 25: meterd.v1.GatewayService.GetUsage:input_type -> meterd.v1.GetUsageRequest
+	4,  // 26: meterd.v1.GatewayService.ListRejects:input_type -> meterd.v1.ListRejectsRequest
+	6,  // 27: meterd.v1.GatewayService.ReplayRejects:input_type -> meterd.v1.ReplayRejectsRequest
+	8,  // 28: meterd.v1.GatewayService.ExplainEntry:input_type -> meterd.v1.ExplainEntryRequest
+	12, // 29: meterd.v1.GatewayService.Credit:input_type -> meterd.v1.CreditRequest
+	14, // 30: meterd.v1.GatewayService.ListCheckpoints:input_type -> meterd.v1.ListCheckpointsRequest
+	18, // 31: meterd.v1.GatewayService.CheckStore:input_type -> meterd.v1.CheckStoreRequest
+	20, // 32: meterd.v1.GatewayService.CreateSavepoint:input_type -> meterd.v1.CreateSavepointRequest
+	22, // 33: meterd.v1.GatewayService.ExportUnsent:input_type -> meterd.v1.ExportUnsentRequest
+	3,  // 34: meterd.v1.GatewayService.GetUsage:output_type -> meterd.v1.GetUsageResponse
+	5,  // 35: meterd.v1.GatewayService.ListRejects:output_type -> meterd.v1.ListRejectsResponse
+	7,  // 36: meterd.v1.GatewayService.ReplayRejects:output_type -> meterd.v1.ReplayRejectsResponse
+	9,  // 37: meterd.v1.GatewayService.ExplainEntry:output_type -> meterd.v1.ExplainEntryResponse
+	13, // 38: meterd.v1.GatewayService.Credit:output_type -> meterd.v1.CreditResponse
+	17, // 39: meterd.v1.GatewayService.ListCheckpoints:output_type -> meterd.v1.ListCheckpointsResponse
+	19, // 40: meterd.v1.GatewayService.CheckStore:output_type -> meterd.v1.CheckStoreResponse
+	21, // 41: meterd.v1.GatewayService.CreateSavepoint:output_type -> meterd.v1.CreateSavepointResponse
+	23, // 42: meterd.v1.GatewayService.ExportUnsent:output_type -> meterd.v1.ExportUnsentResponse
+	34, // [34:43] is the sub-list for method output_type
+	25, // [25:34] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_meterd_v1_gateway_proto_init() }
@@ -1741,6 +1773,7 @@ func file_meterd_v1_gateway_proto_init() {
 	if File_meterd_v1_gateway_proto != nil {
 		return
 	}
+	file_meterd_v1_invoice_proto_init()
 	file_meterd_v1_ledger_proto_init()
 	file_meterd_v1_gateway_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}

@@ -568,9 +568,11 @@ type GetStatusResponse struct {
 	//
 	//	*GetStatusResponse_Gateway
 	//	*GetStatusResponse_Central
-	Role          isGetStatusResponse_Role `protobuf_oneof:"role"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Role isGetStatusResponse_Role `protobuf_oneof:"role"`
+	// The IANA name of the catalog's zone. Empty if the server has no catalog.
+	CatalogTimeZone string `protobuf:"bytes,4,opt,name=catalog_time_zone,json=catalogTimeZone,proto3" json:"catalog_time_zone,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *GetStatusResponse) Reset() {
@@ -633,6 +635,13 @@ func (x *GetStatusResponse) GetCentral() *CentralStatus {
 		}
 	}
 	return nil
+}
+
+func (x *GetStatusResponse) GetCatalogTimeZone() string {
+	if x != nil {
+		return x.CatalogTimeZone
+	}
+	return ""
 }
 
 type isGetStatusResponse_Role interface {
@@ -1092,9 +1101,11 @@ func (x *Total) GetWithdrawnDownBytes() uint64 {
 }
 
 type GetTotalsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Totals        []*Total               `protobuf:"bytes,1,rep,name=totals,proto3" json:"totals,omitempty"`
-	Completeness  *Completeness          `protobuf:"bytes,2,opt,name=completeness,proto3" json:"completeness,omitempty"`
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Totals       []*Total               `protobuf:"bytes,1,rep,name=totals,proto3" json:"totals,omitempty"`
+	Completeness *Completeness          `protobuf:"bytes,2,opt,name=completeness,proto3" json:"completeness,omitempty"`
+	// As in GetStatementResponse.
+	Note          string `protobuf:"bytes,3,opt,name=note,proto3" json:"note,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1141,6 +1152,13 @@ func (x *GetTotalsResponse) GetCompleteness() *Completeness {
 		return x.Completeness
 	}
 	return nil
+}
+
+func (x *GetTotalsResponse) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
 }
 
 type GetStatementRequest struct {
@@ -1338,8 +1356,10 @@ type GetStatementResponse struct {
 	TimeZone string `protobuf:"bytes,6,opt,name=time_zone,json=timeZone,proto3" json:"time_zone,omitempty"`
 	// How many devices include_simulated would add.
 	SimulatedDevicesLeftOut uint64 `protobuf:"varint,7,opt,name=simulated_devices_left_out,json=simulatedDevicesLeftOut,proto3" json:"simulated_devices_left_out,omitempty"`
-	unknownFields           protoimpl.UnknownFields
-	sizeCache               protoimpl.SizeCache
+	// Under a catalog, says that fees and monthly prices are only on invoices, in words that may change. Otherwise empty.
+	Note          string `protobuf:"bytes,8,opt,name=note,proto3" json:"note,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetStatementResponse) Reset() {
@@ -1421,12 +1441,20 @@ func (x *GetStatementResponse) GetSimulatedDevicesLeftOut() uint64 {
 	return 0
 }
 
+func (x *GetStatementResponse) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
+}
+
 type ClosePeriodRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Month string                 `protobuf:"bytes,1,opt,name=month,proto3" json:"month,omitempty"`
 	// As in GetStatementRequest.
 	TimeZone string `protobuf:"bytes,2,opt,name=time_zone,json=timeZone,proto3" json:"time_zone,omitempty"`
-	// Close even though a gateway is behind, or devices that no one owns owe something.
+	// Close even though the month is not complete, devices that no one owns have usage, or a first closing skips entries.
+	// A month that has not begun never closes.
 	Force bool `protobuf:"varint,3,opt,name=force,proto3" json:"force,omitempty"`
 	// Put the devices that meterd simulate made on the month's invoices.
 	IncludeSimulated bool `protobuf:"varint,4,opt,name=include_simulated,json=includeSimulated,proto3" json:"include_simulated,omitempty"`
@@ -1493,7 +1521,9 @@ func (x *ClosePeriodRequest) GetIncludeSimulated() bool {
 }
 
 type ClosePeriodResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What would have refused the closing but for force, in words that may change.
+	Overrode      []string `protobuf:"bytes,1,rep,name=overrode,proto3" json:"overrode,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1526,6 +1556,13 @@ func (x *ClosePeriodResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use ClosePeriodResponse.ProtoReflect.Descriptor instead.
 func (*ClosePeriodResponse) Descriptor() ([]byte, []int) {
 	return file_meterd_v1_ledger_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ClosePeriodResponse) GetOverrode() []string {
+	if x != nil {
+		return x.Overrode
+	}
+	return nil
 }
 
 var File_meterd_v1_ledger_proto protoreflect.FileDescriptor
@@ -1577,11 +1614,12 @@ const file_meterd_v1_ledger_proto_rawDesc = "" +
 	"\x06pruned\x18\x03 \x01(\bR\x06pruned\"1\n" +
 	"\x10GetStatusRequest\x12\x1d\n" +
 	"\n" +
-	"gateway_id\x18\x01 \x01(\tR\tgatewayId\"\xa1\x01\n" +
+	"gateway_id\x18\x01 \x01(\tR\tgatewayId\"\xcd\x01\n" +
 	"\x11GetStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x124\n" +
 	"\agateway\x18\x02 \x01(\v2\x18.meterd.v1.GatewayStatusH\x00R\agateway\x124\n" +
-	"\acentral\x18\x03 \x01(\v2\x18.meterd.v1.CentralStatusH\x00R\acentralB\x06\n" +
+	"\acentral\x18\x03 \x01(\v2\x18.meterd.v1.CentralStatusH\x00R\acentral\x12*\n" +
+	"\x11catalog_time_zone\x18\x04 \x01(\tR\x0fcatalogTimeZoneB\x06\n" +
 	"\x04role\"\x80\x01\n" +
 	"\x12ListEntriesRequest\x12.\n" +
 	"\x06filter\x18\x01 \x01(\v2\x16.meterd.v1.EntryFilterR\x06filter\x12\x1b\n" +
@@ -1620,10 +1658,11 @@ const file_meterd_v1_ledger_proto_rawDesc = "" +
 	"\x06amount\x18\t \x01(\tR\x06amount\x12,\n" +
 	"\x12withdrawn_up_bytes\x18\n" +
 	" \x01(\x04R\x10withdrawnUpBytes\x120\n" +
-	"\x14withdrawn_down_bytes\x18\v \x01(\x04R\x12withdrawnDownBytes\"z\n" +
+	"\x14withdrawn_down_bytes\x18\v \x01(\x04R\x12withdrawnDownBytes\"\x8e\x01\n" +
 	"\x11GetTotalsResponse\x12(\n" +
 	"\x06totals\x18\x01 \x03(\v2\x10.meterd.v1.TotalR\x06totals\x12;\n" +
-	"\fcompleteness\x18\x02 \x01(\v2\x17.meterd.v1.CompletenessR\fcompleteness\"u\n" +
+	"\fcompleteness\x18\x02 \x01(\v2\x17.meterd.v1.CompletenessR\fcompleteness\x12\x12\n" +
+	"\x04note\x18\x03 \x01(\tR\x04note\"u\n" +
 	"\x13GetStatementRequest\x12\x14\n" +
 	"\x05month\x18\x01 \x01(\tR\x05month\x12\x1b\n" +
 	"\ttime_zone\x18\x02 \x01(\tR\btimeZone\x12+\n" +
@@ -1640,7 +1679,7 @@ const file_meterd_v1_ledger_proto_rawDesc = "" +
 	"\x06amount\x18\b \x01(\tR\x06amount\x12,\n" +
 	"\x12withdrawn_up_bytes\x18\t \x01(\x04R\x10withdrawnUpBytes\x120\n" +
 	"\x14withdrawn_down_bytes\x18\n" +
-	" \x01(\x04R\x12withdrawnDownBytes\"\x90\x03\n" +
+	" \x01(\x04R\x12withdrawnDownBytes\"\xa4\x03\n" +
 	"\x14GetStatementResponse\x12.\n" +
 	"\x05lines\x18\x01 \x03(\v2\x18.meterd.v1.StatementLineR\x05lines\x12=\n" +
 	"\fperiod_start\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\vperiodStart\x129\n" +
@@ -1649,13 +1688,15 @@ const file_meterd_v1_ledger_proto_rawDesc = "" +
 	"\tclosed_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\bclosedAt\x12;\n" +
 	"\fcompleteness\x18\x05 \x01(\v2\x17.meterd.v1.CompletenessR\fcompleteness\x12\x1b\n" +
 	"\ttime_zone\x18\x06 \x01(\tR\btimeZone\x12;\n" +
-	"\x1asimulated_devices_left_out\x18\a \x01(\x04R\x17simulatedDevicesLeftOut\"\x8a\x01\n" +
+	"\x1asimulated_devices_left_out\x18\a \x01(\x04R\x17simulatedDevicesLeftOut\x12\x12\n" +
+	"\x04note\x18\b \x01(\tR\x04note\"\x8a\x01\n" +
 	"\x12ClosePeriodRequest\x12\x14\n" +
 	"\x05month\x18\x01 \x01(\tR\x05month\x12\x1b\n" +
 	"\ttime_zone\x18\x02 \x01(\tR\btimeZone\x12\x14\n" +
 	"\x05force\x18\x03 \x01(\bR\x05force\x12+\n" +
-	"\x11include_simulated\x18\x04 \x01(\bR\x10includeSimulated\"\x15\n" +
-	"\x13ClosePeriodResponse*W\n" +
+	"\x11include_simulated\x18\x04 \x01(\bR\x10includeSimulated\"1\n" +
+	"\x13ClosePeriodResponse\x12\x1a\n" +
+	"\boverrode\x18\x01 \x03(\tR\boverrode*W\n" +
 	"\tEntryKind\x12\x1a\n" +
 	"\x16ENTRY_KIND_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fENTRY_KIND_BILL\x10\x01\x12\x19\n" +
