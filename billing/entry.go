@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/meterd/meterd/billing/internal/counter"
 )
 
 // Window is a stretch of time with one allowance.
@@ -139,6 +141,9 @@ type Entry struct {
 	WithdrawnDown uint64 `json:"withdrawn_down,omitempty"`
 }
 
+// Bytes is up plus down. Like every count of bytes, it stops at the most that it holds.
+func (e *Entry) Bytes() uint64 { return counter.Add(e.Up, e.Down) }
+
 // Stamps sum up the device's own clock over some heartbeats.
 type Stamps struct {
 	First int64 `json:"first"`
@@ -156,7 +161,7 @@ type windowTotal struct {
 }
 
 func (t windowTotal) plus(e *Entry) windowTotal {
-	return windowTotal{t.Bytes + e.Up + e.Down, t.Heartbeats + e.Heartbeats, t.Amount + e.Amount, e.Tariff}
+	return windowTotal{counter.Add(t.Bytes, e.Bytes()), t.Heartbeats + e.Heartbeats, t.Amount + e.Amount, e.Tariff}
 }
 
 // totalOf totals those of a device's entries that belong to the window.

@@ -160,5 +160,5 @@ func (c *Closed) Observations() (observations []Observation) {
 }
 
 func sum(a, b counter.Bytes) counter.Bytes {
-	return counter.Bytes{Up: a.Up + b.Up, Down: a.Down + b.Down}
+	return counter.Bytes{Up: counter.Add(a.Up, b.Up), Down: counter.Add(a.Down, b.Down)}
 }

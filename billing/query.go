@@ -74,7 +74,7 @@ func (m *Meter) Usage(c state.Context, device string, reading time.Time) (Usage,
 		t.Gaps = nil
 		for _, p := range t.Tick(&v.rules, v.book.closeAfter(v.now), nil) {
 			if p.Kind == timeline.First && v.book.windowAt(p.At) == w.Window {
-				w.Up, w.Down, w.heartbeats = w.Up+p.Beat.up, w.Down+p.Beat.down, w.heartbeats+1
+				w.Bytes, w.heartbeats = sum(w.Bytes, p.Beat.bytes()), w.heartbeats+1
 				report.Held--
 			}
 		}

@@ -84,7 +84,7 @@ func (v *visit) label(at, lap int64) int64 {
 
 // enter adds some of a heartbeat's bytes to a window, with the evidence. The exhibit need only say how they came there.
 func (v *visit) enter(w *openWindow, t *track, b *beat, x exhibit) {
-	w.Up, w.Down = w.Up+x.share.Up, w.Down+x.share.Down
+	w.Bytes = sum(w.Bytes, x.share)
 	w.flags |= reasons[x.reason].flags
 	source := t.source()
 	x.identity, x.arrived = b.identity, b.arrival-v.book.shiftAt(b.arrival)
@@ -135,7 +135,7 @@ func (v *visit) entryFor(w *openWindow) Entry {
 		e.Kind, e.Tariff = Bill, v.tariff(v.id, w.Window)
 	}
 	was, wasBillable := e.Tariff.Price(billed.Bytes)
-	is, isBillable := e.Tariff.Price(billed.Bytes + w.Total())
+	is, isBillable := e.Tariff.Price(counter.Add(billed.Bytes, w.Total()))
 	e.Amount, e.Billable = is-was, isBillable-wasBillable
 	if is == maxMoney {
 		e.Flags |= FlagCapped

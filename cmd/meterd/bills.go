@@ -31,6 +31,9 @@ func billsCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if complete.GetPruned() {
+			c.note("this gateway no longer has its oldest entries")
+		}
 		if c.noteCompleteness(complete); w.Rows() > 0 {
 			return nil
 		}

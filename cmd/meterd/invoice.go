@@ -2,6 +2,9 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"math"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -64,6 +67,11 @@ func (c *command) printInvoices(req *pb.ListInvoicesRequest, month *pb.ListInvoi
 	}
 	if month.GetSimulatedDevicesLeftOut() > 0 && month.GetClosedAt() == nil {
 		c.note("simulated devices are left out; --include-simulated counts them")
+	}
+	for _, v := range month.GetInvoices() {
+		if slices.ContainsFunc(v.GetLines(), func(line *pb.InvoiceLine) bool { return line.GetBytes() == math.MaxInt64 }) {
+			c.note(fmt.Sprintf("the invoice of %q has more bytes than a line counts; --devices shows whose, and meterd credit takes them off", v.GetCustomerId()))
+		}
 	}
 	return report.Invoices(c.OutOrStdout(), c.format, month, req.GetDevices())
 }

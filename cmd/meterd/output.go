@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -57,9 +60,26 @@ func (c *command) noteCompleteness(complete *pb.Completeness) {
 		}
 		c.note(fmt.Sprintf("%s; waiting for %s", until, strings.Join(behind, ", ")))
 	}
-	if complete.GetPruned() {
-		c.note("this gateway no longer has its oldest entries; central keeps them all")
+}
+
+// byteSums is a total, or a line of a statement.
+type byteSums interface {
+	GetDeviceId() string
+	GetUpBytes() uint64
+	GetDownBytes() uint64
+}
+
+// noteUncountable points to the first row whose bytes have stopped at the most that a count holds.
+func noteUncountable[T byteSums](c *command, rows []T) {
+	i := slices.IndexFunc(rows, func(row T) bool { return max(row.GetUpBytes(), row.GetDownBytes()) == math.MaxUint64 })
+	if i < 0 {
+		return
 	}
+	who := "a device that meterd totals --by device names"
+	if id := rows[i].GetDeviceId(); id != "" {
+		who = strconv.Quote(id)
+	}
+	c.note(fmt.Sprintf("%d bytes means that many or more; meterd credit undoes the charges of %s", uint64(math.MaxUint64), who))
 }
 
 // progress draws a bar on a terminal. Elsewhere it writes a line now and then.

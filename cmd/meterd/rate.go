@@ -102,11 +102,10 @@ func (c *command) rateOutput(prices *catalog.Catalog, req *pb.ListInvoicesReques
 			return nil
 		},
 		finish: func(whole bool) error {
-			invoices, err := invoicer.Finish(req.GetIncludeSimulated())
-			if err != nil || !whole {
-				return err
+			if !whole {
+				return nil
 			}
-			return c.printInvoices(req, api.Invoices(invoices))
+			return c.printInvoices(req, api.Invoices(invoicer.Finish(req.GetIncludeSimulated())))
 		},
 	}, nil
 }

@@ -52,6 +52,10 @@ func (c *command) noteStatement(req *pb.GetStatementRequest, statement *pb.GetSt
 		c.note(req.GetMonth() + " is open, so entries may still be added")
 		c.noteCompleteness(statement.GetCompleteness())
 	}
+	if statement.GetCompleteness().GetLacksPruned() {
+		c.note("this statement is incomplete: it lacks entries that this gateway no longer has, and has no sums of")
+	}
+	noteUncountable(c, statement.GetLines())
 	if count := statement.GetSimulatedDevicesLeftOut(); count == 1 {
 		c.note("left out 1 simulated device; --include-simulated counts it")
 	} else if count > 1 {

@@ -38,10 +38,14 @@ func totalsCommand() *cobra.Command {
 			return err
 		}
 		complete := resp.GetCompleteness()
-		if until := complete.GetCompleteUntil(); until != nil && len(complete.GetGatewaysBehind()) == 0 {
+		if until := complete.GetCompleteUntil(); until != nil && len(complete.GetGatewaysBehind()) == 0 && !complete.GetLacksPruned() {
 			c.note("complete up to " + until.AsTime().Format(time.RFC3339))
 		}
 		c.noteCompleteness(complete)
+		if complete.GetLacksPruned() {
+			c.note("these totals lack entries that this gateway has pruned; it keeps their sums by the month")
+		}
+		noteUncountable(c, resp.GetTotals())
 		return printAll(c, resp.GetTotals(), columns...)
 	})
 }

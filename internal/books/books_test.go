@@ -46,7 +46,7 @@ func (s *shelf) Totals(_ context.Context, f Filter, by Grouping) ([]Total, error
 			tally.AddEntry(&s.entries[i])
 		}
 	}
-	return tally.Totals()
+	return tally.Totals(), nil
 }
 
 func (s *shelf) charge(device string, at time.Time, amount billing.Money, currency string) {
@@ -175,6 +175,8 @@ func TestATotalNeverWraps(t *testing.T) {
 	tally := NewTally(Grouping{})
 	tally.Add(Total{Up: math.MaxUint64})
 	tally.Add(Total{Up: 1})
-	_, err := tally.Totals()
-	require.ErrorIs(t, err, ErrOverflow)
+	tally.Add(Total{Down: 7})
+	require.Equal(t, []Total{{Up: math.MaxUint64, Down: 7}}, tally.Totals())
+	require.EqualValues(t, int64(math.MaxInt64), AddNetBytes(NetBytes(math.MaxUint64, 5), 1))
+	require.EqualValues(t, -3, AddNetBytes(NetBytes(1, 6), 2))
 }

@@ -101,6 +101,5 @@ func (s *Statements) sum(ctx context.Context, own Filter, late *Filter) (totals 
 		carried[total.Key], total.Amount = total.Amount, decimal.Zero
 		all.Add(total)
 	}
-	totals, err = all.Totals()
-	return totals, carried, err
+	return all.Totals(), carried, nil
 }

@@ -28,3 +28,17 @@ type Span struct {
 
 // AddBytes adds counts of bytes, and stops at the largest.
 func AddBytes(a, b uint64) uint64 { return a + min(b, math.MaxUint64-a) }
+
+// NetBytes returns billed less withdrawn bytes, and stops at the most that the result holds.
+func NetBytes(billed, withdrawn uint64) int64 {
+	if billed < withdrawn {
+		return -NetBytes(withdrawn, billed)
+	}
+	return int64(min(billed-withdrawn, math.MaxInt64))
+}
+
+// AddNetBytes adds results of [NetBytes], and stops where those do.
+func AddNetBytes(a, b int64) int64 {
+	positive := func(n int64) uint64 { return uint64(max(n, 0)) }
+	return NetBytes(positive(a)+positive(b), positive(-a)+positive(-b))
+}

@@ -2,8 +2,6 @@ package books
 
 import (
 	"cmp"
-	"fmt"
-	"math/bits"
 	"slices"
 	"strings"
 	"time"
@@ -27,7 +25,7 @@ type Key struct {
 	Currency        string
 }
 
-// Total is an exact sum of entries.
+// Total is a sum of entries. Its amount is exact. A count stops at the most that it holds, so that one device fails no answer.
 type Total struct {
 	Key
 	Entries, Up, Down, Billable uint64
@@ -35,18 +33,8 @@ type Total struct {
 	Amount                      decimal.Decimal
 }
 
-// Tally adds up totals.
-type Tally struct {
-	by       Grouping
-	totals   map[Key]*Total
-	overflow uint64
-}
-
-// NewTally starts with no totals.
-func NewTally(by Grouping) *Tally { return &Tally{by: by, totals: map[Key]*Total{}} }
-
-// AddEntry counts one entry.
-func (t *Tally) AddEntry(e *billing.Entry) {
+// TotalOf returns the total of one entry, whose period starts with its window.
+func TotalOf(e *billing.Entry) Total {
 	total := Total{
 		Key:     Key{e.Device, e.ID.Gateway, e.Window.Start, e.Tariff.Currency},
 		Entries: 1, Up: e.Up, Down: e.Down, Billable: e.Billable, WithdrawnUp: e.WithdrawnUp, WithdrawnDown: e.WithdrawnDown,
@@ -54,8 +42,30 @@ func (t *Tally) AddEntry(e *billing.Entry) {
 	if e.Amount != 0 {
 		total.Amount = e.Amount.Decimal()
 	}
-	t.Add(total)
+	return total
 }
+
+// Add adds another total's figures.
+func (t *Total) Add(part *Total) {
+	t.Entries, t.Billable = t.Entries+part.Entries, AddBytes(t.Billable, part.Billable)
+	t.Up, t.Down = AddBytes(t.Up, part.Up), AddBytes(t.Down, part.Down)
+	t.WithdrawnUp, t.WithdrawnDown = AddBytes(t.WithdrawnUp, part.WithdrawnUp), AddBytes(t.WithdrawnDown, part.WithdrawnDown)
+	if !part.Amount.IsZero() {
+		t.Amount = t.Amount.Add(part.Amount)
+	}
+}
+
+// Tally adds up totals.
+type Tally struct {
+	by     Grouping
+	totals map[Key]*Total
+}
+
+// NewTally starts with no totals.
+func NewTally(by Grouping) *Tally { return &Tally{by: by, totals: map[Key]*Total{}} }
+
+// AddEntry counts one entry.
+func (t *Tally) AddEntry(e *billing.Entry) { t.Add(TotalOf(e)) }
 
 // Add counts a total of a finer grouping.
 func (t *Tally) Add(part Total) {
@@ -74,30 +84,11 @@ func (t *Tally) Add(part Total) {
 		total = &Total{Key: key}
 		t.totals[key] = total
 	}
-	add := func(sum *uint64, more uint64) {
-		var carry uint64
-		*sum, carry = bits.Add64(*sum, more, 0)
-		t.overflow |= carry
-	}
-	add(&total.Entries, part.Entries)
-	add(&total.Up, part.Up)
-	add(&total.Down, part.Down)
-	add(&total.Billable, part.Billable)
-	add(&total.WithdrawnUp, part.WithdrawnUp)
-	add(&total.WithdrawnDown, part.WithdrawnDown)
-	if !part.Amount.IsZero() {
-		total.Amount = total.Amount.Add(part.Amount)
-	}
+	total.Add(&part)
 }
 
-// ErrOverflow reports a total of more bytes than 64 bits count.
-var ErrOverflow = fmt.Errorf("%w: a total is over 2^64 bytes; ask for a shorter period or fewer devices", ErrRefused)
-
 // Totals returns the totals in order of their keys.
-func (t *Tally) Totals() ([]Total, error) {
-	if t.overflow != 0 {
-		return nil, ErrOverflow
-	}
+func (t *Tally) Totals() []Total {
 	totals := make([]Total, 0, len(t.totals))
 	for _, total := range t.totals {
 		totals = append(totals, *total)
@@ -106,5 +97,5 @@ func (t *Tally) Totals() ([]Total, error) {
 		return cmp.Or(strings.Compare(a.Device, b.Device), strings.Compare(a.Gateway, b.Gateway),
 			cmp.Compare(a.PeriodStart, b.PeriodStart), strings.Compare(a.Currency, b.Currency))
 	})
-	return totals, nil
+	return totals
 }

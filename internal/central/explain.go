@@ -42,7 +42,7 @@ func (s *Central) explain(ctx context.Context, text string) (*pb.ExplainEntryRes
 	var earlier uint64
 	for i := range window {
 		if e := &window[i]; e.ID.Gateway == id.Gateway && e.Window == entry.Window && isBefore(e.ID, id) {
-			earlier += e.Up + e.Down
+			earlier = books.AddBytes(earlier, e.Bytes())
 		}
 	}
 	explained := api.Explanation(&closed[0], earlier)
@@ -128,7 +128,7 @@ func (s *Central) explainOwn(ctx context.Context, entry *billing.Entry, window [
 func correctionInWords(e *billing.Entry, gateway string, witnesses []billing.Closed) (steps []string) {
 	for i := range witnesses {
 		if c := &witnesses[i]; c.Window.Start == e.Window.Start {
-			steps = append(steps, fmt.Sprintf("%s billed %d bytes in this window, in entry %s", c.ID.Gateway, c.Up+c.Down, c.ID))
+			steps = append(steps, fmt.Sprintf("%s billed %d bytes in this window, in entry %s", c.ID.Gateway, c.Bytes(), c.ID))
 		}
 	}
 	withdrawn, added := e.WithdrawnUp+e.WithdrawnDown, e.Up+e.Down

@@ -61,7 +61,7 @@ func (b gatewayBooks) Totals(ctx context.Context, f books.Filter, by books.Group
 	if err := b.each(ctx, f, 0, func(stored *ledger.Stored) bool { tally.AddEntry(&stored.Entry); return true }); err != nil {
 		return nil, err
 	}
-	return tally.Totals()
+	return tally.Totals(), nil
 }
 
 func (b gatewayBooks) Frontier() books.Frontier {

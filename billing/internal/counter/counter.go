@@ -14,8 +14,11 @@ const shortest = 3000
 // Bytes is an amount in each direction.
 type Bytes struct{ Up, Down uint64 }
 
+// Add adds counts of bytes, and stops at the largest.
+func Add(a, b uint64) uint64 { return a + min(b, ^a) }
+
 // Total returns the sum of both directions.
-func (b Bytes) Total() uint64 { return b.Up + b.Down }
+func (b Bytes) Total() uint64 { return Add(b.Up, b.Down) }
 
 func (b Bytes) reaches(other Bytes) bool { return b.Up >= other.Up && b.Down >= other.Down }
 

@@ -1,8 +1,6 @@
 package invoice
 
 import (
-	"fmt"
-	"math"
 	"slices"
 
 	"github.com/shopspring/decimal"
@@ -76,11 +74,6 @@ func (c *byteCount) add(sum *books.Sum) {
 	c.billed, c.withdrawn = books.AddBytes(c.billed, sum.Bytes), books.AddBytes(c.withdrawn, sum.Withdrawn)
 }
 
-// signed returns the net bytes, if they can be counted.
-func (c byteCount) signed() (bytes int64, ok bool) {
-	return int64(c.billed) - int64(c.withdrawn), c.billed <= math.MaxInt64 && c.withdrawn <= math.MaxInt64
-}
-
 // NewBuilder starts a month with no usage.
 func NewBuilder(basis Basis) *Builder {
 	return &Builder{Basis: basis, from: basis.Month.From.UnixMilli(), to: basis.Month.To.UnixMilli(), accounts: map[accountKey]*account{}}
@@ -96,17 +89,14 @@ func (b *Builder) Cuts(device string) []int64 {
 }
 
 // Add takes all of one device's sums for the month, kept apart at least at its [Builder.Cuts].
-func (b *Builder) Add(device string, sums []books.Sum) error {
+func (b *Builder) Add(device string, sums []books.Sum) {
 	b.shares = b.shares[:0]
 	for i := range sums {
 		b.addSum(device, &sums[i])
 	}
 	for i := range b.shares {
-		if err := b.addShare(device, &b.shares[i]); err != nil {
-			return err
-		}
+		b.addShare(device, &b.shares[i])
 	}
-	return nil
 }
 
 func (b *Builder) addSum(device string, sum *books.Sum) {
@@ -193,27 +183,23 @@ func (b *Builder) listCredits(device string, at int64, s *share) {
 	}
 }
 
-func (b *Builder) addShare(device string, s *share) error {
+func (b *Builder) addShare(device string, s *share) {
 	a := s.account
-	bytes, countable := s.bytes.signed()
-	if !countable || bytes > math.MaxInt64-max(a.bytes, 0) {
-		return fmt.Errorf("%w: with device %q, a line of %s is over 2^63 bytes; credit the windows that cannot be true", books.ErrRefused, device, b.Month.Name)
-	}
-	monthlyBytes, _ := s.monthlyBytes.signed()
+	bytes := books.NetBytes(s.bytes.billed, s.bytes.withdrawn)
+	monthlyBytes := s.monthlyBytes.billed - min(s.monthlyBytes.billed, s.monthlyBytes.withdrawn)
 	pooled := s.monthly != nil && s.monthly.Pool != catalog.NoPool && a.customer.ID != ""
 	if pooled {
 		a.pool = s.monthly
-		a.pooledBytes += uint64(max(monthlyBytes, 0))
+		a.pooledBytes = books.AddBytes(a.pooledBytes, monthlyBytes)
 	} else if s.monthly != nil {
-		s.amount = add(s.amount, s.monthly.MonthPrice(uint64(max(monthlyBytes, 0)), 1))
+		s.amount = add(s.amount, s.monthly.MonthPrice(monthlyBytes, 1))
 	}
 	a.devices++
-	a.bytes += bytes
+	a.bytes = books.AddNetBytes(a.bytes, bytes)
 	a.amount = add(a.amount, s.amount)
 	if b.Breakdown {
 		a.breakdown = append(a.breakdown, Device{device, s.key.tariff, bytes, pooled, s.amount, a.fee})
 	}
-	return nil
 }
 
 // Invoices returns the month's invoices so far, by customer and currency.

@@ -2,7 +2,6 @@ package invoice
 
 import (
 	"fmt"
-	"math"
 	"strings"
 	"testing"
 	"time"
@@ -57,7 +56,7 @@ func build(t *testing.T, basis Basis, entries ...billing.Entry) []Invoice {
 		tally.Add(&entries[i])
 	}
 	for device := range tally.Devices() {
-		require.NoError(t, b.Add(device, tally.Sums(device)))
+		b.Add(device, tally.Sums(device))
 	}
 	return b.Invoices()
 }
@@ -152,8 +151,22 @@ func TestCompareNamesEachInvoiceThatDiffers(t *testing.T) {
 	require.Equal(t, "[{{acme acme} 2026-03 CNY 0.13 0} {{birch birch} 2026-03 CNY 0 0.13}]", fmt.Sprint(Compare(before, after)))
 }
 
-func TestALineThatCannotBeCountedNamesItsDevice(t *testing.T) {
-	b := NewBuilder(march(t, plans))
-	require.NoError(t, b.Add("truck-1", []books.Sum{{From: day(1), Bytes: math.MaxInt64}}))
-	require.ErrorContains(t, b.Add("truck-2", []books.Sum{{From: day(1), Bytes: 1}}), `"truck-2"`)
+func TestAbsurdBytesReachOnlyTheirOwnersInvoiceAndACreditUndoesThem(t *testing.T) {
+	const exabytes18 = 18e12
+	basis := march(t, plans)
+	usage := []billing.Entry{
+		used("sold", 11, 1100, 0), used("truck-1", 1, 2100, 0), used("truck-1", 2, exabytes18, 0), used("truck-2", 2, exabytes18, 0), used("truck-2", 2, exabytes18, 0),
+	}
+	absurd, birch := build(t, basis, usage...), []string{"birch fee pool: 1, 0 MB, 0.13", "birch usage pool: 1, 1100 MB, 1"}
+	require.Equal(t, append([]string{"acme fee pool: 2, 0 MB, 0.25", "acme usage pool: 2, 9223372036854 MB, 184467440717.1"}, birch...), lines(absurd))
+
+	for _, device := range []string{"truck-1", "truck-2"} {
+		basis.Credits = basis.Credits.With(settle.Credit{Device: device, From: day(2), To: day(3), Reason: "cannot be true"})
+	}
+	credited := build(t, basis, usage...)
+	require.Equal(t, append([]string{"acme fee pool: 2, 0 MB, 0.25", "acme usage pool: 2, 2100 MB, 1"}, birch...), lines(credited))
+
+	carry := NewCarry()
+	carry.Repriced("2026-03", credited, absurd)
+	require.Equal(t, []string{"acme carried_over2026-03 pool: 0, -9223372034754 MB, -184467440716.1"}, lines(carry.Onto("2026-04", nil, basis.Catalog)))
 }

@@ -139,7 +139,7 @@ func (b *Badger) Totals(ctx context.Context, f books.Filter, by books.Grouping) 
 	if err != nil {
 		return nil, err
 	}
-	return tally.Totals()
+	return tally.Totals(), nil
 }
 
 // account gathers one device's answer to Sums.
@@ -171,8 +171,8 @@ func (a *account) add(from int64, s *sum) {
 		a.pending = append(a.pending, 0)
 	}
 	total := &a.sums[i]
-	total.Bytes = addUpToMax(total.Bytes, addUpToMax(s.counts[upCount], s.counts[downCount]))
-	total.Withdrawn = addUpToMax(total.Withdrawn, addUpToMax(s.counts[withdrawnUpCount], s.counts[withdrawnDownCount]))
+	total.Bytes = books.AddBytes(total.Bytes, books.AddBytes(s.counts[upCount], s.counts[downCount]))
+	total.Withdrawn = books.AddBytes(total.Withdrawn, books.AddBytes(s.counts[withdrawnUpCount], s.counts[withdrawnDownCount]))
 	if overflows(a.pending[i], s.amount) {
 		a.flush(i)
 	}
@@ -189,8 +189,6 @@ func (a *account) flush(i int) {
 	}
 	a.pending[i] = 0
 }
-
-func addUpToMax(a, b uint64) uint64 { return a + min(b, ^a) }
 
 // Sums implements Store.
 func (b *Badger) Sums(ctx context.Context, f books.Filter, cuts func(string) []int64, visit func(string, []books.Sum) error) error {

@@ -3,6 +3,7 @@ package warehouse
 import (
 	"context"
 	"fmt"
+	"math"
 	"strconv"
 
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
@@ -48,9 +49,11 @@ func (c *ClickHouse) Totals(ctx context.Context, f books.Filter, by books.Groupi
 	if by.Period != 0 {
 		quarter = "toUnixTimestamp64Milli(window_start) - positiveModulo(toUnixTimestamp64Milli(window_start), 900000)"
 	}
-	what := device + " AS by_device, " + gateway + " AS by_gateway, toInt64(" + quarter + `) AS by_time, currency, count(),
-		toString(sum(toUInt128(up_bytes))), toString(sum(toUInt128(down_bytes))), toString(sum(toUInt128(billable_bytes))),
-		toString(sum(toUInt128(withdrawn_up_bytes))), toString(sum(toUInt128(withdrawn_down_bytes))), toString(sum(toInt128(amount_nanos)))`
+	what := device + " AS by_device, " + gateway + " AS by_gateway, toInt64(" + quarter + ") AS by_time, currency, count(), "
+	for _, column := range []string{"up_bytes", "down_bytes", "billable_bytes", "withdrawn_up_bytes", "withdrawn_down_bytes"} {
+		what += upToMax(wideSum(column)) + ", "
+	}
+	what += "toString(sum(toInt128(amount_nanos)))"
 	tally := books.NewTally(by)
 	err := c.each(ctx, filtered(f), what, "GROUP BY by_device, by_gateway, by_time, currency", func(rows driver.Rows) error {
 		part, err := scanTotal(rows)
@@ -60,19 +63,18 @@ func (c *ClickHouse) Totals(ctx context.Context, f books.Filter, by books.Groupi
 	if err != nil {
 		return nil, err
 	}
-	return tally.Totals()
+	return tally.Totals(), nil
+}
+
+// upToMax narrows a wide sum as [books.AddBytes] would have.
+func upToMax(sum string) string {
+	return fmt.Sprintf("toUInt64(least(%s, %d))", sum, uint64(math.MaxUint64))
 }
 
 func scanTotal(rows driver.Rows) (t books.Total, err error) {
-	var bytes [5]string
 	var nanos string
-	if err := rows.Scan(&t.Device, &t.Gateway, &t.PeriodStart, &t.Currency, &t.Entries, &bytes[0], &bytes[1], &bytes[2], &bytes[3], &bytes[4], &nanos); err != nil {
+	if err := rows.Scan(&t.Device, &t.Gateway, &t.PeriodStart, &t.Currency, &t.Entries, &t.Up, &t.Down, &t.Billable, &t.WithdrawnUp, &t.WithdrawnDown, &nanos); err != nil {
 		return t, err
-	}
-	for i, target := range []*uint64{&t.Up, &t.Down, &t.Billable, &t.WithdrawnUp, &t.WithdrawnDown} {
-		if *target, err = strconv.ParseUint(bytes[i], 10, 64); err != nil {
-			return t, books.ErrOverflow
-		}
 	}
 	t.Amount, err = decimal.NewFromString(nanos + "e-9")
 	return t, err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strconv"
 
@@ -71,9 +70,7 @@ func (c *ClickHouse) Sums(ctx context.Context, f books.Filter, cuts func(string)
 
 // sumsBy groups by device, currency and any further keys, which start with a comma.
 func (c *ClickHouse) sumsBy(ctx context.Context, q *query, further string) (map[string][]stretchSum, error) {
-	bytes := func(up, down string) string {
-		return fmt.Sprintf("toUInt64(least(%s + %s, %d))", wideSum(up), wideSum(down), uint64(math.MaxUint64))
-	}
+	bytes := func(up, down string) string { return upToMax(wideSum(up) + " + " + wideSum(down)) }
 	what := "device_id, currency, toUnixTimestamp64Milli(min(window_start)), toUnixTimestamp64Milli(max(window_start)), " +
 		bytes("up_bytes", "down_bytes") + ", " + bytes("withdrawn_up_bytes", "withdrawn_down_bytes") + ", toString(sum(toInt128(amount_nanos)))"
 	sums := map[string][]stretchSum{}

@@ -116,8 +116,7 @@ func (h *history) check(t *testing.T, store warehouse.Store) {
 	for i := range want {
 		tally.AddEntry(&want[i])
 	}
-	wantTotals, err := tally.Totals()
-	require.NoError(t, err)
+	wantTotals := tally.Totals()
 	totals, err := store.Totals(t.Context(), f, by)
 	require.NoError(t, err)
 	require.Equal(t, asJSON(t, wantTotals), asJSON(t, totals), "totals %+v of %+v", by, f)

@@ -72,8 +72,7 @@ func checkTotals(t *testing.T, store warehouse.Store, entries []billing.Entry) {
 		for _, e := range listed(entries, f) {
 			tally.AddEntry(&e)
 		}
-		want, err := tally.Totals()
-		require.NoError(t, err)
+		want := tally.Totals()
 		got, err := store.Totals(t.Context(), f, by)
 		require.NoError(t, err)
 		requireSame(t, want, got, fmt.Sprint(by))
@@ -143,8 +142,10 @@ func TestExtremesAreKeptExactly(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, "18446744073.709551614", totals[0].Amount.String())
 		require.Equal(t, uint64(math.MaxUint64), totals[0].Up)
-		_, err = store.Totals(t.Context(), books.Filter{}, books.Grouping{})
-		require.ErrorIs(t, err, books.ErrOverflow)
+		totals, err = store.Totals(t.Context(), books.Filter{}, books.Grouping{})
+		require.NoError(t, err)
+		require.Equal(t, uint64(math.MaxUint64), totals[0].Up, "a count stops at the most that it holds")
+		require.EqualValues(t, len(entries), totals[0].Entries)
 	})
 }
 

@@ -97,14 +97,14 @@ func (d *draft) builder(basis invoice.Basis) *invoice.Builder {
 // build sums a month's entries, or only those past a frontier if one is given.
 func (d *draft) build(ctx context.Context, basis invoice.Basis, past books.Frontier, simulated bool) (_ []invoice.Invoice, simulatedLeftOut int, _ error) {
 	b, unwritten := d.builder(basis), d.unwritten[basis.Month.Name]
-	add := func(device string, sums []books.Sum) error {
+	add := func(device string, sums []books.Sum) {
 		if unwritten != nil {
 			sums = slices.Concat(sums, unwritten.Sums(device))
 		}
 		if d.leftOut != nil {
 			sums = slices.DeleteFunc(slices.Clone(sums), func(sum books.Sum) bool { return d.leftOut(device, sum.From) })
 		}
-		return b.Add(device, sums)
+		b.Add(device, sums)
 	}
 	// runs holds the devices whose ids look simulated, until it is known whether they are.
 	runs := map[string]map[string][]books.Sum{}
@@ -112,7 +112,8 @@ func (d *draft) build(ctx context.Context, basis invoice.Basis, past books.Front
 	err := d.store.Sums(ctx, filter, d.cuts(b), func(device string, sums []books.Sum) error {
 		first := books.FirstOfRun(device)
 		if simulated || first == "" {
-			return add(device, sums)
+			add(device, sums)
+			return nil
 		}
 		if runs[first] == nil {
 			runs[first] = map[string][]books.Sum{}
@@ -136,9 +137,7 @@ func (d *draft) build(ctx context.Context, basis invoice.Basis, past books.Front
 			continue
 		}
 		for device, sums := range devices {
-			if err := add(device, sums); err != nil {
-				return nil, 0, err
-			}
+			add(device, sums)
 		}
 	}
 	return b.Invoices(), simulatedLeftOut, nil

@@ -3,7 +3,6 @@ package accounts
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -60,10 +59,7 @@ func (p *pass) listOwnersIn(ctx context.Context, s *state, f books.Filter) error
 		return nil
 	}
 	totals, err := p.store.Totals(ctx, f, books.Grouping{Period: books.Month})
-	if errors.Is(err, books.ErrOverflow) {
-		p.logger.Warn("the views of customers' usage may be out of date", "cause", err)
-		return nil
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	for _, total := range slices.CompactFunc(totals, func(a, b books.Total) bool { return a.PeriodStart == b.PeriodStart }) {

@@ -2,7 +2,6 @@ package accounts
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -253,12 +252,10 @@ func (a *Accounts) apply(ctx context.Context, application *Application) (Verdict
 	}
 	verdict := Verdict{Outcome: Applied, Version: version}
 	verdict.Differences, verdict.Version.Backdated, err = a.compare(ctx, a.current(), next)
-	switch {
-	case errors.Is(err, books.ErrOverflow) && (application.Backdate || s.catalog == nil):
-		a.logger.Warn("applying a catalog without comparing invoices", "cause", err)
-	case err != nil:
+	if err != nil {
 		return Verdict{}, err
-	case verdict.Version.Backdated && !application.Backdate:
+	}
+	if verdict.Version.Backdated && !application.Backdate {
 		verdict.Outcome = NeedsBackdate
 	}
 	if application.DryRun || verdict.Outcome != Applied {

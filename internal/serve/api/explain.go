@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -15,7 +16,7 @@ func Explanation(c *billing.Closed, earlierBytes uint64) *pb.ExplainEntryRespons
 	earlierAmount, _ := c.Tariff.Price(earlierBytes)
 	explained := &pb.ExplainEntryResponse{
 		Entry: Entry(&c.Entry), Heartbeats: Placements(c), EvidenceGone: c.Evidence == nil && c.Flags&billing.FlagCredit == 0,
-		EarlierBytes: earlierBytes, EarlierAmount: earlierAmount.String(), Charges: Charges(c.Tariff, earlierBytes+c.Up+c.Down),
+		EarlierBytes: earlierBytes, EarlierAmount: earlierAmount.String(), Charges: Charges(c.Tariff, books.AddBytes(earlierBytes, c.Bytes())),
 	}
 	explained.Arithmetic = arithmetic(&c.Entry, explained)
 	return explained
@@ -57,14 +58,14 @@ func arithmetic(e *billing.Entry, explained *pb.ExplainEntryResponse) []string {
 	}
 	earlier := explained.GetEarlierBytes()
 	before, _ := e.Tariff.Price(earlier)
-	after, _ := e.Tariff.Price(earlier + e.Up + e.Down)
+	after, _ := e.Tariff.Price(books.AddBytes(earlier, e.Bytes()))
 	if e.Kind == billing.Adjustment && after-before != e.Amount {
 		return []string{
-			fmt.Sprintf("%d bytes were added to a window whose earlier entries are not all kept here", e.Up+e.Down),
+			fmt.Sprintf("%d bytes were added to a window whose earlier entries are not all kept here", e.Bytes()),
 			fmt.Sprintf("the amount is what they added to the window's price, by tariff %q", e.Tariff.Name), result,
 		}
 	}
-	steps := PriceInWords(e.Tariff, earlier+e.Up+e.Down)
+	steps := PriceInWords(e.Tariff, books.AddBytes(earlier, e.Bytes()))
 	if e.Kind == billing.Adjustment {
 		steps = append(steps, fmt.Sprintf("- %s for the %d bytes in earlier entries", explained.GetEarlierAmount(), earlier))
 	}

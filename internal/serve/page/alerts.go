@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/meterd/meterd/internal/books"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -38,7 +39,7 @@ func (s *Site) alertTable(v *visit, of alertsOf) (*table, error) {
 		{"", "customer_id", plain, func(a *pb.Alert) cell { return text(a.GetCustomerId()) }},
 		{"Counted from", "period_start", wideTimed, func(a *pb.Alert) cell { return v.when(a.GetPeriodStart()) }},
 		{"Raised", "at", timed, func(a *pb.Alert) cell { return v.when(a.GetAt()) }},
-		{"Traffic", "bytes", wideNumeric, func(a *pb.Alert) cell { return traffic(int64(a.GetBytes())) }},
+		{"Traffic", "bytes", wideNumeric, func(a *pb.Alert) cell { return traffic(books.NetBytes(a.GetBytes(), 0)) }},
 		{"Amount", "amount", numeric, func(a *pb.Alert) cell { return price(moneyOf(a.GetAmount(), "")) }},
 	}), nil
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/catalog"
 	"github.com/meterd/meterd/internal/serve/api"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
@@ -127,7 +128,7 @@ func (c *centralSite) fleetTable(v *visit, totals []*pb.Total) (*table, error) {
 	})
 	carried := map[string]int64{}
 	for _, t := range totals {
-		carried[t.GetGatewayId()] += netBytes(t)
+		carried[t.GetGatewayId()] = books.AddNetBytes(carried[t.GetGatewayId()], netBytes(t))
 	}
 	name := column[*pb.FleetMember]{"Gateway", "gateway_id", plain, func(m *pb.FleetMember) cell { return text(m.GetGatewayId()) }}
 	newTable(v, "details", members, []column[*pb.FleetMember]{

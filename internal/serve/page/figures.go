@@ -9,6 +9,7 @@ import (
 	"github.com/shopspring/decimal"
 
 	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -82,7 +83,7 @@ func netBytes(of interface {
 	GetWithdrawnDownBytes() uint64
 },
 ) int64 {
-	return int64(of.GetUpBytes() + of.GetDownBytes() - of.GetWithdrawnUpBytes() - of.GetWithdrawnDownBytes())
+	return books.NetBytes(books.AddBytes(of.GetUpBytes(), of.GetDownBytes()), books.AddBytes(of.GetWithdrawnUpBytes(), of.GetWithdrawnDownBytes()))
 }
 
 // merge adds up the figures of each period and currency, and returns them in that order.
@@ -100,7 +101,7 @@ func merge(figures []figure, periodOf func(time.Time) time.Time) (merged []figur
 		}
 		sum := &merged[len(merged)-1]
 		sum.Amount = sum.Amount.Add(f.Amount)
-		sum.bytes += f.bytes
+		sum.bytes = books.AddNetBytes(sum.bytes, f.bytes)
 		sum.entries += f.entries
 		sum.flags, sum.gateways = union(sum.flags, f.flags), union(sum.gateways, f.gateways)
 	}
@@ -122,7 +123,7 @@ type usage struct {
 func usageOf(figures []figure) (u usage) {
 	for _, f := range figures {
 		u.Charged.add(f.money)
-		u.Bytes += f.bytes
+		u.Bytes = books.AddNetBytes(u.Bytes, f.bytes)
 	}
 	return u
 }

@@ -41,15 +41,15 @@ func (g *GatewaySite) readLastHour(v *visit) (*lastHour, error) {
 			tally.AddEntry(e)
 			found.examine(e)
 		})
-		totals, totalsErr := tally.Totals()
+		totals := tally.Totals()
 		known, devicesErr := g.gateway.Devices()
 
 		hour, active := &lastHour{Active: len(totals), faults: found.sorted()}, map[string]bool{}
 		for _, t := range totals {
-			d := recentDevice{t.Device, figure{money: money{t.Amount, t.Currency}, bytes: int64(t.Up + t.Down)}}
+			d := recentDevice{t.Device, figure{money: money{t.Amount, t.Currency}, bytes: books.NetBytes(books.AddBytes(t.Up, t.Down), 0)}}
 			hour.devices, active[d.id] = append(hour.devices, d), true
 			hour.Charged.add(d.money)
-			hour.Bytes += d.bytes
+			hour.Bytes = books.AddNetBytes(hour.Bytes, d.bytes)
 		}
 		slices.SortStableFunc(hour.devices, func(a, b recentDevice) int { return cmp.Compare(b.bytes, a.bytes) })
 		for _, id := range known {
@@ -57,7 +57,7 @@ func (g *GatewaySite) readLastHour(v *visit) (*lastHour, error) {
 				hour.devices = append(hour.devices, recentDevice{id: id})
 			}
 		}
-		return hour, cmp.Or(entriesErr, totalsErr, devicesErr)
+		return hour, cmp.Or(entriesErr, devicesErr)
 	})
 }
 

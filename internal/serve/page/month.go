@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/catalog"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -70,7 +71,9 @@ type gauge struct {
 }
 
 // Share rounds down, so that 100% means that the allowance is used up.
-func (g gauge) Share() string { return commas(int64(100*g.Used/g.Allowance)) + "%" }
+func (g gauge) Share() string {
+	return grouped(fmt.Sprintf("%.0f", math.Floor(100*max(g.Used, 0)/g.Allowance))) + "%"
+}
 
 func (g gauge) IsOver() bool { return g.Used > g.Allowance }
 
@@ -102,7 +105,7 @@ func (c *centralSite) booksOf(v *visit, month period) (*monthBooks, error) {
 		}
 		slices.SortStableFunc(b.devices, func(a, b *deviceLine) int { return cmp.Compare(b.Bytes, a.Bytes) })
 		for _, d := range b.devices {
-			b.Bytes += d.Bytes
+			b.Bytes = books.AddNetBytes(b.Bytes, d.Bytes)
 			if d.Customer != nil {
 				d.Customer.devices = append(d.Customer.devices, d)
 			}
@@ -197,7 +200,7 @@ func (c *customer) add(invoice *pb.Invoice, tariffOf func(name string) *catalog.
 		if line.GetKind() != "usage" {
 			continue
 		}
-		c.Bytes += line.GetBytes()
+		c.Bytes = books.AddNetBytes(c.Bytes, line.GetBytes())
 		if tariff := tariffOf(line.GetTariff()); monthlyAllowance(tariff) > 0 {
 			c.Gauges = append(c.Gauges, gaugeOf(line, tariff, filter(devices, func(d *deviceLine) bool { return d.Tariff == tariff.Name })))
 		}

@@ -18,15 +18,15 @@ func NewInvoicer(basis invoice.Basis) *Invoicer {
 }
 
 // Finish returns the invoices. Call it once, after the last entry.
-func (v *Invoicer) Finish(includeSimulated bool) (*invoice.Month, error) {
+func (v *Invoicer) Finish(includeSimulated bool) *invoice.Month {
 	month := &invoice.Month{BillingMonth: v.builder.Month}
 	for device := range v.Devices() {
 		if !includeSimulated && v.Sums(books.FirstOfRun(device)) != nil {
 			month.SimulatedLeftOut++
-		} else if err := v.builder.Add(device, v.Sums(device)); err != nil {
-			return nil, err
+		} else {
+			v.builder.Add(device, v.Sums(device))
 		}
 	}
 	month.Invoices = v.builder.Invoices()
-	return month, nil
+	return month
 }

@@ -460,7 +460,9 @@ type Completeness struct {
 	// The gateways that have not reported up to the end of what was asked for.
 	GatewaysBehind []string `protobuf:"bytes,2,rep,name=gateways_behind,json=gatewaysBehind,proto3" json:"gateways_behind,omitempty"`
 	// A gateway has pruned its oldest entries.
-	Pruned        bool `protobuf:"varint,3,opt,name=pruned,proto3" json:"pruned,omitempty"`
+	Pruned bool `protobuf:"varint,3,opt,name=pruned,proto3" json:"pruned,omitempty"`
+	// These totals, or this statement, lack entries that the gateway has pruned. Without it, they count all of those.
+	LacksPruned   bool `protobuf:"varint,4,opt,name=lacks_pruned,json=lacksPruned,proto3" json:"lacks_pruned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -512,6 +514,13 @@ func (x *Completeness) GetGatewaysBehind() []string {
 func (x *Completeness) GetPruned() bool {
 	if x != nil {
 		return x.Pruned
+	}
+	return false
+}
+
+func (x *Completeness) GetLacksPruned() bool {
+	if x != nil {
+		return x.LacksPruned
 	}
 	return false
 }
@@ -974,7 +983,7 @@ func (x *GetTotalsRequest) GetTimeZone() string {
 	return ""
 }
 
-// Total sums entries of one currency, exactly.
+// Total sums entries of one currency, exactly, except that a count of bytes stops at 2^64 - 1.
 type Total struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	DeviceId      string                 `protobuf:"bytes,1,opt,name=device_id,json=deviceId,proto3" json:"device_id,omitempty"`
@@ -1607,11 +1616,12 @@ const file_meterd_v1_ledger_proto_rawDesc = "" +
 	"gateway_id\x18\x02 \x01(\tR\tgatewayId\x12.\n" +
 	"\x04from\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04from\x12*\n" +
 	"\x02to\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x02to\x12\x18\n" +
-	"\acharged\x18\x05 \x01(\bR\acharged\"\x92\x01\n" +
+	"\acharged\x18\x05 \x01(\bR\acharged\"\xb5\x01\n" +
 	"\fCompleteness\x12A\n" +
 	"\x0ecomplete_until\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\rcompleteUntil\x12'\n" +
 	"\x0fgateways_behind\x18\x02 \x03(\tR\x0egatewaysBehind\x12\x16\n" +
-	"\x06pruned\x18\x03 \x01(\bR\x06pruned\"1\n" +
+	"\x06pruned\x18\x03 \x01(\bR\x06pruned\x12!\n" +
+	"\flacks_pruned\x18\x04 \x01(\bR\vlacksPruned\"1\n" +
 	"\x10GetStatusRequest\x12\x1d\n" +
 	"\n" +
 	"gateway_id\x18\x01 \x01(\tR\tgatewayId\"\xcd\x01\n" +
