@@ -34,6 +34,8 @@ type Decoder struct {
 	lines bool // The format is line protocol.
 	keyed bool // A field is the record's name.
 	flat  bool // extractFlat can find every field.
+	// positional says that the counts are found by position, so a record may be an array.
+	positional bool
 
 	source     *billing.Source
 	sourceName string

@@ -78,9 +78,9 @@ func depth(text string) (deepest int) {
 	return deepest
 }
 
-// appendElements appends an array's values, or any other value by itself. It stops once there are too many.
+// appendElements appends an array's values, or a row or any other value by itself. It stops once there are too many.
 func (m *message) appendElements(dst []record, r record) []record {
-	if !r.value.IsArray() {
+	if !r.value.IsArray() || m.isRow(r.value) {
 		return append(dst, r)
 	}
 	r.value.ForEach(func(_, element gjson.Result) bool {
@@ -114,7 +114,7 @@ func (m *message) openBatch(whole gjson.Result) (*batch, error) {
 			}
 			return len(b.records) <= m.maxRecords()
 		})
-		if len(b.records) == 0 || slices.ContainsFunc(b.records, func(r record) bool { return r.value.IsObject() }) {
+		if len(b.records) == 0 || slices.ContainsFunc(b.records, func(r record) bool { return m.isRecord(r.value) }) {
 			return b, nil
 		}
 	case b.container.IsArray() && !m.keyed:
@@ -163,7 +163,7 @@ func (m *message) takeBatch(b *batch) {
 // needsEnvelope reports whether a replay needs more than the device and the boot id, which any rejection keeps.
 func (m *message) needsEnvelope(r record) bool {
 	path := m.paths[timestampField]
-	return r.key.Exists() || path != "" && r.value.IsObject() && !lookup(r.value, path).Exists()
+	return r.key.Exists() || path != "" && m.isRecord(r.value) && !lookup(r.value, path).Exists()
 }
 
 // withOnly returns the batch as if it held one record. Where the others cannot be cut out, a replay finds them to be retries.

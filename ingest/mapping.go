@@ -47,6 +47,8 @@ type Mapping struct {
 	TimeZone string
 	// IDCase is "keep", the default, or "lower" or "upper" to fold device ids.
 	IDCase string
+	// Absent is "reject", the default, or "zero" to read a count that is left out, or null, as 0.
+	Absent string
 }
 
 // DefaultMapping reads the standard heartbeat.
@@ -115,6 +117,10 @@ func newDecoder(route *Route) (*Decoder, error) {
 		}
 		d.required[f] = path != "" && field(f) != seqField && field(f) != bootField || d.origins[f] != origin{}
 	}
+	if m.Absent == "zero" {
+		d.required[upField], d.required[downField] = false, false
+	}
+	d.positional = isPosition(m.Up) || isPosition(m.Down)
 	if route.Source != nil {
 		d.meterAs(*route.Source)
 	}
@@ -144,6 +150,7 @@ func (m *Mapping) check() error {
 	return cmp.Or(
 		checkChoice("format", m.Format, "json", "influx"),
 		checkChoice("compression", m.Compression, "none", "gzip"),
+		checkChoice("absent", m.Absent, "reject", "zero"),
 		checkChoice("id_case", m.IDCase, "keep", "lower", "upper"))
 }
 

@@ -8,7 +8,7 @@ import (
 )
 
 // Paths returns the paths that a payload offers to its route's mapping, each with the first value found there.
-// Those inside a record start from the record. Of any other array, only the first element is shown.
+// Those inside a record start from the record. Of an array that is no record, only the first element is shown.
 func (r *Router) Paths(topic, payload string) map[string]string {
 	d := cmp.Or(r.decoder(topic), r.decoders[0])
 	paths := pathSet{}
@@ -59,9 +59,10 @@ func (p pathSet) add(path string, value gjson.Result, leaveOut func(path string)
 		path += "."
 	}
 	if value.IsArray() {
-		if first := value.Get("0"); first.Exists() {
-			p.add(path+"0", first, leaveOut)
-		}
+		value.ForEach(func(position, element gjson.Result) bool {
+			p.add(path+position.String(), element, leaveOut)
+			return path == ""
+		})
 		return
 	}
 	value.ForEach(func(key, member gjson.Result) bool {

@@ -1,7 +1,6 @@
 package ingest
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"strings"
@@ -36,8 +35,16 @@ func (d *Decoder) parseRecord(h *billing.Heartbeat, topic string, r *record, env
 
 // extract finds the plain keys in one pass over the record, and the other paths one by one.
 func (d *Decoder) extract(record gjson.Result, found *fields) (err error) {
-	if !record.IsObject() {
-		return errors.New("a heartbeat must be a JSON object")
+	if !d.isRecord(record) {
+		return fmt.Errorf(`a heartbeat must be a JSON object, or an array whose paths are positions, as in %s = "1"`, d.setting("up_bytes"))
+	}
+	if record.IsArray() {
+		for f, path := range &d.paths {
+			if path != "" {
+				found[f] = record.Get(path)
+			}
+		}
+		return nil
 	}
 	record.ForEach(func(key, value gjson.Result) bool {
 		for f, path := range &d.paths {
@@ -74,7 +81,7 @@ func (d *Decoder) parse(h *billing.Heartbeat, topic string, found *fields) error
 			continue
 		}
 		if !value.Exists() {
-			return fmt.Errorf("the path %q (%s) matches nothing", d.paths[f], d.setting(settingNames[f]))
+			return d.unmatched(f)
 		}
 		if err := d.parseField(h, f, value); err != nil {
 			return fmt.Errorf("%s %s %w", settingNames[f], excerpt(value), err)
@@ -88,6 +95,14 @@ func (d *Decoder) parse(h *billing.Heartbeat, topic string, found *fields) error
 		}
 	}
 	return d.checkID(h.Device, topic)
+}
+
+func (d *Decoder) unmatched(f field) error {
+	err := fmt.Errorf("the path %q (%s) matches nothing", d.paths[f], d.setting(settingNames[f]))
+	if f == upField || f == downField {
+		return fmt.Errorf(`%w; correct it or, if the device leaves out a count of 0, set %s = "zero"`, err, d.setting("absent"))
+	}
+	return err
 }
 
 // checkID keeps one device from billing another: a broker controls topics, but not payloads.

@@ -128,7 +128,7 @@ func Default(role Role) *Config {
 	stateDirectory, _, _ := strings.Cut(os.Getenv("STATE_DIRECTORY"), ":")
 	c.DataDir = cmp.Or(stateDirectory, c.DataDir)
 	c.API.section, c.Caller.section, c.ClickHouse.section, c.MQTT.section, c.NATS.section = "api", "tls", "clickhouse", "mqtt", "nats"
-	c.Mapping.Format, c.Mapping.Compression, c.Mapping.IDCase = "json", "none", "keep"
+	c.Mapping.Format, c.Mapping.Compression, c.Mapping.IDCase, c.Mapping.Absent = "json", "none", "keep", "reject"
 	c.maxPayload = uint64(c.Mapping.MaxPayload)
 	c.MQTT.Listen, c.MQTT.Topic, c.MQTT.QueueSize = "127.0.0.1:1883", ingest.DefaultTopic, 1<<30
 	c.Retention.Evidence, c.Retention.Entries, c.Retention.Budget, c.Retention.Rejects = 7*day, 90*day, 4<<30, 64<<20

@@ -97,6 +97,7 @@ func (c *Config) Settings() []Setting {
 		{"payload.up_bytes", rules, text(&m.Up, nil), "path of the bytes sent; empty if down_bytes holds one total"},
 		{"payload.down_bytes", rules, text(&m.Down, nil), "path of the bytes received; empty if up_bytes holds one total"},
 		{"payload.unit", rules, text(&m.Unit, nil), "what the counts are in, if not whole bytes: B, kB, MB, GB, KiB, MiB, GiB or bit"},
+		{"payload.absent", rules, choice(&m.Absent, "reject", "zero"), "what a count that is left out means"},
 		{"payload.seq", rules, text(&m.Seq, nil), "path of the optional sequence number"},
 		{"payload.boot_id", rules, text(&m.BootID, nil), "path of the optional boot id"},
 		{"payload.event_id", rules, text(&m.EventID, nil), "path of an id that a heartbeat shares only with its retries"},
