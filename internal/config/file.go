@@ -40,7 +40,7 @@ func (c *Config) readFile(path string) error {
 	if err := toml.Unmarshal([]byte(document), &root); err != nil {
 		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
 			line, column := syntax.Position()
-			return fmt.Errorf("%s:%d:%d: %w", path, line, column, err)
+			return fmt.Errorf("%s:%d:%d: %s", path, line, column, parse.SyntaxCause(textFrom(document, line, column), err.Error()))
 		}
 		return fmt.Errorf("%s: %w", path, err)
 	}
@@ -57,6 +57,14 @@ func (c *Config) readFile(path string) error {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil
+}
+
+// textFrom returns a document from a line and a byte of it, both counted from 1.
+func textFrom(document string, line, column int) string {
+	for range line - 1 {
+		_, document, _ = strings.Cut(document, "\n")
+	}
+	return document[min(max(column-1, 0), len(document)):]
 }
 
 func (c *Config) readTable(path, prefix string, t table) error {
@@ -102,18 +110,19 @@ func (c *Config) set(s Setting, path string, t table, key string) error {
 }
 
 // field parses the value of a key as it would be typed in a flag.
-func field[T any](t table, key string, parse func(string) (T, error)) (parsed T, err error) {
+func field[T any](t table, key string, read func(string) (T, error)) (parsed T, err error) {
 	switch v := t[key].(type) {
 	case nil:
 		return parsed, fmt.Errorf("%s is missing", key)
 	case float64:
-		parsed, err = parse(strconv.FormatFloat(v, 'f', -1, 64)) // The shortest form is what was typed.
+		parsed, err = read(strconv.FormatFloat(v, 'f', -1, 64)) // The shortest form is what was typed.
 	case time.Time:
-		parsed, err = parse(v.Format(time.RFC3339Nano))
+		parsed, err = read(v.Format(time.RFC3339Nano))
 	case []any, table:
 		err = errors.New("it must be a single value")
 	default:
-		parsed, err = parse(fmt.Sprint(v))
+		parsed, err = read(fmt.Sprint(v))
+		err = parse.WithLookalike(err, fmt.Sprint(v))
 	}
 	if err != nil {
 		return parsed, fmt.Errorf("%s: %w", key, err)
@@ -129,6 +138,15 @@ func list[T any](t table, key string) (elements []T, ok bool) {
 		elements, ok = append(elements, element), ok && isT
 	}
 	return elements, ok
+}
+
+// patternList drops the spaces around each pattern, with which it would match no device.
+func patternList(t table, key string) (patterns []string, ok bool) {
+	patterns, ok = list[string](t, key)
+	for i := range patterns {
+		patterns[i] = strings.TrimSpace(patterns[i])
+	}
+	return patterns, ok
 }
 
 func onlyKeys(t table, known ...string) error {
@@ -178,7 +196,7 @@ func readTariff(t table, tariff *billing.Tariff) (err error) {
 		}
 	}
 	var ok bool
-	if tariff.Devices, ok = list[string](t, "devices"); t["devices"] != nil && (!ok || len(tariff.Devices) == 0) {
+	if tariff.Devices, ok = patternList(t, "devices"); t["devices"] != nil && (!ok || len(tariff.Devices) == 0) {
 		return errors.New(`devices must be a list of patterns, such as ["cam-*"]`)
 	}
 	tiers, ok := list[table](t, "tiers")

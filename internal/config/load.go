@@ -47,7 +47,7 @@ type recorder struct {
 
 func (r recorder) Set(text string) error {
 	r.record(text)
-	return r.Value.Set(text)
+	return parse.WithLookalike(r.Value.Set(text), text)
 }
 
 // NewLoader adds --config and the role's settings to flags.
@@ -147,7 +147,7 @@ func (c *Config) readVariables() error {
 		if s, known := byName[name]; known {
 			c.sources[s.Key] = name
 			if err := s.Value.Set(text); err != nil {
-				return fmt.Errorf("%s: %w", name, err)
+				return fmt.Errorf("%s: %w", name, parse.WithLookalike(err, text))
 			}
 		} else if err := refuseVariable(name, names); err != nil {
 			return err
