@@ -4,10 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2/unstable"
 
@@ -75,13 +73,7 @@ func readDocument(text []byte, r *remarks) *node {
 	}
 	if syntax, failed := errors.AsType[*unstable.ParserError](d.parser.Error()); failed {
 		at := d.parser.Shape(d.parser.Range(syntax.Highlight)).Start
-		cause := syntax.Message
-		// The parser names only the first byte of a character such as a curly quote or a no-break space.
-		if met, size := utf8.DecodeRune(text[at.Offset:]); size > 1 {
-			cause = fmt.Sprintf("unexpected character %#U; use plain quotes and spaces", met)
-		} else if met == '\r' && !bytes.HasPrefix(text[at.Offset:], []byte("\r\n")) {
-			cause = "a line ends in a carriage return alone; save the file with Unix or Windows line endings"
-		}
+		cause := parse.SyntaxCause(string(text[at.Offset:]), syntax.Message)
 		r.fault(tomlLine(at.Line), "this is not TOML, at column %d: %s", at.Column, cause)
 		return nil
 	}
@@ -199,7 +191,7 @@ func (r *remarks) tables(t *node, key, hint string) []*node {
 }
 
 // optional parses a key's value. It returns unset for one that is missing or at fault.
-func optional[T any](r *remarks, t *node, key string, unset T, parse func(string) (T, error)) T {
+func optional[T any](r *remarks, t *node, key string, unset T, read func(string) (T, error)) T {
 	n := t.child(key)
 	if n == nil {
 		return unset
@@ -208,9 +200,9 @@ func optional[T any](r *remarks, t *node, key string, unset T, parse func(string
 		r.fault(n.place(), "%s must be a single value", key)
 		return unset
 	}
-	value, err := parse(n.text)
+	value, err := read(n.text)
 	if err != nil {
-		r.fault(n.place(), "%s %.100q: %v", key, n.text, err)
+		r.fault(n.place(), "%s %.100q: %v", key, n.text, parse.WithLookalike(err, n.text))
 		return unset
 	}
 	return value

@@ -67,6 +67,7 @@ func Read(files Files) (*Catalog, []Remark, error) {
 	if err := d.err(); err != nil {
 		return nil, d.warnings, err
 	}
+	d.checkGaps()
 	c, err := assemble(d.head, d.patterns, exact)
 	return c, d.warnings, err
 }

@@ -15,6 +15,8 @@ import (
 // assignments are those read so far, in the files' order.
 type assignments struct {
 	patterns []pattern
+	// patternPlaces holds the line of each of the patterns.
+	patternPlaces []place
 	// firstPatterns holds the first assignment of each pattern.
 	firstPatterns map[string]placedGrant
 	ids           idList
@@ -92,7 +94,7 @@ func (d *draft) readAssignment(t *node, customer uint32) {
 	case strings.ContainsAny(match, wildcards):
 		d.checkSpelling(t.place(), match)
 		d.checkReach(t.place(), pattern{match, g})
-		d.patterns = append(d.patterns, pattern{match, g})
+		d.patterns, d.patternPlaces = append(d.patterns, pattern{match, g}), append(d.patternPlaces, t.place())
 	default:
 		d.addExact(t.place(), match, g)
 	}

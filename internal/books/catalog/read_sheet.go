@@ -62,28 +62,11 @@ func columnOf(cell string) int {
 }
 
 func newRecords(text io.Reader, separator rune) *csv.Reader {
-	records := csv.NewReader(text)
+	records := csv.NewReader(transform.NewReader(text, &formulaCells{}))
 	records.Comma, records.FieldsPerRecord, records.ReuseRecord = separator, -1, true
 	// With tabs between cells, trimming would swallow an empty cell.
 	records.TrimLeadingSpace = separator != '\t'
 	return records
-}
-
-// findHeader returns where the first line that names both needed columns begins, and its separator.
-func findHeader(start []byte) (offset int, separator rune, found bool) {
-	for line := range bytes.Lines(start) {
-		for _, separator := range ",;\t|" {
-			cells, _ := newRecords(bytes.NewReader(line), separator).Read() // A line that cannot be read is no header.
-			has := func(column int) bool {
-				return slices.ContainsFunc(cells, func(cell string) bool { return columnOf(cell) == column })
-			}
-			if has(deviceColumn) && has(customerColumn) {
-				return offset, separator, true
-			}
-		}
-		offset += len(line)
-	}
-	return 0, 0, false
 }
 
 // withLineFeeds mends a file whose lines end in a carriage return alone, as a Mac's spreadsheet may save it.
@@ -119,23 +102,25 @@ func (d *draft) readSheet(file io.Reader) error {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	offset, separator, found := findHeader(start)
+	header, found := d.findHeader(start)
 	if !found {
-		d.fault(sheetLine(1), "no row has the headers device and customer; save the sheet as CSV in UTF-8, with commas or semicolons")
 		return nil
 	}
-	linesAbove := bytes.Count(start[:offset], []byte{'\n'})
-	_, _ = text.Discard(offset) // That much was peeked at.
+	linesAbove, faultsBefore, countBefore := header.line-1, d.faults.Count, d.count
+	_, _ = text.Discard(header.offset) // That much was peeked at.
 	s := &sheet{draft: d, instants: map[string]int64{}, customerIDs: map[string]string{}}
 	for _, customer := range d.head.Customers {
 		s.customerIDs[customer.Name] = customer.ID
 	}
-	for records := newRecords(text, separator); ; {
+	for records := newRecords(text, header.separator); ; {
 		cells, err := records.Read()
 		if malformed, ok := errors.AsType[*csv.ParseError](err); ok {
 			d.fault(sheetLine(linesAbove+malformed.StartLine), "%v", malformed.Err)
 			continue
 		} else if errors.Is(err, io.EOF) {
+			if d.count == countBefore && d.faults.Count == faultsBefore {
+				d.warn(sheetLine(header.line), "the sheet has no rows under its header, so it gives no device an owner")
+			}
 			s.checkLongIDs()
 			return nil
 		} else if err != nil {
@@ -198,7 +183,7 @@ func (s *sheet) cell(cells []string, column int) string {
 		return ""
 	}
 	text := trim(cells[i])
-	// An export writes ="007" to keep a spreadsheet from taking an id for a number.
+	// A formula such as ="007" may itself be in quotes, where formulaCells leaves it.
 	if inner, isFormula := strings.CutPrefix(text, `="`); isFormula && strings.HasSuffix(inner, `"`) {
 		return inner[:len(inner)-1]
 	}

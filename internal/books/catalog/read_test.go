@@ -170,6 +170,7 @@ func TestLikelySlipsAreWarnedOf(t *testing.T) {
 	require.Equal(t, []Remark{
 		{"catalog.toml", 17, `this version of "fleet" has no pool, and takes none from the version before`},
 		{"devices.csv", 1, `the column "site" is ignored`},
+		{"devices.csv", 1, "the sheet has no rows under its header, so it gives no device an owner"},
 	}, warnings)
 	_, warnings, err = read(plans+owners, "device,customer\ncame\u0301ra,acme\ncam\u00e9ra,acme\ncam\u00a07,acme\n")
 	require.NoError(t, err)
