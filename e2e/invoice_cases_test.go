@@ -40,14 +40,17 @@ type invoiceCase struct {
 
 func (c invoiceCase) file(name string) string { return filepath.Join(c.dir, name) }
 
-func eachInvoiceCase(t *testing.T, test func(*testing.T, invoiceCase)) {
-	dirs, err := filepath.Glob(testenv.Root("e2e", "testdata", "invoices", "*"))
+var invoiceCases = []string{"e2e", "testdata", "invoices"}
+
+// eachInvoiceCase runs those of a group's cases that have a catalog.
+func eachInvoiceCase(t *testing.T, group []string, test func(*testing.T, invoiceCase)) {
+	catalogs, err := filepath.Glob(filepath.Join(testenv.Root(group...), "*", "catalog.toml"))
 	require.NoError(t, err)
-	require.NotEmpty(t, dirs)
-	for _, dir := range dirs {
-		t.Run(filepath.Base(dir), func(t *testing.T) {
+	require.NotEmpty(t, catalogs)
+	for _, catalog := range catalogs {
+		c := invoiceCase{dir: filepath.Dir(catalog)}
+		t.Run(filepath.Base(c.dir), func(t *testing.T) {
 			t.Parallel()
-			c := invoiceCase{dir: dir}
 			expected, err := os.ReadFile(c.file("expected.json"))
 			require.NoError(t, err)
 			require.NoError(t, json.Unmarshal(expected, &c))
@@ -72,14 +75,19 @@ func (c invoiceCase) check(t *testing.T, got []printedInvoice) {
 }
 
 func TestInvoiceCasesThroughRate(t *testing.T) {
-	eachInvoiceCase(t, func(t *testing.T, c invoiceCase) {
+	throughRate := func(t *testing.T, c invoiceCase) {
 		args := []string{"rate", c.file("input.jsonl"), "--catalog", c.file("catalog.toml"), "--invoice", c.Month}
+		if _, err := os.Stat(c.file("meterd.toml")); err == nil {
+			args = append(args, "--config", c.file("meterd.toml"))
+		}
 		if c.Exit != 0 {
 			require.Empty(t, testenv.Expect(t, c.Exit, c.Message, args...).Stdout)
 			return
 		}
 		c.check(t, testenv.Rows[printedInvoice](t, args...))
-	})
+	}
+	eachInvoiceCase(t, invoiceCases, throughRate)
+	eachInvoiceCase(t, []string{"internal", "tools", "rate", "testdata", "files"}, throughRate)
 }
 
 // onEachStore gives a test a way to describe centrals, each with a store of its own.
@@ -145,7 +153,7 @@ func (c invoiceCase) meter(t *testing.T, g *testenv.Server) {
 
 func TestInvoiceCasesThroughAGatewayAndCentral(t *testing.T) {
 	onEachStore(t, func(t *testing.T, newCentral func(*testing.T) *testenv.Server) {
-		eachInvoiceCase(t, func(t *testing.T, c invoiceCase) {
+		eachInvoiceCase(t, invoiceCases, func(t *testing.T, c invoiceCase) {
 			c = c.madeRecent(t)
 			central := newCentral(t).Start()
 			testenv.Expect(t, c.Exit, c.Message, "catalog", "apply", c.file("catalog.toml"), "--addr", central.GRPC)

@@ -30,6 +30,7 @@ func (s *Central) status(context.Context) (*pb.GetStatusResponse, error) {
 	}
 	status.Problems = append(status.Problems, s.alerts.problems()...)
 	members, _ := s.all()
+	status.Problems = append(status.Problems, s.cutWindows(members)...)
 	for _, m := range members {
 		status.Entries, status.BatchesSetAside = status.Entries+m.Entries, status.BatchesSetAside+m.SetAside
 		if m.awaited() {

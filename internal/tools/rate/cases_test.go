@@ -70,6 +70,7 @@ func TestCases(t *testing.T) {
 				expectedSum
 				Exit    int
 				Message string
+				Month   string
 				Windows []struct {
 					expectedSum
 					Device string    `json:"device_id"`
@@ -79,6 +80,9 @@ func TestCases(t *testing.T) {
 			expected, err := os.ReadFile(filepath.Join(dir, "expected.json"))
 			require.NoError(t, err)
 			require.NoError(t, json.Unmarshal(expected, &want))
+			if want.Month != "" {
+				return // A case with a catalog goes through the command, in e2e.
+			}
 
 			flags, settings := pflag.NewFlagSet("", pflag.ContinueOnError), filepath.Join(dir, "meterd.toml")
 			loader := config.NewLoader(config.Rating, flags)

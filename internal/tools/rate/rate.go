@@ -53,6 +53,11 @@ func Run(ctx context.Context, in io.Reader, c *config.Config, listener Listener)
 
 // RunByCatalog is [Run], with a catalog's prices in place of the settings' if one is given.
 func RunByCatalog(ctx context.Context, in io.Reader, c *config.Config, prices *catalog.Catalog, listener Listener) (_ Summary, err error) {
+	if prices != nil {
+		if err := prices.CheckWindow(c.Billing.Window, time.Now()); err != nil {
+			return Summary{}, fmt.Errorf("%w: %w", config.ErrInvalid, err)
+		}
+	}
 	r := &rating{config: c, listener: listener, repeated: repeatedHour{}}
 	router, err := c.Router(c.Routes())
 	if err != nil {
