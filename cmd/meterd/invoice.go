@@ -21,7 +21,7 @@ func invoiceCommand() *cobra.Command {
 	c.Flags().StringVar(&req.Month, "month", "", "the month, such as 2026-03, in the catalog's zone")
 	customer := c.Flags().String("customer", "", `only the customer with this id; "" is the devices that no one owns`)
 	closing := c.Flags().Bool("close", false, "freeze and number the month's invoices, of all customers; later changes are carried over to the next")
-	force := c.Flags().Bool("force", false, "close even though the month is not complete, devices that no one owns owe something, or an earlier month is open")
+	force := c.forceClosingFlag()
 	c.require("month")
 	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
 		if c.Flags().Changed("customer") {
@@ -33,7 +33,7 @@ func invoiceCommand() *cobra.Command {
 		// Asking first keeps a month open if there is no catalog, or no such customer.
 		month, err := client.ListInvoices(ctx, req)
 		if err == nil && *closing {
-			if _, err = client.ClosePeriod(ctx, &pb.ClosePeriodRequest{Month: req.Month, Force: *force, IncludeSimulated: req.IncludeSimulated}); err == nil {
+			if err = c.closeMonth(ctx, client, &pb.ClosePeriodRequest{Month: req.Month, Force: *force, IncludeSimulated: req.IncludeSimulated}); err == nil {
 				month, err = client.ListInvoices(ctx, req)
 			}
 		}

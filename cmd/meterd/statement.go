@@ -20,11 +20,11 @@ func statementCommand() *cobra.Command {
 	c.Flags().StringVar(&req.TimeZone, "tz", "", "the zone of the month's edges, such as Asia/Shanghai (default: the catalog's, the zone last closed in, or UTC)")
 	c.Flags().BoolVar(&req.IncludeSimulated, "include-simulated", false, "also count the devices that meterd simulate made")
 	closing := c.Flags().Bool("close", false, "freeze the month; later entries for it are carried over to the next")
-	force := c.Flags().Bool("force", false, "close even though the month is still running, or a gateway is behind")
+	force := c.forceClosingFlag()
 	c.require("month")
 	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
 		if *closing {
-			if _, err := client.ClosePeriod(ctx, &pb.ClosePeriodRequest{Month: req.Month, TimeZone: req.TimeZone, Force: *force, IncludeSimulated: req.IncludeSimulated}); err != nil {
+			if err := c.closeMonth(ctx, client, &pb.ClosePeriodRequest{Month: req.Month, TimeZone: req.TimeZone, Force: *force, IncludeSimulated: req.IncludeSimulated}); err != nil {
 				return err
 			}
 		} else if *force {

@@ -62,6 +62,11 @@ func (s *shelf) month(name string) BillingMonth {
 	return month
 }
 
+func (s *shelf) close(month BillingMonth, force bool) error {
+	_, err := s.Close(s.t.Context(), month, force)
+	return err
+}
+
 // due gives each line of a statement as its device, amount due, currency and what of it is carried over.
 func (s *shelf) due(month string, simulated bool) (lines []string) {
 	statement, err := s.Statement(s.t.Context(), s.month(month), simulated)
@@ -131,12 +136,12 @@ func TestALateEntryIsCarriedOverToExactlyOneStatement(t *testing.T) {
 	s := newShelf(t, "Asia/Shanghai")
 	s.charge("d", utc(1, 9), 100*fen, "CNY")
 	s.charge("d", utc(2, 9), 200*fen, "CNY")
-	require.NoError(t, s.Close(s.month("2024-01"), false))
+	require.NoError(t, s.close(s.month("2024-01"), false))
 	s.charge("d", utc(1, 9), 10*fen, "CNY")
-	require.NoError(t, s.Close(s.month("2024-02"), false))
+	require.NoError(t, s.close(s.month("2024-02"), false))
 	s.charge("d", utc(1, 9), -110*fen, "CNY")
 	s.charge("d", utc(2, 9), fen, "CNY")
-	require.NoError(t, s.Close(s.month("2024-01"), false), "closing again changes nothing")
+	require.NoError(t, s.close(s.month("2024-01"), false), "closing again changes nothing")
 
 	require.Equal(t, []string{"d 1.00 CNY 0"}, s.due("2024-01", false))
 	require.Equal(t, []string{"d 2.10 CNY 0.1"}, s.due("2024-02", false))
@@ -146,7 +151,7 @@ func TestALateEntryIsCarriedOverToExactlyOneStatement(t *testing.T) {
 
 func TestAMonthClosedWithNoEntriesStaysEmpty(t *testing.T) {
 	s := newShelf(t, "UTC")
-	require.NoError(t, s.Close(s.month("2024-01"), false))
+	require.NoError(t, s.close(s.month("2024-01"), false))
 	s.charge("d", utc(1, 9), fen, "CNY")
 	require.Empty(t, s.due("2024-01", false))
 	require.Equal(t, []string{"d 0.01 CNY 0.01"}, s.due("2024-02", false))
@@ -154,14 +159,14 @@ func TestAMonthClosedWithNoEntriesStaysEmpty(t *testing.T) {
 
 func TestClosingIsRefused(t *testing.T) {
 	s := newShelf(t, "UTC")
-	require.ErrorContains(t, s.Close(s.month("9000-01"), false), "waiting for its end")
+	require.ErrorContains(t, s.close(s.month("9000-01"), true), "has not begun")
 	s.behind = []string{"gw-7"}
-	require.ErrorContains(t, s.Close(s.month("2024-01"), false), "waiting for gw-7")
-	require.NoError(t, s.Close(s.month("2024-01"), true))
-	require.ErrorContains(t, s.Close(s.month("2024-03"), true), "in order")
+	require.ErrorContains(t, s.close(s.month("2024-01"), false), "waiting for gw-7")
+	require.NoError(t, s.close(s.month("2024-01"), true))
+	require.ErrorContains(t, s.close(s.month("2024-03"), true), "in order")
 	again, err := ParseMonth("2024-01", "Europe/Berlin")
 	require.NoError(t, err)
-	require.ErrorContains(t, s.Close(again, true), "was closed in UTC")
+	require.ErrorContains(t, s.close(again, true), "was closed in UTC")
 }
 
 func TestABadMonthOrZoneIsInvalid(t *testing.T) {

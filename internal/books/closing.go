@@ -2,9 +2,9 @@ package books
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/meterd/meterd/internal/storage/kv"
@@ -84,37 +84,25 @@ func (s *Statements) Month(name, zone string) (BillingMonth, error) {
 	return closed.fit(month)
 }
 
-// Close freezes a month. Unless forced, it refuses while a gateway has not reported up to the month's end.
-func (s *Statements) Close(month BillingMonth, force bool) error {
+// Close freezes a month, and returns the causes of the [Statements.Objections] that force overrode.
+func (s *Statements) Close(ctx context.Context, month BillingMonth, force bool) (overrode []string, _ error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	closed, err := s.closings()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if month, err = closed.fit(month); err != nil || closed.find(month.Name) != nil {
-		return err
+		return nil, err
 	}
-	if err := s.MayClose(month, force); err != nil {
-		return err
-	}
-	return s.Freeze(Closing{BillingMonth: month, At: time.Now().UTC(), Frontier: s.books.Frontier()})
-}
-
-// MayClose says why an open month may not close yet, if it may not.
-func (s *Statements) MayClose(month BillingMonth, force bool) error {
-	closed, err := s.closings()
+	objections, err := s.Objections(ctx, month)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if len(closed) > 0 && closed.find(month.nameAfter(-1)) == nil {
-		return fmt.Errorf("%w: months close in order, and the last one closed is %s", ErrRefused, closed[len(closed)-1].Name)
+	if overrode, err = Overrule(month, objections, force); err != nil {
+		return nil, err
 	}
-	if complete := s.books.Completeness("", month.To); !force && (len(complete.Behind) > 0 || time.Now().Before(month.To)) {
-		return fmt.Errorf("%w: %s is not complete, waiting for %s; wait, retire a gateway that is gone, or use --force",
-			ErrRefused, month.Name, cmp.Or(strings.Join(complete.Behind, ", "), "its end"))
-	}
-	return nil
+	return overrode, s.Freeze(Closing{BillingMonth: month, At: time.Now().UTC(), Frontier: s.books.Frontier()})
 }
 
 // Freeze stores the closing of a month that may close. The caller keeps other closings out from that check until now.

@@ -18,11 +18,11 @@ func TestEachHourIsOnOneStatementWhenTheZoneChanges(t *testing.T) {
 			for at := utc(1, 20); at.Before(utc(4, 9)); at = at.Add(time.Hour) {
 				s.charge(fmt.Sprint(at.Unix()), at, fen, "CNY")
 			}
-			require.NoError(t, s.Close(s.month("2024-02"), false))
+			require.NoError(t, s.close(s.month("2024-02"), true)) // January stays open.
 			february := s.due("2024-02", false)
 			s.zone = second
 			march := s.due("2024-03", false)
-			require.NoError(t, s.Close(s.month("2024-03"), false))
+			require.NoError(t, s.close(s.month("2024-03"), false))
 			s.charge("late", utc(3, 1).Add(-time.Hour), fen, "CNY")
 			s.zone = ""
 			require.Equal(t, february, s.due("2024-02", false))
@@ -57,7 +57,22 @@ func TestAMonthThatTheFirstReleaseClosedStaysAsItWas(t *testing.T) {
 	for range 2 {
 		require.Equal(t, []string{"d 2 IDR 0", "d 2 IQD 0"}, s.due("2026-11", false))
 		require.Equal(t, []string{"d 1.50 IDR 0", "d 1.500 IQD 0", "edge 0.01 CNY 0", "sim-8986001 0.01 CNY 0"}, s.due("2026-12", false))
-		require.NoError(t, s.Close(s.month("2026-12"), true))
+		require.NoError(t, s.close(s.month("2026-12"), true))
+	}
+}
+
+func TestARefusalNamesAllThatForceThenOverrides(t *testing.T) {
+	s := newShelf(t, "Asia/Shanghai")
+	s.behind = []string{"gw-7"}
+	s.charge("d", utc(2, 1).Add(-time.Hour), 0, "CNY") // In Shanghai that is February.
+	_, refusal := s.Close(t.Context(), s.month("2024-03"), false)
+	require.ErrorContains(t, refusal, "close 2024-02 first")
+
+	overrode, err := s.Close(t.Context(), s.month("2024-03"), true)
+	require.NoError(t, err)
+	require.Len(t, overrode, 2)
+	for _, cause := range overrode {
+		require.ErrorContains(t, refusal, cause)
 	}
 }
 

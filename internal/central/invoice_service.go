@@ -134,7 +134,8 @@ func (s ledgerService) GetStatement(ctx context.Context, req *pb.GetStatementReq
 
 func (s ledgerService) ClosePeriod(ctx context.Context, req *pb.ClosePeriodRequest) (*pb.ClosePeriodResponse, error) {
 	closing := accounts.Closing{Month: req.GetMonth(), Zone: req.GetTimeZone(), Force: req.GetForce(), Simulated: req.GetIncludeSimulated()}
-	return &pb.ClosePeriodResponse{}, s.accounts.Close(ctx, closing)
+	overrode, err := s.accounts.Close(ctx, closing)
+	return &pb.ClosePeriodResponse{Overrode: overrode}, err
 }
 
 // gatewayService is the part of a gateway's service that central has too.

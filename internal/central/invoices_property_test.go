@@ -371,7 +371,10 @@ func (s *story) closeMonth() {
 	} else {
 		month.from, month.to = s.edges(i, s.catalog.zone)
 	}
-	s.insist(func() error { return s.central.accounts.Close(s.t.Context(), request) })
+	s.insist(func() error {
+		_, err := s.central.accounts.Close(s.t.Context(), request)
+		return err
+	})
 	s.closed = append(slices.Clip(s.closed), month)
 	if s.catalog == nil {
 		return

@@ -62,7 +62,8 @@ func TestARestoredCentralWaitsForTheCatalogThatItLacks(t *testing.T) {
 	const says = "central lacks the catalog on gw"
 	require.ErrorContains(t, s.accounts.Problem(), says)
 	require.ErrorContains(t, s.accounts.Settle(t.Context()), says)
-	require.ErrorContains(t, s.accounts.Close(t.Context(), accounts.Closing{Month: "2024-05", Force: true}), says)
+	_, refusal := s.accounts.Close(t.Context(), accounts.Closing{Month: "2024-05", Force: true})
+	require.ErrorContains(t, refusal, says)
 	month, err := s.accounts.Invoices(t.Context(), accounts.Query{Month: "2024-05"})
 	require.NoError(t, err)
 	require.Contains(t, fmt.Sprint(month.WaitingFor), says)

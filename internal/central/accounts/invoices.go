@@ -2,11 +2,9 @@ package accounts
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
-	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/invoice"
 )
@@ -124,135 +122,4 @@ func monthFile(name string, breakdown bool) string {
 
 func (a *Accounts) closedMonth(name string, breakdown bool) (*invoice.Month, error) {
 	return getJSONFile[*invoice.Month](a, monthFile(name, breakdown))
-}
-
-// Closing asks to close a month.
-type Closing struct {
-	// Zone is by default the catalog's.
-	Month, Zone      string
-	Force, Simulated bool
-}
-
-// Close freezes a month's statement and, with a catalog, its invoices. Closing it again changes nothing.
-func (a *Accounts) Close(ctx context.Context, request Closing) error {
-	defer a.Hurry()
-	if a.Catalog() != nil && !request.Force {
-		a.awaitSettling(ctx, a.fleet.Frontier())
-	}
-	return a.exclusively(ctx, func() error {
-		s := a.current()
-		month, err := a.Month(request.Month, request.Zone)
-		if err != nil || s.closing(month.Name) != nil {
-			return err
-		}
-		if err := a.outdated(s); err != nil {
-			return err
-		}
-		if s.catalog == nil {
-			err = a.statements.Close(month, request.Force)
-		} else {
-			err = a.closeInvoices(ctx, month, request)
-		}
-		if err != nil {
-			return err
-		}
-		return a.followClosing()
-	})
-}
-
-func (a *Accounts) closeInvoices(ctx context.Context, month books.BillingMonth, request Closing) error {
-	if zone := a.Catalog().Zone().String(); month.Zone != zone {
-		return fmt.Errorf("%w: months close in the catalog's zone, %s; leave out --tz", books.ErrRefused, zone)
-	}
-	closed := &invoice.Month{BillingMonth: month, WaitingFor: a.waitingFor(month)}
-	if err := a.statements.MayClose(month, request.Force); err != nil {
-		return err
-	}
-	if unheard := a.fleet.Unheard(); len(unheard) > 0 && !request.Force {
-		return fmt.Errorf("%w: central was restored, and has not heard from %s since; wait, or use --force", books.ErrRefused, someOf(unheard))
-	}
-	if err := a.settle(ctx); err != nil {
-		return err
-	}
-	s := a.current()
-	awaited := a.evidenceAwaited(s, month)
-	if len(awaited) > 0 && !request.Force {
-		return fmt.Errorf("%w: the month waits for %s; meterd fleet overlaps lists them. Wait, retire a gateway that is gone, or use --force", books.ErrRefused, awaited[0])
-	}
-	closed.WaitingFor = append(closed.WaitingFor, awaited...)
-	d := &draft{Accounts: a, s: s, within: s.progress.Settled, catalog: s.catalog, simulated: request.Simulated, breakdown: true}
-	if !request.Force {
-		if err := d.checkEarlierMonths(ctx, month); err != nil {
-			return err
-		}
-	}
-	var err error
-	if closed.Invoices, err = d.openMonth(ctx, month); err != nil {
-		return err
-	}
-	if err := unownedDebt(closed.Invoices); err != nil && !request.Force {
-		return err
-	}
-	invoice.Number(closed.Invoices)
-	closed.CatalogVersion, closed.ClosedAt = s.version(), time.Now().UTC()
-	if err := putJSONFile(a, monthFile(month.Name, true), closed); err != nil {
-		return err
-	}
-	for i := range closed.Invoices {
-		closed.Invoices[i].Devices, closed.Invoices[i].Credits = nil, nil
-	}
-	if err := putJSONFile(a, monthFile(month.Name, false), closed); err != nil {
-		return err
-	}
-	return a.statements.Freeze(books.Closing{
-		BillingMonth: month, At: closed.ClosedAt, Frontier: d.within, CatalogVersion: closed.CatalogVersion, Simulated: request.Simulated,
-	})
-}
-
-// checkEarlierMonths keeps the first closing from skipping a month in which the catalog was in use. That month could never
-// close, and would keep the gateways' prices, which have no fees and are nothing under a monthly tariff.
-func (d *draft) checkEarlierMonths(ctx context.Context, first books.BillingMonth) error {
-	if len(d.s.closed) > 0 {
-		return nil
-	}
-	for at := d.s.versions[0].At; at.Before(first.From); {
-		month, err := books.ParseMonth(monthName(at.UnixMilli(), d.catalog.Zone()), first.Zone)
-		if err != nil {
-			return err
-		}
-		invoices, err := d.openMonth(ctx, month)
-		if err != nil {
-			return err
-		}
-		if slices.ContainsFunc(invoices, func(v invoice.Invoice) bool { return v.Total().IsPositive() }) {
-			return fmt.Errorf("%w: close %s first, since a month before the first closed one loses its invoices for good; to give them up, use --force",
-				books.ErrRefused, month.Name)
-		}
-		at = month.To
-	}
-	return nil
-}
-
-func unownedDebt(invoices []invoice.Invoice) error {
-	for _, v := range invoices {
-		if v.Customer.ID == "" && v.Total().IsPositive() {
-			return fmt.Errorf("%w: devices that no one owns owe %s %s; meterd invoice --devices lists them. Give them to a customer, or use --force",
-				books.ErrRefused, billing.FormatAmount(v.Total()), v.Currency)
-		}
-	}
-	return nil
-}
-
-// followClosing publishes a closing, which has carried over all that had changed.
-// After a crash before this, the reopened months are only priced again for nothing.
-func (a *Accounts) followClosing() error {
-	closed, err := a.statements.Closings()
-	if err != nil {
-		return err
-	}
-	s := a.publish(func(s *state) { s.closed, s.progress.Reopened = closed, nil })
-	if s.catalog == nil {
-		return nil
-	}
-	return a.records.progress.Put(s.progress)
 }

@@ -128,10 +128,11 @@ func (l *Ledger) GetStatement(ctx context.Context, req *pb.GetStatementRequest) 
 }
 
 // ClosePeriod implements the service.
-func (l *Ledger) ClosePeriod(_ context.Context, req *pb.ClosePeriodRequest) (*pb.ClosePeriodResponse, error) {
+func (l *Ledger) ClosePeriod(ctx context.Context, req *pb.ClosePeriodRequest) (*pb.ClosePeriodResponse, error) {
 	month, err := l.Statements.Month(req.GetMonth(), req.GetTimeZone())
 	if err != nil {
 		return nil, err
 	}
-	return &pb.ClosePeriodResponse{}, l.Statements.Close(month, req.GetForce())
+	overrode, err := l.Statements.Close(ctx, month, req.GetForce())
+	return &pb.ClosePeriodResponse{Overrode: overrode}, err
 }

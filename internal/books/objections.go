@@ -1,0 +1,75 @@
+package books
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Objection is a reason to keep a month open, which force overrides.
+type Objection struct{ Cause, Remedy string }
+
+// Overrule returns the causes that a forced closing overrides. Without force, any objection refuses the closing.
+// The refusal names them all, so that force is never given for one and then overrides another unseen.
+func Overrule(month BillingMonth, objections []Objection, force bool) (causes []string, _ error) {
+	var refusal strings.Builder
+	for i, o := range objections {
+		causes = append(causes, o.Cause)
+		if i > 0 {
+			refusal.WriteString(". Also, ")
+		}
+		refusal.WriteString(o.Cause + "; " + o.Remedy)
+	}
+	if force || len(objections) == 0 {
+		return causes, nil
+	}
+	return nil, fmt.Errorf("%w: %s stays open: %s. To close it all the same, use --force", ErrRefused, month.Name, &refusal)
+}
+
+// Objections says why an open month should not close yet. It fails for one that not even force may close.
+func (s *Statements) Objections(ctx context.Context, month BillingMonth) (objections []Objection, _ error) {
+	closed, err := s.closings()
+	if err != nil {
+		return nil, err
+	}
+	now := time.Now()
+	if now.Before(month.From) {
+		return nil, fmt.Errorf("%w: %s has not begun, so not even --force closes it; it is now %s", ErrRefused, month.Name, now.UTC().Format(time.RFC3339))
+	}
+	if len(closed) > 0 && closed.find(month.nameAfter(-1)) == nil {
+		last := closed[len(closed)-1]
+		return nil, fmt.Errorf("%w: months close in order; the last one closed is %s, so the next is %s", ErrRefused, last.Name, last.nameAfter(1))
+	}
+	awaited := s.books.Completeness("", month.To).Behind
+	if now.Before(month.To) {
+		awaited = slices.Concat([]string{"its end"}, awaited)
+	}
+	if len(awaited) > 0 {
+		objections = append(objections, Objection{"it is not complete, waiting for " + strings.Join(awaited, ", "), "wait, or retire a gateway that is gone"})
+	}
+	if len(closed) > 0 {
+		return objections, nil
+	}
+	skipped, err := s.skippedBy(ctx, month)
+	return append(objections, skipped...), err
+}
+
+// skippedBy objects to a first closing that has entries before it, since an earlier month can never close afterwards.
+func (s *Statements) skippedBy(ctx context.Context, first BillingMonth) ([]Objection, error) {
+	zone, err := ParseZone(first.Zone)
+	if err != nil {
+		return nil, err
+	}
+	earlier, err := s.books.Totals(ctx, Filter{To: first.From}, Grouping{Period: Month, Zone: zone})
+	if err != nil || len(earlier) == 0 {
+		return nil, err
+	}
+	name := func(t Total) string { return time.UnixMilli(t.PeriodStart).In(zone).Format("2006-01") }
+	months := slices.Compact([]string{name(earlier[0]), name(earlier[len(earlier)-1])})
+	return []Objection{{
+		"it skips the entries of " + strings.Join(months, " to ") + ", and a month before the first closed one can never close or be invoiced",
+		"close " + months[0] + " first",
+	}}, nil
+}
