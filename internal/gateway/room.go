@@ -10,15 +10,12 @@ import (
 )
 
 // awaitRoom holds the start back while even opening the stores could not be written.
-func (g *gateway) awaitRoom(ctx context.Context) error {
+func (g *gateway) awaitRoom(ctx context.Context) (err error) {
 	if err := kv.MakeDir(g.config.DataDir); err != nil {
 		return err
 	}
-	g.disk = disk.NewGuard(g.config.DataDir, g.config.MinFree)
-	if g.disk.Check() == disk.Full {
-		g.logger.Error("waiting to start", "cause", g.disk.Problem())
-	}
-	return g.disk.AwaitRoom(ctx)
+	g.disk, err = disk.Start(ctx, g.logger, g.config.DataDir, g.config.MinFree)
+	return err
 }
 
 // roomyStore makes the journal and checkpoints wait while the disk is full.

@@ -1,4 +1,4 @@
-// Package disk keeps a gateway from writing to a full disk. Badger writes through mapped
+// Package disk keeps the stores from writing to a full disk. Badger writes through mapped
 // files, so there a full disk is no error but a SIGBUS.
 package disk
 
@@ -22,11 +22,15 @@ const (
 	ballastSize = 16 << 20
 	// leastRoom is what one commit may need.
 	leastRoom = 8 << 20
-	pollEvery = 250 * time.Millisecond
+	// PollEvery is how often those who wait for room look again.
+	PollEvery = 250 * time.Millisecond
 )
 
 // Space is a filesystem's room, in bytes.
-type Space struct{ Free, Size, Floor uint64 }
+type Space struct {
+	Free, Size, Floor uint64
+	dir               string
+}
 
 // Measure looks at the filesystem that holds dir. A floor of 0 means a tenth of it, from 24 to 256 MiB.
 func Measure(dir string, floor uint64) (Space, error) {
@@ -34,7 +38,7 @@ func Measure(dir string, floor uint64) (Space, error) {
 	if err := syscall.Statfs(dir, &stat); err != nil {
 		return Space{}, &fs.PathError{Op: "measure", Path: dir, Err: err}
 	}
-	s := Space{stat.Bavail * uint64(stat.Bsize), stat.Blocks * uint64(stat.Bsize), floor}
+	s := Space{stat.Bavail * uint64(stat.Bsize), stat.Blocks * uint64(stat.Bsize), floor, dir}
 	if floor == 0 {
 		s.Floor = min(s.Size/10, 256<<20)
 	}
@@ -57,6 +61,7 @@ const (
 // Guard follows the free space of a data directory.
 type Guard struct {
 	dir     string
+	linked  []string
 	floor   uint64
 	level   atomic.Int32
 	changed chan struct{}
@@ -65,9 +70,9 @@ type Guard struct {
 	space Space
 }
 
-// NewGuard watches dir, which must exist.
-func NewGuard(dir string, floor uint64) *Guard {
-	return &Guard{dir: dir, floor: floor, changed: make(chan struct{}, 1)}
+// NewGuard watches dir, which must exist, and those linked directories in it that may be on other disks.
+func NewGuard(dir string, floor uint64, linked ...string) *Guard {
+	return &Guard{dir: dir, linked: linked, floor: floor, changed: make(chan struct{}, 1)}
 }
 
 // Changed gets a signal when Check finds another level.
@@ -88,8 +93,17 @@ func (g *Guard) Problem() error {
 	if g.Level() == Roomy {
 		return nil
 	}
-	return fmt.Errorf("the disk is nearly full, so no heartbeats are taken; metering resumes by itself once over %s is free in %s",
-		humanize.IBytes(resumeAt(g.Space())), g.dir)
+	s := g.Space()
+	return fmt.Errorf("the disk is nearly full, so nothing is taken in; intake resumes by itself once over %s is free in %s",
+		humanize.IBytes(resumeAt(s)), s.dir)
+}
+
+// Writable says why nothing at all can be stored, if that is so.
+func (g *Guard) Writable() error {
+	if g.Check() == Full {
+		return g.Problem()
+	}
+	return nil
 }
 
 // resumeAt is above the floor, so that intake does not stop and start with every write.
@@ -97,13 +111,24 @@ func resumeAt(s Space) uint64 { return s.Floor + s.Floor/8 }
 
 func (g *Guard) ballast() string { return filepath.Join(g.dir, "ballast") }
 
-// Check measures the disk. It costs one system call.
+// measure returns the space of the directory that is nearest to its floor.
+func (g *Guard) measure() (Space, error) {
+	s, err := Measure(g.dir, g.floor)
+	for _, dir := range g.linked {
+		if other, err := Measure(dir, g.floor); err == nil && s.Free >= leastRoom && (other.Free < leastRoom || other.Free+s.Floor < s.Free+other.Floor) {
+			s = other
+		}
+	}
+	return s, err
+}
+
+// Check measures the disk. It costs one system call for each directory.
 func (g *Guard) Check() Level {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	s, err := Measure(g.dir, g.floor)
+	s, err := g.measure()
 	if err == nil && s.Free < leastRoom && os.Remove(g.ballast()) == nil {
-		s, err = Measure(g.dir, g.floor)
+		s, err = g.measure()
 	}
 	if err != nil {
 		return g.Level() // The next write reports whatever is wrong with the directory.
@@ -128,7 +153,7 @@ func (g *Guard) Check() Level {
 func (g *Guard) AwaitRoom(ctx context.Context) error {
 	for g.Check() == Full {
 		select {
-		case <-time.After(pollEvery):
+		case <-time.After(PollEvery):
 		case <-ctx.Done():
 			return errors.Join(g.Problem(), ctx.Err())
 		}

@@ -10,12 +10,13 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
+
+	"github.com/meterd/meterd/internal/storage/disk"
 )
 
 const (
@@ -33,10 +34,13 @@ type badgerEngine struct {
 	dir     *os.File
 	mark    *mark
 	scratch bool
+	brake   brake
+	// large holds the head of each key whose value is in parts.
+	large map[string]head
 }
 
 func openBadger(dir string, opts Options) (Engine, error) {
-	e := &badgerEngine{scratch: opts.Scratch}
+	e := &badgerEngine{scratch: opts.Scratch, brake: brake{dir, make(chan struct{})}}
 	if err := e.open(dir, opts); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
@@ -50,21 +54,29 @@ func (e *badgerEngine) open(dir string, opts Options) (err error) {
 	if e.dir, err = os.Open(dir); err != nil {
 		return err
 	}
+	if err := disk.Admit(dir); err != nil {
+		return err
+	}
 	if e.mark, err = openMark(dir, opts.Format); err != nil {
 		return err
 	}
 	if err := settleLogs(dir); err != nil {
 		return err
 	}
-	if e.db, err = startBadger(dir, opts); err != nil {
+	if e.db, err = startBadger(dir, opts, e.brake); err != nil {
 		return err
 	}
-	view := e.View()
-	defer view.Close()
-	return e.mark.check(view)
+	view := badgerView{e.db.NewTransaction(false)}
+	if err = e.mark.check(view); err == nil {
+		err = e.findLarge(view)
+	}
+	if view.Close(); err != nil {
+		return err
+	}
+	return e.reclaimValueLogs(opts)
 }
 
-func startBadger(dir string, opts Options) (db *badger.DB, err error) {
+func startBadger(dir string, opts Options, logger brake) (db *badger.DB, err error) {
 	// Badger panics on some damaged files.
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -72,7 +84,7 @@ func startBadger(dir string, opts Options) (db *badger.DB, err error) {
 		}
 	}()
 	settings := badger.DefaultOptions(dir).
-		WithLogger(nil).
+		WithLogger(logger).
 		WithSyncWrites(!opts.Scratch).
 		WithDetectConflicts(false).
 		WithChecksumVerificationMode(options.NoVerification). // checkTables does it, without panics.
@@ -85,7 +97,7 @@ func startBadger(dir string, opts Options) (db *badger.DB, err error) {
 		WithNumMemtables(2).
 		WithNumCompactors(2).
 		WithNumLevelZeroTables(1).
-		WithValueThreshold(maxWriteSize). // Space in the value log is never reclaimed; in the tree it is.
+		WithValueThreshold(maxWriteSize). // Larger values are cut into parts, so the value log stays empty.
 		WithValueLogFileSize(16 << 20)    // The default cannot be mapped on 32 bits.
 	// A compaction builds up to a dozen tables in memory at once, each in twice its size plus 3 MiB.
 	// So the two top levels hold one table each, and tables do not grow with the store.
@@ -144,7 +156,9 @@ func isResourceError(err error) bool {
 func (e *badgerEngine) Close() error {
 	var errs []error
 	if e.db != nil {
-		errs = append(errs, e.db.Close())
+		if err := e.closeBadger(); !errors.Is(err, errLeftOpen) {
+			errs = append(errs, err)
+		}
 	}
 	if e.mark != nil {
 		errs = append(errs, e.mark.close())
@@ -156,14 +170,47 @@ func (e *badgerEngine) Close() error {
 }
 
 func (e *badgerEngine) Write(pairs []Pair) error {
+	entries := make([]*badger.Entry, len(pairs))
+	var replaced []head
+	for i, pair := range pairs {
+		if h, found := e.large[string(pair.Key)]; found {
+			replaced = append(replaced, h)
+			delete(e.large, string(pair.Key))
+		}
+		if !isLarge(pair.Value) {
+			entries[i] = seal(pair)
+			continue
+		}
+		h, err := e.writeParts(pair)
+		if err != nil {
+			return err
+		}
+		e.large[string(pair.Key)], entries[i] = h, seal(Pair{pair.Key, h.encode("")}).WithMeta(headMeta)
+	}
+	err := e.commit(entries)
+	for i := 0; i < len(replaced) && err == nil; i++ {
+		err = e.deleteParts(replaced[i])
+	}
+	return err
+}
+
+// commit makes one transaction of the entries. One without a value is a deletion.
+func (e *badgerEngine) commit(entries []*badger.Entry) error {
+	// The room covers the flush that this write may set off.
+	if err := disk.Admit(e.dir.Name()); err != nil {
+		return err
+	}
 	if err := e.mark.claim(); err != nil {
 		return err
 	}
 	next := e.mark.writes + 1
 	txn := e.db.NewTransaction(true)
 	defer txn.Discard()
-	for _, pair := range slices.Concat(pairs, markers(next)) {
-		if err := stage(txn, pair); err != nil {
+	for _, marker := range markers(next) {
+		entries = append(entries, seal(marker))
+	}
+	for _, entry := range entries {
+		if err := stage(txn, entry); err != nil {
 			return err
 		}
 	}
@@ -179,12 +226,19 @@ func (e *badgerEngine) Write(pairs []Pair) error {
 	return e.mark.advance(next)
 }
 
-func stage(txn *badger.Txn, pair Pair) error {
+func stage(txn *badger.Txn, entry *badger.Entry) error {
+	if entry.Value == nil {
+		return txn.Delete(entry.Key)
+	}
+	return txn.SetEntry(entry)
+}
+
+func seal(pair Pair) *badger.Entry {
 	if pair.Value == nil {
-		return txn.Delete(pair.Key)
+		return badger.NewEntry(pair.Key, nil)
 	}
 	sealed := append(make([]byte, 0, len(pair.Value)+4), pair.Value...)
-	return txn.Set(pair.Key, binary.BigEndian.AppendUint32(sealed, checksum(pair.Key, pair.Value)))
+	return badger.NewEntry(pair.Key, binary.BigEndian.AppendUint32(sealed, checksum(pair.Key, pair.Value)))
 }
 
 type badgerView struct{ txn *badger.Txn }
@@ -203,7 +257,7 @@ func (v badgerView) Get(key []byte) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read: %w", err)
 	}
-	return unseal(item)
+	return v.value(item)
 }
 
 func (v badgerView) Scan(r Range) iter.Seq2[Pair, error] {
@@ -212,12 +266,12 @@ func (v badgerView) Scan(r Range) iter.Seq2[Pair, error] {
 		defer it.Close()
 		for it.Seek(r.From); it.Valid(); it.Next() {
 			pair := Pair{Key: it.Item().KeyCopy(nil)}
-			if r.Prefix == "" && bytes.HasPrefix(pair.Key, []byte(markerPrefix)) {
+			if r.Prefix == "" && (bytes.HasPrefix(pair.Key, []byte(markerPrefix)) || bytes.HasPrefix(pair.Key, []byte(largePrefix))) {
 				continue
 			}
 			var err error
 			if !r.KeysOnly {
-				pair.Value, err = unseal(it.Item())
+				pair.Value, err = v.value(it.Item())
 			}
 			if !yield(pair, err) || err != nil {
 				return

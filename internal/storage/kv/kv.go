@@ -26,7 +26,7 @@ var (
 // Damaged returns an [ErrDamaged] that says what was found.
 func Damaged(finding string) error { return fmt.Errorf("%w: %s", ErrDamaged, finding) }
 
-// The largest key and value that Badger takes, as it is set up here.
+// The largest key and value that a store takes.
 const (
 	MaxKey   = 65_000
 	MaxValue = 15 << 20

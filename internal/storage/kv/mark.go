@@ -17,6 +17,8 @@ const (
 	markName     = "MARK"
 	markMagic    = "meterdkv"
 	markSize     = len(markMagic) + 4 + 8 + 4
+	// withParts is added to the format of a store that has held a value in parts, so that builds that cannot read one refuse it.
+	withParts = 1 << 16
 )
 
 // mark is the file beside Badger's that holds the format version and the number of the
@@ -67,9 +69,12 @@ func (m *mark) load(fresh bool) error {
 		return Damaged("its MARK file fails its checksum")
 	}
 	stored := binary.BigEndian.Uint32(data[len(markMagic):])
+	parts := stored & withParts
+	stored -= parts
 	if m.outdated = stored < m.format; stored > m.format {
 		return fmt.Errorf("%w: format %d, and this build reads up to %d", ErrNewer, stored, m.format)
 	}
+	m.format |= parts
 	m.writes = binary.BigEndian.Uint64(data[len(markMagic)+4:])
 	if fresh && m.writes > 0 {
 		// Without a manifest Badger would start afresh, and delete every table.
@@ -87,7 +92,7 @@ func StoredFormat(dir string) (uint32, error) {
 	if len(data) != markSize {
 		return 0, Damaged("its MARK file has the wrong size")
 	}
-	return binary.BigEndian.Uint32(data[len(markMagic):]), nil
+	return binary.BigEndian.Uint32(data[len(markMagic):]) &^ withParts, nil
 }
 
 func lockFile(file *os.File) error {
@@ -106,6 +111,11 @@ func (m *mark) advance(writes uint64) error {
 	m.writes = writes
 	_, err := m.file.WriteAt(data, 0)
 	return err
+}
+
+func (m *mark) allowParts() {
+	m.outdated = m.outdated || m.format&withParts == 0
+	m.format |= withParts
 }
 
 // claim goes before a write, so that no power cut leaves data of a newer format under an older mark.

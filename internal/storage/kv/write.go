@@ -1,14 +1,11 @@
 package kv
 
-import (
-	"fmt"
-	"hash/crc32"
-)
+import "fmt"
 
 const (
 	// maxTransaction is Badger's limit, 15% of the memtable, less room for the markers.
 	maxTransaction = memTableSize*15/100 - 1024
-	// maxWriteSize is where a [Batch] starts a new transaction. A value of this size goes to Badger's value log.
+	// maxWriteSize is where a [Batch] starts a new transaction. A value of this size is cut into parts.
 	maxWriteSize = 288 << 10
 	// pairOverhead is more than Badger counts for a pair, so that its limit on their number holds too.
 	pairOverhead = 128
@@ -20,6 +17,7 @@ type Pair struct{ Key, Value []byte }
 // Write stores the pairs atomically and returns once they are synced.
 // Together they must fit in 288 KiB, not counting values larger than that, which may take up to 15 MiB.
 // A write that does not fit is refused, and the store goes on.
+// On a full disk, a write waits if a disk.Guard protects the store, and fails otherwise.
 func (db *DB) Write(pairs ...Pair) error {
 	db.writing.Lock()
 	defer db.writing.Unlock()
@@ -44,7 +42,7 @@ func checkSize(pairs []Pair) error {
 			return fmt.Errorf("write: a key of %d bytes with a value of %d is too large", len(pair.Key), len(pair.Value))
 		}
 		size += len(pair.Key) + pairOverhead
-		if len(pair.Value)+crc32.Size < maxWriteSize {
+		if !isLarge(pair.Value) {
 			size += len(pair.Value)
 		}
 	}
