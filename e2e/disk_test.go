@@ -3,8 +3,10 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -15,7 +17,7 @@ import (
 	"github.com/meterd/meterd/internal/tools/simulate"
 )
 
-// onSmallDisk gives the gateway a filesystem of its own, in a mount namespace that ends with it.
+// onSmallDisk gives a server a filesystem of its own, in a mount namespace that ends with it.
 // It returns a path to that filesystem from outside.
 func onSmallDisk(t *testing.T, g *testenv.Server) string {
 	mountPoint := filepath.Dir(g.Dir)
@@ -72,4 +74,73 @@ func TestAFullDiskStopsIntakeAndLosesNothing(t *testing.T) {
 		require.Empty(t, verdict.Differences)
 		testenv.Until(t, "the ballast is back", func() bool { _, err := os.Stat(outside + "/data/ballast"); return err == nil })
 	})
+}
+
+// requireSaysFull waits until central's probe, status and metrics all tell of its disk.
+func requireSaysFull(t *testing.T, central *testenv.Server) {
+	testenv.Until(t, "central is not ready", func() bool {
+		code, says := get(t, http.DefaultClient, "http://"+central.HTTP+"/readyz", nil)
+		return code == http.StatusServiceUnavailable && strings.Contains(says, "the disk is nearly full")
+	})
+	require.Contains(t, central.Status().GetCentral().GetProblems()[0], "the disk is nearly full")
+	_, metrics := get(t, http.DefaultClient, "http://"+central.HTTP+"/metrics", nil)
+	require.Contains(t, metrics, "\nmeterd_disk_intake_stopped 1\n")
+}
+
+func TestCentralResumesAfterAFullDisk(t *testing.T) {
+	t.Parallel()
+	for name, flags := range map[string]func(*testing.T) []string{
+		"embedded NATS": func(*testing.T) []string { return nil },
+		"outside NATS":  func(t *testing.T) []string { return []string{"--nats-url", testenv.StartNATS(t).URL} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			central := testenv.NewCentral(t, flags(t)...)
+			outside := onSmallDisk(t, central)
+			g := uplinked(t, central.NATS, "gw").Start()
+			stop := keepBeating(t, g.Broker, "pump", 100)
+			awaitEntries := func() {
+				before := central.Status().GetCentral().GetEntries()
+				testenv.Until(t, "entries flow", func() bool { return central.Status().GetCentral().GetEntries() > before })
+			}
+			for range 2 {
+				awaitEntries()
+				fill(t, outside+"/first")
+				requireSaysFull(t, central)
+				fill(t, outside+"/second") // The ballast that central gave back goes too.
+				billed := len(g.Entries())
+				testenv.Until(t, "three more windows are billed", func() bool { return len(g.Entries()) > billed+300 })
+				requireSaysFull(t, central)
+				testenv.Expect(t, 1, "the disk is nearly full", "token", "add", "root", "--admin", "--addr", central.GRPC)
+				require.NoError(t, errors.Join(os.Remove(outside+"/first"), os.Remove(outside+"/second")))
+				central.AwaitReady()
+			}
+			requireAtCentral(central, g.AwaitBytes(stop()))
+			require.Empty(t, central.Status().GetCentral().GetProblems())
+
+			fill(t, outside+"/first")
+			requireSaysFull(t, central)
+			fill(t, outside+"/second")
+			central.Stop()
+		})
+	}
+}
+
+// The disk is never full when central looks, but the NATS server meets it full, and would refuse writes for good.
+func TestCentralResumesAfterItsNATSServerFailedAWrite(t *testing.T) {
+	t.Parallel()
+	central := testenv.NewCentral(t)
+	messages := filepath.Join(central.Dir, "nats", "jetstream", "$G", "streams", mainCentral.Stream(), "msgs")
+	const script = `mkdir -p "$0" && mount -t tmpfs -o size=4m none "$0" && exec "$@"`
+	central.Start().Stop()
+	central.Args = append([]string{"--map-root-user", "--mount", "sh", "-c", script, messages, central.Program}, central.Args...)
+	central.Program = testenv.Program(t, "unshare")
+	filler := fmt.Sprintf("/proc/%d/root%s/filler", central.Start().PID(), messages)
+	fill(t, filler)
+	g := uplinked(t, central.NATS, "gw").Start()
+	billOnce(g, "pump")
+	central.AwaitLog(syscall.ENOSPC.Error())
+	require.NoError(t, os.Remove(filler))
+	billOnce(g, "valve")
+	requireAtCentral(central, g.Entries())
 }

@@ -26,6 +26,7 @@ import (
 	"github.com/meterd/meterd/internal/serve/metrics"
 	"github.com/meterd/meterd/internal/serve/page"
 	"github.com/meterd/meterd/internal/serve/systemd"
+	"github.com/meterd/meterd/internal/storage/disk"
 	"github.com/meterd/meterd/internal/storage/kv"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -51,6 +52,8 @@ type Central struct {
 	inquiry    *inquiry
 	// asker is nil without [Run].
 	asker *exchange.Asker
+	// disk never measures without [Run].
+	disk *disk.Guard
 
 	// checking lets one check of the entry store run at a time, and storeChecked says that one has passed.
 	checking     sync.Mutex
@@ -61,6 +64,8 @@ type Central struct {
 
 	problemMu sync.Mutex
 	problem   error
+	// natsFailure is why the embedded server did not start again.
+	natsFailure error
 	// reported is when the consumer last came round.
 	reported time.Time
 }
@@ -78,6 +83,7 @@ func open(c *config.Config, dir string, logger *slog.Logger) (*Central, error) {
 		return nil, err
 	}
 	s := &Central{config: c, logger: logger, subjects: exchange.Subjects{Central: c.Central}, db: db, inquiry: newInquiry(), problem: errors.New("starting"), reported: time.Now()}
+	s.disk = disk.NewGuard(c.DataDir, c.MinFree)
 	if err = s.load(db); err == nil && c.ClickHouseURL == "" {
 		s.entries, err = warehouse.OpenBadger(filepath.Join(dir, "entries"), logger)
 	} else if err == nil {
@@ -112,10 +118,19 @@ func (s *Central) Close() error { return errors.Join(s.entries.Close(), s.db.Clo
 func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error) {
 	restored, unsupervised := systemd.Supervise(ctx)
 	defer unsupervised()
+	// A failure ends the guard too, so that no write that waits for room holds the exit up.
+	loops, running := errgroup.WithContext(ctx)
+	guard, err := guardDisk(running, c, logger)
+	if ctx.Err() != nil {
+		return nil
+	} else if err != nil {
+		return err
+	}
 	s, err := Open(c, logger)
 	if err != nil {
 		return err
 	}
+	s.disk = guard
 	defer func() { err = cmp.Or(err, s.Close()) }()
 	credentials, err := access.Open(s.db)
 	if err != nil {
@@ -160,11 +175,11 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 	site := page.ForCentral(console)
 	defer site.Close()
 	site.Handle("GET /metrics", metrics.Handler(s.collectMetrics))
-	probes := serve.Probes{Ready: s.currentProblem, Healthy: s.healthy}
+	probes := serve.Probes{Ready: s.currentProblem, Healthy: s.healthy, Writable: s.disk.Writable}
 	front.Serve(probes, site)
 	restored(probes)
 	logger.Info("central started", "data", c.DataDir, "store", s.storeName(), "grpc", front.GRPCAddr(), "http", front.HTTPAddr())
-	loops, running := errgroup.WithContext(ctx)
+	loops.Go(func() error { s.followDisk(running, conn.embedded); return nil })
 	loops.Go(func() error { return s.consume(running, conn.Conn) })
 	loops.Go(func() error { return s.accounts.Run(running) })
 	loops.Go(func() error { s.distribute(running); return nil })
@@ -184,14 +199,15 @@ func (s *Central) storeName() string {
 func (s *Central) currentProblem() error {
 	s.problemMu.Lock()
 	defer s.problemMu.Unlock()
-	return s.problem
+	return cmp.Or(s.disk.Problem(), s.natsFailure, s.problem)
 }
 
 // healthy allows for a round that waits out its store's time limit, and then a check of the store that does too.
+// A restart is no cure for a full disk.
 func (s *Central) healthy() error {
 	s.problemMu.Lock()
 	defer s.problemMu.Unlock()
-	if time.Since(s.reported) > 3*storeTimeout {
+	if time.Since(s.reported) > 3*storeTimeout && s.disk.Level() != disk.Full {
 		return errors.New("the consumer has made no progress since " + s.reported.UTC().Format(time.RFC3339))
 	}
 	return nil

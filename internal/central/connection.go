@@ -5,9 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"path/filepath"
-	"strconv"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
@@ -21,18 +18,16 @@ import (
 // connection is central's to NATS, with the embedded server if there is one.
 type connection struct {
 	*exchange.Conn
-	embedded *natsd.Server
-	gate     *natsd.Gate
-	// addr is where the embedded server listens.
-	addr string
+	embedded *embedded
 }
 
 func (s *Central) connect(credentials *access.Registry) (*connection, error) {
 	conn, url := &connection{}, s.config.NATS.URL
 	options, err := s.config.NATSOptions("central")
 	if url == "" {
-		if url, err = s.embed(conn, credentials); err == nil {
-			options = []nats.Option{nats.InProcessServer(conn.embedded), nats.UserInfo(natsd.Owner, conn.gate.Password)}
+		if conn.embedded, err = s.embed(credentials); err == nil {
+			url = conn.embedded.addr()
+			options = []nats.Option{nats.InProcessServer(conn.embedded), nats.UserInfo(natsd.Owner, conn.embedded.gate.Password)}
 		}
 	}
 	if err != nil {
@@ -46,27 +41,22 @@ func (s *Central) connect(credentials *access.Registry) (*connection, error) {
 	return conn, nil
 }
 
-func (s *Central) embed(conn *connection, credentials *access.Registry) (addr string, _ error) {
+func (s *Central) embed(credentials *access.Registry) (*embedded, error) {
 	c := s.config
 	secure, err := c.NATS.ServerTLS()
-	conn.gate = natsd.NewGate(credentials, access.Gateway, secure, s.scope, s.logger)
+	gate := natsd.NewGate(credentials, access.Gateway, secure, s.scope, s.logger)
 	// Its first gateway can then be added by a join file, with no start on loopback.
-	conn.gate.Closed = c.NATS.PublicURL != "" && c.Exposes(c.NATS.Listen)
+	gate.Closed = c.NATS.PublicURL != "" && c.Exposes(c.NATS.Listen)
 	const remedy = "set nats.public_url or nats.ca, or first run meterd gateway add on loopback"
-	if err := cmp.Or(err, c.CheckExposure("nats.listen", c.NATS.Listen, conn.gate.Authenticates(), remedy)); err != nil {
-		return "", err
+	if err := cmp.Or(err, c.CheckExposure("nats.listen", c.NATS.Listen, gate.Authenticates(), remedy)); err != nil {
+		return nil, err
 	}
 	host, port, err := natsd.Reserve(c.NATS.Listen, "nats-listen, or use that server with --nats-url")
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	options := &server.Options{Host: host, Port: port, CustomClientAuthentication: conn.gate, TLSConfig: secure, TLSTimeout: 30, AuthTimeout: 30}
-	if conn.embedded, err = natsd.Start(options, filepath.Join(c.DataDir, "nats"), s.logger, nil); err != nil {
-		return "", fmt.Errorf("start the embedded NATS server: %w", err)
-	}
-	conn.addr = net.JoinHostPort(host, strconv.Itoa(port))
-	s.logger.Info("NATS started", "address", conn.addr)
-	return conn.addr, nil
+	e := &embedded{host: host, port: port, dir: natsDir(c), gate: gate, logger: s.logger}
+	return e, e.adjust(s.disk.Check())
 }
 
 // scope confines a gateway to its own log, snapshots and answers.
@@ -79,28 +69,29 @@ func (s *Central) scope(gateway string) (*server.Permissions, error) {
 
 func (c *connection) close() {
 	if c.Close(); c.embedded != nil {
-		c.embedded.Stop()
+		c.embedded.stop()
 	}
 }
+
+var errOutsideNATS = errors.New("this central uses an outside NATS server, which has credentials of its own")
 
 func (s *Central) accessService(c *connection, registry *access.Registry, tokens *access.Tokens) *access.Service {
 	service := &access.Service{
 		Tokens: tokens, Members: access.Gateway,
-		CheckMember: func(string) error {
-			return errors.New("this central uses an outside NATS server, which has credentials of its own")
-		},
-		Invite: func() (config.Invitation, error) { return s.config.Invitation(c.addr, c.gate.TLS) },
+		CheckMember: func(string) error { return errOutsideNATS },
+		Invite:      func() (config.Invitation, error) { return config.Invitation{}, errOutsideNATS },
 		Changed: func(_ context.Context, kind access.Kind, names []string) {
 			if kind == access.Device {
 				s.devices.update(registry)
 			}
 			if kind == access.Gateway && c.embedded != nil {
-				natsd.Evict(c.embedded.Server, names)
+				c.embedded.evict(names)
 			}
 		},
 	}
 	if c.embedded != nil {
-		service.CheckMember, service.Certified = config.CheckName, c.gate.Certifies()
+		service.CheckMember, service.Certified = config.CheckName, c.embedded.gate.Certifies()
+		service.Invite = func() (config.Invitation, error) { return s.config.Invitation(c.embedded.addr(), c.embedded.gate.TLS) }
 	}
 	return service
 }

@@ -46,6 +46,7 @@ func (s *Central) consume(ctx context.Context, conn *exchange.Conn) error {
 			} else if err == nil && time.Since(checked) > checkEvery {
 				checked, err = time.Now(), briefly(ctx, in.check)
 			}
+			err = cmp.Or(err, s.mayConsume())
 		}
 		if ctx.Err() != nil {
 			return nil
@@ -76,6 +77,9 @@ func briefly(ctx context.Context, call func(context.Context) error) error {
 // attach makes sure of the stream and the entry store, and starts a consumer. The stream comes first,
 // so that gateways can send while the store is down.
 func (s *Central) attach(ctx context.Context, conn *exchange.Conn, js jetstream.JetStream) (consumer jetstream.Consumer, _ error) {
+	if err := s.mayConsume(); err != nil {
+		return nil, err
+	}
 	if !conn.IsConnected() {
 		return nil, conn.Offline()
 	}

@@ -11,6 +11,7 @@ import (
 
 func (s *Central) collectMetrics(_ context.Context, scrape metrics.Scrape) error {
 	scrape.Flag("ready", "Whether /readyz answers 200.", s.currentProblem() == nil)
+	scrape.Disk(s.disk)
 	scrape.Store("fleet", s.db.Levels())
 	s.alerts.couriers.Collect(scrape)
 	members, _ := s.all()

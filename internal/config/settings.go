@@ -129,7 +129,7 @@ func (c *Config) Settings() []Setting {
 		{"retention.entries", Gateway, duration(&c.Retention.Entries, time.Second, 20*year), "running time that entries are kept"},
 		{"retention.budget", Gateway, size(&c.Retention.Budget, 1<<10, math.MaxInt64), "past this size the oldest evidence goes early, then the oldest entries; 1GiB on 32 bits"},
 		{"retention.rejects", Gateway, size(&c.Retention.Rejects, 1<<10, math.MaxInt64), "room for rejected input; the oldest goes first"},
-		{"disk.min_free", Gateway, size(&c.MinFree, 0, math.MaxInt64), "intake stops under this much free space; 0 means a tenth of the disk, from 24MiB to 256MiB"},
+		{"disk.min_free", servers, size(&c.MinFree, 0, math.MaxInt64), "intake stops under this much free space; 0 means a tenth of the disk, from 24MiB to 256MiB"},
 
 		{"nats.url", servers | Recovering, text(&c.NATS.URL, nil), "the NATS servers, separated by commas; without any, a gateway has no uplink and central runs its own"},
 		{"nats.listen", Central, text(&c.NATS.Listen, address), "address of central's embedded NATS server"},

@@ -137,7 +137,7 @@ func Run(ctx context.Context, c *config.Config, options Options) (err error) {
 	if err := g.begin(ctx); err != nil || ctx.Err() != nil {
 		return unlessStopped(ctx, err)
 	}
-	probes := serve.Probes{Ready: g.ready, Healthy: g.healthy}
+	probes := serve.Probes{Ready: g.ready, Healthy: g.healthy, Writable: g.disk.Writable}
 	front.Serve(probes, g.register(front))
 	restored(probes)
 	g.logger.Info("gateway started", "id", g.identity().ID, "data", c.DataDir, "grpc", front.GRPCAddr(), "http", front.HTTPAddr(), "broker", g.brokerAddress)

@@ -26,6 +26,7 @@ func (g *gateway) collect(ctx context.Context, s metrics.Scrape) error {
 		}
 	}
 	g.couriers.Collect(s)
+	s.Disk(g.disk)
 	s.Flag("ready", "Whether /readyz answers 200.", g.ready() == nil)
 	collectCheckpoints(s, g.task.Status().Checkpoints)
 	s.Store("state", g.state.Levels())
@@ -69,9 +70,6 @@ func collectStatus(s metrics.Scrape, g *pb.GatewayStatus) {
 	s.Flag("reload_failed", "Whether the last reload of the settings was refused.", g.GetReloadProblem() != "")
 	s.Gauge("ledger_entries", "Entries in the ledger.", float64(g.GetEntries()))
 	s.Gauge("ledger_bytes", "Size of the entries and their evidence.", float64(g.GetLedgerBytes()))
-	s.Gauge("disk_free_bytes", "Free space for the data directory.", float64(g.GetDisk().GetFreeBytes()))
-	s.Gauge("disk_floor_bytes", "Intake stops under this much free space.", float64(g.GetDisk().GetFloorBytes()))
-	s.Flag("disk_intake_stopped", "Whether intake is stopped for lack of space.", g.GetDisk().GetIntakeStopped())
 	for _, source := range g.GetSources() {
 		s.Counter("source_messages", "Messages that a source has taken.", float64(source.GetMessages()), "source", source.GetName())
 		s.Counter("source_rejected", "Rejections of a source's input.", float64(source.GetRejected()), "source", source.GetName())

@@ -13,6 +13,7 @@ import (
 	"github.com/meterd/meterd/internal/books/ledger"
 	"github.com/meterd/meterd/internal/serve"
 	"github.com/meterd/meterd/internal/serve/api"
+	"github.com/meterd/meterd/internal/storage/disk"
 	"github.com/meterd/meterd/keyed"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 	"github.com/meterd/meterd/state"
@@ -43,8 +44,11 @@ func (g *gateway) ready() error {
 	return errors.New("opening the broker to devices")
 }
 
-// healthy judges only the process itself: being offline is normal.
+// healthy judges only the process itself: being offline is normal, and a restart is no cure for a full disk.
 func (g *gateway) healthy() error {
+	if g.disk.Level() == disk.Full {
+		return nil
+	}
 	if status := g.task.Status(); status.State == keyed.Running && time.Since(status.Progress) > stuckAfter && time.Since(status.Since) > stuckAfter {
 		return errors.New("the task has made no progress since " + status.Progress.UTC().Format(time.RFC3339))
 	}

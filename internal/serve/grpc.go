@@ -69,10 +69,16 @@ func startClock(ctx context.Context, _ *tap.Info) (context.Context, error) {
 func clock(ctx context.Context) *time.Timer { return ctx.Value(clockKey{}).(*time.Timer) }
 
 func (f *Front) allow(ctx context.Context, method string) error {
-	if strings.HasPrefix(method, "/grpc.health.") {
+	if isHealthCheck(method) {
 		return nil
 	}
-	return f.Tokens.Allow(tokenOf(ctx), !slices.Contains(readOnly, path.Base(method)))
+	return f.Tokens.Allow(tokenOf(ctx), mayWrite(method))
+}
+
+func isHealthCheck(method string) bool { return strings.HasPrefix(method, "/grpc.health.") }
+
+func mayWrite(method string) bool {
+	return !isHealthCheck(method) && !slices.Contains(readOnly, path.Base(method))
 }
 
 func tokenOf(call context.Context) string {
@@ -93,6 +99,11 @@ func (f *Front) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, 
 	clock(ctx).Stop()
 	if err := f.allow(ctx, info.FullMethod); err != nil {
 		return nil, withCode(err)
+	}
+	if f.writable != nil && mayWrite(info.FullMethod) {
+		if err := f.writable(); err != nil {
+			return nil, status.Error(codes.FailedPrecondition, err.Error())
+		}
 	}
 	resp, err := handler(ctx, req)
 	return resp, withCode(err)

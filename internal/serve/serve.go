@@ -56,7 +56,11 @@ func Listen(addr, flag string) (net.Listener, error) {
 }
 
 // Probes answer /readyz and /healthz. Each returns what is wrong, or nil.
-type Probes struct{ Ready, Healthy func() error }
+type Probes struct {
+	Ready, Healthy func() error
+	// Writable, if set, goes before each call that may change something. Such a call would otherwise wait for room.
+	Writable func() error
+}
 
 // Front is a process's two listeners.
 type Front struct {
@@ -70,6 +74,7 @@ type Front struct {
 	http         *http.Server
 	httpAddr     string
 	health       *health.Server
+	writable     func() error
 	routes       atomic.Pointer[http.ServeMux]
 	// reading is held by each HTTP request that may read the stores.
 	reading sync.RWMutex
@@ -115,6 +120,7 @@ func Open(c *config.Config, credentials *access.Registry, logger *slog.Logger) (
 
 // Serve starts answering for the services registered on GRPC, and for a site that needs a token to read.
 func (f *Front) Serve(probes Probes, site http.Handler) {
+	f.writable = probes.Writable
 	f.route(probes, site)
 	for service := range f.GRPC.GetServiceInfo() {
 		f.health.SetServingStatus(service, grpc_health_v1.HealthCheckResponse_SERVING)

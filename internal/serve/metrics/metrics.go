@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/meterd/meterd/internal/storage/disk"
 	"github.com/meterd/meterd/internal/storage/kv"
 )
 
@@ -49,6 +50,14 @@ func (s Scrape) Store(name string, levels []kv.Level) {
 		s.Gauge("badger_level_bytes", "Size of a level of a Badger store.", float64(level.Bytes), "store", name, "level", strconv.Itoa(i))
 		s.Gauge("badger_level_tables", "Tables on a level of a Badger store.", float64(level.Tables), "store", name, "level", strconv.Itoa(i))
 	}
+}
+
+// Disk adds the room in the data directory.
+func (s Scrape) Disk(guard *disk.Guard) {
+	space := guard.Space()
+	s.Gauge("disk_free_bytes", "Free space for the data directory.", float64(space.Free))
+	s.Gauge("disk_floor_bytes", "Intake stops under this much free space.", float64(space.Floor))
+	s.Flag("disk_intake_stopped", "Whether intake is stopped for lack of space.", guard.Problem() != nil)
 }
 
 type collector func(context.Context, Scrape) error
