@@ -55,7 +55,8 @@ type GatewayStatus struct {
 	Queue   *QueueStatus    `protobuf:"bytes,19,opt,name=queue,proto3" json:"queue,omitempty"`
 	Sources []*SourceStatus `protobuf:"bytes,20,rep,name=sources,proto3" json:"sources,omitempty"`
 	// Those of the problems that keep alerts from being delivered.
-	AlertProblems []string `protobuf:"bytes,25,rep,name=alert_problems,json=alertProblems,proto3" json:"alert_problems,omitempty"`
+	AlertProblems []string             `protobuf:"bytes,25,rep,name=alert_problems,json=alertProblems,proto3" json:"alert_problems,omitempty"`
+	Certificates  []*CertificateStatus `protobuf:"bytes,26,rep,name=certificates,proto3" json:"certificates,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -237,6 +238,76 @@ func (x *GatewayStatus) GetAlertProblems() []string {
 	return nil
 }
 
+func (x *GatewayStatus) GetCertificates() []*CertificateStatus {
+	if x != nil {
+		return x.Certificates
+	}
+	return nil
+}
+
+// CertificateStatus describes a certificate that the server presents.
+type CertificateStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The setting that names its file, such as api.cert.
+	Setting string                 `protobuf:"bytes,1,opt,name=setting,proto3" json:"setting,omitempty"`
+	Expires *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=expires,proto3" json:"expires,omitempty"`
+	// Why the files' present content is not used instead. Empty when they hold this certificate.
+	Problem       string `protobuf:"bytes,3,opt,name=problem,proto3" json:"problem,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CertificateStatus) Reset() {
+	*x = CertificateStatus{}
+	mi := &file_meterd_v1_status_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CertificateStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CertificateStatus) ProtoMessage() {}
+
+func (x *CertificateStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_meterd_v1_status_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CertificateStatus.ProtoReflect.Descriptor instead.
+func (*CertificateStatus) Descriptor() ([]byte, []int) {
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *CertificateStatus) GetSetting() string {
+	if x != nil {
+		return x.Setting
+	}
+	return ""
+}
+
+func (x *CertificateStatus) GetExpires() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Expires
+	}
+	return nil
+}
+
+func (x *CertificateStatus) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
 // SourceStatus describes one source. Its counts are since the gateway's start.
 type SourceStatus struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -252,7 +323,7 @@ type SourceStatus struct {
 
 func (x *SourceStatus) Reset() {
 	*x = SourceStatus{}
-	mi := &file_meterd_v1_status_proto_msgTypes[1]
+	mi := &file_meterd_v1_status_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -264,7 +335,7 @@ func (x *SourceStatus) String() string {
 func (*SourceStatus) ProtoMessage() {}
 
 func (x *SourceStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[1]
+	mi := &file_meterd_v1_status_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -277,7 +348,7 @@ func (x *SourceStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SourceStatus.ProtoReflect.Descriptor instead.
 func (*SourceStatus) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{1}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *SourceStatus) GetName() string {
@@ -330,7 +401,7 @@ type QueueStatus struct {
 
 func (x *QueueStatus) Reset() {
 	*x = QueueStatus{}
-	mi := &file_meterd_v1_status_proto_msgTypes[2]
+	mi := &file_meterd_v1_status_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -342,7 +413,7 @@ func (x *QueueStatus) String() string {
 func (*QueueStatus) ProtoMessage() {}
 
 func (x *QueueStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[2]
+	mi := &file_meterd_v1_status_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -355,7 +426,7 @@ func (x *QueueStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueStatus.ProtoReflect.Descriptor instead.
 func (*QueueStatus) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{2}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *QueueStatus) GetFull() bool {
@@ -391,7 +462,7 @@ type DiskStatus struct {
 
 func (x *DiskStatus) Reset() {
 	*x = DiskStatus{}
-	mi := &file_meterd_v1_status_proto_msgTypes[3]
+	mi := &file_meterd_v1_status_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -403,7 +474,7 @@ func (x *DiskStatus) String() string {
 func (*DiskStatus) ProtoMessage() {}
 
 func (x *DiskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[3]
+	mi := &file_meterd_v1_status_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -416,7 +487,7 @@ func (x *DiskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiskStatus.ProtoReflect.Descriptor instead.
 func (*DiskStatus) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{3}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *DiskStatus) GetFreeBytes() uint64 {
@@ -457,7 +528,7 @@ type HeartbeatCounts struct {
 
 func (x *HeartbeatCounts) Reset() {
 	*x = HeartbeatCounts{}
-	mi := &file_meterd_v1_status_proto_msgTypes[4]
+	mi := &file_meterd_v1_status_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -469,7 +540,7 @@ func (x *HeartbeatCounts) String() string {
 func (*HeartbeatCounts) ProtoMessage() {}
 
 func (x *HeartbeatCounts) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[4]
+	mi := &file_meterd_v1_status_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -482,7 +553,7 @@ func (x *HeartbeatCounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatCounts.ProtoReflect.Descriptor instead.
 func (*HeartbeatCounts) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{4}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *HeartbeatCounts) GetReceived() int64 {
@@ -542,7 +613,7 @@ type BrokerStatus struct {
 
 func (x *BrokerStatus) Reset() {
 	*x = BrokerStatus{}
-	mi := &file_meterd_v1_status_proto_msgTypes[5]
+	mi := &file_meterd_v1_status_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -554,7 +625,7 @@ func (x *BrokerStatus) String() string {
 func (*BrokerStatus) ProtoMessage() {}
 
 func (x *BrokerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[5]
+	mi := &file_meterd_v1_status_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -567,7 +638,7 @@ func (x *BrokerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BrokerStatus.ProtoReflect.Descriptor instead.
 func (*BrokerStatus) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{5}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *BrokerStatus) GetAddress() string {
@@ -617,7 +688,7 @@ type TaskStatus struct {
 
 func (x *TaskStatus) Reset() {
 	*x = TaskStatus{}
-	mi := &file_meterd_v1_status_proto_msgTypes[6]
+	mi := &file_meterd_v1_status_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -629,7 +700,7 @@ func (x *TaskStatus) String() string {
 func (*TaskStatus) ProtoMessage() {}
 
 func (x *TaskStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[6]
+	mi := &file_meterd_v1_status_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -642,7 +713,7 @@ func (x *TaskStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStatus.ProtoReflect.Descriptor instead.
 func (*TaskStatus) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{6}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *TaskStatus) GetRestarts() int32 {
@@ -683,7 +754,7 @@ type UplinkStatus struct {
 
 func (x *UplinkStatus) Reset() {
 	*x = UplinkStatus{}
-	mi := &file_meterd_v1_status_proto_msgTypes[7]
+	mi := &file_meterd_v1_status_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -695,7 +766,7 @@ func (x *UplinkStatus) String() string {
 func (*UplinkStatus) ProtoMessage() {}
 
 func (x *UplinkStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[7]
+	mi := &file_meterd_v1_status_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -708,7 +779,7 @@ func (x *UplinkStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UplinkStatus.ProtoReflect.Descriptor instead.
 func (*UplinkStatus) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{7}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *UplinkStatus) GetConnected() bool {
@@ -769,7 +840,7 @@ type CentralStatus struct {
 
 func (x *CentralStatus) Reset() {
 	*x = CentralStatus{}
-	mi := &file_meterd_v1_status_proto_msgTypes[8]
+	mi := &file_meterd_v1_status_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -781,7 +852,7 @@ func (x *CentralStatus) String() string {
 func (*CentralStatus) ProtoMessage() {}
 
 func (x *CentralStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_status_proto_msgTypes[8]
+	mi := &file_meterd_v1_status_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -794,7 +865,7 @@ func (x *CentralStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CentralStatus.ProtoReflect.Descriptor instead.
 func (*CentralStatus) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_status_proto_rawDescGZIP(), []int{8}
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CentralStatus) GetState() string {
@@ -850,7 +921,7 @@ var File_meterd_v1_status_proto protoreflect.FileDescriptor
 
 const file_meterd_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x16meterd/v1/status.proto\x12\tmeterd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xca\x06\n" +
+	"\x16meterd/v1/status.proto\x12\tmeterd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8c\a\n" +
 	"\rGatewayStatus\x12\x1d\n" +
 	"\n" +
 	"gateway_id\x18\x01 \x01(\tR\tgatewayId\x12\x14\n" +
@@ -878,7 +949,12 @@ const file_meterd_v1_status_proto_rawDesc = "" +
 	"\x0ereload_problem\x18\x12 \x01(\tR\rreloadProblem\x12,\n" +
 	"\x05queue\x18\x13 \x01(\v2\x16.meterd.v1.QueueStatusR\x05queue\x121\n" +
 	"\asources\x18\x14 \x03(\v2\x17.meterd.v1.SourceStatusR\asources\x12%\n" +
-	"\x0ealert_problems\x18\x19 \x03(\tR\ralertProblems\"\x8a\x01\n" +
+	"\x0ealert_problems\x18\x19 \x03(\tR\ralertProblems\x12@\n" +
+	"\fcertificates\x18\x1a \x03(\v2\x1c.meterd.v1.CertificateStatusR\fcertificates\"}\n" +
+	"\x11CertificateStatus\x12\x18\n" +
+	"\asetting\x18\x01 \x01(\tR\asetting\x124\n" +
+	"\aexpires\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12\x18\n" +
+	"\aproblem\x18\x03 \x01(\tR\aproblem\"\x8a\x01\n" +
 	"\fSourceStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1a\n" +
@@ -946,39 +1022,42 @@ func file_meterd_v1_status_proto_rawDescGZIP() []byte {
 	return file_meterd_v1_status_proto_rawDescData
 }
 
-var file_meterd_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_meterd_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_meterd_v1_status_proto_goTypes = []any{
 	(*GatewayStatus)(nil),         // 0: meterd.v1.GatewayStatus
-	(*SourceStatus)(nil),          // 1: meterd.v1.SourceStatus
-	(*QueueStatus)(nil),           // 2: meterd.v1.QueueStatus
-	(*DiskStatus)(nil),            // 3: meterd.v1.DiskStatus
-	(*HeartbeatCounts)(nil),       // 4: meterd.v1.HeartbeatCounts
-	(*BrokerStatus)(nil),          // 5: meterd.v1.BrokerStatus
-	(*TaskStatus)(nil),            // 6: meterd.v1.TaskStatus
-	(*UplinkStatus)(nil),          // 7: meterd.v1.UplinkStatus
-	(*CentralStatus)(nil),         // 8: meterd.v1.CentralStatus
-	(*durationpb.Duration)(nil),   // 9: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
+	(*CertificateStatus)(nil),     // 1: meterd.v1.CertificateStatus
+	(*SourceStatus)(nil),          // 2: meterd.v1.SourceStatus
+	(*QueueStatus)(nil),           // 3: meterd.v1.QueueStatus
+	(*DiskStatus)(nil),            // 4: meterd.v1.DiskStatus
+	(*HeartbeatCounts)(nil),       // 5: meterd.v1.HeartbeatCounts
+	(*BrokerStatus)(nil),          // 6: meterd.v1.BrokerStatus
+	(*TaskStatus)(nil),            // 7: meterd.v1.TaskStatus
+	(*UplinkStatus)(nil),          // 8: meterd.v1.UplinkStatus
+	(*CentralStatus)(nil),         // 9: meterd.v1.CentralStatus
+	(*durationpb.Duration)(nil),   // 10: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
 }
 var file_meterd_v1_status_proto_depIdxs = []int32{
-	4,  // 0: meterd.v1.GatewayStatus.heartbeats:type_name -> meterd.v1.HeartbeatCounts
-	9,  // 1: meterd.v1.GatewayStatus.window:type_name -> google.protobuf.Duration
-	9,  // 2: meterd.v1.GatewayStatus.closes_in:type_name -> google.protobuf.Duration
-	5,  // 3: meterd.v1.GatewayStatus.broker:type_name -> meterd.v1.BrokerStatus
-	6,  // 4: meterd.v1.GatewayStatus.task:type_name -> meterd.v1.TaskStatus
-	7,  // 5: meterd.v1.GatewayStatus.uplink:type_name -> meterd.v1.UplinkStatus
-	3,  // 6: meterd.v1.GatewayStatus.disk:type_name -> meterd.v1.DiskStatus
-	9,  // 7: meterd.v1.GatewayStatus.lag:type_name -> google.protobuf.Duration
-	2,  // 8: meterd.v1.GatewayStatus.queue:type_name -> meterd.v1.QueueStatus
-	1,  // 9: meterd.v1.GatewayStatus.sources:type_name -> meterd.v1.SourceStatus
-	9,  // 10: meterd.v1.TaskStatus.back_pressure:type_name -> google.protobuf.Duration
-	9,  // 11: meterd.v1.UplinkStatus.unsent_age:type_name -> google.protobuf.Duration
-	10, // 12: meterd.v1.UplinkStatus.last_snapshot:type_name -> google.protobuf.Timestamp
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	5,  // 0: meterd.v1.GatewayStatus.heartbeats:type_name -> meterd.v1.HeartbeatCounts
+	10, // 1: meterd.v1.GatewayStatus.window:type_name -> google.protobuf.Duration
+	10, // 2: meterd.v1.GatewayStatus.closes_in:type_name -> google.protobuf.Duration
+	6,  // 3: meterd.v1.GatewayStatus.broker:type_name -> meterd.v1.BrokerStatus
+	7,  // 4: meterd.v1.GatewayStatus.task:type_name -> meterd.v1.TaskStatus
+	8,  // 5: meterd.v1.GatewayStatus.uplink:type_name -> meterd.v1.UplinkStatus
+	4,  // 6: meterd.v1.GatewayStatus.disk:type_name -> meterd.v1.DiskStatus
+	10, // 7: meterd.v1.GatewayStatus.lag:type_name -> google.protobuf.Duration
+	3,  // 8: meterd.v1.GatewayStatus.queue:type_name -> meterd.v1.QueueStatus
+	2,  // 9: meterd.v1.GatewayStatus.sources:type_name -> meterd.v1.SourceStatus
+	1,  // 10: meterd.v1.GatewayStatus.certificates:type_name -> meterd.v1.CertificateStatus
+	11, // 11: meterd.v1.CertificateStatus.expires:type_name -> google.protobuf.Timestamp
+	10, // 12: meterd.v1.TaskStatus.back_pressure:type_name -> google.protobuf.Duration
+	10, // 13: meterd.v1.UplinkStatus.unsent_age:type_name -> google.protobuf.Duration
+	11, // 14: meterd.v1.UplinkStatus.last_snapshot:type_name -> google.protobuf.Timestamp
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_meterd_v1_status_proto_init() }
@@ -992,7 +1071,7 @@ func file_meterd_v1_status_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_meterd_v1_status_proto_rawDesc), len(file_meterd_v1_status_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
