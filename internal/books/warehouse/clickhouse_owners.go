@@ -2,13 +2,18 @@ package warehouse
 
 import (
 	"context"
+	"crypto/rand"
 	"time"
+
+	"github.com/ClickHouse/clickhouse-go/v2"
 
 	"github.com/meterd/meterd/internal/books"
 )
 
 // PutOwners replaces what the views of customers' usage know of each device and month.
 func (c *ClickHouse) PutOwners(ctx context.Context, owners []books.Owners) error {
+	// A replicated table drops a block that equals an earlier one, which would leave B's owners after catalogs A, B and A.
+	ctx = clickhouse.Context(ctx, clickhouse.WithSettings(clickhouse.Settings{"insert_deduplication_token": rand.Text()}))
 	batch, err := c.conn.PrepareBatch(ctx,
 		"INSERT INTO owners_raw (device_id, utc_month, starts, months, customer_ids, customer_names, tariffs, currencies, credits)")
 	if err != nil {

@@ -110,13 +110,9 @@ func grownLogs(past, within books.Frontier) (logs []string) {
 // hintPast lets the index by_log skip the rows that are well within past, which it cannot do for bound's expression.
 // The server is slow to plan many conditions, so logs with like bounds share a condition.
 func (q *query) hintPast(past, within books.Frontier) {
-	const conditions, maxNamed = 12, 1000 // That many names fit in the server's default limit on SQL, 256 KiB.
+	const conditions, maxLength = 12, 96 << 10 // Over HTTP the SQL is a form field, which holds 128 KiB.
 	logs := grownLogs(past, within)
 	slices.SortFunc(logs, func(a, b string) int { return cmp.Compare(past[a], past[b]) })
-	if len(logs) > maxNamed {
-		q.where(fmt.Sprintf("seq > %d", past[logs[0]]))
-		return
-	}
 	alternatives := []string{"0"}
 	for alike := range slices.Chunk(logs, 1+len(logs)/conditions) {
 		var names []string
@@ -126,7 +122,11 @@ func (q *query) hintPast(past, within books.Frontier) {
 		}
 		alternatives = append(alternatives, fmt.Sprintf("(gateway_id, epoch) IN [%s] AND seq > %d", strings.Join(names, ","), past[alike[0]]))
 	}
-	q.where("(" + strings.Join(alternatives, " OR ") + ")")
+	hint := "(" + strings.Join(alternatives, " OR ") + ")"
+	if len(hint) > maxLength {
+		hint = fmt.Sprintf("seq > %d", past[logs[0]])
+	}
+	q.where(hint)
 }
 
 func (q *query) whereAfter(after *Key) {
