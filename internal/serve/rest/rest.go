@@ -42,7 +42,8 @@ var strictQueries = sync.OnceFunc(func() { runtime.NewServeMux(runtime.SetQueryP
 func Handler(conn grpc.ClientConnInterface) (http.Handler, error) {
 	strictQueries()
 	mux := runtime.NewServeMux(
-		runtime.WithMarshalerOption(runtime.MIMEWildcard, &runtime.JSONPb{MarshalOptions: protojson.MarshalOptions{UseProtoNames: true, EmitUnpopulated: true}}),
+		// EmitUnpopulated would write null for an unset time or message, which the OpenAPI file does not allow.
+		runtime.WithMarshalerOption(runtime.MIMEWildcard, &runtime.JSONPb{MarshalOptions: protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}}),
 		runtime.WithDisablePathLengthFallback(),
 		// The library passes Authorization on by itself. No other header means anything to a call.
 		runtime.WithIncomingHeaderMatcher(noHeader), runtime.WithOutgoingHeaderMatcher(noHeader),
@@ -53,7 +54,7 @@ func Handler(conn grpc.ClientConnInterface) (http.Handler, error) {
 		runtime.WithForwardResponseOption(func(_ context.Context, w http.ResponseWriter, _ proto.Message) error {
 			return http.NewResponseController(w).SetWriteDeadline(time.Now().Add(sendTimeout))
 		}))
-	return checkPosts(mux), routes.Register(context.Background(), mux, conn)
+	return checkPosts(mux), routes.Register(context.Background(), mux, failsEarly{conn})
 }
 
 func noHeader(string) (string, bool) { return "", false }
