@@ -4,6 +4,8 @@ version: ${VERSION}
 section: net
 maintainer: The meterd developers
 description: Meters IoT devices' traffic from MQTT heartbeats, and bills every byte exactly once.
+# meterd prefers the system's time zones to its own, which age with the binary.
+recommends: [tzdata]
 contents:
   - { src: "${BINARY}", dst: /usr/bin/meterd, expand: true }
   - { src: deploy/systemd/*.service, dst: /usr/lib/systemd/system/ }
