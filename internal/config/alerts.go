@@ -1,6 +1,7 @@
 package config
 
 import (
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"net/url"
@@ -15,6 +16,9 @@ import (
 	"github.com/meterd/meterd/internal/books/alert"
 )
 
+// shortestSecret is the least that Standard Webhooks allows, in bytes. Its library takes any.
+const shortestSecret = 24
+
 // Alerts are a gateway's own rules, and where a server delivers what it raises.
 type Alerts struct {
 	Rules                      []alert.Rule
@@ -28,15 +32,20 @@ func (a *Alerts) Signer() (*webhooks.Webhook, error) {
 	if a.Webhook == "" {
 		return nil, nil
 	}
-	secret, err := readText(a.WebhookSecretFile)
+	const remedy = `make one with echo "whsec_$(openssl rand -base64 32)"`
+	file := Security{section: "alerts.webhook_secret_file", SecretFile: a.WebhookSecretFile}
+	secret, err := file.Secret()
 	if err != nil {
-		return nil, fmt.Errorf("%w: alerts.webhook_secret_file: %w", ErrInvalid, err)
+		return nil, err
 	}
-	signer, err := webhooks.NewWebhook(strings.TrimSpace(secret))
+	key, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(secret, "whsec_"))
 	if err != nil {
-		return nil, fmt.Errorf("%w: alerts.webhook_secret_file must hold whsec_ and then base64, as from openssl rand -base64 32", ErrInvalid)
+		return nil, file.invalid(errors.New("it must hold whsec_ and then base64; " + remedy))
 	}
-	return signer, nil
+	if len(key) < shortestSecret {
+		return nil, file.invalid(fmt.Errorf("its secret has %d bytes, and needs at least %d; %s", len(key), shortestSecret, remedy))
+	}
+	return webhooks.NewWebhookRaw(key)
 }
 
 func (a *Alerts) checkFiles() error {
