@@ -18,7 +18,7 @@ demo: build
 # The end-to-end tests mostly wait for windows to close, so several run at once. Vetting is left to make lint.
 test:
 	scripts/install-packages mosquitto:mosquitto mosquitto_sub:mosquitto-clients chromedriver:chromium-driver \
-		systemd-analyze:systemd gcc:gcc npm:npm openssl:openssl
+		systemd-analyze:systemd gcc:gcc npm:npm openssl:openssl nft:nftables ip:iproute2
 	scripts/install-clickhouse
 	go test -vet=off -timeout 15m -parallel 6 ./...
 

@@ -111,13 +111,17 @@ func Connect(ctx context.Context, client mqtt.Client) (resumed bool, err error) 
 	if len(options.Servers()) == 0 {
 		return false, err
 	}
+	return false, unreachable(options.Servers()[0].Host, err)
+}
+
+func unreachable(host string, err error) error {
 	remedy := "check that it is running, and that --mqtt-url is right"
 	if errors.Is(err, packets.ErrorRefusedNotAuthorised) || errors.Is(err, packets.ErrorRefusedBadUsernameOrPassword) {
 		remedy = "the user name or password is wrong, missing or revoked"
 	} else if strings.Contains(err.Error(), "certificate") {
 		remedy = "check the certificates at both ends, the CA, and the clock"
 	}
-	return false, fmt.Errorf("cannot reach the broker at %s: %w; %s", options.Servers()[0].Host, err, remedy)
+	return fmt.Errorf("cannot reach the broker at %s: %w; %s", host, err, remedy)
 }
 
 // Wait returns the token's result, or why ctx ended first.

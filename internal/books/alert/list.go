@@ -20,7 +20,6 @@ const (
 	numberPrefix = "alert/n" // number
 	idPrefix     = "alert/i" // id
 	stagedPrefix = "alert/s" // number of the staging
-	cursorsKey   = "alert/delivered"
 	// lastKey outlasts the alerts, so that no number comes twice.
 	lastKey = "alert/last"
 )
@@ -29,10 +28,10 @@ const (
 type List struct {
 	db *kv.DB
 
-	mu      sync.Mutex
-	last    uint64
-	cursors map[string]uint64
-	grown   chan struct{}
+	mu       sync.Mutex
+	last     uint64
+	progress map[string]Progress
+	grown    chan struct{}
 }
 
 // Numbered is an alert, and its place in a list.
@@ -43,12 +42,11 @@ type Numbered struct {
 
 // OpenList reads the list that a store holds among its other keys.
 func OpenList(db *kv.DB) (_ *List, err error) {
-	l := &List{db: db, grown: make(chan struct{})}
+	l := &List{db: db, progress: map[string]Progress{}, grown: make(chan struct{})}
 	if l.last, err = kv.GetJSON[uint64](db, []byte(lastKey)); err != nil {
 		return nil, err
 	}
-	l.cursors, err = kv.GetJSON[map[string]uint64](db, []byte(cursorsKey))
-	return l, err
+	return l, l.readProgress()
 }
 
 // Add lists the alerts whose ids are new, and returns once they are synced.
@@ -106,52 +104,30 @@ func (l *List) From(number uint64, backward bool) iter.Seq2[Numbered, error] {
 	}
 }
 
-// UseChannels forgets the others. A new one starts at the list's end, so that nobody acts on old alerts.
-func (l *List) UseChannels(names ...string) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	cursors := map[string]uint64{}
-	for _, name := range names {
-		delivered, known := l.cursors[name]
-		if !known {
-			delivered = l.last
-		}
-		cursors[name] = delivered
+// Get returns the alert with a number.
+func (l *List) Get(number uint64) (a Alert, _ error) {
+	data, err := l.db.Get(kv.Key(numberPrefix, number))
+	if err == nil {
+		err = json.Unmarshal(data, &a)
 	}
-	if maps.Equal(cursors, l.cursors) {
-		return nil
-	}
-	l.cursors = cursors
-	return kv.PutJSON(l.db, []byte(cursorsKey), cursors)
-}
-
-// Delivered returns the number up to which a channel has had every alert.
-func (l *List) Delivered(channel string) uint64 {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.cursors[channel]
-}
-
-// SetDelivered stores what [List.Delivered] returns.
-func (l *List) SetDelivered(channel string, number uint64) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.cursors[channel] = number
-	return kv.PutJSON(l.db, []byte(cursorsKey), l.cursors)
+	return a, err
 }
 
 // Prune drops old alerts that every channel has delivered.
 func (l *List) Prune(now time.Time) error {
 	l.mu.Lock()
-	upTo := slices.Min(append(slices.Collect(maps.Values(l.cursors)), l.last))
+	channels := slices.Collect(maps.Values(l.progress))
 	l.mu.Unlock()
 	batch := l.db.Batch()
 	for a, err := range l.From(1, false) {
 		if err != nil {
 			return err
 		}
-		if a.Number > upTo || now.Sub(a.At) < keptFor {
+		if now.Sub(a.At) < keptFor {
 			break
+		}
+		if slices.ContainsFunc(channels, func(p Progress) bool { return p.awaits(a.Number) }) {
+			continue
 		}
 		batch.PutTogether(kv.Pair{Key: kv.Key(numberPrefix, a.Number)}, kv.Pair{Key: []byte(idPrefix + a.ID)})
 	}

@@ -4,10 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -20,10 +16,16 @@ import (
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
-func listOf(t *testing.T) *alert.List {
+func storeOf(t *testing.T) *kv.DB {
 	db, err := kv.Open(t.TempDir(), kv.Options{Format: 1, Scratch: true})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, db.Close()) })
+	return db
+}
+
+func listOf(t *testing.T) *alert.List { return listIn(t, storeOf(t)) }
+
+func listIn(t *testing.T, db *kv.DB) *alert.List {
 	list, err := alert.OpenList(db)
 	require.NoError(t, err)
 	return list
@@ -42,9 +44,12 @@ func TestAFloodIsDeliveredInOrderAtABoundedRateThroughAnOutage(t *testing.T) {
 		const flood = 100_000
 		list, began := listOf(t), time.Now()
 		raise(t, list, -5, 0)
+		var failedAt time.Time
 		delivered, done := 0, make(chan struct{})
 		couriers, err := NewCouriers(list, &config.Alerts{Timeout: time.Second}, slog.New(slog.DiscardHandler), Channel{name: "webhook", send: func(ctx context.Context, id string, _ []byte) error {
-			if down := time.Since(began); down > time.Minute && down < 10*time.Minute {
+			// The outage ends in a pause, and not between a retry and the later alert that may pass it.
+			if down := time.Since(began); down > time.Minute && down < 10*time.Minute || time.Now().Equal(failedAt) {
+				defer func() { failedAt = time.Now() }()
 				<-ctx.Done()
 				return ctx.Err()
 			}
@@ -89,26 +94,4 @@ func TestPages(t *testing.T) {
 	require.Equal(t, "[2] next  resume 4", page(&pb.ListAlertsRequest{PageToken: "3"}))
 	require.Equal(t, "[2 1] next 1 resume ", page(&pb.ListAlertsRequest{PageSize: 2, NewestFirst: true}))
 	require.Equal(t, "[1] next  resume 4", page(&pb.ListAlertsRequest{DeviceId: "1"}))
-}
-
-func TestTheExampleCapsOnlyAListedDevice(t *testing.T) {
-	dir := t.TempDir()
-	for name, text := range map[string]string{
-		"nft": "#!/bin/sh\necho \"$@\" >> " + dir + "/calls", "logger": "#!/bin/sh",
-		"addresses": "89860000000000000001 192.0.2.1\n89860000000000000002 192.0.2.2\n",
-	} {
-		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o700))
-	}
-	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
-	t.Setenv("ADDRESSES", filepath.Join(dir, "addresses"))
-	nft, err := exec.LookPath("nft")
-	require.NoError(t, err)
-	require.True(t, strings.HasPrefix(nft, dir), "the real firewall is never touched")
-	for _, sent := range [][2]string{{"cap", "89860000000000000002"}, {"quiet", "89860000000000000001"}, {"cap", "unlisted"}} {
-		body := fmt.Sprintf(`{"id":"x","alert":%q,"device_id":%q,"customer_id":""}`, sent[0], sent[1])
-		require.NoError(t, command("../../../examples/cap/cap-device").send(t.Context(), "x", []byte(body)))
-	}
-	calls, err := os.ReadFile(filepath.Join(dir, "calls"))
-	require.NoError(t, err)
-	require.Equal(t, "add element inet meterd capped { 192.0.2.2 }\n", string(calls))
 }
