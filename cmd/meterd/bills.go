@@ -14,15 +14,19 @@ import (
 
 func billsCommand() *cobra.Command {
 	c := newCommand("bills", "List entries, from a gateway or from central", config.Querying).printing()
-	filter := c.filterFlags()
+	selected := c.filterFlags()
 	follow := c.Flags().BoolP("follow", "f", false, "go on printing entries as they come")
 	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
+		filter, err := c.filter(ctx, client, selected)
+		if err != nil {
+			return err
+		}
 		w := c.entryRows()
 		if *follow {
 			return client.Follow(ctx, &pb.WatchEntriesRequest{Filter: filter}, func(entries []*pb.Entry) error { return writeAll(w, entries, entryRow) })
 		}
 		var complete *pb.Completeness
-		err := client.EachPage(ctx, filter, func(page *pb.ListEntriesResponse) error {
+		err = client.EachPage(ctx, filter, func(page *pb.ListEntriesResponse) error {
 			if complete == nil {
 				complete = page.GetCompleteness()
 			}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -8,6 +9,7 @@ import (
 
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/tools/client"
+	"github.com/meterd/meterd/internal/tools/report"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -15,19 +17,26 @@ func creditCommand() *cobra.Command {
 	c := newCommand("credit", "Undo a device's charges over a period, with negative adjustments", config.Querying).printing()
 	req := &pb.CreditRequest{}
 	c.Flags().StringVar(&req.DeviceId, "device", "", "the device's id")
-	c.Flags().Var(timeFlag(&req.From), "from", "windows that start at or after this: RFC 3339, a date in UTC, or an age such as 2h")
-	c.Flags().Var(timeFlag(&req.To), "to", "windows that start before this, such as now")
+	var credited period
+	c.periodFlags(&credited)
 	c.Flags().StringVar(&req.Reason, "reason", "", "why; it stays on each adjustment")
-	c.Flags().BoolVar(&req.DryRun, "dry-run", false, "show the adjustments, and make none")
+	c.Flags().BoolVar(&req.DryRun, "dry-run", false, "show the adjustments and each invoice's change, and make none")
+	c.Flags().BoolVar(&req.Force, "force", false, "credit even a period that ends over a day from now")
 	c.require("device", "from", "to", "reason")
-	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
+	return c.calls(func(ctx context.Context, client *client.Client, _ []string) (err error) {
+		if req.From, req.To, err = c.bounds(ctx, client, &credited); err != nil {
+			return err
+		}
 		resp, err := client.Credit(ctx, req)
 		if err != nil {
 			return err
 		}
 		if resp.GetCoversLaterUsage() {
 			c.noteKeptCredit(req, resp)
-			return writeAll(c.entryRows(), resp.GetEntries(), entryRow)
+			return cmp.Or(writeAll(c.entryRows(), resp.GetEntries(), entryRow), c.printInvoiceChanges(resp))
+		}
+		if resp.GetNote() != "" {
+			c.note(resp.GetNote())
 		}
 		if resp.GetUnknownDevice() {
 			return finding(fmt.Sprintf("nothing was credited: the gateway knows no device %q; --device takes one exact id, not a pattern", req.DeviceId))
@@ -50,4 +59,23 @@ func (c *command) noteKeptCredit(req *pb.CreditRequest, resp *pb.CreditResponse)
 	} else {
 		c.note("the period is free, with any later usage, and its bytes count toward no invoice")
 	}
+}
+
+// printInvoiceChanges follows the adjustments with a second table. JSON and CSV hold rows of one shape, so there they are notes.
+func (c *command) printInvoiceChanges(resp *pb.CreditResponse) error {
+	if len(resp.GetDifferences()) == 0 {
+		c.note("no open invoice changes with the usage so far")
+		return nil
+	}
+	if c.format == report.Table {
+		if len(resp.GetEntries()) > 0 {
+			fmt.Fprintln(c.OutOrStdout())
+		}
+		return printAll(c, resp.GetDifferences())
+	}
+	for _, d := range resp.GetDifferences() {
+		c.note(fmt.Sprintf("%s's invoice for %s: %s %s before, %s after (%s)",
+			cmp.Or(d.GetCustomerId(), "no one"), d.GetMonth(), d.GetTotalBefore(), d.GetCurrency(), d.GetTotalAfter(), d.GetDifference()))
+	}
+	return nil
 }

@@ -60,8 +60,12 @@ func windowLengths(gateways []*pb.FleetMember) (lengths []string) {
 
 func overlapsCommand() *cobra.Command {
 	c := newCommand("overlaps", "List the device windows that more than one gateway billed, and how far they are settled", config.QueryingCentral).printing()
-	filter := c.filterFlags()
+	selected := c.filterFlags()
 	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
+		filter, err := c.filter(ctx, client, selected)
+		if err != nil {
+			return err
+		}
 		resp, err := client.ListOverlaps(ctx, &pb.ListOverlapsRequest{Filter: filter})
 		if err != nil {
 			return err

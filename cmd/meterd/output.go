@@ -46,6 +46,25 @@ func printAll[M proto.Message](c *command, messages []M, columns ...string) erro
 	return writeAll(c.rows(report.Proto(blank), columns...), messages, protoRow)
 }
 
+// printNoted is printAll for figures that mislead without their note, which must therefore reach a file of them too.
+// JSON and CSV have it as each row's last field.
+func printNoted[M proto.Message](c *command, note string, messages []M, columns ...string) error {
+	if note == "" {
+		return printAll(c, messages, columns...)
+	}
+	c.note(note)
+	if c.format != report.Table {
+		var blank M
+		row := func(m M) report.Row { return append(report.Proto(m), report.Text("note", note)) }
+		return writeAll(c.rows(row(blank)), messages, row)
+	}
+	err := printAll(c, messages, columns...)
+	if err == nil && len(messages) > 0 && !term.IsTerminal(int(os.Stdout.Fd())) {
+		_, err = fmt.Fprintf(c.OutOrStdout(), "\n%s\n", report.Printable(note))
+	}
+	return err
+}
+
 func entryRow(e *pb.Entry) report.Row { return report.Proto(e).Without("tiers") }
 
 func (c *command) entryRows() *report.Writer {

@@ -38,7 +38,7 @@ func statementCommand() *cobra.Command {
 		if *closing && req.TimeZone == "" {
 			c.note("no --tz was given; a later month may close in another zone, and starts where this one ends")
 		}
-		return printAll(c, statement.GetLines())
+		return printNoted(c, statement.GetNote(), statement.GetLines())
 	})
 }
 

@@ -15,9 +15,9 @@ import (
 
 func totalsCommand() *cobra.Command {
 	c := newCommand("totals", "Add entries up by device, gateway and period", config.Querying).printing()
-	req := &pb.GetTotalsRequest{Filter: c.filterFlags()}
+	req, selected := &pb.GetTotalsRequest{}, c.filterFlags()
 	by := c.Flags().StringSlice("by", []string{"device"}, "any of device and gateway, and one of hour, day and month")
-	c.Flags().StringVar(&req.TimeZone, "tz", "UTC", "the zone of the periods, such as Asia/Shanghai")
+	c.Flags().StringVar(&selected.zone, "tz", "", "the zone of the periods and of dates, such as Asia/Shanghai (default: the catalog's, or UTC)")
 	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
 		columns := []string{"currency", "entries", "up_bytes", "down_bytes", "billable_bytes", "amount"}
 		for _, name := range *by {
@@ -33,6 +33,16 @@ func totalsCommand() *cobra.Command {
 				return misuse(fmt.Sprintf("--by %s: it takes device, gateway, and one of hour, day and month", name))
 			}
 		}
+		if req.Period != 0 {
+			if err := selected.findZone(ctx, client); err != nil {
+				return err
+			}
+		}
+		filter, err := c.filter(ctx, client, selected)
+		if err != nil {
+			return err
+		}
+		req.Filter, req.TimeZone = filter, selected.zone
 		resp, err := client.GetTotals(ctx, req)
 		if err != nil {
 			return err
@@ -46,6 +56,6 @@ func totalsCommand() *cobra.Command {
 			c.note("these totals lack entries that this gateway has pruned; it keeps their sums by the month")
 		}
 		noteUncountable(c, resp.GetTotals())
-		return printAll(c, resp.GetTotals(), columns...)
+		return printNoted(c, resp.GetNote(), resp.GetTotals(), columns...)
 	})
 }

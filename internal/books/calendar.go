@@ -32,6 +32,16 @@ func (g Grouping) PeriodStart(millis int64) int64 {
 	return 0
 }
 
+// WallTime returns the instant at which a zone's clocks show what wall shows. 00:00 is the day's first instant.
+func WallTime(wall time.Time, zone *time.Location) time.Time {
+	year, month, day := wall.Date()
+	hour, minute, second := wall.Clock()
+	if hour+minute+second+wall.Nanosecond() == 0 {
+		return midnight(year, month, day, zone)
+	}
+	return time.Date(year, month, day, hour, minute, second, wall.Nanosecond(), zone)
+}
+
 // midnight returns a day's first instant, also where a change of the clocks skips or repeats 00:00.
 func midnight(year int, month time.Month, day int, zone *time.Location) time.Time {
 	wall := time.Date(year, month, day, 0, 0, 0, 0, time.UTC)

@@ -113,3 +113,10 @@ func (b centralBooks) Completeness(gateway string, to time.Time) (c books.Comple
 	}
 	return c
 }
+
+func (b centralBooks) CatalogZone() string {
+	if newest := b.s.accounts.Catalog(); newest != nil {
+		return newest.Zone().String()
+	}
+	return ""
+}

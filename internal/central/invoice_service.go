@@ -129,7 +129,11 @@ func (s ledgerService) GetStatement(ctx context.Context, req *pb.GetStatementReq
 	if err != nil {
 		return nil, err
 	}
-	return s.Ledger.GetStatement(ctx, &pb.GetStatementRequest{Month: month.Name, TimeZone: month.Zone, IncludeSimulated: req.GetIncludeSimulated()})
+	statement, err := s.Ledger.GetStatement(ctx, &pb.GetStatementRequest{Month: month.Name, TimeZone: month.Zone, IncludeSimulated: req.GetIncludeSimulated()})
+	if err == nil && s.accounts.KeepsGatewayPrices(month) {
+		statement.Note = ""
+	}
+	return statement, err
 }
 
 func (s ledgerService) ClosePeriod(ctx context.Context, req *pb.ClosePeriodRequest) (*pb.ClosePeriodResponse, error) {
@@ -152,6 +156,9 @@ func (s gatewayService) Credit(ctx context.Context, req *pb.CreditRequest) (*pb.
 	}
 	credit := settle.Credit{Device: filter.Device, Reason: reason}
 	credit.From, credit.To = filter.Bounds()
-	adjustments, known, err := s.accounts.Credit(ctx, credit, req.GetDryRun())
-	return &pb.CreditResponse{Entries: api.Map(adjustments, api.Entry), UnknownDevice: !known, CoversLaterUsage: true}, err
+	credited, err := s.accounts.Credit(ctx, credit, req.GetDryRun())
+	return &pb.CreditResponse{
+		Entries: api.Map(credited.Adjustments, api.Entry), Differences: api.Map(credited.Differences, api.InvoiceDifference),
+		UnknownDevice: !credited.Known, CoversLaterUsage: true,
+	}, err
 }

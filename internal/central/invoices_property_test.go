@@ -347,12 +347,36 @@ func (s *story) requireForeseen(differences []invoice.Difference) {
 
 func (s *story) credit() {
 	from := randomMinute(s.Rand)
-	s.giveCredit(modelCredit{pick(s.Rand, modelDevices...), from, from.Add(pick(s.Rand, time.Second, 2*time.Minute, 300*time.Hour))})
+	c := modelCredit{pick(s.Rand, modelDevices...), from, from.Add(pick(s.Rand, time.Second, 2*time.Minute, 300*time.Hour))}
+	if s.IntN(2) == 0 {
+		s.giveCredit(c)
+		return
+	}
+	foreseen, err := s.central.accounts.Credit(s.t.Context(), c.given(), true)
+	require.NoError(s.t, err)
+	before := s.openInvoices()
+	s.giveCredit(c)
+	var differences []invoice.Difference
+	for i, after := range s.openInvoices() {
+		differences = append(differences, invoice.Compare(before[i], after)...)
+	}
+	require.Equal(s.t, fmt.Sprint(differences), fmt.Sprint(foreseen.Differences), "the changes that a dry run foresaw")
+}
+
+func (s *story) openInvoices() (months [][]invoice.Invoice) {
+	for i := len(s.closed); i < len(modelMonths); i++ {
+		months = append(months, s.invoices(nameOf(i)).Invoices)
+	}
+	return months
+}
+
+func (c modelCredit) given() settle.Credit {
+	return settle.Credit{Device: c.device, From: c.from.UnixMilli(), To: c.to.UnixMilli(), Reason: "outage"}
 }
 
 func (s *story) giveCredit(c modelCredit) {
 	s.insist(func() error {
-		_, _, err := s.central.accounts.Credit(s.t.Context(), settle.Credit{Device: c.device, From: c.from.UnixMilli(), To: c.to.UnixMilli(), Reason: "outage"}, false)
+		_, err := s.central.accounts.Credit(s.t.Context(), c.given(), false)
 		return err
 	})
 	s.credits = append(slices.Clip(s.credits), c)

@@ -87,3 +87,11 @@ func (g *gateway) adoptCatalog(ctx context.Context, name string) error {
 	}
 	return g.task.Submit(ctx, nil, billing.Control{Catalog: name}.Input())
 }
+
+func (b gatewayBooks) CatalogZone() string {
+	// A catalog that cannot be read must not fail the status, which is where an operator looks for the fault.
+	if newest, _ := b.g.catalogs.Newest(); newest != nil {
+		return newest.Zone().String()
+	}
+	return ""
+}

@@ -2,10 +2,12 @@ package gateway
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/catalog"
 	"github.com/meterd/meterd/internal/books/ledger"
 	"github.com/meterd/meterd/internal/serve/api"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
@@ -16,6 +18,38 @@ func (s *service) Credit(ctx context.Context, req *pb.CreditRequest) (*pb.Credit
 	if err != nil {
 		return nil, err
 	}
+	newest, err := s.catalogs.Newest()
+	if err != nil {
+		return nil, err
+	}
+	var note string
+	if newest != nil {
+		if tariff := monthlyTariff(newest, filter); tariff != nil {
+			return nil, fmt.Errorf("%w: %.100q has the monthly tariff %q in that period, which only its invoice prices; give the credit at central, with --addr",
+				books.ErrRefused, filter.Device, tariff.Name)
+		}
+		note = "a gateway only undoes its own charges so far; a credit at central frees the whole period at every gateway, and shows each invoice's change"
+	}
+	resp, err := s.undoCharges(ctx, filter, reason, req.GetDryRun())
+	if err != nil {
+		return nil, err
+	}
+	resp.Note = note
+	return resp, nil
+}
+
+// monthlyTariff returns the first monthly tariff that the filter's device has in its period, or nil.
+func monthlyTariff(c *catalog.Catalog, filter books.Filter) *catalog.Tariff {
+	from, to := filter.Bounds()
+	for _, at := range slices.Concat([]int64{from}, c.Cuts(filter.Device, from, to)) {
+		if tariff := c.Terms(filter.Device, at).Tariff; tariff.Monthly {
+			return tariff
+		}
+	}
+	return nil
+}
+
+func (s *service) undoCharges(ctx context.Context, filter books.Filter, reason string, dryRun bool) (*pb.CreditResponse, error) {
 	filter.Charged = true
 	s.admin.Lock()
 	defer s.admin.Unlock()
@@ -28,7 +62,7 @@ func (s *service) Credit(ctx context.Context, req *pb.CreditRequest) (*pb.Credit
 		known, err := s.knows(ctx, filter)
 		return &pb.CreditResponse{UnknownDevice: !known}, err
 	}
-	if req.GetDryRun() {
+	if dryRun {
 		return &pb.CreditResponse{Entries: api.Map(planned, api.Entry)}, nil
 	}
 	// The meter works each amount out again, from what the window is charged by then.

@@ -40,12 +40,10 @@ func parseInstant(text string, zone *time.Location) (int64, error) {
 			offset = -offset
 		}
 		zone = time.FixedZone("", offset)
-	} else if hour+minute+second+nanos == 0 {
-		noon := time.Date(year, month, day, 12, 0, 0, 0, zone)
-		return books.Grouping{Period: books.Day, Zone: zone}.PeriodStart(noon.UnixMilli()), nil
 	}
+	wall := time.Date(year, month, day, hour, minute, second, nanos, time.UTC)
 	// A window starts on a whole millisecond, so an instant between two rounds up.
-	return time.Date(year, month, day, hour, minute, second, nanos, zone).Add(time.Millisecond - 1).UnixMilli(), nil
+	return books.WallTime(wall, zone).Add(time.Millisecond - 1).UnixMilli(), nil
 }
 
 // number reads digits that a pattern has matched. Where it matched none, they are 0.

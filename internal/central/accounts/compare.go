@@ -12,12 +12,12 @@ import (
 	"github.com/meterd/meterd/internal/books/settle"
 )
 
-// comparison is the open months under the newest catalog and under the next.
+// comparison is the open months before and after a change: the next catalog, or a credit.
 type comparison struct {
 	before, after side
 }
 
-// side is the open months under one catalog.
+// side is the open months under one catalog and one set of credits.
 type side struct {
 	*draft
 	months []books.BillingMonth
@@ -100,7 +100,7 @@ func (c *comparison) settleInMemory(ctx context.Context) error {
 	for _, side := range sides {
 		side.unwritten = map[string]*invoice.Tally{}
 		for _, month := range side.months {
-			side.unwritten[month.Name] = invoice.NewTally(month, side.cuts(side.builder(invoice.Basis{Month: month, Catalog: side.catalog})))
+			side.unwritten[month.Name] = side.newTally(month)
 		}
 	}
 	spans, err := a.repriced(ctx, s, c.after.within, s.catalog, c.after.catalog)

@@ -8,15 +8,25 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/invoice"
 	"github.com/meterd/meterd/internal/books/settle"
 )
 
 // maxDeviceLength is past any id that a gateway takes.
 const maxDeviceLength = 4 << 10
 
-// Credit keeps a credit, and returns the adjustments that it makes now. Those of a dry run have no ids.
-// A device need not be known, that is, have an entry: its gateway may be offline.
-func (a *Accounts) Credit(ctx context.Context, credit settle.Credit, dryRun bool) (adjustments []billing.Entry, known bool, _ error) {
+// Credited is what a credit does to the usage so far.
+type Credited struct {
+	// Adjustments have no ids in a dry run.
+	Adjustments []billing.Entry
+	// Differences are those of the open invoices.
+	Differences []invoice.Difference
+	// Known says that the device has an entry. It need not, since its gateway may be offline.
+	Known bool
+}
+
+// Credit keeps a credit, or with dryRun only says what it would do.
+func (a *Accounts) Credit(ctx context.Context, credit settle.Credit, dryRun bool) (done Credited, _ error) {
 	err := a.exclusively(ctx, func() (err error) {
 		if a.current().catalog == nil {
 			return errNoCatalog
@@ -24,22 +34,27 @@ func (a *Accounts) Credit(ctx context.Context, credit settle.Credit, dryRun bool
 		if err := a.settle(ctx); err != nil {
 			return err
 		}
-		if known, err = a.hasEntries(ctx, books.Filter{Device: credit.Device, Within: a.fleet.Frontier()}); err != nil {
+		if done.Known, err = a.hasEntries(ctx, books.Filter{Device: credit.Device, Within: a.fleet.Frontier()}); err != nil {
 			return err
 		}
-		if !known && (strings.ContainsAny(credit.Device, "*?[") || len(credit.Device) > maxDeviceLength) {
+		if !done.Known && (strings.ContainsAny(credit.Device, "*?[") || len(credit.Device) > maxDeviceLength) {
 			return fmt.Errorf("%w: central knows no device %.100q; a credit takes one exact id, not a pattern", books.ErrInvalid, credit.Device)
 		}
-		if dryRun {
-			adjustments, err = a.planCredit(ctx, credit)
-		} else if !a.current().credits.Covers(credit) {
-			adjustments, err = a.makeCredit(ctx, credit)
+		if a.current().credits.Covers(credit) {
+			return nil
 		}
+		if done.Adjustments, err = a.planCredit(ctx, credit); err != nil {
+			return err
+		}
+		if done.Differences, err = a.creditChanges(ctx, credit, done.Adjustments); err != nil || dryRun {
+			return err
+		}
+		done.Adjustments, err = a.makeCredit(ctx, credit)
 		return err
 	})
 	a.Hurry()
-	slices.SortStableFunc(adjustments, func(a, b billing.Entry) int { return a.Window.Begins().Compare(b.Window.Begins()) })
-	return adjustments, known, err
+	slices.SortStableFunc(done.Adjustments, func(a, b billing.Entry) int { return a.Window.Begins().Compare(b.Window.Begins()) })
+	return done, err
 }
 
 func (a *Accounts) planCredit(ctx context.Context, credit settle.Credit) (planned []billing.Entry, _ error) {

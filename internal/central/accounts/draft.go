@@ -21,9 +21,9 @@ type draft struct {
 	// simulatedLeftOut counts those of the last open month drawn up.
 	simulatedLeftOut int
 
-	// The rest is for trying a catalog out.
+	// The rest is for trying a catalog or a credit out.
 
-	// unwritten holds adjustments that count as if they were stored, by open month.
+	// unwritten holds adjustments that count as if they were stored, by month.
 	unwritten map[string]*invoice.Tally
 	// leftOut picks usage that does not count. Its answer changes only at the cuts of rival or catalog.
 	leftOut func(device string, at int64) bool
@@ -94,13 +94,37 @@ func (d *draft) builder(basis invoice.Basis) *invoice.Builder {
 	return invoice.NewBuilder(basis)
 }
 
-// build sums a month's entries, or only those past a frontier if one is given.
-func (d *draft) build(ctx context.Context, basis invoice.Basis, past books.Frontier, simulated bool) (_ []invoice.Invoice, simulatedLeftOut int, _ error) {
-	b, unwritten := d.builder(basis), d.unwritten[basis.Month.Name]
-	add := func(device string, sums []books.Sum) {
-		if unwritten != nil {
+// newTally starts a month's unwritten adjustments.
+func (d *draft) newTally(month books.BillingMonth) *invoice.Tally {
+	return invoice.NewTally(month, d.cuts(d.builder(invoice.Basis{Month: month, Catalog: d.catalog})))
+}
+
+// sums is [Store.Sums], with the month's unwritten adjustments.
+func (d *draft) sums(ctx context.Context, filter books.Filter, b *invoice.Builder, visit func(device string, sums []books.Sum)) error {
+	unwritten, pending := d.unwritten[b.Month.Name], map[string]bool{}
+	if unwritten != nil {
+		for device := range unwritten.Devices() {
+			pending[device] = true
+		}
+	}
+	err := d.store.Sums(ctx, filter, d.cuts(b), func(device string, sums []books.Sum) error {
+		if pending[device] {
+			delete(pending, device)
 			sums = slices.Concat(sums, unwritten.Sums(device))
 		}
+		visit(device, sums)
+		return nil
+	})
+	for device := range pending {
+		visit(device, unwritten.Sums(device))
+	}
+	return err
+}
+
+// build sums a month's entries, or only those past a frontier if one is given.
+func (d *draft) build(ctx context.Context, basis invoice.Basis, past books.Frontier, simulated bool) (_ []invoice.Invoice, simulatedLeftOut int, _ error) {
+	b := d.builder(basis)
+	add := func(device string, sums []books.Sum) {
 		if d.leftOut != nil {
 			sums = slices.DeleteFunc(slices.Clone(sums), func(sum books.Sum) bool { return d.leftOut(device, sum.From) })
 		}
@@ -109,17 +133,16 @@ func (d *draft) build(ctx context.Context, basis invoice.Basis, past books.Front
 	// runs holds the devices whose ids look simulated, until it is known whether they are.
 	runs := map[string]map[string][]books.Sum{}
 	filter := books.Filter{From: basis.Month.From, To: basis.Month.To, Past: past, Within: d.within}
-	err := d.store.Sums(ctx, filter, d.cuts(b), func(device string, sums []books.Sum) error {
+	err := d.sums(ctx, filter, b, func(device string, sums []books.Sum) {
 		first := books.FirstOfRun(device)
 		if simulated || first == "" {
 			add(device, sums)
-			return nil
+			return
 		}
 		if runs[first] == nil {
 			runs[first] = map[string][]books.Sum{}
 		}
 		runs[first][device] = slices.Clone(sums)
-		return nil
 	})
 	if err != nil {
 		return nil, 0, err

@@ -34,6 +34,12 @@ func (s *state) closing(month string) *books.Closing {
 	return nil
 }
 
+// KeepsGatewayPrices reports that no catalog prices a month: it closed with none, or lies before the first closed one.
+func (a *Accounts) KeepsGatewayPrices(month books.BillingMonth) bool {
+	start := month.From.UnixMilli()
+	return slices.ContainsFunc(a.current().eras(), func(e era) bool { return e.version == 0 && e.from <= start && start < e.to })
+}
+
 // Invoices returns a month's invoices. A month that keeps the gateways' prices has no customers or tariffs.
 func (a *Accounts) Invoices(ctx context.Context, q Query) (*invoice.Month, error) {
 	if a.Catalog() == nil {

@@ -80,8 +80,13 @@ func CreditRequest(req *pb.CreditRequest) (filter books.Filter, reason string, e
 	case err != nil:
 	case filter.Device == "" || filter.From.IsZero() || filter.To.IsZero():
 		err = fmt.Errorf("%w: device_id, from and to are required", books.ErrInvalid)
+	case filter.From.Equal(filter.To):
+		err = fmt.Errorf("%w: the period is empty; it ends before to, so for one day give the next day's date", books.ErrInvalid)
 	case reason == "" || len(reason) > maxReason || strings.ContainsFunc(reason, unicode.IsControl):
 		err = fmt.Errorf("%w: the reason must be one line of up to %d bytes", books.ErrInvalid, maxReason)
+	case time.Until(filter.To) > 24*time.Hour && !req.GetForce():
+		// A credit cannot be taken back, and a mistyped year would waive all the time up to it.
+		err = fmt.Errorf("%w: the period ends at %s, over a day from now; check the date in --to, or use --force", books.ErrRefused, filter.To.Format(time.RFC3339))
 	}
 	return filter, reason, err
 }

@@ -21,17 +21,36 @@ const (
 	maxPageSize     = 2000
 )
 
+// Books are a server's entries, which a catalog may price.
+type Books interface {
+	books.Books
+	// CatalogZone names the newest catalog's zone. It is empty if there is no catalog.
+	CatalogZone() string
+}
+
 // Ledger is the ledger service over any books. It reads from disk, so a slow client holds up only itself.
 type Ledger struct {
 	pb.UnimplementedLedgerServiceServer
-	Books      books.Books
+	Books      Books
 	Statements *books.Statements
 	Status     func(context.Context, *pb.GetStatusRequest) (*pb.GetStatusResponse, error)
 }
 
+// sumsNote says what sums of entries lack under a catalog.
+func (l *Ledger) sumsNote() string {
+	if l.Books.CatalogZone() == "" {
+		return ""
+	}
+	return "fees and monthly prices are only on invoices; bill customers from meterd invoice at central"
+}
+
 // GetStatus implements the service.
 func (l *Ledger) GetStatus(ctx context.Context, req *pb.GetStatusRequest) (*pb.GetStatusResponse, error) {
-	return l.Status(ctx, req)
+	status, err := l.Status(ctx, req)
+	if err == nil {
+		status.CatalogTimeZone = l.Books.CatalogZone()
+	}
+	return status, err
 }
 
 // ListEntries implements the service.
@@ -93,7 +112,7 @@ func (l *Ledger) GetTotals(ctx context.Context, req *pb.GetTotalsRequest) (*pb.G
 	}
 	complete := l.Books.Completeness(filter.Gateway, filter.To)
 	totals, err := l.Books.Totals(ctx, filter, by)
-	return &pb.GetTotalsResponse{Completeness: completeness(complete), Totals: Map(totals, func(t *books.Total) *pb.Total {
+	return &pb.GetTotalsResponse{Note: l.sumsNote(), Completeness: completeness(complete), Totals: Map(totals, func(t *books.Total) *pb.Total {
 		total := &pb.Total{
 			DeviceId: t.Device, GatewayId: t.Gateway, Currency: t.Currency, Entries: t.Entries,
 			UpBytes: t.Up, DownBytes: t.Down, BillableBytes: t.Billable, Amount: billing.FormatAmount(t.Amount),
@@ -115,7 +134,7 @@ func (l *Ledger) GetStatement(ctx context.Context, req *pb.GetStatementRequest) 
 	complete := l.Books.Completeness("", month.To)
 	statement, err := l.Statements.Statement(ctx, month, req.GetIncludeSimulated())
 	return &pb.GetStatementResponse{
-		PeriodStart: Timestamp(statement.Month.From), PeriodEnd: Timestamp(statement.Month.To), TimeZone: statement.Month.Zone,
+		PeriodStart: Timestamp(statement.Month.From), PeriodEnd: Timestamp(statement.Month.To), TimeZone: statement.Month.Zone, Note: l.sumsNote(),
 		ClosedAt: Timestamp(statement.ClosedAt), Completeness: completeness(complete), SimulatedDevicesLeftOut: uint64(len(statement.Simulated)),
 		Lines: Map(statement.Lines, func(l *books.Line) *pb.StatementLine {
 			return &pb.StatementLine{
