@@ -120,7 +120,7 @@ func readAlert(t table, earlier []alert.Rule) (_ alert.Rule, err error) {
 			return alert.Rule{}, err
 		}
 	}
-	if patterns, ok := list[string](t, "devices"); ok {
+	if patterns, ok := patternList(t, "devices"); ok {
 		lists["devices"] = patterns
 	} else if t["devices"] != nil {
 		return alert.Rule{}, errors.New(`devices must be a list of patterns, such as ["cam-*"]`)

@@ -43,4 +43,8 @@ func TestSpacesAroundAPatternAreNoPartOfIt(t *testing.T) {
 	c, err := load(t, Gateway, "[[tariff]]\nname = 'a'\ndevices = ['cam-*\u00a0', ' van-*']\n"+prices+"[[tariff]]\nname = 'b'\n"+prices)
 	require.NoError(t, err)
 	require.Equal(t, []string{"cam-*", "van-*"}, c.Billing.Tariffs[0].Devices)
+
+	c, err = load(t, Gateway, "[[alert]]\nname = 'a'\nsilent = '1d'\ndevices = ['cam-*\u00a0']")
+	require.NoError(t, err)
+	require.Equal(t, []string{"cam-*"}, c.Alerts.Rules[0].Devices)
 }
