@@ -178,8 +178,9 @@ func get(t *testing.T, client *http.Client, url string, edit func(*http.Request)
 
 func TestMetricsServeTheAlertRules(t *testing.T) {
 	t.Parallel()
-	central := testenv.NewCentral(t).Start()
-	g := testenv.NewGateway(t, "--nats-url", central.NATS, "--alerts-command", "true").Start()
+	ca := testenv.NewCA(t)
+	central := testenv.NewCentral(t, ca.Issue("central", year).Flags("nats")...).Start()
+	g := testenv.NewGateway(t, "--nats-url", central.NATS, "--nats-ca", ca.Cert, "--alerts-command", "true").Start()
 	devices := testenv.Connect(t, g.Broker)
 	devices.Send("pump", devices.Beat("pump", 5))
 	central.AwaitBytes(5)

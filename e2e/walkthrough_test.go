@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -72,4 +73,13 @@ func TestTheWalkthroughEndsInItsInvoice(t *testing.T) {
 		}
 	}
 	testenv.Until(t, "the invoice is the page's", func() bool { return strings.Contains(central.follow(question), invoice) })
+
+	// The restart makes the gateway shake hands again.
+	central.follow(regexp.MustCompile(`(?m)^openssl .* -out nats.crt$`).FindString(steps[0][1]))
+	central.Signal(syscall.SIGHUP)
+	central.AwaitLog("certificate renewed")
+	central.Stop()
+	central.Start()
+	gateway.follow(steps[4][1])
+	central.AwaitBytes(12_000 * mb)
 }

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -25,9 +23,10 @@ func centralCommand() *cobra.Command {
 	c := newCommand("central", "Run central: store every gateway's entries and snapshots", config.Central)
 	c.AddCommand(backupCommand(), restoreCommand(), importCommand())
 	return c.does(func(ctx context.Context, _ []string) error {
-		signal.Ignore(syscall.SIGHUP)
+		logger := c.logger()
+		c.followCertificates(logger)
 		go footprint.KeepMemory(ctx)
-		return central.Run(ctx, c.config, c.logger())
+		return central.Run(ctx, c.config, logger)
 	})
 }
 

@@ -19,12 +19,26 @@ func runCommand() *cobra.Command {
 	c := newCommand("run", "Run a gateway: take heartbeats over MQTT, and bill them", config.Gateway)
 	return c.does(func(ctx context.Context, _ []string) error {
 		go footprint.Keep(ctx)
-		return gateway.Run(ctx, c.config, gateway.Options{Logger: c.logger(), Reloads: c.reloads(ctx)})
+		logger := c.logger()
+		c.followCertificates(logger)
+		return gateway.Run(ctx, c.config, gateway.Options{Logger: logger, Reloads: c.reloads(ctx)})
 	})
 }
 
 func (c *command) logger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(c.ErrOrStderr(), &slog.HandlerOptions{Level: c.config.LogLevel}))
+}
+
+// followCertificates logs renewals. A handshake takes one up by itself, and a SIGHUP does so at once.
+func (c *command) followCertificates(logger *slog.Logger) {
+	c.config.LogRenewals(logger)
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	go func() {
+		for range hangups {
+			c.config.Certificates()
+		}
+	}()
 }
 
 // reloads delivers the settings at each SIGHUP, or what is wrong with them.

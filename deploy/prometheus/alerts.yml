@@ -51,6 +51,15 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations: { summary: "Intake will stop on {{ $labels.instance }}. Free some space, or lower retention.budget." }
+      - alert: MeterdCertificateExpiring
+        expr: meterd_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: { severity: warning }
+        annotations: { summary: "The {{ $labels.setting }} that {{ $labels.instance }} presents has under 14 days left. Renew it." }
+      - alert: MeterdCertificateNotRenewed
+        expr: meterd_certificate_renewal_failed == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "{{ $labels.instance }} cannot use its new {{ $labels.setting }}. meterd status says why." }
       - alert: MeterdNearDeviceLimit
         expr: meterd_devices > 0.8 * meterd_devices_limit
         labels: { severity: warning }

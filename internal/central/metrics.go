@@ -12,6 +12,7 @@ import (
 func (s *Central) collectMetrics(_ context.Context, scrape metrics.Scrape) error {
 	scrape.Flag("ready", "Whether /readyz answers 200.", s.currentProblem() == nil)
 	scrape.Disk(s.disk)
+	scrape.Certificates(s.config.Certificates())
 	scrape.Store("fleet", s.db.Levels())
 	s.alerts.couriers.Collect(scrape)
 	members, _ := s.all()

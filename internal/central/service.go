@@ -29,6 +29,11 @@ func (s *Central) status(context.Context) (*pb.GetStatusResponse, error) {
 		status.Problems = append(status.Problems, problem.Error())
 	}
 	status.Problems = append(status.Problems, s.alerts.problems()...)
+	for _, c := range s.config.Certificates() {
+		if c.Problem != "" {
+			status.Problems = append(status.Problems, c.Problem)
+		}
+	}
 	members, _ := s.all()
 	status.Problems = append(status.Problems, s.cutWindows(members)...)
 	for _, m := range members {

@@ -128,6 +128,9 @@ func Default(role Role) *Config {
 	stateDirectory, _, _ := strings.Cut(os.Getenv("STATE_DIRECTORY"), ":")
 	c.DataDir = cmp.Or(stateDirectory, c.DataDir)
 	c.API.section, c.Caller.section, c.ClickHouse.section, c.MQTT.section, c.NATS.section = "api", "tls", "clickhouse", "mqtt", "nats"
+	for _, s := range c.serverSections() {
+		s.pair = newKeyPair(s.section)
+	}
 	c.Mapping.Format, c.Mapping.Compression, c.Mapping.IDCase, c.Mapping.Absent = "json", "none", "keep", "reject"
 	c.maxPayload = uint64(c.Mapping.MaxPayload)
 	c.MQTT.Listen, c.MQTT.Topic, c.MQTT.QueueSize = "127.0.0.1:1883", ingest.DefaultTopic, 1<<30

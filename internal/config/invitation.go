@@ -37,7 +37,10 @@ func (c *Config) Invitation(addr string, listener *tls.Config) (Invitation, erro
 	invitation := Invitation{Join: Join{Central: c.Central}}
 	if listener != nil {
 		public.Scheme = "tls"
-		err = invitation.vouchFor(listener.Certificates[0], host, c.NATS.PublicCA, c.NATS.CA)
+		var served *tls.Certificate
+		if served, err = listener.GetCertificate(nil); err == nil {
+			err = invitation.vouchFor(served, host, c.NATS.PublicCA, c.NATS.CA)
+		}
 	} else if c.NATS.PublicCA != "" {
 		// Something in front of central ends TLS.
 		public.Scheme = "tls"
@@ -86,7 +89,7 @@ func checkPublicURL(text string) error {
 }
 
 // vouchFor finds the CA by which a gateway can trust central's certificate.
-func (i *Invitation) vouchFor(own tls.Certificate, host, publicCA, clientCA string) (err error) {
+func (i *Invitation) vouchFor(own *tls.Certificate, host, publicCA, clientCA string) (err error) {
 	if err := own.Leaf.VerifyHostname(host); err != nil {
 		return fmt.Errorf("gateways would refuse nats.cert, which is not for %s; set nats.public_url to a name in it: %w", host, err)
 	}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -10,7 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -20,6 +20,8 @@ import (
 // Security is one connection's certificates and credentials, as paths.
 type Security struct {
 	section string
+	// pair is shared by all who use a server's section. Without one, each load has its own.
+	pair *keyPair
 	// Cert and Key are this end's. CA signs the other end's: for a listener, that turns mutual TLS on.
 	Cert, Key, CA        string
 	Username, SecretFile string
@@ -65,11 +67,13 @@ func (s Security) load() (*tls.Config, error) {
 		return nil, s.invalid(errors.New("cert and key go together"))
 	}
 	if s.Cert != "" {
-		pair, err := tls.LoadX509KeyPair(secretPath(s.Cert), secretPath(s.Key))
-		if err != nil {
+		pair := cmp.Or(s.pair, newKeyPair(s.section))
+		if err := pair.follow(secretPath(s.Cert), secretPath(s.Key)); err != nil {
 			return nil, s.invalid(err)
 		}
-		settings.Certificates = []tls.Certificate{pair}
+		settings.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return pair.current(), nil }
+		// Go would withhold a certificate that the server does not trust, and the error would not say why.
+		settings.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return pair.current(), nil }
 	}
 	if s.CA != "" {
 		pem, err := os.ReadFile(secretPath(s.CA))
@@ -103,14 +107,7 @@ func (s Security) ServerTLS() (*tls.Config, error) {
 }
 
 // ClientTLS returns a caller's settings, or nil if it has none of its own.
-func (s Security) ClientTLS() (*tls.Config, error) {
-	settings, err := s.load()
-	if settings != nil && s.Cert != "" {
-		// Go would withhold a certificate that the server does not trust, and the error would not say why.
-		settings.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &settings.Certificates[0], nil }
-	}
-	return settings, err
-}
+func (s Security) ClientTLS() (*tls.Config, error) { return s.load() }
 
 // Login returns what it takes to connect to a broker.
 func (s Security) Login() (login mqttconn.Login, err error) {
@@ -139,27 +136,18 @@ func (c *Config) NATSOptions(name string) (options []nats.Option, _ error) {
 	return options, err
 }
 
-// Expiry is when a configured certificate ends.
-type Expiry struct {
-	Setting string
-	At      time.Time
-}
-
 // CheckFiles reads every certificate and secret that the settings name.
-func (c *Config) CheckFiles() (expiries []Expiry, _ error) {
-	for _, s := range []Security{c.API, c.MQTT.Security, c.NATS.Security, c.ClickHouse} {
-		settings, err := s.load()
+func (c *Config) CheckFiles() ([]Certificate, error) {
+	for _, s := range c.serverSections() {
+		_, err := s.load()
 		if err == nil {
 			_, err = s.Secret()
 		}
 		if err != nil {
 			return nil, err
 		}
-		if s.Cert != "" {
-			expiries = append(expiries, Expiry{s.section + ".cert", settings.Certificates[0].Leaf.NotAfter})
-		}
 	}
-	return expiries, c.Alerts.checkFiles()
+	return c.Certificates(), c.Alerts.checkFiles()
 }
 
 func isLoopback(host string) bool {

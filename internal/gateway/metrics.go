@@ -27,6 +27,7 @@ func (g *gateway) collect(ctx context.Context, s metrics.Scrape) error {
 	}
 	g.couriers.Collect(s)
 	s.Disk(g.disk)
+	s.Certificates(g.config.Certificates())
 	s.Flag("ready", "Whether /readyz answers 200.", g.ready() == nil)
 	collectCheckpoints(s, g.task.Status().Checkpoints)
 	s.Store("state", g.state.Levels())

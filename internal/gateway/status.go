@@ -105,6 +105,10 @@ func (g *gateway) status(ctx context.Context) (*pb.GetStatusResponse, error) {
 		s.ReloadProblem = *cause
 		problem(true, "the last reload failed, so the old settings stay in force: "+*cause)
 	}
+	for _, c := range g.config.Certificates() {
+		s.Certificates = append(s.Certificates, &pb.CertificateStatus{Setting: c.Setting, Expires: api.Timestamp(c.Expires), Problem: c.Problem})
+		problem(c.Problem != "", c.Problem)
+	}
 	if cause := g.copies.failure(); cause != nil {
 		problem(true, cause.Error())
 	}

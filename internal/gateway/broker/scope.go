@@ -61,10 +61,11 @@ func (b *Broker) OwnLogin() mqttconn.Login {
 	if b.TLS != nil {
 		// The certificate names the address that devices know, and the clock may be wrong. It must simply be ours.
 		login.TLS = &tls.Config{InsecureSkipVerify: true, VerifyConnection: func(state tls.ConnectionState) error {
-			if !bytes.Equal(state.PeerCertificates[0].Raw, b.TLS.Certificates[0].Certificate[0]) {
+			served, err := b.TLS.GetCertificate(nil)
+			if err == nil && !bytes.Equal(state.PeerCertificates[0].Raw, served.Certificate[0]) {
 				return errors.New("another server holds the embedded broker's port")
 			}
-			return nil
+			return err
 		}}
 	}
 	return login

@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/storage/disk"
 	"github.com/meterd/meterd/internal/storage/kv"
 )
@@ -58,6 +59,14 @@ func (s Scrape) Disk(guard *disk.Guard) {
 	s.Gauge("disk_free_bytes", "Free space for the data directory.", float64(space.Free))
 	s.Gauge("disk_floor_bytes", "Intake stops under this much free space.", float64(space.Floor))
 	s.Flag("disk_intake_stopped", "Whether intake is stopped for lack of space.", guard.Problem() != nil)
+}
+
+// Certificates adds those that the server presents.
+func (s Scrape) Certificates(inUse []config.Certificate) {
+	for _, c := range inUse {
+		s.Gauge("certificate_expiry_timestamp_seconds", "When a certificate that is in use expires.", float64(c.Expires.Unix()), "setting", c.Setting)
+		s.Flag("certificate_renewal_failed", "Whether a certificate's files hold something that cannot take its place.", c.Problem != "", "setting", c.Setting)
+	}
 }
 
 type collector func(context.Context, Scrape) error

@@ -58,6 +58,8 @@ type exam struct {
 	Patient
 	config   *config.Config
 	findings []Finding
+	// inFiles are the certificates as doctor reads them.
+	inFiles []config.Certificate
 
 	// A running gateway has a client and a status. A stopped one has what is stored.
 	client  *client.Client
@@ -96,6 +98,7 @@ func Examine(ctx context.Context, patient Patient) []Finding {
 		defer func() { _ = e.client.Close() }() // Nothing is pending on it.
 	}
 	e.run(ctx, "reload", Configure, (*check).reload)
+	e.run(ctx, "certificates", Configure, (*check).certificates)
 	e.run(ctx, "disk", Checkpoint, (*check).space)
 	e.run(ctx, "sync", Checkpoint, (*check).syncSpeed)
 	e.run(ctx, "store", Restore, (*check).store)
@@ -110,21 +113,16 @@ func Examine(ctx context.Context, patient Patient) []Finding {
 }
 
 func (c *check) settings(context.Context) string {
-	const expiresSoon = 14 * 24 * time.Hour
-	var expiries []config.Expiry
 	var err error
 	if c.config, err = c.Load(); err == nil {
-		expiries, err = c.config.CheckFiles()
+		c.inFiles, err = c.config.CheckFiles()
 	}
 	if err != nil {
 		c.fault(err.Error(), "correct it; meterd config show says where each setting came from")
 		return ""
 	}
-	for _, e := range expiries {
-		if left := e.At.Sub(c.Now()); left < expiresSoon {
-			tense := map[bool]string{true: "expired", false: "expires"}[left < 0]
-			c.fault(fmt.Sprintf("the certificate in %s %s at %s", e.Setting, tense, e.At.Format(time.RFC3339)), "renew it, and restart the gateway")
-		}
+	for _, certificate := range c.inFiles {
+		c.expiry(certificate.Setting, certificate.Expires, "renew it; the gateway takes the new files up by itself")
 	}
 	if c.config.Source("data_dir") == "default" && !kv.Exists(c.config.DataDir) && kv.Exists(packagedDir) {
 		c.config.DataDir = packagedDir
