@@ -37,7 +37,7 @@ func HoldsUsage(stateName string, stored []byte) bool {
 // readAnyDevice needs no version, since the bytes of one format do not fit the other.
 func readAnyDevice(stored []byte) (*device, bool) {
 	r := wire.Read(stored)
-	if d := readDeviceV2(&r); r.Close() == nil {
+	if d := readDevice(&r); r.Close() == nil {
 		return d, true
 	}
 	r = wire.Read(stored)

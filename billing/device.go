@@ -21,21 +21,25 @@ type device struct {
 	longestWindow int64
 	runs          []run
 	tracks        []track
+	hold          hold
 
 	idleDays int32
 	indexed  bool // some heartbeat is found by its fingerprint
 	// upgrading says that the device was read from format 1, and has not been visited since.
 	upgrading bool
+	// tallied is false for a device from before format 3, which has no hold yet and counts each spread in the tally.
+	tallied bool
 }
 
-func newDevice() *device { return &device{wake: never, newest: never, closedTo: never} }
+func newDevice() *device { return &device{wake: never, newest: never, closedTo: never, tallied: true} }
 
 // track is what a meter remembers of a device's heartbeats from one source.
 type track struct {
 	described unique.Handle[Source]
 	timeline.Timeline[beat]
-	series  []series
-	spreads []spread
+	series    []series
+	spreads   []spread
+	allowance allowance
 
 	// latest is the last heartbeat accepted, and stoodSince when its timestamp first came.
 	latest     sighting

@@ -130,6 +130,17 @@ func (e Evidence) exhibits(w Window) iter.Seq[exhibit] {
 	}
 }
 
+// keys yields those of the heartbeats that are placed in the window, and not of those that only have a share in it.
+func (e Evidence) keys(w Window) iter.Seq[identity] {
+	return func(yield func(identity) bool) {
+		for x := range e.exhibits(w) {
+			if x.reason != reasonSpread && !yield(x.key()) {
+				return
+			}
+		}
+	}
+}
+
 // Fingerprints returns those that [History.Locate] must know while this evidence of the entry is kept.
 // Only heartbeats with an event id, or whose timestamps repeat, have one, so there are usually none.
 func (e Evidence) Fingerprints(entry *Entry) (fingerprints []uint64) {

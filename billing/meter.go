@@ -1,6 +1,7 @@
 package billing
 
 import (
+	"maps"
 	"time"
 
 	"github.com/meterd/meterd/keyed"
@@ -30,6 +31,8 @@ type Meter struct {
 
 	*shared
 	heard heard
+	// holds has the changes to those of the tally since the last snapshot.
+	holds holds
 
 	// emitted counts the entries since the last snapshot.
 	emitted  int
@@ -44,10 +47,13 @@ type Meter struct {
 type tally struct {
 	Counts     Counts `json:"counts"`
 	Rejections uint64 `json:"rejections"` // the last one's ID
-	// Spreading counts the readings whose usage is not in all of its windows yet.
+	// Spreading counts the devices whose usage is not in all of its windows yet.
 	Spreading int64 `json:"spreading,omitempty"`
 	// SpreadUntil is the time, in microseconds, up to which spreading has used its share of the meter.
 	SpreadUntil int64 `json:"spread_until,omitempty"`
+	Holds       holds `json:"holds,omitempty"`
+	// HeldWithHolds is the part of Counts.Held whose devices are in Holds.
+	HeldWithHolds int64 `json:"held_with_holds,omitempty"`
 }
 
 // NewMeter declares a meter's state.
@@ -81,8 +87,10 @@ func (m *Meter) Open(c *keyed.Context[Output]) error {
 // Snapshot writes the counts.
 func (m *Meter) Snapshot(c *keyed.Context[Output]) error {
 	m.heard.addTo(&m.tally.Counts)
+	m.tally.Holds = maps.Clone(m.tally.Holds) // The last snapshot may still be reading the old map.
+	m.tally.Holds.addAll(m.holds)
 	m.keptTally.Set(c, m.tally)
-	m.heard, m.emitted = heard{}, 0
+	m.heard, m.holds, m.emitted = heard{}, nil, 0
 	return nil
 }
 
@@ -173,6 +181,9 @@ func (m *Meter) OnTimer(c *keyed.Context[Output], at time.Time) error {
 	v.closeWhere(func(w *openWindow) bool { return v.closesAt(w) <= v.now })
 	if m.emitted > emitted {
 		c.RequestCheckpoint()
+		for i := range v.tracks {
+			v.tracks[i].allowance.recent = windowSpan{} // Those windows would get further entries.
+		}
 	}
 	return v.leave()
 }

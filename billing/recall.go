@@ -1,32 +1,38 @@
 package billing
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 const (
 	// Up to so many waiting heartbeats, and bytes of open evidence, are searched one by one.
 	searchUpToBeats, searchUpToEvidence = 32, 1 << 10
-	// maxRecalled bounds the heartbeats that all recollections hold together.
-	maxRecalled = 200_000
+	// maxRecalled bounds the bytes of all recollections together. It is room for four million billed heartbeats.
+	maxRecalled = 32 << 20
+	// What each part of a recollection weighs, in bytes.
+	deviceWeight, entryWeight, unbilledWeight, billedWeight = 256, 64, 96, 8
 )
 
-// recollection indexes some of one device's heartbeats, so that a retry costs the same however many there are.
-// It is only a cache, and is forgotten when the device gets an entry.
+// recollection indexes some of one device's heartbeats, so that a retry costs the same however many there are,
+// and in whatever order retries come. It is only a cache, and is kept up to date as the device gets entries.
 type recollection struct {
-	// unbilled holds every heartbeat that waits or is in an open window, once it is made.
-	unbilled map[identity]struct{}
-	// billed holds those of the windows that start between from and to, with the start of each one's.
-	billed   map[identity]int64
-	from, to int64
-	// gone lists the entries in that stretch whose evidence is.
-	gone []goneEvidence
+	// unbilled counts the copies of every heartbeat that waits or is in an open window, once it is made.
+	unbilled map[identity]int32
+	// read lists the stretches of window starts whose entries are all in billed. Both are in order.
+	read   []starts
+	billed []recalledEntry
 }
 
-type goneEvidence struct {
+// starts includes both ends.
+type starts struct{ from, to int64 }
+
+type recalledEntry struct {
 	start  int64
 	stamps Stamps
+	// fingerprints are sorted. They are nil if the evidence was pruned.
+	fingerprints []uint64
 }
-
-func (r *recollection) size() int { return 1 + len(r.unbilled) + len(r.billed) + len(r.gone) }
 
 type recollections struct {
 	byDevice map[string]*recollection
@@ -34,15 +40,16 @@ type recollections struct {
 	size int
 }
 
+// of returns a device's recollection, to add to. If memory is short, all recollections start again.
 func (all *recollections) of(device string) *recollection {
-	r := all.byDevice[device]
-	if r == nil && (all.byDevice == nil || all.size > maxRecalled) {
+	if all.byDevice == nil || all.size > maxRecalled {
 		*all = recollections{byDevice: map[string]*recollection{}}
 	}
+	r := all.byDevice[device]
 	if r == nil {
 		r = &recollection{}
 		all.byDevice[device] = r
-		all.size += 16 // What an empty one weighs.
+		all.size += deviceWeight
 	}
 	return r
 }
@@ -52,9 +59,87 @@ func (all *recollections) forget(device string) { delete(all.byDevice, device) }
 // accepted keeps the device's recollection whole, if it has one.
 func (all *recollections) accepted(device string, id identity) {
 	if r := all.byDevice[device]; r != nil && r.unbilled != nil {
-		r.unbilled[id.key()] = struct{}{}
-		all.size++
+		all.addUnbilled(r, id.key())
 	}
+}
+
+func (all *recollections) addUnbilled(r *recollection, key identity) {
+	if r.unbilled[key]++; r.unbilled[key] == 1 {
+		all.size += unbilledWeight
+	}
+}
+
+// closed moves a new entry's heartbeats from the unbilled to the billed.
+func (all *recollections) closed(c *Closed) {
+	r := all.byDevice[c.Device]
+	if r == nil {
+		return
+	}
+	if r.unbilled != nil {
+		for key := range c.Evidence.keys(c.Window) {
+			if r.unbilled[key]--; r.unbilled[key] == 0 {
+				delete(r.unbilled, key)
+				all.size -= unbilledWeight
+			}
+		}
+		if len(r.unbilled) <= searchUpToBeats {
+			all.size -= unbilledWeight * len(r.unbilled)
+			r.unbilled = nil
+		}
+	}
+	if _, lacks := r.unread(c.Window.Start, c.Window.Start); !lacks {
+		all.addBilled(all.of(c.Device), c)
+	}
+}
+
+func (all *recollections) addBilled(r *recollection, c *Closed) {
+	if _, lacks := r.unread(c.Window.Start, c.Window.Start); lacks || c.Heartbeats == 0 {
+		return
+	}
+	e := recalledEntry{start: c.Window.Start, stamps: c.Stamps}
+	if c.Evidence != nil {
+		e.fingerprints = make([]uint64, 0, c.Heartbeats)
+	}
+	for key := range c.Evidence.keys(c.Window) {
+		e.fingerprints = append(e.fingerprints, key.fingerprint(""))
+	}
+	slices.Sort(e.fingerprints)
+	r.billed = slices.Insert(r.billed, r.startingFrom(e.start+1), e)
+	all.size += entryWeight + billedWeight*len(e.fingerprints)
+}
+
+// startingFrom returns the index of the first billed entry whose window starts at or after a time.
+func (r *recollection) startingFrom(start int64) int {
+	i, _ := slices.BinarySearchFunc(r.billed, start, func(e recalledEntry, start int64) int { return cmp.Compare(e.start, start) })
+	return i
+}
+
+// reaching returns the index of the first read stretch that ends at or after a time.
+func (r *recollection) reaching(start int64) int {
+	i, _ := slices.BinarySearchFunc(r.read, start, func(s starts, start int64) int { return cmp.Compare(s.to, start) })
+	return i
+}
+
+// unread returns the first stretch between two starts that has not been read, if there is one.
+func (r *recollection) unread(from, to int64) (starts, bool) {
+	i := r.reaching(from)
+	if i < len(r.read) && r.read[i].from <= from {
+		from, i = r.read[i].to+1, i+1
+	}
+	if i < len(r.read) {
+		to = min(to, r.read[i].from-1)
+	}
+	return starts{from, to}, from <= to
+}
+
+// markRead joins a stretch with those that it touches.
+func (r *recollection) markRead(s starts) {
+	first := r.reaching(s.from - 1)
+	end := first
+	for ; end < len(r.read) && r.read[end].from <= s.to+1; end++ {
+		s = starts{min(s.from, r.read[end].from), max(s.to, r.read[end].to)}
+	}
+	r.read = slices.Replace(r.read, first, end, s)
 }
 
 // isUnbilled reports that a copy of the heartbeat waits for its place, or is in an open window.
@@ -75,16 +160,15 @@ func (v *visit) isUnbilled(id identity) bool {
 		}
 		return false
 	}
-	r := v.recalled.of(v.id)
-	if r.unbilled == nil {
-		r.unbilled = map[identity]struct{}{}
+	r := v.recalled.byDevice[v.id]
+	if r == nil || r.unbilled == nil {
+		r = v.recalled.of(v.id)
+		r.unbilled = map[identity]int32{}
 		for other := range v.unbilled {
-			r.unbilled[other] = struct{}{}
+			v.recalled.addUnbilled(r, other)
 		}
-		v.recalled.size += len(r.unbilled)
 	}
-	_, found := r.unbilled[key]
-	return found
+	return r.unbilled[key] > 0
 }
 
 // unbilled yields the keys of the heartbeats that wait, and of those in open windows.
@@ -97,8 +181,8 @@ func (v *visit) unbilled(yield func(identity) bool) {
 		}
 	}
 	for i := range v.open {
-		for x := range v.open[i].evidence.exhibits(v.open[i].Window) {
-			if !yield(x.key()) {
+		for key := range v.open[i].evidence.keys(v.open[i].Window) {
+			if !yield(key) {
 				return
 			}
 		}
@@ -110,48 +194,44 @@ func (v *visit) billedBetween(id identity, from, to int64) verdict {
 	if from > v.closedTo || v.err != nil {
 		return fresh
 	}
-	r := v.recalled.of(v.id)
-	// A stretch grows only by its neighbours, and only so far.
-	near := from <= r.to+v.longestWindow && r.from-v.longestWindow <= to
-	if within := r.from <= from && to <= r.to; r.billed == nil || !within && (!near || r.size() > maxRecalled) {
-		r.billed, r.gone, r.from, r.to = map[identity]int64{}, nil, from, from-1
+	r, result, fingerprint := v.recall(from, to), fresh, id.fingerprint("")
+	for _, e := range r.billed[r.startingFrom(from):] {
+		if e.start > to {
+			break
+		}
+		covers := e.stamps.First <= id.stamp && id.stamp <= e.stamps.Last
+		if !covers && !id.hasEvent() {
+			continue
+		}
+		if _, found := slices.BinarySearch(e.fingerprints, fingerprint); found {
+			return retry
+		}
+		// History.Pruned goes by the gateway's clock, which a window's label may be ahead of.
+		if covers && e.fingerprints == nil {
+			result = maybeBilled
+		}
 	}
-	if from < r.from {
-		v.recall(r, from-v.longestWindow, r.from-1)
-	}
-	if to > r.to {
-		v.recall(r, r.to+1, to+v.longestWindow)
-	}
-	if start, found := r.billed[id.key()]; found && from <= start && start <= to {
-		return retry
-	}
-	// History.Pruned goes by the gateway's clock, which a window's label may be ahead of.
-	if slices.ContainsFunc(r.gone, func(g goneEvidence) bool {
-		return from <= g.start && g.start <= to && g.stamps.First <= id.stamp && id.stamp <= g.stamps.Last
-	}) {
-		return maybeBilled
-	}
-	return fresh
+	return result
 }
 
-func (v *visit) recall(r *recollection, from, to int64) {
-	entries, err := v.past().Closed(v.id, from, to, true)
-	if err != nil {
-		v.err = err
-		return
-	}
-	before := r.size()
-	for i := range entries {
-		c := &entries[i]
-		if c.Evidence == nil && c.Heartbeats > 0 {
-			r.gone = append(r.gone, goneEvidence{c.Window.Start, c.Stamps})
-		}
-		for x := range c.Evidence.exhibits(c.Window) {
-			if x.reason != reasonSpread {
-				r.billed[x.key()] = c.Window.Start
-			}
+// recall returns the device's recollection, with the entries of the windows that start between two times.
+func (v *visit) recall(from, to int64) *recollection {
+	if r := v.recalled.byDevice[v.id]; r != nil {
+		if _, lacks := r.unread(from, to); !lacks {
+			return r
 		}
 	}
-	r.from, r.to = min(r.from, from), max(r.to, to)
-	v.recalled.size += r.size() - before
+	r := v.recalled.of(v.id)
+	// Reading a window more on each side spares the next retries a read each.
+	from, to = from-v.longestWindow, to+v.longestWindow
+	for s, lacks := r.unread(from, to); lacks && v.err == nil; s, lacks = r.unread(from, to) {
+		var entries []Closed
+		entries, v.err = v.past().Closed(v.id, s.from, s.to, true)
+		r.markRead(s)
+		v.recalled.size += entryWeight
+		for i := range entries {
+			v.recalled.addBilled(r, &entries[i])
+		}
+	}
+	return r
 }

@@ -88,7 +88,7 @@ func (v *visit) fill(t *track, p *spread) bool {
 func (v *visit) spread(t *track, p spread) {
 	if p.total == (counter.Bytes{}) {
 		// A new baseline bills nothing, but its window shows it.
-		if window, _ := v.locate(p.to, p.lap); p.flags&FlagCounterRestart != 0 {
+		if window, _ := v.locate(p.to, p.lap); p.flags&FlagCounterRestart != 0 && v.affordPlace(t, p.to, p.lap, reasonSpread) {
 			v.opened(window, true).flags |= p.flags
 		}
 		return

@@ -27,7 +27,7 @@ func packed[T any](name string, write func(T, []byte) []byte, read ...func(*wire
 // A device and its open windows are decoded at each heartbeat, so their codecs allocate nothing then.
 
 func deviceCodec() state.Codec[*device] {
-	codec := packed("device", (*device).append, readDeviceV1, readDeviceV2)
+	codec := packed("device", (*device).append, readDeviceV1, readDevice, readDevice)
 	codec.DecodeOver = func(old *device, version int, src []byte) (*device, error) {
 		if old == nil || version != codec.Version {
 			return codec.Decode(version, src)
@@ -75,20 +75,35 @@ func appendList[T any](dst []byte, list []T, write func(*T, []byte) []byte) []by
 
 func (d *device) append(dst []byte) []byte {
 	dst = appendSteps(dst, &d.wake, &d.closedTo, &d.newest)
-	dst = wire.Bits(wire.Ints(dst, d.longestWindow, int64(d.idleDays)), d.indexed, d.upgrading)
+	dst = wire.Bits(wire.Ints(dst, d.longestWindow, int64(d.idleDays)), d.indexed, d.upgrading, d.tallied, d.hold.active, d.hold.old, d.hold.seen != 0)
+	if d.hold.active {
+		dst = wire.Ints(dst, d.hold.start-d.wake)
+	}
+	if h := &d.hold; h.seen != 0 {
+		dst = appendSteps(dst, &h.seen, &h.since, &h.from)
+	}
 	dst = appendList(dst, d.runs, func(r *run, dst []byte) []byte {
 		return wire.Uints(wire.Ints(dst, r.First-d.newest, r.Last-d.newest, r.minLag, r.maxLag), uint64(r.Boot))
 	})
 	return appendList(dst, d.tracks, (*track).append)
 }
 
-func readDeviceV2(r *wire.Reader) *device { return new(device).read(r) }
+// readDevice reads formats 2 and 3, since the third only added fields that a bit announces.
+func readDevice(r *wire.Reader) *device { return new(device).read(r) }
 
 // read overwrites every field, and uses the memory of the old lists.
 func (d *device) read(r *wire.Reader) *device {
 	readSteps(r, &d.wake, &d.closedTo, &d.newest)
 	d.longestWindow, d.idleDays = r.Int(), int32(r.Int())
-	r.Bits(&d.indexed, &d.upgrading)
+	var heldOld bool
+	d.hold = hold{}
+	r.Bits(&d.indexed, &d.upgrading, &d.tallied, &d.hold.active, &d.hold.old, &heldOld)
+	if d.hold.active {
+		d.hold.start = d.wake + r.Int()
+	}
+	if h := &d.hold; heldOld {
+		readSteps(r, &h.seen, &h.since, &h.from)
+	}
 	d.readRuns(r)
 	count := r.Len()
 	for d.tracks = d.tracks[:0]; len(d.tracks) < count && !r.Failed(); {
@@ -114,7 +129,8 @@ func (t *track) append(dst []byte) []byte {
 	instants := t.instants()
 	dst = appendSteps(t.source().append(dst), instants[:]...)
 	dst = appendSteps(dst, &t.Usual.Millis, &t.Streak.Millis, &t.Streak.Least)
-	dst = wire.Bits(dst, t.Begun, t.Usual.Known, t.Streak.Known, t.Proven, t.Alone, t.Fast, t.Draining, t.still, t.repeating, t.warnedOfSpeed, t.refused != nil)
+	dst = wire.Bits(dst, t.Begun, t.Usual.Known, t.Streak.Known, t.Proven, t.Alone, t.Fast, t.Draining, t.still, t.repeating, t.warnedOfSpeed, t.refused != nil,
+		t.Length != 0, t.allowance != allowance{})
 	dst = wire.Uints(dst, uint64(t.Last.Boot), uint64(t.Usual.Boot), uint64(t.Streak.Boot), uint64(t.lead), t.seq, t.size)
 	dst = wire.Ints(dst, t.Laps, t.Skipped, int64(t.rises))
 	var previous int64
@@ -123,6 +139,12 @@ func (t *track) append(dst []byte) []byte {
 	}
 	if t.refused != nil {
 		dst = wire.Ints(dst, t.refused.stamp, t.refused.arrival)
+	}
+	if t.Length != 0 {
+		dst = wire.Ints(dst, t.Length)
+	}
+	if a := &t.allowance; *a != (allowance{}) {
+		dst = wire.Ints(dst, a.repaid-refill*t.latest.arrival, a.recent.from, a.recent.length(), a.recent.lap)
 	}
 	dst = appendList(dst, t.Gaps, func(g *timeline.Gap, dst []byte) []byte {
 		return wire.Uints(wire.Ints(appendSteps(dst, &g.Start, &g.End, &g.From, &g.To), g.Lap), uint64(g.Boot))
@@ -139,8 +161,8 @@ func (t *track) read(r *wire.Reader) {
 	instants := t.instants()
 	readSteps(r, instants[:]...)
 	readSteps(r, &t.Usual.Millis, &t.Streak.Millis, &t.Streak.Least)
-	var refused bool
-	r.Bits(&t.Begun, &t.Usual.Known, &t.Streak.Known, &t.Proven, &t.Alone, &t.Fast, &t.Draining, &t.still, &t.repeating, &t.warnedOfSpeed, &refused)
+	var refused, measured, spent bool
+	r.Bits(&t.Begun, &t.Usual.Known, &t.Streak.Known, &t.Proven, &t.Alone, &t.Fast, &t.Draining, &t.still, &t.repeating, &t.warnedOfSpeed, &refused, &measured, &spent)
 	t.Last.Boot, t.Usual.Boot, t.Streak.Boot, t.lead = uint32(r.Uint()), uint32(r.Uint()), uint32(r.Uint()), uint32(r.Uint())
 	t.seq, t.size, t.Laps, t.Skipped, t.rises = r.Uint(), r.Uint(), r.Int(), r.Int(), int8(r.Int())
 	var stride int64
@@ -150,6 +172,13 @@ func (t *track) read(r *wire.Reader) {
 	}
 	if t.refused = nil; refused {
 		t.refused = &sighting{r.Int(), r.Int()}
+	}
+	if t.Length, t.allowance = 0, (allowance{}); measured {
+		t.Length = r.Int()
+	}
+	if a := &t.allowance; spent {
+		a.repaid, a.recent.from = refill*t.latest.arrival+r.Int(), r.Int()
+		a.recent.to, a.recent.lap = a.recent.from+r.Int(), r.Int()
 	}
 	t.Gaps = wire.ListOver(r, t.Gaps, func() (g timeline.Gap) {
 		readSteps(r, &g.Start, &g.End, &g.From, &g.To)
@@ -163,7 +192,10 @@ func (t *track) read(r *wire.Reader) {
 
 func (s *series) append(dst []byte) []byte {
 	dst = appendSteps(wire.Text(dst, s.name), &s.began, &s.heard)
-	dst = wire.Bits(dst, s.earlier, s.Odd != nil, s.Former != nil, s.Overtaker != nil)
+	dst = wire.Bits(dst, s.earlier, s.Odd != nil, s.Former != nil, s.Overtaker != nil, s.spent != 0)
+	if s.spent != 0 {
+		dst = wire.Ints(dst, s.spent)
+	}
 	dst = wire.Uints(appendReading(dst, &s.Base), math.Float64bits(s.Pace), math.Float64bits(s.rate))
 	if odd := s.Odd; odd != nil {
 		dst = wire.Ints(odd.Tag.append(appendReading(dst, &odd.Reading)), odd.Unseen, int64(odd.Tag.flags), s.OddUntil)
@@ -180,8 +212,11 @@ func (s *series) append(dst []byte) []byte {
 func readSeries(r *wire.Reader) series {
 	s := series{name: r.Text()}
 	readSteps(r, &s.began, &s.heard)
-	var odd, former, overtaker bool
-	r.Bits(&s.earlier, &odd, &former, &overtaker)
+	var odd, former, overtaker, spent bool
+	r.Bits(&s.earlier, &odd, &former, &overtaker, &spent)
+	if spent {
+		s.spent = r.Int()
+	}
 	s.Base, s.Pace, s.rate = readReading(r), math.Float64frombits(r.Uint()), math.Float64frombits(r.Uint())
 	if odd {
 		s.Odd = &reading{Reading: readReading(r), Tag: origination{beat: readBeat(r)}}

@@ -36,6 +36,14 @@ func (m *Meter) visit(c *keyed.Context[Output], now int64) *visit {
 	if v.device != nil && v.upgrading {
 		v.upgrade()
 	}
+	if v.device != nil && !v.tallied {
+		v.takeTurn()
+		v.tallied = true
+		v.tally.HeldWithHolds += v.held
+		for i := range v.tracks {
+			v.tracks[i].Measure(&v.rules)
+		}
+	}
 	return v
 }
 
@@ -52,6 +60,9 @@ func (d *device) unfinished() (held, spreading int64) {
 	for i := range d.tracks {
 		held += d.tracks[i].held()
 		spreading += int64(len(d.tracks[i].spreads))
+	}
+	if d.tallied {
+		spreading = min(spreading, 1) // Or else one device with many spreads would shorten every turn.
 	}
 	return held, spreading
 }
@@ -102,10 +113,11 @@ func (v *visit) leave() error {
 	if held != v.held || spreading+v.spreading > 0 {
 		v.takeTurn()
 		v.tally.Counts.Held += held - v.held
+		v.tally.HeldWithHolds += held - v.held
 		v.tally.Spreading += spreading - v.spreading
 	}
 
-	wake := v.nextDue()
+	wake := min(v.nextDue(), v.updateHold())
 	switch {
 	case spreading > 0:
 		wake = v.nextTurn()

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// maxOpen bounds a device's open windows. Past it, those of a backlog close without waiting.
+	// maxOpen bounds a device's open windows, apart from its recent ones. Past it, those of a backlog close without waiting.
 	maxOpen = 16
 	// maxEvidence bounds one entry's evidence. Past it, the window is billed so far, and adjusted later.
 	maxEvidence = 1 << 20
@@ -60,8 +60,10 @@ func (v *visit) opened(w Window, complete bool) *openWindow {
 		return open
 	}
 	current := v.book.windowAt(v.now)
-	crowded := len(v.open) >= maxOpen
-	v.closeWhere(func(open *openWindow) bool { return open.Window == w || crowded && open.Window != current })
+	crowded := v.isCrowded()
+	v.closeWhere(func(open *openWindow) bool {
+		return open.Window == w || crowded && open.Window != current && !v.isRecent(open.Window)
+	})
 
 	// Late usage waits for the current window's close, so that it makes one adjustment and not many.
 	due := current.Start + current.Lap + current.Length
@@ -74,6 +76,16 @@ func (v *visit) opened(w Window, complete bool) *openWindow {
 	v.open = append(v.open, openWindow{Window: w, due: due})
 	v.longestWindow = max(v.longestWindow, w.Length)
 	return &v.open[len(v.open)-1]
+}
+
+func (v *visit) isCrowded() bool {
+	others := len(v.open)
+	for i := 0; i < len(v.open) && others >= maxOpen; i++ {
+		if v.isRecent(v.open[i].Window) {
+			others--
+		}
+	}
+	return others >= maxOpen
 }
 
 // label returns an instant of a lap on the clock that labels the windows.
@@ -113,9 +125,10 @@ func (v *visit) closeWhere(match func(*openWindow) bool) {
 		if !match(&w) {
 			return false
 		}
-		v.c.Emit(Output{Closed: &Closed{v.entryFor(&w), w.evidence}})
+		closed := &Closed{v.entryFor(&w), w.evidence}
+		v.recalled.closed(closed)
+		v.c.Emit(Output{Closed: closed})
 		v.closedTo, v.openChanged = max(v.closedTo, w.Start), true
-		v.recalled.forget(v.id)
 		v.emitted++
 		if v.emitted == checkpointAfter {
 			v.c.RequestCheckpoint()

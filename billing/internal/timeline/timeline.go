@@ -122,6 +122,8 @@ func (s Streak) includes(m Mark) bool {
 // Timeline is what is known of one clock. Start with [New].
 type Timeline[B Beat] struct {
 	Waiting []B
+	// Length is the most time that those which wait can stand for.
+	Length int64
 	Past
 	Usual  Delay
 	Streak Streak
@@ -170,6 +172,7 @@ func (t *Timeline[B]) Receive(r *Rules, b B, out []Placed[B]) []Placed[B] {
 		out = t.placeOnTime(r, nil, b, out)
 	} else {
 		t.Waiting = append(t.Waiting, b)
+		t.lengthen(r, len(t.Waiting)-1)
 		if held || onTime && !t.isQueued(len(t.Waiting)-1) {
 			out = t.release(r, held, out)
 		}
@@ -244,7 +247,7 @@ func (t *Timeline[B]) Tick(r *Rules, now int64, out []Placed[B]) []Placed[B] {
 // Flush places all that wait, with none on time to follow them. If more may be coming, it leaves them the spare time.
 func (t *Timeline[B]) Flush(r *Rules, draining bool, out []Placed[B]) []Placed[B] {
 	late := t.Waiting
-	t.Waiting = nil
+	t.Waiting, t.Length = nil, 0
 	out = t.layOut(r, late, nil, draining, out)
 	t.Draining = draining
 	return out
@@ -259,7 +262,7 @@ func (t *Timeline[B]) release(r *Rules, streak bool, out []Placed[B]) []Placed[B
 	for start < len(waiting)-1 && t.isQueued(start) {
 		start++
 	}
-	t.Waiting = nil
+	t.Waiting, t.Length = nil, 0
 	late := waiting[:start]
 	for _, b := range waiting[start:] {
 		out, late = t.placeOnTime(r, late, b, out), nil
