@@ -34,13 +34,13 @@ type badgerEngine struct {
 	dir     *os.File
 	mark    *mark
 	scratch bool
-	brake   brake
+	brake   *brake
 	// large holds the head of each key whose value is in parts.
 	large map[string]head
 }
 
 func openBadger(dir string, opts Options) (Engine, error) {
-	e := &badgerEngine{scratch: opts.Scratch, brake: brake{dir, make(chan struct{})}}
+	e := &badgerEngine{scratch: opts.Scratch, brake: &brake{dir: dir, holding: make(chan struct{})}}
 	if err := e.open(dir, opts); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
@@ -76,7 +76,7 @@ func (e *badgerEngine) open(dir string, opts Options) (err error) {
 	return e.reclaimValueLogs(opts)
 }
 
-func startBadger(dir string, opts Options, logger brake) (db *badger.DB, err error) {
+func startBadger(dir string, opts Options, logger *brake) (db *badger.DB, err error) {
 	// Badger panics on some damaged files.
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -203,6 +203,7 @@ func (e *badgerEngine) commit(entries []*badger.Entry) error {
 	if err := e.mark.claim(); err != nil {
 		return err
 	}
+	e.brake.reserveLog()
 	next := e.mark.writes + 1
 	txn := e.db.NewTransaction(true)
 	defer txn.Discard()

@@ -2,8 +2,11 @@ package kv
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -13,6 +16,10 @@ import (
 const (
 	// tableBuilt starts the line that a compaction logs when it has a table in memory, just before it writes it.
 	tableBuilt = "[%d] LOG Compact. Added"
+	// logBegun starts the line that Badger logs as it moves on to a new write-ahead log.
+	logBegun = "Flushing memtable, "
+	// logSize is as far as such a log is written.
+	logSize = memTableSize + maxTransaction
 	// plenty is room for all the tables that compactions may write at once. With less, they write one each tableTime.
 	plenty    = 64 << 20
 	tableTime = 50 * time.Millisecond
@@ -27,16 +34,23 @@ type brake struct {
 	dir string
 	// holding gets a signal, again and again, while a compaction waits.
 	holding chan struct{}
+	// logReserved says that the current write-ahead log has its blocks.
+	logReserved atomic.Bool
 }
 
-func (brake) Errorf(string, ...any)   {}
-func (brake) Warningf(string, ...any) {}
-func (brake) Infof(string, ...any)    {}
+func (*brake) Errorf(string, ...any)   {}
+func (*brake) Warningf(string, ...any) {}
+func (*brake) Infof(string, ...any)    {}
 
-func (b brake) Debugf(format string, _ ...any) {
-	if !strings.HasPrefix(format, tableBuilt) {
-		return
+func (b *brake) Debugf(format string, _ ...any) {
+	if strings.HasPrefix(format, logBegun) {
+		b.logReserved.Store(false)
+	} else if strings.HasPrefix(format, tableBuilt) {
+		b.awaitTurn()
 	}
+}
+
+func (b *brake) awaitTurn() {
 	if space, err := disk.Measure(b.dir, 0); err != nil || space.Free >= plenty {
 		return
 	}
@@ -49,6 +63,24 @@ func (b brake) Debugf(format string, _ ...any) {
 		time.Sleep(disk.PollEvery)
 	}
 	time.AfterFunc(tableTime, tableTurn.Unlock)
+}
+
+// reserveLog gives blocks to the write-ahead log, which Badger leaves sparse. A write to it is then safe even
+// if the disk fills after it was measured. Where that fails, the measuring is left.
+func (b *brake) reserveLog() {
+	if b.logReserved.Swap(true) {
+		return
+	}
+	files, _ := os.ReadDir(b.dir)
+	var newest string
+	for _, file := range files {
+		if name := file.Name(); filepath.Ext(name) == ".mem" && len(name) >= len(newest) {
+			newest = name
+		}
+	}
+	if log, err := os.OpenFile(filepath.Join(b.dir, newest), os.O_WRONLY, 0); err == nil {
+		_, _ = disk.FillHoles(log, logSize), log.Close()
+	}
 }
 
 var errLeftOpen = fmt.Errorf("close: %w", syscall.ENOSPC)

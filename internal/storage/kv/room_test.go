@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dgraph-io/badger/v4"
 	"github.com/stretchr/testify/require"
 
 	"github.com/meterd/meterd/internal/storage/disk"
@@ -61,6 +62,21 @@ func TestACompactionWaitsOutAFullDisk(t *testing.T) {
 			require.Eventually(t, compacted, time.Minute, 10*time.Millisecond)
 			require.NoError(t, db.Close())
 		}
+	})
+}
+
+func TestAWriteSurvivesADiskThatFillsAfterItWasMeasured(t *testing.T) {
+	onSmallDisk(t, func(dir string, fill func() func()) {
+		db, pair := opened(t, dir), Pair{[]byte("k"), noise(1, 100<<10)}
+		for range 25 { // The second log has begun.
+			require.NoError(t, db.Write(pair))
+		}
+		require.Eventually(t, func() bool { return db.Levels()[len(db.Levels())-1].Tables > 0 }, time.Minute, 10*time.Millisecond)
+		fill()
+		for range 10 {
+			require.NoError(t, db.engine.(*badgerEngine).db.Update(func(txn *badger.Txn) error { return stage(txn, seal(pair)) }))
+		}
+		requireHolds(t, db.View(), pair)
 	})
 }
 
