@@ -35,7 +35,7 @@ type session struct {
 	progress Progress
 	sent     exchange.Position
 	attempt  uint32
-	mark     time.Time
+	mark     progressMark
 	// told is what the last message said that the gateway holds.
 	told map[exchange.Series]string
 	// conflict, if set, is why no entry may be sent.
@@ -147,19 +147,19 @@ func (s *session) step(ctx context.Context, end uint64) (bool, error) {
 	case !s.heard && time.Since(s.asked) < pollEvery && s.sent == s.confirmed():
 		return false, nil
 	}
-	mark, markEnd := s.outbox.Mark(ctx)
-	if s.sent.Seq < end || !mark.Equal(s.mark) && s.sent.Seq >= markEnd {
-		return true, s.sendEntries(ctx, mark, markEnd)
+	mark, markEnd := s.currentMark(ctx)
+	if s.sent.Seq < end || !mark.equal(s.mark) && s.sent.Seq >= markEnd {
+		return true, s.sendEntries(ctx, end, mark, markEnd)
 	}
 	if !maps.Equal(s.held(), s.told) {
-		return true, s.send(ctx, exchange.Message{Mark: s.mark}, nil)
+		return true, s.send(ctx, s.mark.message(), nil)
 	}
 	if sent, err := s.stepSnapshot(ctx); sent || err != nil {
 		return sent, err
 	}
 	waiting := !s.unanswered.IsZero() || s.progress.Confirmed < s.sent.Seq
 	if quiet := time.Since(s.asked); quiet > idleAfter || waiting && quiet > min(askAfter+time.Since(s.unanswered)/4, maxDelay-pollEvery) {
-		return true, s.send(ctx, exchange.Message{Mark: s.mark}, nil)
+		return true, s.send(ctx, s.mark.message(), nil)
 	}
 	return false, nil
 }
@@ -172,7 +172,7 @@ func (s *session) held() map[exchange.Series]string {
 	return nil
 }
 
-func (s *session) sendEntries(ctx context.Context, mark time.Time, markEnd uint64) error {
+func (s *session) sendEntries(ctx context.Context, end uint64, mark progressMark, markEnd uint64) error {
 	entries, err := s.outbox.Entries(s.sent.Seq, exchange.BatchEntries)
 	if err != nil {
 		return fmt.Errorf("read entries to send: %w", err)
@@ -182,14 +182,19 @@ func (s *session) sendEntries(ctx context.Context, mark time.Time, markEnd uint6
 	if err != nil {
 		return fmt.Errorf("read evidence to send: %w", err)
 	}
-	next, m := s.sent.After(entries), exchange.Message{Evidence: evidence}
-	if next.Seq >= markEnd {
-		m.Mark = mark
+	next := s.sent.After(entries)
+	if next.Seq < end {
+		mark = mark.amid(entries)
 	}
+	if next.Seq < markEnd {
+		mark.until = time.Time{}
+	}
+	m := mark.message()
+	m.Evidence = evidence
 	if err := s.send(ctx, m, body); err != nil {
 		return err
 	}
-	s.sent, s.mark = next, m.Mark
+	s.sent, s.mark = next, mark
 	return nil
 }
 
@@ -228,7 +233,7 @@ func (s *session) take(r exchange.Receipt) error {
 	case exchange.Gap:
 		// Central is the judge of what it has, also when that is less than it once confirmed.
 		s.attempt++
-		s.sent, s.mark, s.pause = r.Stored, time.Time{}, time.Now().Add(s.delays.NextBackOff())
+		s.sent, s.mark, s.pause = r.Stored, progressMark{}, time.Now().Add(s.delays.NextBackOff())
 		s.offered = time.Time{}
 		if r.Stored.Seq < s.progress.Confirmed {
 			return s.save(r.Stored)

@@ -104,8 +104,8 @@ func (b centralBooks) Completeness(gateway string, to time.Time) (c books.Comple
 		if !m.awaited() || gateway != "" && m.ID != gateway {
 			continue
 		}
-		if first || m.Mark.Before(c.Until) {
-			c.Until, first = m.Mark, false
+		if until := books.CompleteUntil(m.Mark, m.Unbilled); first || until.Before(c.Until) {
+			c.Until, first = until, false
 		}
 		if m.behind(to) {
 			c.Behind = append(c.Behind, m.ID)

@@ -35,6 +35,7 @@ type member struct {
 
 	LastContact time.Time     `json:"last_contact"`
 	Mark        time.Time     `json:"mark"`
+	Unbilled    time.Time     `json:"unbilled,omitzero"`
 	Window      time.Duration `json:"window_ns"`
 	Entries     uint64        `json:"entries"`
 	Retired     bool          `json:"retired,omitempty"`
@@ -100,7 +101,7 @@ func (m *member) newestSnapshot() exchange.Snapshot {
 func (m *member) awaited() bool { return !m.Retired && m.epoch() > 0 && m.ID != books.CentralID }
 
 func (m *member) behind(periodEnd time.Time) bool {
-	return m.awaited() && books.IsBehind(m.Mark, periodEnd, m.Window)
+	return m.awaited() && (books.IsBehind(m.Mark, periodEnd, m.Window) || books.HoldsBack(m.Unbilled, periodEnd))
 }
 
 // fleet is the members as of the last completed round.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/warehouse"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/exchange"
@@ -255,8 +256,9 @@ func (r *round) follow(m *member, p *parcel, receipt *exchange.Receipt) error {
 		return nil
 	}
 	if !p.Mark.IsZero() {
-		m.Mark = p.Mark
+		m.Mark, m.Unbilled = p.Mark, time.Time{}
 	}
+	m.Unbilled = books.Earlier(m.Unbilled, p.Unbilled)
 	switch {
 	case p.Chunk != "":
 		return r.keepChunk(m, p)

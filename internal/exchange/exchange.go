@@ -92,8 +92,11 @@ type Message struct {
 	// Previous is where the log stood before this message.
 	Previous Position `json:"previous"`
 	// Mark says that, with this message, every window that ended by then is sent.
-	Mark   time.Time     `json:"mark,omitzero"`
-	Window time.Duration `json:"window,omitempty"`
+	Mark time.Time `json:"mark,omitzero"`
+	// Unbilled is the start of the earliest window before the mark that may get usage which the gateway still holds.
+	// Only a message with a Mark can raise it or clear it.
+	Unbilled time.Time     `json:"unbilled,omitzero"`
+	Window   time.Duration `json:"window,omitempty"`
 	// Held names the editions that the gateway has. It is nil from a build that hears no [Question].
 	Held map[Series]string `json:"held,omitzero"`
 	// Evidence is that of the charged and flagged windows among the entries. An earlier central skips it.

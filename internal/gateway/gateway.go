@@ -70,6 +70,7 @@ type gateway struct {
 	intake
 	uploader *upload.Uploader // nil without an uplink
 	progress progress
+	unbilled unbilled
 	copies   copies
 
 	couriers *notify.Couriers
