@@ -88,3 +88,35 @@ func TestOneDevicesAbsurdSumsFailNoInvoiceOfAFile(t *testing.T) {
 	require.Equal(t, "2.00", invoices[0].Total)
 	require.Equal(t, "199999996666.00", invoices[1].Total)
 }
+
+func TestOneDevicesAbsurdSumsFailNothingAtAGateway(t *testing.T) {
+	t.Parallel()
+	testenv.AvoidMidnight(t, "UTC")
+	settings := testenv.WriteFile(t, "meterd.toml", "limits.usage = '100TB'\n")
+	g := testenv.NewGateway(t, "--config", settings).Start()
+	publisher, began := testenv.Connect(t, g.Broker), time.Now()
+	publisher.Beat("cam-1", 150*mb)
+	const batches, batch = 400, 500
+	for b := range batches {
+		var lies []string
+		for n := range batch {
+			lies = append(lies, testenv.Heartbeat("liar", began.Add(time.Duration(b*batch+n)*time.Microsecond), 1e14))
+		}
+		publisher.Send("liar", "["+strings.Join(lies, ",")+"]")
+	}
+	statement := []string{"statement", "--addr", g.GRPC, "--month", began.UTC().Format("2006-01"), "--format", "csv"}
+	testenv.Until(t, "every heartbeat is billed", func() bool {
+		var billed uint64
+		for _, e := range g.Entries() {
+			billed += e.GetHeartbeats()
+		}
+		return billed == batches*batch+1
+	})
+	require.Contains(t, testenv.Expect(t, 0, `charges of "liar"`, statement...).Stdout, "cam-1,CNY,150000000,0,50000000,0.50")
+	testenv.Expect(t, 0, "or more", "totals", "--addr", g.GRPC, "--by", "month")
+	_, page := get(t, http.DefaultClient, "http://"+g.HTTP+"/", func(*http.Request) {})
+	require.Regexp(t, `(?s)9\.22 EB.*cam-1`, page)
+
+	testenv.Run(t, "credit", "--addr", g.GRPC, "--device", "liar", "--from", began.Add(-time.Hour).Format(time.RFC3339), "--to", began.Add(time.Hour).Format(time.RFC3339), "--reason", "cannot be true")
+	require.Regexp(t, `(?s)cam-1,.*,0\.50,.*liar,.*,0\.00,0\.00,0\.00,`, testenv.Run(t, append(statement, "--close", "--force")...).Stdout)
+}

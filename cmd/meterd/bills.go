@@ -38,7 +38,7 @@ func billsCommand() *cobra.Command {
 		if complete.GetPruned() {
 			c.note("this gateway no longer has its oldest entries")
 		}
-		if c.noteCompleteness(complete); w.Rows() > 0 {
+		if c.noteCompleteness(complete); w.Rows() > 0 || complete.GetPruned() {
 			return nil
 		}
 		status, err := client.GetStatus(ctx, &pb.GetStatusRequest{})

@@ -18,6 +18,17 @@ var (
 	ErrNotFound = errors.New("not found")
 )
 
+// ErrPruned comes with totals that are right except that they lack entries which a gateway has pruned.
+var ErrPruned = errors.New("the totals lack pruned entries")
+
+// AllowPruned parts [ErrPruned] from the errors that leave no totals.
+func AllowPruned(err error) (lacksPruned bool, _ error) {
+	if errors.Is(err, ErrPruned) {
+		return true, nil
+	}
+	return false, err
+}
+
 // Books is a ledger to read.
 type Books interface {
 	// List returns up to limit entries after a page's cursor, which is empty on the last page.
@@ -27,6 +38,7 @@ type Books interface {
 	Since(ctx context.Context, f Filter, cursor string, limit int) (page Page, grown <-chan struct{}, err error)
 	// End returns the cursor for Since that follows every entry so far.
 	End() string
+	// Totals may return [ErrPruned] along with them.
 	Totals(ctx context.Context, f Filter, by Grouping) ([]Total, error)
 	// Frontier returns the bound of the entries so far.
 	Frontier() Frontier
@@ -44,7 +56,8 @@ type Page struct {
 type Completeness struct {
 	Until  time.Time
 	Behind []string
-	Pruned bool
+	// Pruned says that a gateway has pruned entries, and LacksPruned that some totals should count them and do not.
+	Pruned, LacksPruned bool
 }
 
 // Frontier bounds a set of entries: for each log, named by [Log], the last sequence number in the set.
@@ -53,7 +66,8 @@ type Frontier map[string]uint64
 // Log names the entries of one gateway in one epoch.
 func Log(gateway string, epoch uint64) string { return gateway + "." + strconv.FormatUint(epoch, 10) }
 
-func (f Frontier) holds(id billing.EntryID) bool { return id.Seq <= f[Log(id.Gateway, id.Epoch)] }
+// Holds reports whether an entry is within the frontier.
+func (f Frontier) Holds(id billing.EntryID) bool { return id.Seq <= f[Log(id.Gateway, id.Epoch)] }
 
 // Filter selects the entries that match every field that is set.
 type Filter struct {
@@ -83,7 +97,7 @@ func (f Filter) Matcher() func(*billing.Entry) bool {
 	return func(e *billing.Entry) bool {
 		return (f.Device == "" || e.Device == f.Device) && (f.Gateway == "" || e.ID.Gateway == f.Gateway) &&
 			from <= e.Window.Start && e.Window.Start < to && (!f.Charged || e.Amount != 0) &&
-			(f.Past == nil || !f.Past.holds(e.ID)) && (f.Within == nil || f.Within.holds(e.ID))
+			(f.Past == nil || !f.Past.Holds(e.ID)) && (f.Within == nil || f.Within.Holds(e.ID))
 	}
 }
 

@@ -42,7 +42,17 @@ func (s *Statements) Objections(ctx context.Context, month BillingMonth) (object
 		last := closed[len(closed)-1]
 		return nil, fmt.Errorf("%w: months close in order; the last one closed is %s, so the next is %s", ErrRefused, last.Name, last.nameAfter(1))
 	}
-	awaited := s.books.Completeness("", month.To).Behind
+	complete := s.books.Completeness("", month.To)
+	if complete.Pruned {
+		statement, err := s.Statement(ctx, month, true)
+		if err != nil {
+			return nil, err
+		}
+		if statement.LacksPruned {
+			objections = append(objections, Objection{"its statement lacks pruned entries that this gateway has no sums of", "take the month from a savepoint or a central that has them"})
+		}
+	}
+	awaited := complete.Behind
 	if now.Before(month.To) {
 		awaited = slices.Concat([]string{"its end"}, awaited)
 	}
@@ -63,7 +73,7 @@ func (s *Statements) skippedBy(ctx context.Context, first BillingMonth) ([]Objec
 		return nil, err
 	}
 	earlier, err := s.books.Totals(ctx, Filter{To: first.From}, Grouping{Period: Month, Zone: zone})
-	if err != nil || len(earlier) == 0 {
+	if _, err := AllowPruned(err); err != nil || len(earlier) == 0 {
 		return nil, err
 	}
 	name := func(t Total) string { return time.UnixMilli(t.PeriodStart).In(zone).Format("2006-01") }

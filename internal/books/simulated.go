@@ -47,7 +47,8 @@ func (s *Statements) simulatedTest(ctx context.Context, r *rules, totals []Total
 	if slices.ContainsFunc(totals, lacksFirst) {
 		// The month's edge, or a closing, may have cut a run in two.
 		earlier, err := s.books.Totals(ctx, Filter{From: RunsSince(month.From), To: month.From, Within: month.Within}, Grouping{Device: true})
-		if err != nil {
+		// A gateway's sums of first devices are fine enough for this period, so only other devices' are cut.
+		if _, err := AllowPruned(err); err != nil {
 			return nil, err
 		}
 		noteRuns(earlier)

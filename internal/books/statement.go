@@ -42,6 +42,8 @@ type Statement struct {
 	Simulated []string
 	// ClosedAt is zero while the month is open.
 	ClosedAt time.Time
+	// LacksPruned says that entries which may belong on it are pruned, and have no sums.
+	LacksPruned bool
 }
 
 // Statement adds up a month.
@@ -63,7 +65,7 @@ func (s *Statements) Statement(ctx context.Context, month BillingMonth, includeS
 		late = &Filter{From: closed[0].From, To: month.From, Past: before.Frontier, Within: own.Within}
 	}
 	totals, carried, err := s.sum(ctx, own, late)
-	if err != nil {
+	if statement.LacksPruned, err = AllowPruned(err); err != nil {
 		return Statement{}, err
 	}
 	leftOut := func(string) bool { return false }
@@ -84,13 +86,15 @@ func (s *Statements) Statement(ctx context.Context, month BillingMonth, includeS
 }
 
 // sum totals a month's own entries and any late ones by device. The late entries' amounts are kept apart, in carried.
-func (s *Statements) sum(ctx context.Context, own Filter, late *Filter) (totals []Total, carried map[Key]decimal.Decimal, err error) {
+// Like [Books.Totals], it may return [ErrPruned] along with them.
+func (s *Statements) sum(ctx context.Context, own Filter, late *Filter) (totals []Total, carried map[Key]decimal.Decimal, _ error) {
 	byDevice := Grouping{Device: true}
-	if totals, err = s.books.Totals(ctx, own, byDevice); err != nil || late == nil {
-		return totals, nil, err
+	totals, ownErr := s.books.Totals(ctx, own, byDevice)
+	if _, err := AllowPruned(ownErr); err != nil || late == nil {
+		return totals, nil, ownErr
 	}
-	lateTotals, err := s.books.Totals(ctx, *late, byDevice)
-	if err != nil {
+	lateTotals, lateErr := s.books.Totals(ctx, *late, byDevice)
+	if _, err := AllowPruned(lateErr); err != nil {
 		return nil, nil, err
 	}
 	all, carried := NewTally(byDevice), map[Key]decimal.Decimal{}
@@ -101,5 +105,5 @@ func (s *Statements) sum(ctx context.Context, own Filter, late *Filter) (totals 
 		carried[total.Key], total.Amount = total.Amount, decimal.Zero
 		all.Add(total)
 	}
-	return all.Totals(), carried, nil
+	return all.Totals(), carried, cmp.Or(ownErr, lateErr)
 }

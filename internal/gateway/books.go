@@ -16,9 +16,8 @@ type gatewayBooks struct{ g *gateway }
 
 // each visits the entries that match, past a position, until visit returns false.
 func (b gatewayBooks) each(ctx context.Context, f books.Filter, after uint64, visit func(*ledger.Stored) bool) error {
-	from, to := f.Bounds()
 	matches := f.Matcher()
-	for stored, err := range b.g.ledger.Scan(ledger.Query{After: after, Device: f.Device, Timed: !f.From.IsZero() || !f.To.IsZero(), From: from, To: to}) {
+	for stored, err := range b.g.ledger.Scan(ledger.QueryFor(f, after)) {
 		if err == nil && stored.Position%1024 == 0 {
 			err = ctx.Err()
 		}
@@ -57,11 +56,7 @@ func (b gatewayBooks) List(ctx context.Context, f books.Filter, cursor string, l
 func (b gatewayBooks) End() string { return strconv.FormatUint(b.g.ledger.Extent().End, 10) }
 
 func (b gatewayBooks) Totals(ctx context.Context, f books.Filter, by books.Grouping) ([]books.Total, error) {
-	tally := books.NewTally(by)
-	if err := b.each(ctx, f, 0, func(stored *ledger.Stored) bool { tally.AddEntry(&stored.Entry); return true }); err != nil {
-		return nil, err
-	}
-	return tally.Totals(), nil
+	return b.g.ledger.Totals(ctx, f, by)
 }
 
 func (b gatewayBooks) Frontier() books.Frontier {

@@ -4,6 +4,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
+
+	"github.com/shopspring/decimal"
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
@@ -34,8 +37,33 @@ func (s *service) Credit(ctx context.Context, req *pb.CreditRequest) (*pb.Credit
 	if err != nil {
 		return nil, err
 	}
+	const outOfReach = "that period may have charges whose entries are pruned; they stay on this gateway's statement, and it cannot undo them"
+	switch pruned, err := s.hasPrunedCharges(ctx, filter); {
+	case err != nil:
+		return nil, err
+	case pruned && len(resp.GetEntries()) == 0:
+		return nil, fmt.Errorf("%w: %s", books.ErrRefused, outOfReach)
+	case pruned:
+		note = strings.TrimSuffix(outOfReach+"; "+note, "; ")
+	}
 	resp.Note = note
 	return resp, nil
+}
+
+// hasPrunedCharges reports whether the filter's totals may charge more than the entries that are kept.
+func (s *service) hasPrunedCharges(ctx context.Context, filter books.Filter) (bool, error) {
+	reader := gatewayBooks{s.gateway}
+	filter.Charged, filter.Within = true, reader.Frontier()
+	totals, err := reader.Totals(ctx, filter, books.Grouping{})
+	if lacks, err := books.AllowPruned(err); lacks || err != nil {
+		return lacks, err
+	}
+	var pruned decimal.Decimal
+	for _, total := range totals {
+		pruned = pruned.Add(total.Amount)
+	}
+	err = reader.each(ctx, filter, 0, func(kept *ledger.Stored) bool { pruned = pruned.Sub(kept.Amount.Decimal()); return true })
+	return pruned.IsPositive(), err
 }
 
 // monthlyTariff returns the first monthly tariff that the filter's device has in its period, or nil.

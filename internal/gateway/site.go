@@ -23,7 +23,7 @@ func (g *gateway) startSite(server page.Server) *page.GatewaySite {
 		return newest
 	}
 	site := page.ForGateway(page.Gateway{
-		Server: server, Devices: g.knownDevices, TryCommand: g.tryCommand,
+		Server: server, Devices: g.knownDevices, TryCommand: g.tryCommand, HasPruned: g.ledger.HasPruned,
 		EachEntry: func(ctx context.Context, f books.Filter, visit func(*billing.Entry)) error {
 			return gatewayBooks{g}.each(ctx, f, 0, func(stored *ledger.Stored) bool { visit(&stored.Entry); return true })
 		},

@@ -67,7 +67,7 @@ func (g *gateway) status(ctx context.Context) (*pb.GetStatusResponse, error) {
 	window, sources := g.config.Billing.Window, g.sources.Load()
 	s := &pb.GatewayStatus{
 		GatewayId: self.ID, Epoch: self.Progress.Epoch, State: string(task.State),
-		Entries: extent.End - extent.Pruned, LedgerBytes: extent.Bytes, Sources: sources.status(),
+		Entries: extent.End - extent.Pruned, LedgerBytes: extent.Bytes + extent.SumBytes, Sources: sources.status(),
 		Window: durationpb.New(window), ClosesIn: durationpb.New(window - time.Duration(time.Now().UnixNano())%window),
 		Broker: &pb.BrokerStatus{
 			Address: g.brokerAddress, Embedded: g.config.MQTT.URL == "", Topic: strings.Join(sources.subscriptions, ", "),
@@ -113,7 +113,11 @@ func (g *gateway) status(ctx context.Context) (*pb.GetStatusResponse, error) {
 		problem(true, cause.Error())
 	}
 	problem(len(self.Stranded) > 0, "an earlier epoch left entries unsent; save them with meterd export")
-	problem(extent.Bytes > int64(g.config.Retention.Budget), "the ledger is over retention.budget; entries that central has not confirmed are never pruned")
+	neverPruned := "the newest entries and the sums of pruned ones"
+	if g.prunableUpTo() < extent.End {
+		neverPruned = "entries that central has not confirmed"
+	}
+	problem(extent.Over(int64(g.config.Retention.Budget)) > 0, "the ledger is over retention.budget; "+neverPruned+" are never pruned")
 
 	s.AlertProblems = g.couriers.Problems()
 	s.Problems = append(s.Problems, s.AlertProblems...)

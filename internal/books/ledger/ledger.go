@@ -35,6 +35,9 @@ const (
 	blockPrefix       = "b" // last position, part
 	fingerprintPrefix = "f" // fingerprint
 	rejectPrefix      = "r" // id
+
+	stretchPrefix = "sum/s" // the stretch's start
+	piecePrefix   = "sum/p" // the run's number, the piece's last device
 )
 
 // part is one of a block's two records.
@@ -86,6 +89,10 @@ type retained struct {
 	// Horizon is the time on the gateway's clock up to which evidence may be gone, or 0.
 	Horizon int64 `json:"horizon_ms"`
 	Freed   int64 `json:"freed"`
+	// SumBytes is what the sums of pruned entries take.
+	SumBytes int64 `json:"sum_bytes,omitempty"`
+	// Unsummed is nil only in the record of a release that kept no sums.
+	Unsummed *unsummed `json:"unsummed"`
 }
 
 // Ledger is an open ledger.
@@ -129,16 +136,24 @@ func Open(dir string, options Options) (*Ledger, error) {
 }
 
 // OpenOn is Open on a store that the caller has opened. The ledger closes the store, also after a failure.
-func OpenOn(db *kv.DB, options Options) (_ *Ledger, err error) {
+func OpenOn(db *kv.DB, options Options) (*Ledger, error) {
 	l := &Ledger{db: db, options: options, opened: time.Now(), grown: make(chan struct{})}
 	// New fails only on a size below 1.
 	l.entryCache, _ = lru.New[uint64, []billing.Entry](cachedBlocks)
 	l.evidenceCache, _ = lru.New[uint64, []billing.Evidence](cachedBlocks)
 	l.groupCache, _ = lru.New[uint64, *group](cachedBlocks)
-	if l.retained, err = kv.GetJSON[retained](db, retainedKey); err != nil {
+	if err := l.readRetained(); err != nil {
 		return nil, errors.Join(fmt.Errorf("open the ledger: %w", err), db.Close())
 	}
 	return l, nil
+}
+
+// readRetained runs before anything else uses the ledger.
+func (l *Ledger) readRetained() (err error) {
+	if l.retained, err = kv.GetJSON[retained](l.db, retainedKey); err == nil && l.retained.Unsummed == nil {
+		l.retained.Unsummed, err = l.findUnsummed()
+	}
+	return err
 }
 
 // Issue sets the gateway and epoch in the ids of new entries. Call it before the first Write.
@@ -153,17 +168,20 @@ func (l *Ledger) Close() error { return l.db.Close() }
 type Extent struct {
 	// Pruned is the position of the last entry that is gone, and End that of the newest entry.
 	Pruned, End uint64
-	// Bytes is what the entries and evidence take, before Badger's overhead.
-	Bytes int64
+	// Bytes is what the entries and evidence take, and SumBytes what the sums of pruned entries take, before Badger's overhead.
+	Bytes, SumBytes int64
 	// Grown is closed when End next moves.
 	Grown <-chan struct{}
 }
+
+// Over returns by how many bytes the ledger exceeds a budget.
+func (e Extent) Over(budget int64) int64 { return e.Bytes + e.SumBytes - budget }
 
 // Extent reports what is committed now.
 func (l *Ledger) Extent() Extent {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return Extent{l.retained.Entries, l.committed.End, l.committed.Bytes - l.retained.Freed, l.grown}
+	return Extent{l.retained.Entries, l.committed.End, l.committed.Bytes - l.retained.Freed, l.retained.SumBytes, l.grown}
 }
 
 func (l *Ledger) running() time.Duration {

@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/internal/storage/wire"
 )
@@ -37,9 +38,13 @@ func (l *Ledger) deleteUpTo(ctx context.Context, view kv.View, m marks) error {
 			return err
 		}
 	}
+	closings, err := l.Closings().Get()
+	if err != nil {
+		return err
+	}
 	for g, err := range l.groupsAfter(view, l.pruned().Entries, m.Entries) {
 		if err == nil {
-			err = l.pruneEntries(g)
+			err = l.pruneEntries(g, closings)
 		}
 		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err
@@ -61,9 +66,9 @@ func (l *Ledger) pruned() retained {
 	return l.retained
 }
 
-// retain records how far the deletions have got.
-func (l *Ledger) retain(next retained) error {
-	if err := kv.PutJSON(l.db, retainedKey, next); err != nil {
+// retain records how far the deletions have got, in one write with any other pairs.
+func (l *Ledger) retain(next retained, with ...kv.Pair) error {
+	if err := kv.PutJSON(l.db, retainedKey, next, with...); err != nil {
 		return err
 	}
 	l.mu.Lock()
@@ -86,6 +91,14 @@ func (l *Ledger) finishPrune(view kv.View) error {
 	}
 	g, err := decodeGroup(data)
 	if err != nil {
+		return err
+	}
+	return l.deletePruned(batch, g)
+}
+
+// deletePruned deletes the group's own record last, so that finishPrune finds what a crash leaves.
+func (l *Ledger) deletePruned(batch *kv.Batch, g *group) error {
+	if err := l.deleteMerged(batch, g); err != nil {
 		return err
 	}
 	deleteGroup(batch, g)
@@ -120,8 +133,8 @@ func (l *Ledger) pruneEvidence(g *group, m marks) error {
 	return l.retain(next)
 }
 
-// pruneEntries records the group as gone before it is, so that no reader looks for it.
-func (l *Ledger) pruneEntries(g *group) error {
+// pruneEntries records the group as gone before it is, so that no reader looks for it. The same write makes its sums count.
+func (l *Ledger) pruneEntries(g *group, closings []books.Closing) error {
 	l.pruning.Lock()
 	defer l.pruning.Unlock()
 	changes, _, err := l.thin(g, nil)
@@ -132,19 +145,22 @@ func (l *Ledger) pruneEntries(g *group) error {
 	if err != nil {
 		return err
 	}
-	next := l.pruned()
-	next.Entries, next.Freed = g.last(), next.Freed+size
-	if err := l.retain(next); err != nil {
+	batch := l.db.Batch()
+	record, growth, err := l.addToSums(batch, g, closings)
+	if err := cmp.Or(err, batch.Flush()); err != nil {
 		return err
 	}
-	batch := l.db.Batch()
+	next := l.pruned()
+	next.Entries, next.Freed, next.SumBytes = g.last(), next.Freed+size, next.SumBytes+growth
+	if err := l.retain(next, record); err != nil {
+		return err
+	}
 	for _, change := range changes {
 		if change.Value == nil {
 			batch.Delete(change.Key)
 		}
 	}
-	deleteGroup(batch, g)
-	return batch.Flush()
+	return l.deletePruned(batch, g)
 }
 
 func (l *Ledger) sizeOf(g *group) (size int64, _ error) {

@@ -27,7 +27,7 @@ func (l *Ledger) Alerts() (*alert.List, error) { return alert.OpenList(l.db) }
 // Load fills an empty ledger with the pairs of another ledger's [Ledger.View].
 func (l *Ledger) Load(fill func(put func(key, value []byte)) error) error {
 	batch := l.db.Batch()
-	return cmp.Or(fill(batch.Put), batch.Flush())
+	return cmp.Or(fill(batch.Put), batch.Flush(), l.readRetained())
 }
 
 // Verify reads every record, which tests its checksum.

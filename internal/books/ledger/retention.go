@@ -16,7 +16,7 @@ type Retention struct {
 	// Evidence applies to free, unflagged windows. The others keep theirs as long as they stay.
 	Evidence time.Duration
 	Entries  time.Duration
-	// Budget, in bytes, prunes the oldest evidence early, and then the oldest entries.
+	// Budget, in bytes, prunes the oldest evidence early, and then the oldest entries. The sums of pruned entries count, and stay.
 	Budget int64
 }
 
@@ -64,7 +64,7 @@ func (l *Ledger) hide(plan string) error {
 
 // plan returns the input that moves a token's marks on, or none if nothing is due.
 func (l *Ledger) plan(ctx context.Context, view kv.View, t token, policy Retention, confirmed uint64) ([]billing.Input, error) {
-	next, excess := t.Pruning, l.Extent().Bytes-policy.Budget
+	next, excess := t.Pruning, l.Extent().Over(policy.Budget)
 	next.Number, next.End = next.Number+1, t.End
 	due := func(g *group, age time.Duration) bool {
 		ran := l.running() - g.running

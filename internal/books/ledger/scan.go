@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/storage/kv"
 )
 
@@ -19,6 +20,12 @@ type Query struct {
 	Timed    bool
 	From, To int64
 	Evidence bool
+}
+
+// QueryFor returns a query for at least the entries that match a filter, past a position.
+func QueryFor(f books.Filter, after uint64) Query {
+	from, to := f.Bounds()
+	return Query{After: after, Device: f.Device, Timed: !f.From.IsZero() || !f.To.IsZero(), From: from, To: to}
 }
 
 // Stored is an entry at its position.
@@ -37,6 +44,13 @@ func (l *Ledger) Scan(q Query) iter.Seq2[*Stored, error] {
 		view := l.db.View()
 		defer view.Close()
 		q.After = max(q.After, l.Extent().Pruned)
+		l.scanIn(view, q, end)(yield)
+	}
+}
+
+// scanIn is Scan in a view that holds every entry past q.After and up to end.
+func (l *Ledger) scanIn(view kv.View, q Query, end uint64) iter.Seq2[*Stored, error] {
+	return func(yield func(*Stored, error) bool) {
 		groups := l.groupsAfter(view, q.After, end)
 		if q.Timed {
 			groups = l.groupsBetween(view, q, end)

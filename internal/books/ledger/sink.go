@@ -160,7 +160,8 @@ func (l *Ledger) Inherit(encoded []byte, before uint64, now time.Time) ([]byte, 
 	}
 	t.End -= min(before, t.End)
 	t.Pruning = marks{}
-	if err := l.retain(retained{Entries: t.End, Evidence: t.End, Horizon: now.UnixMilli(), Freed: t.Bytes}); err != nil {
+	lost := &unsummed{t.End, now.UnixMilli()}
+	if err := l.retain(retained{Entries: t.End, Evidence: t.End, Horizon: now.UnixMilli(), Freed: t.Bytes, Unsummed: lost}); err != nil {
 		return nil, err
 	}
 	return json.Marshal(t)

@@ -92,5 +92,5 @@ func CreditRequest(req *pb.CreditRequest) (filter books.Filter, reason string, e
 }
 
 func completeness(c books.Completeness) *pb.Completeness {
-	return &pb.Completeness{CompleteUntil: Timestamp(c.Until), GatewaysBehind: c.Behind, Pruned: c.Pruned}
+	return &pb.Completeness{CompleteUntil: Timestamp(c.Until), GatewaysBehind: c.Behind, Pruned: c.Pruned, LacksPruned: c.LacksPruned}
 }

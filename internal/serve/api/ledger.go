@@ -112,6 +112,7 @@ func (l *Ledger) GetTotals(ctx context.Context, req *pb.GetTotalsRequest) (*pb.G
 	}
 	complete := l.Books.Completeness(filter.Gateway, filter.To)
 	totals, err := l.Books.Totals(ctx, filter, by)
+	complete.LacksPruned, err = books.AllowPruned(err)
 	return &pb.GetTotalsResponse{Note: l.sumsNote(), Completeness: completeness(complete), Totals: Map(totals, func(t *books.Total) *pb.Total {
 		total := &pb.Total{
 			DeviceId: t.Device, GatewayId: t.Gateway, Currency: t.Currency, Entries: t.Entries,
@@ -133,6 +134,7 @@ func (l *Ledger) GetStatement(ctx context.Context, req *pb.GetStatementRequest) 
 	}
 	complete := l.Books.Completeness("", month.To)
 	statement, err := l.Statements.Statement(ctx, month, req.GetIncludeSimulated())
+	complete.LacksPruned = statement.LacksPruned
 	return &pb.GetStatementResponse{
 		PeriodStart: Timestamp(statement.Month.From), PeriodEnd: Timestamp(statement.Month.To), TimeZone: statement.Month.Zone, Note: l.sumsNote(),
 		ClosedAt: Timestamp(statement.ClosedAt), Completeness: completeness(complete), SimulatedDevicesLeftOut: uint64(len(statement.Simulated)),

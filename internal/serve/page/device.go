@@ -31,6 +31,28 @@ type deviceView struct {
 
 type historyKey struct{ device, zone string }
 
+// history is all of a device's usage.
+type history struct {
+	days []figure
+	// months are read only where entries are pruned, since the days then need not add up to them.
+	months            []figure
+	monthsLackEntries bool
+}
+
+func (s *Site) readHistory(ctx context.Context, of historyKey) (history, error) {
+	by := func(period pb.Period) (*pb.GetTotalsResponse, error) {
+		return s.server.Ledger.GetTotals(ctx, &pb.GetTotalsRequest{Filter: &pb.EntryFilter{DeviceId: of.device}, Period: period, TimeZone: of.zone})
+	}
+	days, err := by(pb.Period_PERIOD_DAY)
+	h := history{days: convert(days.GetTotals(), totalFigure)}
+	if err != nil || !days.GetCompleteness().GetPruned() {
+		return h, err
+	}
+	months, err := by(pb.Period_PERIOD_MONTH)
+	h.months, h.monthsLackEntries = convert(months.GetTotals(), totalFigure), months.GetCompleteness().GetLacksPruned()
+	return h, err
+}
+
 // entriesKey selects a device's entries by the start of their windows, in Unix milliseconds.
 type entriesKey struct {
 	device   string
@@ -83,13 +105,11 @@ func (s *Site) device(v *visit, id string, open *pb.Entry) (d deviceView, _ erro
 	d.drawDay(v, entries, windows, open, to)
 	d.Alerts = s.briefAlerts(v, alertsOf{device: id})
 
-	days, err := s.histories.get(v, historyKey{id, v.Zone.String()}, func(ctx context.Context) ([]figure, error) {
-		totals, err := s.server.Ledger.GetTotals(ctx, &pb.GetTotalsRequest{Filter: &pb.EntryFilter{DeviceId: id}, Period: pb.Period_PERIOD_DAY, TimeZone: v.Zone.String()})
-		return convert(totals.GetTotals(), totalFigure), err
-	})
+	key := historyKey{id, v.Zone.String()}
+	past, err := s.histories.get(v, key, func(ctx context.Context) (history, error) { return s.readHistory(ctx, key) })
 	v.spare("the other days", err)
 	if err == nil {
-		d.addHistory(v, days, windows)
+		d.addHistory(v, past, windows)
 	}
 	return d, nil
 }
@@ -167,16 +187,26 @@ func (d *deviceView) drawDay(v *visit, entries []*pb.Entry, windows []figure, op
 }
 
 // addHistory adds the month and the months. The chosen day is taken from its windows, which may be newer than days.
-func (d *deviceView) addHistory(v *visit, days, windows []figure) {
-	others := filter(days, func(f figure) bool { return !f.start.Equal(d.Day.from) })
-	days = merge(slices.Concat(others, windows), func(at time.Time) time.Time { return v.startOf(books.Day, at) })
-	if len(days) == 0 {
+func (d *deviceView) addHistory(v *visit, past history, windows []figure) {
+	others := filter(past.days, func(f figure) bool { return !f.start.Equal(d.Day.from) })
+	days := merge(slices.Concat(others, windows), func(at time.Time) time.Time { return v.startOf(books.Day, at) })
+	months := past.months
+	if len(months) == 0 {
+		months = days
+	}
+	months = merge(months, func(at time.Time) time.Time { return v.startOf(books.Month, at) })
+	if past.monthsLackEntries {
+		v.Lacks = "This gateway no longer has its oldest entries, and has no sums of them. Their months, days and windows lack them."
+	}
+	if len(months) == 0 {
 		return
 	}
 	dayLink := func(day time.Time) string { return address("device", "id", d.ID, "day", day.Format(time.DateOnly)) }
-	d.LastDay = days[len(days)-1].start.Format(time.DateOnly)
+	if len(days) > 0 {
+		d.LastDay = days[len(days)-1].start.Format(time.DateOnly)
+	}
 	ofMonth := between(days, d.Month.from, d.Month.to)
-	d.OfMonth = usageOf(ofMonth)
+	d.OfMonth = usageOf(between(months, d.Month.from, d.Month.to))
 	d.Days = v.drawDays(ofMonth, d.Month, func(day time.Time) point {
 		if day.Equal(d.Day.from) {
 			return point{link: dayLink(day), class: "chosen"}
@@ -185,11 +215,13 @@ func (d *deviceView) addHistory(v *visit, days, windows []figure) {
 	})
 	d.ByDay = newTable(v, "days", newestFirst(ofMonth), figureColumns(column[figure]{"Day", "day", plain, func(f figure) cell {
 		return text(f.start.Format(time.DateOnly)).to(dayLink(f.start))
-	}})).totalling(d.OfMonth.Charged)
-	months := merge(days, func(at time.Time) time.Time { return v.startOf(books.Month, at) })
+	}})).totalling(usageOf(ofMonth).Charged)
 	d.ByMonth = newTable(v, "months", newestFirst(months), figureColumns(column[figure]{"Month", "month", plain, func(f figure) cell {
 		month := v.periodAt(books.Month, f.start)
-		own := between(days, month.from, month.to)
-		return cell{Text: month.Title, Link: dayLink(own[len(own)-1].start), exact: month.Name}
+		last := month.from
+		for _, day := range between(days, month.from, month.to) {
+			last = day.start
+		}
+		return cell{Text: month.Title, Link: dayLink(last), exact: month.Name}
 	}}))
 }

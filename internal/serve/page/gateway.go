@@ -15,6 +15,8 @@ type Gateway struct {
 	Server
 	// EachEntry visits the entries that match, without the cost of the API's pages.
 	EachEntry func(context.Context, books.Filter, func(*billing.Entry)) error
+	// HasPruned reports whether entries of a period may be pruned.
+	HasPruned func(books.Filter) (bool, error)
 	// Devices lists those that the meter knew at its last checkpoint.
 	Devices func() ([]string, error)
 	// TryCommand is a command line that sends this gateway a heartbeat, or is empty if it reads no standard payload.
@@ -41,6 +43,15 @@ func ForGateway(gateway Gateway) *GatewaySite {
 	show(s, "/rejected", "rejected", g.rejected)
 	show(s, "/misbehaving", "misbehaving", g.misbehaving)
 	return g
+}
+
+// notePruned has the page say so if entries of a period are pruned, unless it already says what it lacks.
+func (g *GatewaySite) notePruned(v *visit, period books.Filter, lacks string) {
+	pruned, err := g.gateway.HasPruned(period)
+	v.spare("the sums of pruned entries", err)
+	if pruned && v.Lacks == "" {
+		v.Lacks = lacks
+	}
 }
 
 type gatewayView struct {
@@ -122,6 +133,7 @@ func (g *GatewaySite) device(v *visit) (deviceView, error) {
 		return deviceView{}, redirect(address("devices", "q", id))
 	}
 	d, err := g.Site.device(v, id, open)
+	g.notePruned(v, books.Filter{From: d.Month.from, To: d.Month.to}, "Entries of this month are pruned. Its total counts them, but its days and windows may lack them.")
 	d.Live = &liveDevice{Open: open, Bytes: netBytes(open), Held: now.GetHeld(), Cost: moneyOf(open.GetAmount(), open.GetCurrency())}
 	var grouped rejections
 	for _, r := range now.GetRecentRejects() {

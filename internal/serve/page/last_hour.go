@@ -34,10 +34,11 @@ var recentColumns = []column[recentDevice]{
 }
 
 func (g *GatewaySite) readLastHour(v *visit) (*lastHour, error) {
-	window := v.status.GetGateway().GetWindow().AsDuration()
+	recent := books.Filter{From: time.Now().Add(-time.Hour - v.status.GetGateway().GetWindow().AsDuration())}
+	g.notePruned(v, recent, "Entries of the last hour are pruned, so its figures may lack them.")
 	return g.lastHour.get(v, struct{}{}, func(ctx context.Context) (*lastHour, error) {
 		tally, found := books.NewTally(books.Grouping{Device: true}), faults{}
-		entriesErr := g.gateway.EachEntry(ctx, books.Filter{From: time.Now().Add(-time.Hour - window)}, func(e *billing.Entry) {
+		entriesErr := g.gateway.EachEntry(ctx, recent, func(e *billing.Entry) {
 			tally.AddEntry(e)
 			found.examine(e)
 		})

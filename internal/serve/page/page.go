@@ -38,7 +38,7 @@ type Site struct {
 	server       Server
 	tabs         []link
 	loads        *loads
-	histories    *cache[historyKey, []figure]
+	histories    *cache[historyKey, history]
 	entries      *cache[entriesKey, []*pb.Entry]
 	alerts       *cache[alertsOf, []*pb.Alert]
 	explanations *cache[string, *pb.ExplainEntryResponse]
@@ -48,7 +48,7 @@ type link struct{ Text, URL string }
 
 func newSite(server Server, tabs ...link) *Site {
 	s := &Site{ServeMux: http.NewServeMux(), server: server, tabs: append(tabs, link{"Alerts", "alerts"}), loads: newLoads()}
-	s.histories = newCache[historyKey, []figure](s.loads, 16)
+	s.histories = newCache[historyKey, history](s.loads, 16)
 	s.entries = newCache[entriesKey, []*pb.Entry](s.loads, 8)
 	s.explanations = newCache[string, *pb.ExplainEntryResponse](s.loads, maxExplained)
 	s.alerts = newCache[alertsOf, []*pb.Alert](s.loads, 16)

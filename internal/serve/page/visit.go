@@ -23,8 +23,10 @@ type visit struct {
 	Tabs          []link
 	Name, Version string
 	// State is the task's. Problems is empty when all is well.
-	State     string
-	Problems  []string
+	State    string
+	Problems []string
+	// Lacks says what the figures leave out.
+	Lacks     string
 	IsCentral bool
 	Zone      *time.Location
 	// AsOf is when the oldest of the page's figures was read.

@@ -51,10 +51,10 @@ type View interface {
 // View opens a view, which the caller closes.
 func (db *DB) View() View { return db.engine.View() }
 
-// GetJSON decodes the key's value. An absent key gives the zero value.
-func GetJSON[T any](db *DB, key []byte) (T, error) {
+// GetJSON decodes the key's value in a store or a view. An absent key gives the zero value.
+func GetJSON[T any](from interface{ Get([]byte) ([]byte, error) }, key []byte) (T, error) {
 	var value T
-	data, err := db.Get(key)
+	data, err := from.Get(key)
 	if errors.Is(err, ErrNotFound) {
 		return value, nil
 	}

@@ -960,7 +960,7 @@ type CreditResponse struct {
 	CoversLaterUsage bool `protobuf:"varint,3,opt,name=covers_later_usage,json=coversLaterUsage,proto3" json:"covers_later_usage,omitempty"`
 	// At central, the open invoices that the credit changes, or would but for dry_run.
 	Differences []*InvoiceDifference `protobuf:"bytes,4,rep,name=differences,proto3" json:"differences,omitempty"`
-	// At a gateway that has a catalog, says what only a credit at central does, in words that may change.
+	// At a gateway, says what it cannot undo, or what only a credit at central does, in words that may change.
 	Note          string `protobuf:"bytes,5,opt,name=note,proto3" json:"note,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
