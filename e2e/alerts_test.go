@@ -130,6 +130,7 @@ func TestAFailingChannelShowsAndHoldsUpNothing(t *testing.T) {
 	g.AwaitBytes(150*mb + 1)
 	testenv.Until(t, "the topic gets both", func() bool { return len(heard) >= 2 })
 	require.Contains(t, <-heard, `"alert":"big","device_id":"cam"`)
+	require.NotContains(t, g.Log.String(), "protocol version")
 
 	hook.down.Store(false)
 	listed := awaitAlerts(t, g, 2)

@@ -20,6 +20,9 @@ type Publisher interface {
 // Publisher connects with MQTT 5, in which a broker can refuse a message. Under 3.1.1 Mosquitto
 // acknowledges one that its ACL denies, so that version is only for a broker that does not take 5.
 func (l Login) Publisher(ctx context.Context, brokerURL, clientID string) (Publisher, error) {
+	if l.LacksMQTT5 {
+		return l.publisher311(ctx, brokerURL, clientID)
+	}
 	u, err := ParseURL(brokerURL)
 	if err != nil {
 		return nil, err
@@ -38,6 +41,10 @@ func (l Login) Publisher(ctx context.Context, brokerURL, clientID string) (Publi
 	}
 	_ = conn.Close() // The broker has most likely closed it already.
 	// Brokers turn 5 down in many ways. A wrong password or certificate fails this attempt too, which then says so.
+	return l.publisher311(ctx, brokerURL, clientID)
+}
+
+func (l Login) publisher311(ctx context.Context, brokerURL, clientID string) (Publisher, error) {
 	older := publisher311{mqtt.NewClient(l.Options(ctx, brokerURL, clientID))}
 	if _, err := Connect(ctx, older.client); err != nil {
 		return nil, err

@@ -57,7 +57,7 @@ var asToken = strings.NewReplacer(".", "//", "+", "*", "#", ">")
 
 // OwnLogin is how the gateway connects to its broker.
 func (b *Broker) OwnLogin() mqttconn.Login {
-	login := mqttconn.Login{Username: natsd.Owner, Password: b.Password}
+	login := mqttconn.Login{Username: natsd.Owner, Password: b.Password, LacksMQTT5: true}
 	if b.TLS != nil {
 		// The certificate names the address that devices know, and the clock may be wrong. It must simply be ours.
 		login.TLS = &tls.Config{InsecureSkipVerify: true, VerifyConnection: func(state tls.ConnectionState) error {

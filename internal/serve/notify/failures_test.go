@@ -145,10 +145,12 @@ func TestAlertsGetPastManyThatAreRefused(t *testing.T) {
 func TestAReceiverThatIsDownGetsAFewCallsAMinute(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ends := time.Now().Add(time.Hour)
+		var failedAt time.Time
 		d := deliver(t, listOf(t), func(int) error {
-			if time.Now().After(ends) {
+			if time.Now().After(ends) && time.Since(failedAt) > time.Second { // The outage ends in a pause.
 				return nil
 			}
+			failedAt = time.Now()
 			return errRefused
 		})
 		raise(t, d.list, 0, 1000)

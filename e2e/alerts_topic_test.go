@@ -55,3 +55,14 @@ func TestAlertsReachTheirTopicUnderTheManualsACL(t *testing.T) {
 		})
 	}
 }
+
+func TestAlertsReachAnOutsideBrokerThatLacksMQTT5(t *testing.T) {
+	t.Parallel()
+	broker := testenv.NewGateway(t, "--mqtt-topic", "unused/+", "--mqtt-id-level", "2").Start().Broker
+	g := testenv.NewGateway(t, "--mqtt-url", broker, "--alerts-topic", "meterd/alerts", "--config", testenv.WriteFile(t, "meterd.toml", bigAlert)).Start()
+	devices, heard := testenv.Connect(t, g.Broker), make(chan string, 10)
+	devices.Await(devices.Subscribe("meterd/alerts", 0, func(_ mqtt.Client, m mqtt.Message) { heard <- string(m.Payload()) }))
+	devices.Beat("cam", 150*mb)
+	testenv.Until(t, "the alert comes", func() bool { return len(heard) > 0 })
+	require.Contains(t, <-heard, `"alert":"big"`)
+}
