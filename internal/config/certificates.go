@@ -23,9 +23,9 @@ type Certificate struct {
 
 // Certificates takes up any renewals, and describes the certificates that are in use.
 func (c *Config) Certificates() (inUse []Certificate) {
-	for _, s := range c.serverSections() {
-		if pair, problem := s.pair.refresh(); pair != nil {
-			inUse = append(inUse, Certificate{s.pair.setting, pair.Leaf.NotAfter, problem})
+	for _, p := range c.keyPairs() {
+		if pair, problem := p.refresh(); pair != nil {
+			inUse = append(inUse, Certificate{p.setting, pair.Leaf.NotAfter, problem})
 		}
 	}
 	return inUse
@@ -33,11 +33,21 @@ func (c *Config) Certificates() (inUse []Certificate) {
 
 // LogRenewals has each renewal of a certificate logged, and each that is refused.
 func (c *Config) LogRenewals(logger *slog.Logger) {
-	for _, s := range c.serverSections() {
-		s.pair.mu.Lock()
-		s.pair.logger = logger
-		s.pair.mu.Unlock()
+	for _, p := range c.keyPairs() {
+		p.mu.Lock()
+		p.logger = logger
+		p.mu.Unlock()
 	}
+}
+
+// keyPairs returns none unless the settings began as [Default].
+func (c *Config) keyPairs() (pairs []*keyPair) {
+	for _, s := range c.serverSections() {
+		if s.pair != nil {
+			pairs = append(pairs, s.pair)
+		}
+	}
+	return pairs
 }
 
 func (c *Config) serverSections() []*Security {
