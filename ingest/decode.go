@@ -36,6 +36,7 @@ type Decoder struct {
 	flat  bool // extractFlat can find every field.
 	// positional says that the counts are found by position, so a record may be an array.
 	positional bool
+	doubts     [len(countFields)]doubt
 
 	source     *billing.Source
 	sourceName string

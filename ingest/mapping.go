@@ -124,7 +124,7 @@ func newDecoder(route *Route) (*Decoder, error) {
 	if route.Source != nil {
 		d.meterAs(*route.Source)
 	}
-	d.flat = d.nested == nil && d.where == nil && m.Records == "" && !d.lines
+	d.flat = d.nested == nil && d.where == nil && m.Records == "" && !d.lines && m.Absent != "zero"
 	return d, nil
 }
 

@@ -30,7 +30,10 @@ func (d *Decoder) parseRecord(h *billing.Heartbeat, topic string, r *record, env
 		}
 		found[f] = r.key
 	}
-	return d.parse(h, topic, &found)
+	if err := d.parse(h, topic, &found); err != nil {
+		return err
+	}
+	return d.checkAbsent(r.value, &found)
 }
 
 // extract finds the plain keys in one pass over the record, and the other paths one by one.

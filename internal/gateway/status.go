@@ -25,6 +25,9 @@ const countsWait = 3 * time.Second
 // stuckAfter is how long the mailbox may go without coming round before the gateway is unhealthy.
 const stuckAfter = 30 * time.Second
 
+// idleRecords is how many records may all leave out a count before its path is suspect.
+const idleRecords = 100
+
 var errQueueFull = errors.New("the embedded broker's queue is full, so it refuses publishes; raise mqtt.queue_size, or run meterd doctor")
 
 func (g *gateway) ready() error {
@@ -95,6 +98,7 @@ func (g *gateway) status(ctx context.Context) (*pb.GetStatusResponse, error) {
 		problem(true, "the task failed: "+task.Failure.Error())
 	}
 	problem(source.LostSessions > 0, "the broker lost the session, and any heartbeats queued in it; turn its persistence on")
+	s.Problems = append(s.Problems, sources.router.NeverMatched(idleRecords)...)
 	if g.broker != nil {
 		queue := g.broker.QueueStatus()
 		s.Queue = &pb.QueueStatus{Full: queue.Full, Losses: int32(queue.Losses), LastLoss: queue.LastLoss}

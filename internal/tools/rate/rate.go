@@ -88,6 +88,9 @@ func RunByCatalog(ctx context.Context, in io.Reader, c *config.Config, prices *c
 		}
 	}
 	counts, err := r.meter.finish(r.line)
+	for _, problem := range router.NeverMatched(1) {
+		listener.Warning(problem)
+	}
 	r.summary.Accepted, r.summary.Duplicate = counts.Accepted, counts.Duplicate
 	return r.summary, err
 }
