@@ -107,6 +107,7 @@ func TestCentralResumesAfterAFullDisk(t *testing.T) {
 				awaitEntries()
 				fill(t, outside+"/first")
 				requireSaysFull(t, central)
+				testenv.Until(t, "the ballast is given back", func() bool { _, err := os.Stat(outside + "/data/ballast"); return err != nil })
 				fill(t, outside+"/second") // The ballast that central gave back goes too.
 				billed := len(g.Entries())
 				testenv.Until(t, "three more windows are billed", func() bool { return len(g.Entries()) > billed+300 })

@@ -215,6 +215,7 @@ func (s *Central) healthy() error {
 
 // report logs a problem when it begins, changes or ends.
 func (s *Central) report(problem error) {
+	problem = cmp.Or(s.disk.Problem(), problem) // A full disk is the cause of whatever else fails.
 	s.problemMu.Lock()
 	was := s.problem
 	s.problem, s.reported = problem, time.Now()
