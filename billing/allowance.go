@@ -33,6 +33,15 @@ func (v *visit) isFree(at, lap int64) bool {
 	return v.findOpen(w) != nil || w == v.currentWindow()
 }
 
+// newestOpenHolds spares a live heartbeat the divisions that locate its window.
+func (v *visit) newestOpenHolds(from, to int64) bool {
+	if len(v.open) == 0 {
+		return false
+	}
+	w := &v.open[len(v.open)-1]
+	return w.Lap >= 0 && w.Start+w.Lap <= from && to < w.Start+w.Lap+w.Length
+}
+
 // isRecent reports that a window is among those that a track has paid for last.
 func (v *visit) isRecent(w Window) bool {
 	for i := range v.tracks {
@@ -61,8 +70,9 @@ func (v *visit) currentWindow() Window {
 // begin, or false if it can pay for none. A series, if given, pays first with the time that it has really lasted,
 // so that a device with many counters can spread each of them.
 func (v *visit) afford(t *track, s *series, from, to, lap int64) (int64, bool) {
-	if v.settings.Untimed {
-		return from, true // No time passes in a file, however long a time it covers.
+	// No time passes in a file, however long a time it covers.
+	if v.settings.Untimed || lap == 0 && v.newestOpenHolds(from, to) {
+		return from, true
 	}
 	window, endsFree := v.rules.Window, v.isFree(to, lap)
 	wanted := windowSpan{floorTo(from, window), floorTo(to, window) + window, lap}

@@ -126,6 +126,9 @@ func (v *visit) earliestUnbilled() (start, patience int64) {
 	}
 	for i := range v.tracks {
 		t := &v.tracks[i]
+		if t.held() == 0 {
+			continue
+		}
 		waits, deltas := len(t.Waiting) > 0, t.source().spreads() && !t.source().Cumulative
 		// A first delta covers as much time before itself as passes until the second.
 		before := max(timeline.PatientWindows*v.rules.Window, t.Length)

@@ -39,3 +39,21 @@ func TestAMonthIsNotCompleteWhileAGatewayHoldsUsageForIt(t *testing.T) {
 	sendDelta(devices, "late", 4)
 	require.Equal(t, "2.00", completeInvoices(o.central, month)[0].Total)
 }
+
+func TestAGatewayClosesNoMonthThatItHoldsUsageFor(t *testing.T) {
+	t.Parallel()
+	g, month := testenv.NewGateway(t, spreadLastMonth...).Start(), monthsAgo(1).Format("2006-01")
+	closing := []string{"statement", "--month", month, "--close", "--addr", g.GRPC}
+	devices := testenv.Connect(t, g.Broker)
+	sendDelta(devices, "late", 2)
+	testenv.Until(t, "the delta is held", func() bool { return g.Counts().GetHeld() == 1 })
+	testenv.Expect(t, 1, "not complete", closing...)
+
+	sendDelta(devices, "late", 4)
+	var closed testenv.Result
+	testenv.Until(t, "the month closes", func() bool {
+		closed = testenv.Try(t, closing...)
+		return closed.Status == 0
+	})
+	require.Contains(t, closed.Stdout, "1.00")
+}

@@ -70,8 +70,10 @@ func (b gatewayBooks) Frontier() books.Frontier {
 
 func (b gatewayBooks) Completeness(_ string, to time.Time) books.Completeness {
 	until, _ := b.g.mark(context.Background())
-	c := books.Completeness{Until: until, Pruned: b.g.ledger.Extent().Pruned > 0}
-	if books.IsBehind(until, to, b.g.config.Billing.Window) {
+	unbilled, _, err := b.g.unbilledSince(context.Background(), 0)
+	c := books.Completeness{Until: books.CompleteUntil(until, unbilled), Pruned: b.g.ledger.Extent().Pruned > 0}
+	// A meter that does not answer may hold anything.
+	if books.IsBehind(until, to, b.g.config.Billing.Window) || books.HoldsBack(unbilled, to) || err != nil {
 		c.Behind = []string{b.g.identity().ID}
 	}
 	return c

@@ -73,7 +73,8 @@ func (l *Ledger) Closed(device string, from, to int64, evidence bool) (found []b
 		notable.note(stored, l.hidden)
 	}
 	for _, stored := range committed {
-		if stored.Position <= l.hidden.Evidence && !notable.holds(&stored.Entry) {
+		if stored.Position <= l.hidden.Evidence && !notable.holds(&stored.Entry) ||
+			stored.Position <= l.hidden.Bulky && isBulky(&stored.Entry, stored.Evidence) {
 			stored.Evidence = nil
 		}
 		found = append(found, stored.Closed)

@@ -34,6 +34,7 @@ const (
 	windowPrefix      = "w" // window start, the group's last position
 	blockPrefix       = "b" // last position, part
 	fingerprintPrefix = "f" // fingerprint
+	bulkyPrefix       = "e" // last position
 	rejectPrefix      = "r" // id
 
 	stretchPrefix = "sum/s" // the stretch's start

@@ -24,6 +24,8 @@ type packedBlock struct {
 	start        int64
 	parts        [2][]byte
 	fingerprints []fingerprinted
+	// bulkyBytes is the share of the compressed evidence that is bulky.
+	bulkyBytes int64
 }
 
 type fingerprinted struct{ fingerprint, position uint64 }
@@ -47,10 +49,14 @@ func (l *Ledger) pack(closed []*billing.Closed, position uint64) (blocks []packe
 	var entries []billing.Entry
 	var evidence []byte
 	var fingerprints []fingerprinted
+	var bulky int64
 	for i, c := range closed {
 		position++
 		entries = append(entries, c.Entry)
 		evidence = wire.Text(evidence, c.Evidence)
+		if isBulky(&c.Entry, c.Evidence) {
+			bulky += int64(len(c.Evidence))
+		}
 		if c.ID.Seq == 0 {
 			entries[len(entries)-1].ID = billing.EntryID{Gateway: l.issuer.Gateway, Epoch: l.issuer.Epoch, Seq: position}
 		}
@@ -60,8 +66,9 @@ func (l *Ledger) pack(closed []*billing.Closed, position uint64) (blocks []packe
 		endsWindow := i == len(closed)-1 || closed[i+1].Window.Start != c.Window.Start
 		if endsWindow || len(entries) == blockEntries || len(evidence) >= blockEvidence {
 			parts := [2][]byte{entriesPart: entrypack.Encode(entries), evidencePart: wire.Compress(evidence)}
-			blocks = append(blocks, packedBlock{block{position, entries[0].Device, c.Device}, c.Window.Start, parts, fingerprints})
-			entries, evidence, fingerprints = entries[:0], evidence[:0], nil
+			bulky = bulky * int64(len(parts[evidencePart])) / int64(len(evidence))
+			blocks = append(blocks, packedBlock{block{position, entries[0].Device, c.Device}, c.Window.Start, parts, fingerprints, bulky})
+			entries, evidence, fingerprints, bulky = entries[:0], evidence[:0], nil, 0
 		}
 	}
 	return blocks
@@ -111,6 +118,7 @@ func writeGroup(batch *kv.Batch, t *token, blocks []packedBlock) {
 			t.Bytes += int64(len(data))
 		}
 	}
+	indexBulky(batch, g, blocks)
 	batch.Put(g.windowKey(), []byte{})
 	t.End = g.last()
 }

@@ -30,6 +30,9 @@ func (l *Ledger) deleteUpTo(ctx context.Context, view kv.View, m marks) error {
 	if err := l.finishPrune(view); err != nil {
 		return err
 	}
+	if err := l.deleteBulky(ctx, view, m.Bulky); err != nil {
+		return err
+	}
 	for g, err := range l.groupsAfter(view, l.pruned().Evidence, m.Evidence) {
 		if err == nil {
 			err = l.pruneEvidence(g, m)
@@ -109,7 +112,7 @@ func (l *Ledger) deletePruned(batch *kv.Batch, g *group) error {
 func (l *Ledger) MayHavePrunedEvidence(e *Stored) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return e.Position <= l.committed.Pruning.Evidence && !isNotable(&e.Entry)
+	return e.Position <= l.committed.Pruning.Evidence && !isNotable(&e.Entry) || e.Position <= l.committed.Pruning.Bulky
 }
 
 // pruneEvidence records the group as done only once it is, so that a crash leaves no evidence to come back into view.
@@ -120,12 +123,7 @@ func (l *Ledger) pruneEvidence(g *group, m marks) error {
 	if err != nil {
 		return err
 	}
-	batch := l.db.Batch()
-	for _, change := range changes {
-		batch.Put(change.Key, change.Value)
-	}
-	defer l.evidenceCache.Purge()
-	if err := batch.Flush(); err != nil {
+	if err := l.rewrite(changes); err != nil {
 		return err
 	}
 	next := l.pruned()
@@ -133,11 +131,21 @@ func (l *Ledger) pruneEvidence(g *group, m marks) error {
 	return l.retain(next)
 }
 
+// rewrite makes the changes that thin worked out.
+func (l *Ledger) rewrite(changes []kv.Pair) error {
+	batch := l.db.Batch()
+	for _, change := range changes {
+		batch.Put(change.Key, change.Value)
+	}
+	defer l.evidenceCache.Purge()
+	return batch.Flush()
+}
+
 // pruneEntries records the group as gone before it is, so that no reader looks for it. The same write makes its sums count.
 func (l *Ledger) pruneEntries(g *group, closings []books.Closing) error {
 	l.pruning.Lock()
 	defer l.pruning.Unlock()
-	changes, _, err := l.thin(g, nil)
+	changes, _, err := l.thin(g, func(*billing.Entry, billing.Evidence) bool { return false })
 	if err != nil {
 		return err
 	}
@@ -186,11 +194,11 @@ func (l *Ledger) thinOrdinary(g *group, m marks) (changes []kv.Pair, freed int64
 		}
 		notable.note(stored, m)
 	}
-	return l.thin(g, notable)
+	return l.thin(g, func(e *billing.Entry, _ billing.Evidence) bool { return notable.holds(e) })
 }
 
-// thin works out the writes that drop a group's evidence, except for the windows to keep, and the bytes they free.
-func (l *Ledger) thin(g *group, keep notables) (changes []kv.Pair, freed int64, _ error) {
+// thin works out the writes that drop a group's evidence, except for what to keep, and the bytes they free.
+func (l *Ledger) thin(g *group, keep func(*billing.Entry, billing.Evidence) bool) (changes []kv.Pair, freed int64, _ error) {
 	view := l.db.View()
 	defer view.Close()
 	for _, b := range g.blocks {
@@ -208,7 +216,7 @@ func (l *Ledger) thin(g *group, keep notables) (changes []kv.Pair, freed int64, 
 		}
 		var kept []byte
 		for i, evidence := range all {
-			if !keep.holds(&entries[i]) {
+			if !keep(&entries[i], evidence) {
 				for _, fingerprint := range evidence.Fingerprints(&entries[i]) {
 					if key := kv.Key(fingerprintPrefix, fingerprint); !leadsPast(view, key, b.last) {
 						changes = append(changes, kv.Pair{Key: key})

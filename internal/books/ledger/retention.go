@@ -16,7 +16,7 @@ type Retention struct {
 	// Evidence applies to free, unflagged windows. The others keep theirs as long as they stay.
 	Evidence time.Duration
 	Entries  time.Duration
-	// Budget, in bytes, prunes the oldest evidence early, and then the oldest entries. The sums of pruned entries count, and stay.
+	// Budget, in bytes, prunes bulky evidence, then the oldest evidence, and then the oldest entries. The sums of pruned entries count, and stay.
 	Budget int64
 }
 
@@ -34,6 +34,8 @@ type marks struct {
 	// Entries and Evidence are the last positions whose entries are pruned, and whose ordinary evidence is.
 	Entries  uint64 `json:"entries"`
 	Evidence uint64 `json:"evidence"`
+	// Bulky is the last position whose bulky evidence is pruned.
+	Bulky uint64 `json:"bulky,omitempty"`
 	// End is the last position whose entry can make a window notable.
 	End uint64 `json:"end"`
 	// Horizon is the time on the gateway's clock up to which evidence may be gone, or 0.
@@ -46,7 +48,7 @@ func (m marks) covering(deleted retained, end uint64) marks {
 	if m != (marks{}) && m.Entries >= deleted.Entries && m.Evidence >= deleted.Evidence {
 		return m
 	}
-	return marks{m.Number, deleted.Entries, deleted.Evidence, end, deleted.Horizon}
+	return marks{m.Number, deleted.Entries, deleted.Evidence, m.Bulky, end, deleted.Horizon}
 }
 
 // hide puts a plan in force, unless another has come first. That one's deletions must precede the next plan.
@@ -66,6 +68,10 @@ func (l *Ledger) hide(plan string) error {
 func (l *Ledger) plan(ctx context.Context, view kv.View, t token, policy Retention, confirmed uint64) ([]billing.Input, error) {
 	next, excess := t.Pruning, l.Extent().Over(policy.Budget)
 	next.Number, next.End = next.Number+1, t.End
+	excess, err := l.planBulky(view, &next, policy, excess)
+	if err != nil {
+		return nil, err
+	}
 	due := func(g *group, age time.Duration) bool {
 		ran := l.running() - g.running
 		return ran > age || ran > min(minKept, age) && excess > 0
@@ -103,7 +109,7 @@ func (l *Ledger) plan(ctx context.Context, view kv.View, t token, policy Retenti
 			excess -= size - thinned[g.last()]
 		}
 	}
-	if next.Entries == t.Pruning.Entries && next.Evidence == t.Pruning.Evidence {
+	if next.Entries == t.Pruning.Entries && next.Evidence == t.Pruning.Evidence && next.Bulky == t.Pruning.Bulky {
 		return nil, nil
 	}
 	encoded, err := json.Marshal(next)

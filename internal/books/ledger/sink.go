@@ -64,6 +64,7 @@ func (l *Ledger) discardAfter(t token) error {
 // deleteGroup undoes writeGroup, in the opposite order.
 func deleteGroup(batch *kv.Batch, g *group) {
 	batch.Delete(g.windowKey())
+	batch.Delete(kv.Key(bulkyPrefix, g.last()))
 	for _, b := range g.blocks {
 		batch.Delete(entriesPart.key(b.last))
 		batch.Delete(evidencePart.key(b.last))
