@@ -111,7 +111,7 @@ func TestOneDeviceMakesEntriesForOneBacklogAndThenForTheTimeThatPasses(t *testin
 	}
 }
 
-func TestHeartbeatsPastTheAllowanceAreBilledOnce(t *testing.T) {
+func TestHeartbeatsPastTheQuotaAreBilledOnce(t *testing.T) {
 	const count = 2000
 	r := newRig(t, timeMode(ByDevice), func(s *Settings) { s.MaxBacklog = 4 * time.Hour })
 	for round := range int64(2) {
@@ -124,7 +124,7 @@ func TestHeartbeatsPastTheAllowanceAreBilledOnce(t *testing.T) {
 	require.Equal(t, []int64{0}, r.flagged(FlagEstimated))
 }
 
-func TestAnHonestBacklogOfTheLongestLengthIsWithinTheAllowance(t *testing.T) {
+func TestAnHonestBacklogOfTheLongestLengthIsWithinTheQuota(t *testing.T) {
 	for _, c := range []struct {
 		option   option
 		interval int64
@@ -153,7 +153,7 @@ func TestAnHonestBacklogOfTheLongestLengthIsWithinTheAllowance(t *testing.T) {
 	}
 }
 
-func TestManyCountersThatReportSeldomNeverRunOutOfAllowance(t *testing.T) {
+func TestManyCountersThatReportSeldomNeverRunOutOfQuota(t *testing.T) {
 	r := newRig(t, counters, func(s *Settings) { s.MaxBacklog = 2 * time.Hour })
 	for at := int64(0); at < days; at += hour {
 		for name := range 20 {

@@ -37,9 +37,9 @@ func newDevice() *device { return &device{wake: never, newest: never, closedTo: 
 type track struct {
 	described unique.Handle[Source]
 	timeline.Timeline[beat]
-	series    []series
-	spreads   []spread
-	allowance allowance
+	series  []series
+	spreads []spread
+	quota   windowQuota
 
 	// latest is the last heartbeat accepted, and stoodSince when its timestamp first came.
 	latest     sighting

@@ -182,7 +182,7 @@ func (m *Meter) OnTimer(c *keyed.Context[Output], at time.Time) error {
 	if m.emitted > emitted {
 		c.RequestCheckpoint()
 		for i := range v.tracks {
-			v.tracks[i].allowance.recent = windowSpan{} // Those windows would get further entries.
+			v.tracks[i].quota.recent = windowSpan{} // Those windows would get further entries.
 		}
 	}
 	return v.leave()

@@ -130,7 +130,7 @@ func (t *track) append(dst []byte) []byte {
 	dst = appendSteps(t.source().append(dst), instants[:]...)
 	dst = appendSteps(dst, &t.Usual.Millis, &t.Streak.Millis, &t.Streak.Least)
 	dst = wire.Bits(dst, t.Begun, t.Usual.Known, t.Streak.Known, t.Proven, t.Alone, t.Fast, t.Draining, t.still, t.repeating, t.warnedOfSpeed, t.refused != nil,
-		t.Length != 0, t.allowance != allowance{})
+		t.Length != 0, t.quota != windowQuota{})
 	dst = wire.Uints(dst, uint64(t.Last.Boot), uint64(t.Usual.Boot), uint64(t.Streak.Boot), uint64(t.lead), t.seq, t.size)
 	dst = wire.Ints(dst, t.Laps, t.Skipped, int64(t.rises))
 	var previous int64
@@ -143,8 +143,8 @@ func (t *track) append(dst []byte) []byte {
 	if t.Length != 0 {
 		dst = wire.Ints(dst, t.Length)
 	}
-	if a := &t.allowance; *a != (allowance{}) {
-		dst = wire.Ints(dst, a.repaid-refill*t.latest.arrival, a.recent.from, a.recent.length(), a.recent.lap)
+	if q := &t.quota; *q != (windowQuota{}) {
+		dst = wire.Ints(dst, q.repaid-refill*t.latest.arrival, q.recent.from, q.recent.length(), q.recent.lap)
 	}
 	dst = appendList(dst, t.Gaps, func(g *timeline.Gap, dst []byte) []byte {
 		return wire.Uints(wire.Ints(appendSteps(dst, &g.Start, &g.End, &g.From, &g.To), g.Lap), uint64(g.Boot))
@@ -173,12 +173,12 @@ func (t *track) read(r *wire.Reader) {
 	if t.refused = nil; refused {
 		t.refused = &sighting{r.Int(), r.Int()}
 	}
-	if t.Length, t.allowance = 0, (allowance{}); measured {
+	if t.Length, t.quota = 0, (windowQuota{}); measured {
 		t.Length = r.Int()
 	}
-	if a := &t.allowance; spent {
-		a.repaid, a.recent.from = refill*t.latest.arrival+r.Int(), r.Int()
-		a.recent.to, a.recent.lap = a.recent.from+r.Int(), r.Int()
+	if q := &t.quota; spent {
+		q.repaid, q.recent.from = refill*t.latest.arrival+r.Int(), r.Int()
+		q.recent.to, q.recent.lap = q.recent.from+r.Int(), r.Int()
 	}
 	t.Gaps = wire.ListOver(r, t.Gaps, func() (g timeline.Gap) {
 		readSteps(r, &g.Start, &g.End, &g.From, &g.To)

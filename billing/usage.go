@@ -180,7 +180,7 @@ func (v *visit) stretch(t *track, s *series, u *used) spread {
 	length = min(length, v.rules.MaxBacklog, max(2*v.rules.MaxBacklog-t.unspread(), v.rules.Window))
 	s.rate = size / float64(max(length, 1))
 	if p.from = to.At - length; p.total != (counter.Bytes{}) {
-		v.fitToAllowance(t, s, &p)
+		v.fitToQuota(t, s, &p)
 	}
 	p.next, p.until = p.from, p.to
 	return p

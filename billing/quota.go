@@ -10,8 +10,8 @@ const (
 	recentWindows = maxOpen - 4
 )
 
-// allowance is what a track has spent. The zero value has spent nothing.
-type allowance struct {
+// windowQuota is what a track has spent on windows. The zero value has spent nothing.
+type windowQuota struct {
 	// repaid is when all will be earned back, as refill times a steady time.
 	repaid int64
 	recent windowSpan
@@ -22,8 +22,8 @@ type windowSpan struct{ from, to, lap int64 }
 
 func (s windowSpan) length() int64 { return s.to - s.from }
 
-// fullAllowance is one backlog, and a little for the windows that are opened twice while it drains.
-func (v *visit) fullAllowance() int64 {
+// fullQuota is one backlog, and a little for the windows that are opened twice while it drains.
+func (v *visit) fullQuota() int64 {
 	return v.rules.MaxBacklog + v.rules.MaxBacklog/32 + 4*maxOpen*v.rules.Window
 }
 
@@ -45,7 +45,7 @@ func (v *visit) newestOpenHolds(from, to int64) bool {
 // isRecent reports that a window is among those that a track has paid for last.
 func (v *visit) isRecent(w Window) bool {
 	for i := range v.tracks {
-		recent := v.tracks[i].allowance.recent
+		recent := v.tracks[i].quota.recent
 		if first, _ := v.locate(recent.from, recent.lap); first.Lap == w.Lap && first.Start <= w.Start && w.Start < first.Start+recent.length() {
 			return true
 		}
@@ -86,14 +86,14 @@ func (v *visit) afford(t *track, s *series, from, to, lap int64) (int64, bool) {
 		return from, true
 	}
 
-	a, earned := &t.allowance, int64(0)
+	q, earned := &t.quota, int64(0)
 	if s != nil {
 		s.spent = max(s.spent, v.now-s.began-v.rules.MaxBacklog)
 		earned = floorTo(max(v.now-s.began-s.spent, 0), window)
 	}
-	a.repaid = max(a.repaid, refill*v.now)
-	funds := earned + floorTo(max(v.fullAllowance()-(a.repaid-refill*v.now), 0), window)
-	paid, cost := a.recent.join(wanted, recentWindows*window)
+	q.repaid = max(q.repaid, refill*v.now)
+	funds := earned + floorTo(max(v.fullQuota()-(q.repaid-refill*v.now), 0), window)
+	paid, cost := q.recent.join(wanted, recentWindows*window)
 	if cost > funds {
 		cost = min(funds, wanted.length())
 		paid = windowSpan{wanted.to - cost, wanted.to, lap}
@@ -104,10 +104,10 @@ func (v *visit) afford(t *track, s *series, from, to, lap int64) (int64, bool) {
 	if s != nil {
 		s.spent += min(cost, earned)
 	}
-	a.repaid += max(cost-earned, 0)
+	q.repaid += max(cost-earned, 0)
 	paid.from = max(paid.from, wanted.to-recentWindows*window)
 	paid.to = min(paid.to, paid.from+recentWindows*window)
-	a.recent = paid
+	q.recent = paid
 	return from, true
 }
 
@@ -125,7 +125,7 @@ func (v *visit) affordPlace(t *track, at, lap int64, reason Reason) bool {
 	if reason == reasonReplayed {
 		return true // The operator asked for it.
 	}
-	if recent := &t.allowance.recent; reason == reasonOwnWindows && t.Draining && recent.lap != lap {
+	if recent := &t.quota.recent; reason == reasonOwnWindows && t.Draining && recent.lap != lap {
 		// The gateway cut the backlog into pieces, and the device must not pay twice for the window at each cut.
 		start := floorTo(at, v.rules.Window)
 		*recent = windowSpan{start, start + v.rules.Window, lap}
@@ -134,8 +134,8 @@ func (v *visit) affordPlace(t *track, at, lap int64, reason Reason) bool {
 	return ok
 }
 
-// fitToAllowance shortens a spread to what can be paid for, or else moves it to the present.
-func (v *visit) fitToAllowance(t *track, s *series, p *spread) {
+// fitToQuota shortens a spread to what can be paid for, or else moves it to the present.
+func (v *visit) fitToQuota(t *track, s *series, p *spread) {
 	from, ok := v.afford(t, s, p.from, p.to, p.lap)
 	if !ok {
 		from, p.to, p.lap = v.present(), v.present(), 0
