@@ -76,6 +76,17 @@ func TestARefusalNamesAllThatForceThenOverrides(t *testing.T) {
 	}
 }
 
+func TestLateUsageBeforeTheFirstClosedMonthStopsOneClosing(t *testing.T) {
+	s := newShelf(t, "UTC")
+	require.NoError(t, s.close(s.month("2024-03"), false))
+	s.charge("credited", utc(1, 9), -fen, "CNY")
+	s.charge("d", utc(2, 9), 0, "CNY")
+	s.entries[1].Up = 1
+	require.ErrorContains(t, s.close(s.month("2024-04"), false), "late usage in 2024-02,")
+	require.NoError(t, s.close(s.month("2024-04"), true))
+	require.NoError(t, s.close(s.month("2024-05"), false))
+}
+
 func TestOnlySimulatedDevicesAreLeftOut(t *testing.T) {
 	s := newShelf(t, "UTC")
 	cards := []string{"sim-0", "sim-001", "sim-8986001234", "sim-k3xq7a-01", "sim-k3xq7a-1000000", "sim-k3xq7a-1x", "sim-orange-1", "sim-site01-0"}

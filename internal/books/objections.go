@@ -59,27 +59,33 @@ func (s *Statements) Objections(ctx context.Context, month BillingMonth) (object
 	if len(awaited) > 0 {
 		objections = append(objections, Objection{"it is not complete, waiting for " + strings.Join(awaited, ", "), "wait, or retire a gateway that is gone"})
 	}
-	if len(closed) > 0 {
-		return objections, nil
-	}
-	skipped, err := s.skippedBy(ctx, month)
+	skipped, err := s.skippedBy(ctx, month, closed)
 	return append(objections, skipped...), err
 }
 
-// skippedBy objects to a first closing that has entries before it, since an earlier month can never close afterwards.
-func (s *Statements) skippedBy(ctx context.Context, first BillingMonth) ([]Objection, error) {
+// skippedBy objects to entries before the first closed month, since their own month can never close.
+// A first closing looks at them all, and a later one at the usage that has come since the last.
+func (s *Statements) skippedBy(ctx context.Context, month BillingMonth, closed closings) ([]Objection, error) {
+	first, past := month, Frontier(nil)
+	if len(closed) > 0 {
+		first, past = closed[0].BillingMonth, closed[len(closed)-1].Frontier
+	}
 	zone, err := ParseZone(first.Zone)
 	if err != nil {
 		return nil, err
 	}
-	earlier, err := s.books.Totals(ctx, Filter{To: first.From}, Grouping{Period: Month, Zone: zone})
+	earlier, err := s.books.Totals(ctx, Filter{To: first.From, Past: past}, Grouping{Period: Month, Zone: zone})
+	if len(closed) > 0 {
+		earlier = slices.DeleteFunc(earlier, func(t Total) bool { return t.Up == 0 && t.Down == 0 }) // A credit is no usage.
+	}
 	if _, err := AllowPruned(err); err != nil || len(earlier) == 0 {
 		return nil, err
 	}
 	name := func(t Total) string { return time.UnixMilli(t.PeriodStart).In(zone).Format("2006-01") }
 	months := slices.Compact([]string{name(earlier[0]), name(earlier[len(earlier)-1])})
-	return []Objection{{
-		"it skips the entries of " + strings.Join(months, " to ") + ", and a month before the first closed one can never close or be invoiced",
-		"close " + months[0] + " first",
-	}}, nil
+	const never = ", and a month before the first closed one can never close or be invoiced"
+	if len(closed) > 0 {
+		return []Objection{{"there is late usage in " + strings.Join(months, " to ") + never, "see meterd statement --month " + months[0] + ", and bill that by other means"}}, nil
+	}
+	return []Objection{{"it skips the entries of " + strings.Join(months, " to ") + never, "close " + months[0] + " first"}}, nil
 }
