@@ -127,7 +127,7 @@ func (c *Config) Settings() []Setting {
 
 		{"retention.evidence", Gateway, duration(&c.Retention.Evidence, time.Second, 20*year), "running time that a free, unflagged window's heartbeats are kept"},
 		{"retention.entries", Gateway, duration(&c.Retention.Entries, time.Second, 20*year), "running time that entries are kept"},
-		{"retention.budget", Gateway, size(&c.Retention.Budget, 1<<10, math.MaxInt64), "past this size the oldest evidence goes early, then the oldest entries; 1GiB on 32 bits"},
+		{"retention.budget", Gateway, size(&c.Retention.Budget, 1<<10, math.MaxInt64), "past this size bulky evidence goes first, then the oldest evidence, then the oldest entries; 1GiB on 32 bits"},
 		{"retention.rejects", Gateway, size(&c.Retention.Rejects, 1<<10, math.MaxInt64), "room for rejected input; the oldest goes first"},
 		{"disk.min_free", servers, size(&c.MinFree, 0, math.MaxInt64), "intake stops under this much free space; 0 means a tenth of the disk, from 24MiB to 256MiB"},
 
