@@ -49,7 +49,7 @@ func used(device string, on int, megabytes uint64, amount billing.Money) billing
 	return billing.Entry{Device: device, Window: billing.Window{Start: day(on)}, Up: megabytes * 1e6, Amount: amount, Tariff: &billing.Tariff{Currency: "CNY"}}
 }
 
-func build(t *testing.T, basis Basis, entries ...billing.Entry) []Invoice {
+func build(basis Basis, entries ...billing.Entry) []Invoice {
 	b := NewBuilder(basis)
 	tally := NewTally(basis.Month, b.Cuts)
 	for i := range entries {
@@ -71,7 +71,7 @@ func lines(invoices []Invoice) (texts []string) {
 }
 
 func TestDevicesThatNoOneOwnsPayFeesAndAreNeverPooled(t *testing.T) {
-	invoices := build(t, march(t, plans), used("x", 1, 1500, 0), used("y", 1, 0, 0), used("truck-1", 1, 1500, 0), used("truck-2", 1, 0, 0),
+	invoices := build(march(t, plans), used("x", 1, 1500, 0), used("y", 1, 0, 0), used("truck-1", 1, 1500, 0), used("truck-2", 1, 0, 0),
 		used("truck-3", 32, 1, 0))
 	require.Equal(t, []string{
 		" fee pool: 2, 0 MB, 0.25", " usage pool: 2, 1500 MB, 5",
@@ -85,20 +85,20 @@ func TestADeviceThatChangesOwnerIsActiveForBothAndNothingIsProrated(t *testing.T
 	require.Equal(t, []string{
 		"acme fee pool: 1, 0 MB, 0.13", "acme usage pool: 1, 900 MB, 0",
 		"birch fee pool: 1, 0 MB, 0.13", "birch usage pool: 1, 1100 MB, 1",
-	}, lines(build(t, march(t, plans), used("sold", 9, 900, 0), used("sold", 10, 1100, 0))))
+	}, lines(build(march(t, plans), used("sold", 9, 900, 0), used("sold", 10, 1100, 0))))
 }
 
 func TestBytesAreNetOfWhatWasWithdrawn(t *testing.T) {
 	withdrawal := used("truck-1", 1, 0, 0)
 	withdrawal.WithdrawnDown = 300e6
-	require.Contains(t, lines(build(t, march(t, plans), withdrawal, used("truck-1", 1, 1500, 0))), "acme usage pool: 1, 1200 MB, 2")
+	require.Contains(t, lines(build(march(t, plans), withdrawal, used("truck-1", 1, 1500, 0))), "acme usage pool: 1, 1200 MB, 2")
 }
 
 func TestACreditKeepsTheFeeAndCountsTowardNothing(t *testing.T) {
 	basis := march(t, plans)
 	basis.Breakdown = true
 	basis.Credits = settle.Credits{}.With(settle.Credit{Device: "sold", From: day(5), To: day(12), Reason: "runaway"})
-	invoices := build(t, basis, used("sold", 4, 1100, 0), used("sold", 5, 9000, 0), used("sold", 11, 9000, 0))
+	invoices := build(basis, used("sold", 4, 1100, 0), used("sold", 5, 9000, 0), used("sold", 11, 9000, 0))
 	require.Equal(t, []string{
 		"acme fee pool: 1, 0 MB, 0.13", "acme usage pool: 1, 1100 MB, 1",
 		"birch fee pool: 1, 0 MB, 0.13", "birch usage pool: 1, 0 MB, 0",
@@ -111,7 +111,7 @@ func TestACreditKeepsTheFeeAndCountsTowardNothing(t *testing.T) {
 func TestLateUsageIsCarriedOverOnce(t *testing.T) {
 	basis := march(t, plans)
 	early := []billing.Entry{used("truck-1", 1, 1500, 0), used("cam-1", 1, 101, 4e6)}
-	closed := build(t, basis, early...)
+	closed := build(basis, early...)
 	carried := func(today []Invoice) []Invoice {
 		carry := NewCarry()
 		carry.Repriced("2026-03", today, closed)
@@ -119,7 +119,7 @@ func TestLateUsageIsCarriedOverOnce(t *testing.T) {
 	}
 	require.Empty(t, carried(closed))
 
-	today := build(t, basis, append(early, used("truck-2", 2, 100, 0), used("cam-1", 2, 101, 4e6))...)
+	today := build(basis, append(early, used("truck-2", 2, 100, 0), used("cam-1", 2, 101, 4e6))...)
 	april := carried(today)
 	require.Equal(t, []string{"acme carried_over2026-03 minute: 0, 101 MB, 0.01", "acme carried_over2026-03 pool: 1, 100 MB, -4.88"}, lines(april))
 	closed = append(closed, april...)
@@ -130,23 +130,23 @@ func TestEntriesAsBilledKeepTheirAmounts(t *testing.T) {
 	basis := march(t, plans)
 	basis.AsBilled = true
 	carry := NewCarry()
-	carry.Late(build(t, basis, used("truck-1", 1, 5000, 7e9)))
+	carry.Late(build(basis, used("truck-1", 1, 5000, 7e9)))
 	require.Equal(t, []string{"acme carried_over2026-03 pool: 0, 5000 MB, 7"}, lines(carry.Onto("2026-04", nil, basis.Catalog)))
 	basis.Catalog = nil
-	require.Equal(t, []string{" usage : 1, 5000 MB, 7"}, lines(build(t, basis, used("truck-1", 1, 5000, 7e9))))
+	require.Equal(t, []string{" usage : 1, 5000 MB, 7"}, lines(build(basis, used("truck-1", 1, 5000, 7e9))))
 }
 
 func TestAMonthThatAChangeOfZoneLengthenedHasOneFeeAndOneAllowance(t *testing.T) {
 	basis := march(t, plans+"[[tariff]]\nname='pool'\ncurrency='CNY'\nper='month'\nfrom=2026-03-01\nfee=2\ntiers=[{above='1GB',price_per_mb=1}]")
 	basis.Month.From = time.UnixMilli(day(0))
 	require.Equal(t, []string{"acme fee pool: 1, 0 MB, 2", "acme usage pool: 1, 1200 MB, 200"},
-		lines(build(t, basis, used("truck-1", 0, 600, 0), used("truck-1", 1, 600, 0))))
+		lines(build(basis, used("truck-1", 0, 600, 0), used("truck-1", 1, 600, 0))))
 }
 
 func TestCompareNamesEachInvoiceThatDiffers(t *testing.T) {
 	usage := []billing.Entry{used("sold", 9, 900, 0), used("cam-1", 1, 1, 0), used("x", 1, 1, 0)}
-	before := build(t, march(t, plans), usage...)
-	after := build(t, march(t, strings.ReplaceAll(plans, "03-10", "03-05")), usage...)
+	before := build(march(t, plans), usage...)
+	after := build(march(t, strings.ReplaceAll(plans, "03-10", "03-05")), usage...)
 	require.Empty(t, Compare(before, before))
 	require.Equal(t, "[{{acme acme} 2026-03 CNY 0.13 0} {{birch birch} 2026-03 CNY 0 0.13}]", fmt.Sprint(Compare(before, after)))
 }
@@ -157,13 +157,13 @@ func TestAbsurdBytesReachOnlyTheirOwnersInvoiceAndACreditUndoesThem(t *testing.T
 	usage := []billing.Entry{
 		used("sold", 11, 1100, 0), used("truck-1", 1, 2100, 0), used("truck-1", 2, exabytes18, 0), used("truck-2", 2, exabytes18, 0), used("truck-2", 2, exabytes18, 0),
 	}
-	absurd, birch := build(t, basis, usage...), []string{"birch fee pool: 1, 0 MB, 0.13", "birch usage pool: 1, 1100 MB, 1"}
+	absurd, birch := build(basis, usage...), []string{"birch fee pool: 1, 0 MB, 0.13", "birch usage pool: 1, 1100 MB, 1"}
 	require.Equal(t, append([]string{"acme fee pool: 2, 0 MB, 0.25", "acme usage pool: 2, 9223372036854 MB, 184467440717.1"}, birch...), lines(absurd))
 
 	for _, device := range []string{"truck-1", "truck-2"} {
 		basis.Credits = basis.Credits.With(settle.Credit{Device: device, From: day(2), To: day(3), Reason: "cannot be true"})
 	}
-	credited := build(t, basis, usage...)
+	credited := build(basis, usage...)
 	require.Equal(t, append([]string{"acme fee pool: 2, 0 MB, 0.25", "acme usage pool: 2, 2100 MB, 1"}, birch...), lines(credited))
 
 	carry := NewCarry()

@@ -18,7 +18,10 @@ type sums = iter.Seq2[*sum, error]
 
 func listed(all []sum) sums {
 	return func(yield func(*sum, error) bool) {
-		for i := 0; i < len(all) && yield(&all[i], nil); i++ {
+		for i := range all {
+			if !yield(&all[i], nil) {
+				return
+			}
 		}
 	}
 }

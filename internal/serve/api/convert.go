@@ -81,7 +81,7 @@ func CreditRequest(req *pb.CreditRequest) (filter books.Filter, reason string, e
 	case filter.Device == "" || filter.From.IsZero() || filter.To.IsZero():
 		err = fmt.Errorf("%w: device_id, from and to are required", books.ErrInvalid)
 	case filter.From.Equal(filter.To):
-		err = fmt.Errorf("%w: the period is empty; it ends before to, so for one day give the next day's date", books.ErrInvalid)
+		err = fmt.Errorf("%w: the period is empty, since --to is not included; for one whole day, give the next day as --to", books.ErrInvalid)
 	case reason == "" || len(reason) > maxReason || strings.ContainsFunc(reason, unicode.IsControl):
 		err = fmt.Errorf("%w: the reason must be one line of up to %d bytes", books.ErrInvalid, maxReason)
 	case time.Until(filter.To) > 24*time.Hour && !req.GetForce():
