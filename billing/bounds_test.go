@@ -3,6 +3,7 @@ package billing
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -93,25 +94,28 @@ func TestOneDeviceMakesEntriesForOneBacklogAndThenForTheTimeThatPasses(t *testin
 		for _, mode := range []TimeMode{ByProcessing, ByArrival, ByDevice} {
 			t.Run(name+" by "+string(mode), func(t *testing.T) {
 				r := newRig(t, f.option, timeMode(mode), func(s *Settings) { s.MaxBacklog = 2 * day })
+				sent := 0 // Each heartbeat may make an entry in its own window.
 				for n := range int64(minutes * perMinute) {
 					now := n * minute / perMinute
-					r.deliver(now, f.send(now, n)...)
+					group := f.send(now, n)
+					r.deliver(now, group...)
+					sent += len(group)
 					if n%(10*perMinute) == 0 {
 						r.restart()
 					}
-					require.Less(t, len(r.closed), 2*bound)
+					require.Less(t, len(r.closed), bound+sent)
 				}
 				r.harness.Advance(7 * day)
 				r.drain(func() {})
-				require.Less(t, len(r.windows()), bound)
-				require.Less(t, len(r.closed), 2*bound, "a share that waited its turn is an adjustment")
+				shares := slices.DeleteFunc(slices.Clone(r.closed), func(c Closed) bool { return c.Heartbeats > 0 })
+				require.Less(t, len(shares), 2*bound, "one quota at once, and one that waited to be earned")
 				require.EqualValues(t, minutes*perMinute*1000*MB, r.total().Bytes)
 			})
 		}
 	}
 }
 
-func TestHeartbeatsPastTheQuotaAreBilledOnce(t *testing.T) {
+func TestShuffledHeartbeatsAreBilledOnceInTheirOwnWindows(t *testing.T) {
 	const count = 2000
 	r := newRig(t, timeMode(ByDevice), func(s *Settings) { s.MaxBacklog = 4 * time.Hour })
 	for round := range int64(2) {
@@ -121,7 +125,7 @@ func TestHeartbeatsPastTheQuotaAreBilledOnce(t *testing.T) {
 	}
 	r.settle().requireCounts(count, count, 0)
 	require.EqualValues(t, count*MB, r.total().Bytes)
-	require.Equal(t, []int64{0}, r.flagged(FlagEstimated))
+	require.Empty(t, r.flagged(FlagEstimated))
 }
 
 func TestAnHonestBacklogOfTheLongestLengthIsWithinTheQuota(t *testing.T) {

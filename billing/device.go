@@ -37,7 +37,8 @@ func newDevice() *device { return &device{wake: never, newest: never, closedTo: 
 type track struct {
 	described unique.Handle[Source]
 	timeline.Timeline[beat]
-	series  []series
+	series []series
+	// spreads are in the order of their laps, and then of their next windows.
 	spreads []spread
 	quota   windowQuota
 

@@ -70,14 +70,21 @@ func (m *Meter) UnbilledSince(now time.Time) (since time.Time) {
 // updateHold brings the device's hold up to date, and returns when to do so again if nothing else happens.
 func (v *visit) updateHold() (review int64) {
 	start, patience := v.earliestUnbilled()
-	start, review = v.limitHold(start, patience)
-	// A spread is paid for and will end, however long a crowd makes it take.
+	// A spread that is paid for will end, however long a crowd makes it take. One that waits for quota holds no longer than other usage.
+	paid := idle
 	for i := range v.tracks {
-		for j := range v.tracks[i].spreads {
-			p := &v.tracks[i].spreads[j]
-			start = min(start, v.windowStart(p.next, p.lap))
+		t := &v.tracks[i]
+		queued, _ := t.covered(0, 0, 0)
+		earliest := &paid
+		if queued > v.quotaLeft(t) {
+			earliest = &start
+		}
+		for j := range t.spreads {
+			*earliest = min(*earliest, v.windowStart(t.spreads[j].next, t.spreads[j].lap))
 		}
 	}
+	start, review = v.limitHold(start, patience)
+	start = min(start, paid)
 	h := &v.hold
 	if active := start != idle; active != h.active || active && start != h.start {
 		if h.active {

@@ -181,9 +181,6 @@ func (m *Meter) OnTimer(c *keyed.Context[Output], at time.Time) error {
 	v.closeWhere(func(w *openWindow) bool { return v.closesAt(w) <= v.now })
 	if m.emitted > emitted {
 		c.RequestCheckpoint()
-		for i := range v.tracks {
-			v.tracks[i].quota.recent = windowSpan{} // Those windows would get further entries.
-		}
 	}
 	return v.leave()
 }

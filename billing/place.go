@@ -78,10 +78,6 @@ func (v *visit) record(t *track, b *beat, place timeline.Place, reason Reason) {
 	missing := t.missingBefore(b, place)
 	v.advise(t, b, place)
 	window, left := v.locate(place.At, place.Lap)
-	if !v.affordPlace(t, place.At, place.Lap, reason) {
-		window, left = v.locate(v.present(), 0)
-		reason = reasonScattered
-	}
 	x, flags := exhibit{reason: reason, share: b.bytes(), placed: window.Start + window.Length - left}, Flags(0)
 	if t.source().spreads() {
 		x.share, x.rise, flags = v.meter(t, b, place, reason)

@@ -18,7 +18,6 @@ const (
 	reasonSpread     Reason = 12
 	reasonEstimated  Reason = 14
 	reasonFastClock  Reason = 15
-	reasonScattered  Reason = 16
 )
 
 var reasons = [...]struct {
@@ -36,7 +35,6 @@ var reasons = [...]struct {
 	reasonSpread:     {"this window's share of the usage since the previous reading", 0},
 	reasonEstimated:  {"held up, on a clock that stepped or stood: billed in the stretch that it left empty", FlagHeldUp | FlagEstimated},
 	reasonFastClock:  {"its clock showed more time than passed: billed in the time that did", FlagEstimated | FlagFastClock},
-	reasonScattered:  {"the device has used up its quota of other windows: billed on arrival", FlagEstimated},
 
 	// Only evidence of format 1 has these.
 	5:  {text: "held up, and no live heartbeat followed: billed at its timestamp plus the newest one's delay"},

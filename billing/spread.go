@@ -1,7 +1,9 @@
 package billing
 
 import (
+	"cmp"
 	"math/bits"
+	"slices"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -11,9 +13,11 @@ import (
 // One reading may stand for a month of windows. They are filled in turns, so that neither the time
 // between two heartbeats nor the entries that wait for a checkpoint grow with the length of an outage.
 const (
-	// freeWindows of each reading are filled at once: those that regular readings touch.
+	// A spread over freeWindows at most, as a regular reading makes, is filled at once and costs no quota.
 	freeWindows = 2
-	// Each further window takes windowMicros of the meter's time, of which burstMicros may be spent ahead.
+	// maxGathered spreads may wait for those of the device's other counters.
+	maxGathered = 2 * maxSeries
+	// Each share of a longer one takes windowMicros of the meter's time, of which burstMicros may be spent ahead.
 	windowMicros = 50
 	burstMicros  = 10_000 * windowMicros
 	// turnMillis is the least time between a device's turns.
@@ -88,37 +92,79 @@ func (v *visit) fill(t *track, p *spread) bool {
 func (v *visit) spread(t *track, p spread) {
 	if p.total == (counter.Bytes{}) {
 		// A new baseline bills nothing, but its window shows it.
-		if window, _ := v.locate(p.to, p.lap); p.flags&FlagCounterRestart != 0 && v.affordPlace(t, p.to, p.lap, reasonSpread) {
+		if window, _ := v.locate(p.to, p.lap); p.flags&FlagCounterRestart != 0 {
 			v.opened(window, true).flags |= p.flags
 		}
 		return
 	}
-	for range freeWindows {
-		if !v.fill(t, &p) {
-			return
+	if _, left := v.locate(p.next, p.lap); p.until-p.next <= left+(freeWindows-1)*v.rules.Window {
+		for more := true; more; {
+			more = v.fill(t, &p)
 		}
-	}
-	t.spreads = append(t.spreads, p)
-	v.goOnSpreading(t)
-}
-
-// goOnSpreading takes the device's turn. It goes by the present time, so timers that fire late make no larger turns.
-func (v *visit) goOnSpreading(t *track) {
-	if len(t.spreads) == 0 {
 		return
 	}
+	i, _ := slices.BinarySearchFunc(t.spreads, &p, func(queued spread, p *spread) int {
+		return cmp.Or(cmp.Compare(queued.lap, p.lap), cmp.Compare(queued.next, p.next), -1)
+	})
+	t.spreads = slices.Insert(t.spreads, i, p)
+	if !v.gathers(t) {
+		v.goOnSpreading(t, 0)
+	} else if len(t.spreads) > maxGathered {
+		v.goOnSpreading(t, maxGathered)
+	}
+}
+
+// gathers reports that a track's spreads wait for a timer, because its other counters may have usage for the same windows.
+func (v *visit) gathers(t *track) bool { return len(t.series) > 1 && !v.settings.Untimed }
+
+// spreadsAt returns when a track's queue is next to be filled. It gathers until the device pauses, or for a window.
+func (v *visit) spreadsAt(t *track) int64 {
+	if len(t.spreads) == 0 {
+		return idle
+	}
+	if !v.gathers(t) {
+		return v.affordsAt(t)
+	}
+	gathered := t.latest.arrival + tolerance
+	for i := range t.spreads {
+		gathered = min(gathered, t.spreads[i].arrival+v.rules.Window)
+	}
+	return max(gathered, v.affordsAt(t))
+}
+
+// goOnSpreading takes the device's turn, until only so many spreads are left.
+// It goes by the present time, so timers that fire late make no larger turns.
+func (v *visit) goOnSpreading(t *track, keep int) {
 	v.takeTurn()
 	now := v.c.Now().UnixMicro()
 	turn := max(burstMicros/windowMicros/max(v.tally.Spreading, 1), maxOpen)
-	for ; len(t.spreads) > 0 && turn > 0 && v.tally.SpreadUntil < now+burstMicros; turn-- {
-		v.tally.SpreadUntil = max(v.tally.SpreadUntil, now) + windowMicros
-		if !v.fill(t, &t.spreads[0]) {
-			t.spreads = t.spreads[1:]
-		}
+	for len(t.spreads) > keep && turn > 0 && v.tally.SpreadUntil < now+burstMicros && v.affordsAt(t) <= v.now {
+		v.payForWindow(t)
+		shares := int64(v.fillEarliest(t))
+		v.tally.SpreadUntil = max(v.tally.SpreadUntil, now) + shares*windowMicros
+		turn -= shares
 	}
 	if len(t.spreads) == 0 {
 		t.spreads = nil
 	}
+}
+
+// fillEarliest gives the queue's first window its share of every spread, so that they make one entry. It returns how many had one.
+func (v *visit) fillEarliest(t *track) (shares int) {
+	from, lap := t.spreads[0].next, t.spreads[0].lap
+	_, left := v.locate(from, lap)
+	for ; shares < len(t.spreads); shares++ {
+		p := &t.spreads[shares]
+		if p.lap != lap || p.next >= from+left {
+			break
+		}
+		v.fill(t, p)
+	}
+	// The unfinished ones move up to the rest of the queue, which may be long.
+	going := slices.DeleteFunc(t.spreads[:shares], func(p spread) bool { return p.next >= p.until })
+	t.spreads = t.spreads[shares-len(going):]
+	copy(t.spreads, going)
+	return shares
 }
 
 // nextTurn spaces devices' turns out, so that however many wait, about a thousand wake in a second.
@@ -129,12 +175,4 @@ func (v *visit) nextTurn() int64 {
 	}
 	crowd := uint64(min(max(v.tally.Spreading, 1), longest))
 	return v.c.Now().UnixMilli() + turnMillis + int64(crowd/2+xxhash.Sum64String(v.id)%crowd)
-}
-
-// unspread is the time that the track's usage is still to be spread over.
-func (t *track) unspread() (length int64) {
-	for i := range t.spreads {
-		length += t.spreads[i].until - t.spreads[i].next
-	}
-	return length
 }

@@ -130,7 +130,7 @@ func (t *track) append(dst []byte) []byte {
 	dst = appendSteps(t.source().append(dst), instants[:]...)
 	dst = appendSteps(dst, &t.Usual.Millis, &t.Streak.Millis, &t.Streak.Least)
 	dst = wire.Bits(dst, t.Begun, t.Usual.Known, t.Streak.Known, t.Proven, t.Alone, t.Fast, t.Draining, t.still, t.repeating, t.warnedOfSpeed, t.refused != nil,
-		t.Length != 0, t.quota != windowQuota{})
+		t.Length != 0, t.quota != 0)
 	dst = wire.Uints(dst, uint64(t.Last.Boot), uint64(t.Usual.Boot), uint64(t.Streak.Boot), uint64(t.lead), t.seq, t.size)
 	dst = wire.Ints(dst, t.Laps, t.Skipped, int64(t.rises))
 	var previous int64
@@ -143,8 +143,8 @@ func (t *track) append(dst []byte) []byte {
 	if t.Length != 0 {
 		dst = wire.Ints(dst, t.Length)
 	}
-	if q := &t.quota; *q != (windowQuota{}) {
-		dst = wire.Ints(dst, q.repaid-refill*t.latest.arrival, q.recent.from, q.recent.length(), q.recent.lap)
+	if t.quota != 0 {
+		dst = wire.Ints(dst, int64(t.quota)-refill*t.latest.arrival)
 	}
 	dst = appendList(dst, t.Gaps, func(g *timeline.Gap, dst []byte) []byte {
 		return wire.Uints(wire.Ints(appendSteps(dst, &g.Start, &g.End, &g.From, &g.To), g.Lap), uint64(g.Boot))
@@ -173,12 +173,11 @@ func (t *track) read(r *wire.Reader) {
 	if t.refused = nil; refused {
 		t.refused = &sighting{r.Int(), r.Int()}
 	}
-	if t.Length, t.quota = 0, (windowQuota{}); measured {
+	if t.Length, t.quota = 0, 0; measured {
 		t.Length = r.Int()
 	}
-	if q := &t.quota; spent {
-		q.repaid, q.recent.from = refill*t.latest.arrival+r.Int(), r.Int()
-		q.recent.to, q.recent.lap = q.recent.from+r.Int(), r.Int()
+	if spent {
+		t.quota = windowQuota(refill*t.latest.arrival + r.Int())
 	}
 	t.Gaps = wire.ListOver(r, t.Gaps, func() (g timeline.Gap) {
 		readSteps(r, &g.Start, &g.End, &g.From, &g.To)
@@ -192,10 +191,7 @@ func (t *track) read(r *wire.Reader) {
 
 func (s *series) append(dst []byte) []byte {
 	dst = appendSteps(wire.Text(dst, s.name), &s.began, &s.heard)
-	dst = wire.Bits(dst, s.earlier, s.Odd != nil, s.Former != nil, s.Overtaker != nil, s.spent != 0)
-	if s.spent != 0 {
-		dst = wire.Ints(dst, s.spent)
-	}
+	dst = wire.Bits(dst, s.earlier, s.Odd != nil, s.Former != nil, s.Overtaker != nil)
 	dst = wire.Uints(appendReading(dst, &s.Base), math.Float64bits(s.Pace), math.Float64bits(s.rate))
 	if odd := s.Odd; odd != nil {
 		dst = wire.Ints(odd.Tag.append(appendReading(dst, &odd.Reading)), odd.Unseen, int64(odd.Tag.flags), s.OddUntil)
@@ -212,11 +208,8 @@ func (s *series) append(dst []byte) []byte {
 func readSeries(r *wire.Reader) series {
 	s := series{name: r.Text()}
 	readSteps(r, &s.began, &s.heard)
-	var odd, former, overtaker, spent bool
-	r.Bits(&s.earlier, &odd, &former, &overtaker, &spent)
-	if spent {
-		s.spent = r.Int()
-	}
+	var odd, former, overtaker bool
+	r.Bits(&s.earlier, &odd, &former, &overtaker)
 	s.Base, s.Pace, s.rate = readReading(r), math.Float64frombits(r.Uint()), math.Float64frombits(r.Uint())
 	if odd {
 		s.Odd = &reading{Reading: readReading(r), Tag: origination{beat: readBeat(r)}}

@@ -18,8 +18,6 @@ type series struct {
 	name string
 	// began and heard are the arrivals of the first reading and the latest.
 	began, heard int64
-	// spent is how much of the time since it began has paid for its spreads.
-	spent int64
 	// earlier marks the twin that takes replayed readings from before the first.
 	earlier bool
 	// rate is the bytes of a millisecond in the latest stretch.
@@ -66,7 +64,7 @@ func (v *visit) meter(t *track, b *beat, place timeline.Place, reason Reason) (o
 	v.used = all
 	for i := range all {
 		p := v.stretch(t, s, &all[i])
-		if all[i].To.Reading == r.Reading && p.lap == r.Lap && p.to == r.At && reason != reasonScattered {
+		if all[i].To.Reading == r.Reading && p.lap == r.Lap && p.to == r.At {
 			whole, flags = p.rise(), flags|p.flags
 			own = sum(own, v.takeLastShare(&p))
 		}
@@ -177,10 +175,10 @@ func (v *visit) stretch(t *track, s *series, u *used) spread {
 	if p.lap != 0 {
 		p.flags |= reasons[reasonOwnWindows].flags
 	}
-	length = min(length, v.rules.MaxBacklog, max(2*v.rules.MaxBacklog-t.unspread(), v.rules.Window))
+	length = min(length, v.rules.MaxBacklog)
 	s.rate = size / float64(max(length, 1))
 	if p.from = to.At - length; p.total != (counter.Bytes{}) {
-		v.fitToQuota(t, s, &p)
+		v.fitToQueue(t, &p)
 	}
 	p.next, p.until = p.from, p.to
 	return p

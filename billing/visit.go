@@ -1,6 +1,7 @@
 package billing
 
 import (
+	"slices"
 	"time"
 
 	"github.com/meterd/meterd/billing/internal/timeline"
@@ -82,7 +83,9 @@ func (v *visit) tick(t *track) {
 			v.settle(t, s)
 		}
 	}
-	v.goOnSpreading(t)
+	if v.spreadsAt(t) <= v.now {
+		v.goOnSpreading(t, 0)
+	}
 }
 
 // nextDue returns when the device next has something to close or decide.
@@ -97,9 +100,7 @@ func (v *visit) nextDue() int64 {
 		for j := range t.series {
 			due = min(due, v.settlesAt(t, &t.series[j]))
 		}
-		if len(t.spreads) > 0 {
-			due = min(due, v.now)
-		}
+		due = min(due, v.spreadsAt(t))
 	}
 	return due
 }
@@ -119,7 +120,7 @@ func (v *visit) leave() error {
 
 	wake := min(v.nextDue(), v.updateHold())
 	switch {
-	case spreading > 0:
+	case spreading > 0 && slices.ContainsFunc(v.tracks, func(t track) bool { return v.spreadsAt(&t) <= v.now }):
 		wake = v.nextTurn()
 	case wake == idle:
 		wake = v.c.Now().Add(day).UnixMilli()

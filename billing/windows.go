@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// maxOpen bounds a device's open windows, apart from its recent ones. Past it, those of a backlog close without waiting.
+	// maxOpen bounds a device's open windows. Past it, those of a backlog close without waiting.
 	maxOpen = 16
 	// maxEvidence bounds one entry's evidence. Past it, the window is billed so far, and adjusted later.
 	maxEvidence = 1 << 20
@@ -60,9 +60,9 @@ func (v *visit) opened(w Window, complete bool) *openWindow {
 		return open
 	}
 	current := v.book.windowAt(v.now)
-	crowded := v.isCrowded()
+	crowded := len(v.open) >= maxOpen
 	v.closeWhere(func(open *openWindow) bool {
-		return open.Window == w || crowded && open.Window != current && !v.isRecent(open.Window)
+		return open.Window == w || crowded && open.Window != current
 	})
 
 	// Late usage waits for the current window's close, so that it makes one adjustment and not many.
@@ -76,16 +76,6 @@ func (v *visit) opened(w Window, complete bool) *openWindow {
 	v.open = append(v.open, openWindow{Window: w, due: due})
 	v.longestWindow = max(v.longestWindow, w.Length)
 	return &v.open[len(v.open)-1]
-}
-
-func (v *visit) isCrowded() bool {
-	others := len(v.open)
-	for i := 0; i < len(v.open) && others >= maxOpen; i++ {
-		if v.isRecent(v.open[i].Window) {
-			others--
-		}
-	}
-	return others >= maxOpen
 }
 
 // label returns an instant of a lap on the clock that labels the windows.
