@@ -46,7 +46,7 @@ func (c jsonCaller) expect(status int, says, path, body string, headers ...strin
 	return answer
 }
 
-const creditPump = `{"device_id":"pump","from":"2020-01-01T00:00:00Z","to":"2100-01-01T00:00:00Z","reason":"goodwill"}`
+const creditPump = `{"device_id":"pump","from":"2020-01-01T00:00:00Z","to":"2100-01-01T00:00:00Z","force":true,"reason":"goodwill"}`
 
 // requireNoSiteCanCredit sends what a browser would for a page on another site, with what the browser holds for this one.
 func (c jsonCaller) requireNoSiteCanCredit(held ...string) {
