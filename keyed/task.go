@@ -117,6 +117,14 @@ func (t *Task[In]) Submit(ctx context.Context, ack func(), records ...In) error 
 // It is for a source that gets no more records until it acknowledges some. It does not wait for the sync.
 func (t *Task[In]) Flush(ctx context.Context) error { return t.send(ctx, message[In]{flush: true}) }
 
+// Sync is Flush, and has done called as an ack is, once all that was submitted before is synced.
+func (t *Task[In]) Sync(ctx context.Context, done func()) error {
+	if err := t.Submit(ctx, done); err != nil {
+		return err
+	}
+	return t.Flush(ctx)
+}
+
 // Watermark says that the source, numbered from 0, has no more records up to that event time.
 func (t *Task[In]) Watermark(ctx context.Context, source int, at time.Time) error {
 	if source < 0 || source >= t.config.Sources {

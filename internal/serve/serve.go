@@ -3,6 +3,7 @@ package serve
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -43,14 +44,23 @@ func Version() string {
 	return "(devel)"
 }
 
-// Listen opens a port, and names the flag to change if it is taken.
-func Listen(addr, flag string) (net.Listener, error) {
-	listener, err := net.Listen("tcp", addr)
+// Bind opens a port, and names the flag to change if it is taken.
+func Bind(settings net.ListenConfig, addr, flag string) (net.Listener, error) {
+	listener, err := settings.Listen(context.Background(), "tcp", addr)
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return nil, fmt.Errorf("%s is already in use; stop what listens there, or choose another address with --%s", addr, flag)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w; check --%s", err, flag)
+	}
+	return listener, nil
+}
+
+// Listen is Bind, for a port that takes maxConnections.
+func Listen(addr, flag string) (net.Listener, error) {
+	listener, err := Bind(net.ListenConfig{}, addr, flag)
+	if err != nil {
+		return nil, err
 	}
 	return netutil.LimitListener(listener, maxConnections), nil
 }

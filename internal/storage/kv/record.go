@@ -53,3 +53,12 @@ func (t Table[T]) Put(name func(T) string, values ...T) error {
 	}
 	return batch.Flush()
 }
+
+// Delete removes the values with these names, and returns once that is synced.
+func (t Table[T]) Delete(names ...string) error {
+	batch := t.db.Batch()
+	for _, name := range names {
+		batch.Delete([]byte(t.prefix + name))
+	}
+	return batch.Flush()
+}
