@@ -53,8 +53,7 @@ func (d *Decoder) Decode(dst []billing.Input, topic, payload string) []billing.I
 
 func (d *Decoder) decode(dst []billing.Input, topic, payload string) (_ []billing.Input, skipped int) {
 	if len(payload) > d.mapping.MaxPayload {
-		cause := fmt.Errorf("the payload of %d bytes is over limits.payload (%d)", len(payload), d.mapping.MaxPayload)
-		return append(dst, d.rejection("", topic, payload[:min(len(payload), keptPayload)], billing.FormFinal, cause)), 0
+		return append(dst, d.refusal("", topic, payload, Oversized(len(payload), d.mapping.MaxPayload))), 0
 	}
 	first := len(dst)
 	var found fields
@@ -135,6 +134,16 @@ func detach(inputs []billing.Input) {
 		h.Device, h.BootID = strings.Clone(h.Device), strings.Clone(h.BootID)
 		h.Counter, h.EventID = strings.Clone(h.Counter), strings.Clone(h.EventID)
 	}
+}
+
+// Oversized is why a payload that is over its limit is rejected.
+func Oversized(size, limit int) error {
+	return fmt.Errorf("the payload of %d bytes is over limits.payload (%d)", size, limit)
+}
+
+// refusal is a rejection that can never be replayed, and so keeps only the start of its payload.
+func (d *Decoder) refusal(device, topic, payload string, cause error) billing.Input {
+	return d.rejection(device, topic, payload[:min(len(payload), keptPayload)], billing.FormFinal, cause)
 }
 
 func (d *Decoder) rejection(device, topic, payload string, form billing.Form, cause error) billing.Input {

@@ -89,7 +89,7 @@ const (
 
 // origin is where a field comes from, if not from a path.
 type origin struct {
-	topicLevel int
+	TopicLevel int
 	key        bool
 }
 
@@ -166,7 +166,7 @@ func (d *Decoder) findOrigin(f field) error {
 	level, inTopic := strings.CutPrefix(path, "topic:")
 	switch {
 	case inTopic:
-		if from.topicLevel, _ = strconv.Atoi(level); from.topicLevel < 1 {
+		if from.TopicLevel, _ = strconv.Atoi(level); from.TopicLevel < 1 {
 			return fmt.Errorf("%s: %q must name a level of the topic from 1, as topic:2 does", settingNames[f], path)
 		}
 	case path != keyPath:

@@ -73,8 +73,8 @@ func (d *Decoder) extract(record gjson.Result, found *fields) (err error) {
 func (d *Decoder) parse(h *billing.Heartbeat, topic string, found *fields) error {
 	for f := range fieldCount {
 		value := &found[f]
-		if n := d.origins[f].topicLevel; n > 0 {
-			level, ok := topicLevel(topic, n)
+		if n := d.origins[f].TopicLevel; n > 0 {
+			level, ok := TopicLevel(topic, n)
 			if !ok {
 				return fmt.Errorf("the topic %.200q has no level %d (%s)", topic, n, d.setting(settingNames[f]))
 			}
@@ -110,7 +110,7 @@ func (d *Decoder) unmatched(f field) error {
 
 // checkID keeps one device from billing another: a broker controls topics, but not payloads.
 func (d *Decoder) checkID(device, topic string) error {
-	if id, ok := topicLevel(topic, d.mapping.IDLevel); ok && d.fold(id) != device && d.origins[deviceField].topicLevel == 0 {
+	if id, ok := TopicLevel(topic, d.mapping.IDLevel); ok && d.fold(id) != device && d.origins[deviceField].TopicLevel == 0 {
 		return fmt.Errorf("the device id %q differs from the topic's, %.*q; set %s = false to allow that", device, d.mapping.MaxIDLength, id, d.setting("check_topic"))
 	}
 	return nil

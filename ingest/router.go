@@ -1,6 +1,7 @@
 package ingest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -80,6 +81,12 @@ func (r *Router) Decode(dst []billing.Input, topic, payload string) ([]billing.I
 	}
 	dst, skipped := d.decode(dst, topic, payload)
 	return dst, Receipt{Source: d.sourceName, Skipped: skipped}
+}
+
+// Refuse rejects a message unread, in a way that no replay undoes.
+func (r *Router) Refuse(device, topic, payload string, cause error) ([]billing.Input, Receipt) {
+	d := cmp.Or(r.decoder(topic), new(Decoder))
+	return []billing.Input{d.refusal(device, topic, payload, cause)}, Receipt{Source: d.sourceName}
 }
 
 func (r *Router) stray(topic, payload string) billing.Input {

@@ -26,6 +26,9 @@ const minPacketLimit = 4 << 20
 // A broker may wait a few seconds before it sends a message again.
 const unblockedAfter = 5 * time.Second
 
+// QoS0Warning is logged for the first heartbeat at QoS 0.
+const QoS0Warning = "a heartbeat came at QoS 0: it is billed, but such heartbeats can be lost; publish at QoS 1"
+
 // SourceConfig describes a subscription.
 type SourceConfig struct {
 	URL                string
@@ -272,7 +275,7 @@ func (s *Source) noteFirst(ctx context.Context, topic string, acknowledged bool)
 
 func (s *Source) receive(ctx context.Context, topic, payload string, ack func()) {
 	if ack == nil && !s.warnedQoS0.Swap(true) {
-		s.config.Logger.Warn("a heartbeat came at QoS 0: it is billed, but such heartbeats can be lost; publish at QoS 1", "topic", topic)
+		s.config.Logger.Warn(QoS0Warning, "topic", topic)
 	}
 	// Deliver fails only when the connection or the task is ending. The message then stays unacknowledged.
 	_ = s.config.Deliver(ctx, topic, payload, ack)

@@ -42,8 +42,8 @@ func MatchTopic(filter, topic string) bool {
 	}
 }
 
-// topicLevel returns a topic's nth level, from 1, if it has one.
-func topicLevel(topic string, n int) (level string, ok bool) {
+// TopicLevel returns a topic's nth level, from 1, if it has one.
+func TopicLevel(topic string, n int) (level string, ok bool) {
 	for more := topic != ""; more && n > 0; n-- {
 		if level, topic, more = strings.Cut(topic, "/"); n == 1 {
 			return level, true

@@ -24,7 +24,7 @@ type credentials struct {
 func credentialCommands() []*cobra.Command {
 	commands := func(c credentials) []*cobra.Command { return []*cobra.Command{c.add(), c.list(), c.revoke()} }
 	return []*cobra.Command{
-		group("device", "Let a device publish on a gateway's embedded broker or, at central, on all of them, only as itself",
+		group("device", "Let a device publish to a gateway or, at central, on all of them, only as itself",
 			commands(credentials{pb.CredentialKind_CREDENTIAL_KIND_DEVICE, config.Querying, "username", "password"})...),
 		group("gateway", "Let a gateway reach its own log and snapshots on central's embedded NATS server",
 			commands(credentials{pb.CredentialKind_CREDENTIAL_KIND_GATEWAY, config.QueryingCentral, "username", "password"})...),

@@ -55,7 +55,7 @@ func (e *embedded) adjust(level disk.Level) error {
 		CustomClientAuthentication: e.gate, TLSConfig: e.gate.TLS, TLSTimeout: 30, AuthTimeout: 30,
 		// The default is a share of what is free now, which may be next to nothing. The guard sets the limit.
 		JetStreamMaxStore: 1 << 60,
-	}, e.dir, e.logger, nil)
+	}, e.dir, e.logger)
 	if err != nil {
 		return fmt.Errorf("start the embedded NATS server: %w", err)
 	}

@@ -39,6 +39,7 @@ type Config struct {
 		URL, Listen, Topic string
 		Inflight, IDLevel  int
 		QueueSize          uint64
+		MaxConnections     int64
 		SyncAlways         bool
 	}
 	Billing billing.Settings
@@ -133,7 +134,8 @@ func Default(role Role) *Config {
 	}
 	c.Mapping.Format, c.Mapping.Compression, c.Mapping.IDCase, c.Mapping.Absent = "json", "none", "keep", "reject"
 	c.maxPayload = uint64(c.Mapping.MaxPayload)
-	c.MQTT.Listen, c.MQTT.Topic, c.MQTT.QueueSize = "127.0.0.1:1883", ingest.DefaultTopic, 1<<30
+	c.MQTT.Listen, c.MQTT.Topic, c.MQTT.QueueSize = "127.0.0.1:1883", ingest.DefaultTopic, 64<<20
+	c.MQTT.MaxConnections = 150_000
 	c.Retention.Evidence, c.Retention.Entries, c.Retention.Budget, c.Retention.Rejects = 7*day, 90*day, 4<<30, 64<<20
 	if bits.UintSize == 32 {
 		c.Retention.Budget = 1 << 30 // Badger maps the whole ledger.
@@ -144,7 +146,7 @@ func Default(role Role) *Config {
 	return c
 }
 
-// Inflight is how many messages the broker sends before it waits for an acknowledgement.
+// Inflight is how many messages one connection may leave unanswered: the outside broker's, or a device's to the listener.
 func (c *Config) Inflight() int {
 	if c.MQTT.URL == "" {
 		return cmp.Or(c.MQTT.Inflight, 1000)

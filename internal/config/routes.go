@@ -30,6 +30,12 @@ type Route struct {
 	IDLevel int
 }
 
+// IsOwnTopic reports whether a topic that the route takes has a device's id at its IDLevel.
+func (r *Route) IsOwnTopic(topic, device string) bool {
+	level, found := ingest.TopicLevel(topic, r.IDLevel)
+	return found && level == device
+}
+
 // ShownWhere is the route's where, as a file would have it.
 func (r *Route) ShownWhere() string { return conditions{&r.Where}.String() }
 

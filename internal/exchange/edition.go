@@ -16,7 +16,7 @@ type Series string
 const (
 	// Catalogs are the part of the catalog that prices usage. Each is named by the whole catalog's hash.
 	Catalogs Series = "catalog"
-	// Devices are the credentials that central has issued for every embedded broker.
+	// Devices are the credentials that central has issued for every gateway's listener.
 	Devices Series = "devices"
 )
 

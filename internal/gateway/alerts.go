@@ -78,7 +78,9 @@ func (g *gateway) refreshAlerts() error {
 // prepareAlerts comes before the task starts, since its replay raises alerts too.
 func (g *gateway) prepareAlerts() (err error) {
 	var onBroker []notify.Channel
-	if topic := g.config.Alerts.Topic; topic != "" {
+	if topic := g.config.Alerts.Topic; topic != "" && g.listener != nil {
+		onBroker = append(onBroker, notify.OwnTopic(func(ctx context.Context, body []byte) error { return g.listener.Publish(ctx, topic, body) }))
+	} else if topic != "" {
 		onBroker = append(onBroker, notify.Topic(topic, "meterd-"+g.identity().ID+"-alerts", g.brokerLogin))
 	}
 	if g.couriers, err = notify.NewCouriers(g.alerts.list, &g.config.Alerts, g.logger, onBroker...); err != nil {
@@ -88,9 +90,6 @@ func (g *gateway) prepareAlerts() (err error) {
 }
 
 func (g *gateway) brokerLogin() (url string, _ mqttconn.Login, _ error) {
-	if g.broker != nil {
-		return g.brokerAddress, g.broker.OwnLogin(), nil
-	}
 	login, err := g.config.MQTT.Login()
 	return g.config.MQTT.URL, login, err
 }

@@ -25,10 +25,7 @@ func (g *gateway) doChores(ctx context.Context, options Options, ready func()) (
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-g.source.Subscribed():
-			if g.receiving == nil {
-				continue
-			}
+		case <-g.opened:
 			if err = g.admit(ctx); err == nil {
 				g.alerts.listeningSince.Store(new(time.Now()))
 				ready()

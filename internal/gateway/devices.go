@@ -13,9 +13,9 @@ func prepareDevices(delivery *shelf.Delivery) error {
 	return err
 }
 
-// adoptDevices lets the embedded broker admit devices by central's credentials.
+// adoptDevices lets the listener admit devices by central's credentials.
 func (g *gateway) adoptDevices(_ context.Context, name string) error {
-	if g.broker == nil {
+	if g.listener == nil {
 		return nil
 	}
 	encoded, err := g.shelf(exchange.Devices).Read(name)
@@ -27,19 +27,19 @@ func (g *gateway) adoptDevices(_ context.Context, name string) error {
 		return err
 	}
 	ended := g.credentials.SetCentrals(devices)
-	if !g.broker.Authenticates() {
-		g.logger.Warn("central's device credentials have no effect here, since the embedded broker is open to all who reach it", "address", g.brokerAddress)
+	if !g.authenticates() {
+		g.logger.Warn("central's device credentials have no effect here, since the listener is open to all who reach it", "address", g.mqttAddress())
 		return nil
 	}
 	g.logger.Info("central's device credentials are in force", "devices", len(devices))
 	if len(ended) > 0 {
-		g.broker.Evict(ended)
+		g.listener.Evict(ended)
 	}
 	return nil
 }
 
-// reliesOnCentralsDevices reports that the broker may listen beyond loopback with no credentials of the gateway's own.
-// It then admits only central's devices. Without them it could not have started, so they close no broker that was open.
+// reliesOnCentralsDevices reports that the listener may be open beyond loopback with no credentials of the gateway's own.
+// It then admits only central's devices. Without them it could not have started, so they close no listener that was open.
 func (g *gateway) reliesOnCentralsDevices() (bool, error) {
 	if !g.config.Exposes(g.config.MQTT.Listen) {
 		return false, nil

@@ -1,4 +1,4 @@
-// Package gateway wires a gateway together: broker, source, task, stores, uplink and API.
+// Package gateway wires a gateway together: listener or source, task, stores, uplink and API.
 package gateway
 
 import (
@@ -141,10 +141,10 @@ func Run(ctx context.Context, c *config.Config, options Options) (err error) {
 	probes := serve.Probes{Ready: g.ready, Healthy: g.healthy, Writable: g.disk.Writable}
 	front.Serve(probes, g.register(front))
 	restored(probes)
-	g.logger.Info("gateway started", "id", g.identity().ID, "data", c.DataDir, "grpc", front.GRPCAddr(), "http", front.HTTPAddr(), "broker", g.brokerAddress)
+	g.logger.Info("gateway started", "id", g.identity().ID, "data", c.DataDir, "grpc", front.GRPCAddr(), "http", front.HTTPAddr(), "broker", g.mqttAddress())
 	return unlessStopped(ctx, g.doChores(ctx, options, func() {
 		if g.logger.Info("ready"); options.Ready != nil {
-			options.Ready(front.GRPCAddr(), "tcp://"+g.brokerAddress)
+			options.Ready(front.GRPCAddr(), "tcp://"+g.mqttAddress())
 			options.Ready = nil
 		}
 	}))
@@ -162,9 +162,13 @@ func (g *gateway) begin(ctx context.Context) error {
 	c := g.config
 	options := pipelineOptions(c)
 	options.Parallelism = c.Parallelism
+	commitAfter := c.Inflight()
+	if c.MQTT.URL == "" {
+		commitAfter = 0 // The listener asks for each sync.
+	}
 	g.task = keyed.NewTask(g.job(&g.meter), keyed.Config[billing.Input]{
 		Options: options, Store: roomyStore{g.state, ctx, g.disk}, Codec: billing.InputCodec(), Clock: g.readClock, Logger: g.logger,
-		CommitAfter: c.Inflight(), Linger: c.Linger, Checkpoints: c.Checkpoints, Restarts: taskRestarts, Size: ledger.InputSize, TimerSlice: timerSlice,
+		CommitAfter: commitAfter, Linger: c.Linger, Checkpoints: c.Checkpoints, Restarts: taskRestarts, Size: ledger.InputSize, TimerSlice: timerSlice,
 	})
 	if err := g.prepareIntake(); err != nil {
 		return err
@@ -218,11 +222,14 @@ func pipelineOptions(c *config.Config) keyed.Options {
 	return options
 }
 
-// stop ends metering before the source, so that the last acknowledgements reach the broker.
+// stop lets the last acknowledgements go out. The listener waits for its own, and a source sends them as metering ends.
 func (g *gateway) stop(front *serve.Front) error {
 	deadline := time.After(uploadUntil)
-	err := cmp.Or(g.metering.stop(), g.notifying.stop())
-	g.stopIntake()
+	err := g.notifying.stop()
+	if g.listener != nil {
+		err = cmp.Or(err, g.stopIntake())
+	}
+	err = cmp.Or(g.metering.stop(), g.stopIntake(), err)
 	if g.uploading != nil && err == nil {
 		g.uploader.Finish()
 		select {

@@ -1,131 +1,124 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"path/filepath"
+	"net"
 	"sync/atomic"
 
 	"github.com/meterd/meterd/ingest"
-	"github.com/meterd/meterd/internal/gateway/broker"
+	"github.com/meterd/meterd/internal/gateway/listener"
 	"github.com/meterd/meterd/internal/mqttconn"
-	"github.com/meterd/meterd/internal/serve/access"
 	"github.com/meterd/meterd/internal/storage/disk"
 )
 
-// intake is the gateway's side of MQTT. Only Run's goroutine starts and stops it.
+// intake is the gateway's side of MQTT: its own listener, or a source at an outside broker. The other is nil.
+// Only Run's goroutine starts and stops it.
 type intake struct {
-	broker *broker.Broker // nil with an outside one
+	listener *listener.Listener
+	door     door
+	source   *ingest.Source
 	// brokerAddress leaves out any password that the URL holds.
 	brokerAddress string
-	source        *ingest.Source
-	receiving     *part // nil while stopped
-	// open says that devices may publish.
-	open atomic.Bool
+
+	receiving *part // nil while stopped
+	// opened gets a signal each time that heartbeats can come again, and open then says so.
+	opened <-chan struct{}
+	open   atomic.Bool
 }
 
 func (g *gateway) prepareIntake() error {
 	c, self := g.config, g.identity()
-	source := ingest.SourceConfig{
-		URL: c.MQTT.URL, ClientID: "meterd-" + self.ID, HadSession: self.Topic != "",
-		Inflight: c.Inflight(), MaxPayload: c.Mapping.MaxPayload, Logger: g.logger,
-		Deliver: g.deliver,
+	if c.MQTT.URL == "" {
+		return g.prepareListener()
 	}
-	login, err := c.MQTT.Login()
-	if u, urlErr := mqttconn.ParseURL(c.MQTT.URL); urlErr == nil {
-		g.brokerAddress = u.Host
-	} else if err = g.prepareBroker(source.ClientID); err == nil {
-		source.URL, login = g.brokerAddress, g.broker.OwnLogin()
-	}
-	source.Username, source.Password, source.TLS = login.Username, login.Password, login.TLS
-	g.source = ingest.NewSource(source)
-	return err
-}
-
-func (g *gateway) prepareBroker(clientID string) error {
-	c := g.config
-	secure, err := c.MQTT.ServerTLS()
-	g.broker = broker.New(broker.Config{
-		Listen: c.MQTT.Listen, Dir: filepath.Join(c.DataDir, "broker"), ClientID: clientID,
-		Inflight: c.Inflight(), QueueSize: int64(c.MQTT.QueueSize), SyncAlways: c.MQTT.SyncAlways,
-		TLS: secure, Credentials: g.credentials, Logger: g.logger,
-	})
-	closed, shelfErr := g.reliesOnCentralsDevices()
-	g.broker.Closed = closed
-	if err := g.checkRoutes(c.Routes()); err != nil {
+	u, urlErr := mqttconn.ParseURL(c.MQTT.URL)
+	login, loginErr := c.MQTT.Login()
+	if err := errors.Join(urlErr, loginErr); err != nil {
 		return err
 	}
-	err = cmp.Or(err, shelfErr, c.CheckExposure("mqtt.listen", c.MQTT.Listen, g.broker.Authenticates(), "set join or mqtt.ca, or first run meterd device add on loopback"))
-	// A fenced gateway never listens, and its successor may have the port.
-	g.brokerAddress = c.MQTT.Listen
-	if err == nil && g.fencedProblem() == "" {
-		g.brokerAddress, err = g.broker.Reserve()
+	g.source = ingest.NewSource(ingest.SourceConfig{
+		URL: c.MQTT.URL, Username: login.Username, Password: login.Password, TLS: login.TLS,
+		ClientID: "meterd-" + self.ID, HadSession: self.Topic != "",
+		Inflight: c.Inflight(), MaxPayload: c.Mapping.MaxPayload, Logger: g.logger, Deliver: g.deliver,
+	})
+	g.brokerAddress, g.opened = u.Host, g.source.Subscribed()
+	return nil
+}
+
+// mqttAddress is where devices publish.
+func (g *gateway) mqttAddress() string {
+	if g.listener != nil {
+		return g.listener.Addr()
 	}
-	return err
+	return g.brokerAddress
+}
+
+// hearing says whether heartbeats can come, and otherwise why not.
+func (g *gateway) hearing() ingest.SourceStatus {
+	switch {
+	case g.source != nil:
+		return g.source.Status()
+	case g.open.Load():
+		return ingest.SourceStatus{Subscribed: true}
+	}
+	return ingest.SourceStatus{Problem: errors.New("opening the listener to devices")}
 }
 
 // adjustIntake stops or starts intake, as the fence and the disk demand.
-// While it is stopped an outside broker queues, and the embedded one takes no connection.
-func (g *gateway) adjustIntake() error {
+// While it is stopped an outside broker queues, and the listener's port is closed.
+func (g *gateway) adjustIntake() (err error) {
 	roomy := g.disk.Check() == disk.Roomy
 	wanted := roomy && g.fencedProblem() == ""
-	if g.receiving != nil && (!wanted || g.broker != nil && g.broker.NeedsRestart()) {
-		g.stopIntake()
-		if !roomy {
+	if g.receiving != nil && !wanted {
+		if err = g.stopIntake(); !roomy {
 			g.logger.Error("intake stopped", "cause", g.disk.Problem())
 		}
 	}
 	if g.disk.KeepBallast(); g.receiving != nil || !wanted {
-		return nil
+		return err
 	}
-	if g.broker != nil {
-		if err := g.broker.Start(); err != nil {
+	var port net.Listener
+	if g.listener != nil {
+		if port, err = g.listener.Bind(); err != nil {
 			return err
 		}
 	}
-	g.receiving = g.start(func(ctx context.Context) error { g.source.Run(ctx); return nil })
+	g.receiving = g.start(func(ctx context.Context) error { return g.takeIn(ctx, port) })
 	return nil
 }
 
-func (g *gateway) stopIntake() {
-	g.open.Store(false)
-	_ = g.receiving.stop() // The source never fails.
-	g.receiving = nil
-	if g.broker != nil {
-		g.broker.Stop()
+// takeIn receives heartbeats until ctx ends. The port is nil with an outside broker.
+func (g *gateway) takeIn(ctx context.Context, port net.Listener) error {
+	if port != nil {
+		defer func() { _ = port.Close() }() // The listener closes it too, if it gets to run.
 	}
+	// What an earlier release left queued is billed here, before anything newer.
+	if port == nil {
+		g.source.Run(ctx)
+		return nil
+	}
+	return g.listener.Run(ctx, port, g.door.announce)
 }
 
-// admit follows a subscription: it drops earlier topics, and lets devices in.
-func (g *gateway) admit(ctx context.Context) error {
-	if err := g.dropOldFilters(ctx); err != nil {
-		return err
+func (g *gateway) stopIntake() error {
+	g.open.Store(false)
+	err := g.receiving.stop()
+	g.receiving = nil
+	select {
+	case <-g.opened: // It was about the run that has just ended.
+	default:
 	}
-	if g.broker != nil {
-		if err := g.broker.Admit(ctx); err != nil {
+	return err
+}
+
+// admit follows a signal of opened.
+func (g *gateway) admit(ctx context.Context) error {
+	if g.source != nil {
+		if err := g.dropOldFilters(ctx); err != nil {
 			return err
 		}
 	}
 	g.open.Store(true)
 	return nil
-}
-
-func (g *gateway) accessService(tokens *access.Tokens) *access.Service {
-	s := &access.Service{
-		Tokens: tokens, Members: access.Device,
-		CheckMember: func(string) error {
-			return errors.New("this gateway uses an outside broker, which has credentials of its own")
-		},
-		Changed: func(ctx context.Context, kind access.Kind, names []string) {
-			if kind == access.Device && g.broker != nil {
-				g.broker.Evict(names)
-			}
-			g.keepChange(ctx)
-		},
-	}
-	if g.broker != nil {
-		s.CheckMember, s.Certified = g.broker.CheckDevice, g.broker.Certifies()
-	}
-	return s
 }

@@ -25,6 +25,9 @@ func (g *gateway) collect(ctx context.Context, s metrics.Scrape) error {
 			collectCounts(s, counts)
 		}
 	}
+	if g.listener != nil {
+		collectListener(s, g.listener.Stats())
+	}
 	g.couriers.Collect(s)
 	s.Disk(g.disk)
 	s.Certificates(g.config.Certificates())
@@ -64,10 +67,6 @@ func collectStatus(s metrics.Scrape, g *pb.GatewayStatus) {
 	s.Counter("clock_steps", "Steps of the gateway's clock.", float64(g.GetClockSteps()))
 	s.Flag("broker_subscribed", "Whether the subscription stands.", g.GetBroker().GetSubscribed())
 	s.Counter("broker_lost_sessions", "Times that the broker had forgotten the session, and its queue.", float64(g.GetBroker().GetLostSessions()))
-	if queue := g.GetQueue(); queue != nil {
-		s.Flag("broker_queue_full", "Whether the embedded broker refuses publishes for lack of room in its queue.", queue.GetFull())
-		s.Counter("broker_queue_losses", "Times that damage to the embedded broker's queue may have cost heartbeats.", float64(queue.GetLosses()))
-	}
 	s.Flag("reload_failed", "Whether the last reload of the settings was refused.", g.GetReloadProblem() != "")
 	s.Gauge("ledger_entries", "Entries in the ledger.", float64(g.GetEntries()))
 	s.Gauge("ledger_bytes", "Size of the entries and their evidence.", float64(g.GetLedgerBytes()))

@@ -63,12 +63,6 @@ func (s *service) CreateSavepoint(req *pb.CreateSavepointRequest, stream grpc.Se
 
 // settle brings the checkpoint up to date, for good if stop is set.
 func (s *service) settle(ctx context.Context, stop bool) error {
-	if stop && s.broker != nil && s.source.Status().Subscribed {
-		// What the embedded broker has acknowledged would otherwise stay behind in its queue.
-		if err := s.broker.Drain(ctx); err != nil {
-			return err
-		}
-	}
 	if err := s.task.Checkpoint(ctx); err != nil || !stop {
 		return err
 	}
@@ -133,7 +127,7 @@ func restore(c *config.Config, logger *slog.Logger) error {
 			stored.Progress = upload.NewProgress(stored.Progress.Epoch + 1).From(end)
 		}
 		if stored.Savepoint, stored.InheritsTariffs = id, true; c.MQTT.URL == "" {
-			stored.Topic, stored.Filters = "", nil // The embedded broker's session stays behind.
+			stored.Topic, stored.Filters = "", nil // There is no broker that could hold a session.
 		}
 		return s.change(func(self *identity) { *self = stored })
 	})

@@ -68,12 +68,12 @@ func (g *gateway) tryCommand() string {
 			words = append(words, name, shellWord(value))
 		}
 	}
-	flag("--mqtt-url", g.brokerAddress)
+	flag("--mqtt-url", g.mqttAddress())
 	if topic := routes[standard].Topic; topic != ingest.DefaultTopic {
 		flag("--mqtt-topic", topic)
 	}
 	if broker.URL == "" {
-		// The embedded broker's certificate vouches for itself.
+		// The listener's certificate vouches for itself.
 		flag("--tls-ca", broker.Cert)
 		return strings.Join(words, " ")
 	}

@@ -3,7 +3,6 @@ package gateway
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"reflect"
 	"slices"
 	"sync/atomic"
@@ -25,27 +24,38 @@ type sources struct {
 	router *ingest.Router
 	// counts has an entry for each name that router may give.
 	counts map[string]*sourceCounts
+	// unconfinable is why a device with credentials could publish as another, or nil.
+	unconfinable error
 }
 
 // sourceCounts begin when the gateway starts.
 type sourceCounts struct{ messages, rejected, skipped atomic.Int64 }
 
+// routeOf returns the present source that takes a topic, or nil.
+func (s *sources) routeOf(topic string) *config.Route {
+	for i := range s.routes {
+		if ingest.MatchTopic(s.routes[i].Topic, topic) {
+			return &s.routes[i]
+		}
+	}
+	return nil
+}
+
 // deliver reads one message, and hands it to the task.
 func (g *gateway) deliver(ctx context.Context, topic, payload string, ack func()) error {
-	// Counted first, so that the window narrows even while the task has no room. QoS 0 takes no part in the window.
-	full := g.broker != nil && ack != nil && g.broker.Delivered(len(topic)+len(payload))
 	s := g.sources.Load()
 	inputs, receipt := s.router.Decode(make([]billing.Input, 0, 1), topic, payload)
+	return g.submit(ctx, s, ack, inputs, receipt)
+}
+
+func (g *gateway) submit(ctx context.Context, s *sources, ack func(), inputs []billing.Input, receipt ingest.Receipt) error {
 	counts := s.counts[receipt.Source]
 	counts.messages.Add(1)
 	if receipt.Skipped > 0 {
 		counts.skipped.Add(int64(receipt.Skipped))
 	}
 	// A message that gave no input goes through the task too, since acknowledgements must keep their order.
-	if err := g.task.Submit(ctx, ack, inputs...); err != nil || !full {
-		return err
-	}
-	return g.task.Flush(ctx)
+	return g.task.Submit(ctx, ack, inputs...)
 }
 
 func (g *gateway) countRejection(r *billing.Rejection) {
@@ -54,22 +64,12 @@ func (g *gateway) countRejection(r *billing.Rejection) {
 	}
 }
 
-// checkRoutes refuses sources on which the embedded broker could not confine the devices that have credentials.
-func (g *gateway) checkRoutes(routes []config.Route) error {
-	if g.broker == nil || !g.broker.Authenticates() {
-		return nil
-	}
-	if err := config.CheckConfinable(routes); err != nil {
-		return fmt.Errorf("%w: devices have credentials, but %w", config.ErrInvalid, err)
-	}
-	return nil
-}
-
 // route puts sources in force. Their filters are stored before they are subscribed to, so that no crash
 // leaves the broker's session with one that is never dropped. admit drops those that are no longer wanted.
 func (g *gateway) route(routes []config.Route) error {
 	self, previous := g.identity(), g.sources.Load()
 	next := &sources{routes: routes, subscriptions: config.Subscriptions(routes), counts: map[string]*sourceCounts{"": {}}}
+	next.unconfinable = config.CheckConfinable(routes)
 	known := slices.Concat(routes, retire(self.Sources, routes))
 	var err error
 	if next.router, err = g.config.Router(known); err != nil {
@@ -83,8 +83,11 @@ func (g *gateway) route(routes []config.Route) error {
 			next.counts[name] = previous.counts[name]
 		}
 	}
-	filters := slices.Concat(next.subscriptions, self.filtersBesides(next.subscriptions))
-	resubscribes := self.Resubscribing || !slices.Equal(next.subscriptions, self.filtersBesides(nil))
+	filters, resubscribes := self.Filters, false
+	if g.source != nil {
+		filters = slices.Concat(next.subscriptions, self.filtersBesides(next.subscriptions))
+		resubscribes = self.Resubscribing || !slices.Equal(next.subscriptions, self.filtersBesides(nil))
+	}
 	if resubscribes || !reflect.DeepEqual(known, self.Sources) {
 		store := func(self *identity) { self.Sources, self.Filters, self.Resubscribing = known, filters, resubscribes }
 		if err := g.change(store); err != nil {
@@ -92,10 +95,7 @@ func (g *gateway) route(routes []config.Route) error {
 		}
 	}
 	g.sources.Store(next)
-	if g.broker != nil {
-		g.broker.Route(routes, filters)
-	}
-	if previous == nil || resubscribes {
+	if g.source != nil && (previous == nil || resubscribes) {
 		g.open.Store(false)
 		g.source.SetTopics(next.subscriptions...)
 	}
@@ -133,21 +133,12 @@ func (g *gateway) dropOldFilters(ctx context.Context) error {
 	if !self.Resubscribing {
 		return nil
 	}
-	if len(old) > 0 && g.broker != nil {
-		// nats-server drops a subscription's queue with it.
-		if err := g.broker.Drain(ctx); err != nil {
-			return err
-		}
-	}
 	filters := slices.Clone(wanted)
 	for _, filter := range old {
 		if err := g.source.Unsubscribe(ctx, filter); err != nil {
 			g.logger.Warn("still subscribed to a previous topic, until the next connection", "topic", filter, "cause", err)
 			filters = append(filters, filter)
 		}
-	}
-	if g.broker != nil {
-		g.broker.Route(g.sources.Load().routes, filters)
 	}
 	return g.change(func(self *identity) {
 		self.Topic, self.Filters, self.Resubscribing = wanted[0], filters, len(filters) > len(wanted)

@@ -28,8 +28,6 @@ const stuckAfter = 30 * time.Second
 // idleRecords is how many records may all leave out a count before its path is suspect.
 const idleRecords = 100
 
-var errQueueFull = errors.New("the embedded broker's queue is full, so it refuses publishes; raise mqtt.queue_size, or run meterd doctor")
-
 func (g *gateway) ready() error {
 	if problem := g.fencedProblem(); problem != "" {
 		return errors.New(problem)
@@ -37,14 +35,10 @@ func (g *gateway) ready() error {
 	if state := g.task.Status().State; state != keyed.Running {
 		return errors.New("the task is " + string(state))
 	}
-	if g.broker != nil && g.broker.QueueStatus().Full {
-		return errQueueFull
-	}
-	nothingToOpen := g.broker == nil && !g.identity().Resubscribing
-	if problem := cmp.Or(g.disk.Problem(), g.source.Status().Problem); problem != nil || nothingToOpen || g.open.Load() {
+	if problem := cmp.Or(g.disk.Problem(), g.hearing().Problem); problem != nil || g.open.Load() || !g.identity().Resubscribing {
 		return problem
 	}
-	return errors.New("opening the broker to devices")
+	return errors.New("changing the subscriptions")
 }
 
 // healthy judges only the process itself: being offline is normal, and a restart is no cure for a full disk.
@@ -66,14 +60,14 @@ func (g *gateway) getStatus(ctx context.Context, req *pb.GetStatusRequest) (*pb.
 }
 
 func (g *gateway) status(ctx context.Context) (*pb.GetStatusResponse, error) {
-	self, task, source, extent := g.identity(), g.task.Status(), g.source.Status(), g.ledger.Extent()
+	self, task, source, extent := g.identity(), g.task.Status(), g.hearing(), g.ledger.Extent()
 	window, sources := g.config.Billing.Window, g.sources.Load()
 	s := &pb.GatewayStatus{
 		GatewayId: self.ID, Epoch: self.Progress.Epoch, State: string(task.State),
 		Entries: extent.End - extent.Pruned, LedgerBytes: extent.Bytes + extent.SumBytes, Sources: sources.status(),
 		Window: durationpb.New(window), ClosesIn: durationpb.New(window - time.Duration(time.Now().UnixNano())%window),
 		Broker: &pb.BrokerStatus{
-			Address: g.brokerAddress, Embedded: g.config.MQTT.URL == "", Topic: strings.Join(sources.subscriptions, ", "),
+			Address: g.mqttAddress(), Embedded: g.config.MQTT.URL == "", Topic: strings.Join(sources.subscriptions, ", "),
 			Subscribed: source.Subscribed, LostSessions: int32(source.LostSessions),
 		},
 		Task: &pb.TaskStatus{Restarts: int32(task.Restarts), Queued: int32(task.Queued), BackPressure: durationpb.New(task.BackPressure)},
@@ -99,11 +93,8 @@ func (g *gateway) status(ctx context.Context) (*pb.GetStatusResponse, error) {
 	}
 	problem(source.LostSessions > 0, "the broker lost the session, and any heartbeats queued in it; turn its persistence on")
 	s.Problems = append(s.Problems, sources.router.NeverMatched(idleRecords)...)
-	if g.broker != nil {
-		queue := g.broker.QueueStatus()
-		s.Queue = &pb.QueueStatus{Full: queue.Full, Losses: int32(queue.Losses), LastLoss: queue.LastLoss}
-		problem(queue.Full, errQueueFull.Error())
-		problem(queue.Losses > 0, queue.LastLoss)
+	if g.listener != nil {
+		s.Listener = listenerStatus(g.listener.Stats())
 	}
 	if cause := g.refusedReload.Load(); cause != nil {
 		s.ReloadProblem = *cause

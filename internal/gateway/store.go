@@ -17,6 +17,7 @@ import (
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/gateway/alerting"
+	"github.com/meterd/meterd/internal/gateway/listener/protocol"
 	"github.com/meterd/meterd/internal/serve/access"
 	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/keyed"
@@ -51,6 +52,7 @@ type store struct {
 	state       *checkpoint.Store
 	ledger      *ledger.Ledger
 	credentials *access.Registry
+	sessions    kv.Table[protocol.Session]
 	catalogs    catalogs
 	alerts      alertSource
 	// fenced is closed once the identity says so.
@@ -71,7 +73,7 @@ func openStore(dir string, options ledger.Options) (*store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &store{ledger: l, fenced: make(chan struct{})}
+	s := &store{ledger: l, sessions: ledger.Sessions[protocol.Session](l), fenced: make(chan struct{})}
 	s.catalogs.shelf = s.shelf(exchange.Catalogs)
 	if s.self, err = ledger.Identity[identity](l).Get(); err == nil {
 		s.credentials, err = access.OpenTable(ledger.Credentials[access.Credential](l))

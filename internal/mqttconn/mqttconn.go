@@ -41,8 +41,6 @@ func ParseURL(text string) (*url.URL, error) {
 type Login struct {
 	Username, Password string
 	TLS                *tls.Config
-	// LacksMQTT5 spares such a broker the attempt of [Login.Publisher], which it would log.
-	LacksMQTT5 bool
 	// Inflight, if set, is the broker's window. Messages may then wait up to 100 ms, to be read together.
 	Inflight int
 	// Inbox, if set, takes the messages that would go to the client's handlers.

@@ -20,9 +20,6 @@ type Publisher interface {
 // Publisher connects with MQTT 5, in which a broker can refuse a message. Under 3.1.1 Mosquitto
 // acknowledges one that its ACL denies, so that version is only for a broker that does not take 5.
 func (l Login) Publisher(ctx context.Context, brokerURL, clientID string) (Publisher, error) {
-	if l.LacksMQTT5 {
-		return l.publisher311(ctx, brokerURL, clientID)
-	}
 	u, err := ParseURL(brokerURL)
 	if err != nil {
 		return nil, err

@@ -15,6 +15,9 @@ func Identity[T any](l *Ledger) kv.Record[T] { return kv.NewRecord[T](l.db, "ide
 // Credentials are those that the gateway has issued.
 func Credentials[T any](l *Ledger) kv.Table[T] { return kv.NewTable[T](l.db, "access/") }
 
+// Sessions are those of the clients of the gateway's listener.
+func Sessions[T any](l *Ledger) kv.Table[T] { return kv.NewTable[T](l.db, "session/") }
+
 // Closings are the gateway's closed months.
 func (l *Ledger) Closings() books.ClosingsRecord { return books.ClosingsIn(l.db) }
 

@@ -8,10 +8,10 @@ import (
 	"unicode"
 )
 
-// CheckDeviceID says why an embedded broker could not confine a device to its own topic.
+// CheckDeviceID says why a gateway could not confine a device to its own topic.
 func CheckDeviceID(id string) error {
 	if id == "" || len(id) > 1024 || strings.ContainsAny(id, "/+#*>") || strings.ContainsFunc(id, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }) {
-		return errors.New("an id on the embedded broker must be free of spaces and of / + # * >")
+		return errors.New("the id of a device with credentials must be free of spaces and of / + # * >")
 	}
 	return nil
 }

@@ -51,15 +51,15 @@ func (g *Gate) Certifies() bool { return g.TLS != nil && g.TLS.ClientCAs != nil 
 // Authenticates reports whether members must show anything.
 func (g *Gate) Authenticates() bool { return g.Closed || g.Certifies() || g.registry.Any(g.kind) }
 
-// IsOwner reports whether a connection is the process's own.
-func (g *Gate) IsOwner(c server.ClientAuthentication) bool {
+// isOwner reports whether a connection is the process's own.
+func (g *Gate) isOwner(c server.ClientAuthentication) bool {
 	options := c.GetOpts()
 	return options.Username == Owner && subtle.ConstantTimeCompare([]byte(options.Password), []byte(g.Password)) == 1
 }
 
 // Check is nats-server's hook. It runs on the connection's own goroutine.
 func (g *Gate) Check(c server.ClientAuthentication) bool {
-	if g.IsOwner(c) {
+	if g.isOwner(c) {
 		return true
 	}
 	options := c.GetOpts()
@@ -73,7 +73,7 @@ func (g *Gate) Check(c server.ClientAuthentication) bool {
 		user.Permissions, err = g.scope(name)
 	}
 	if err != nil {
-		g.LogRefusal(c, err)
+		g.logRefusal(c, err)
 		return false
 	}
 	options.Username, options.Token = name, "" // Evict goes by it.
@@ -81,8 +81,8 @@ func (g *Gate) Check(c server.ClientAuthentication) bool {
 	return true
 }
 
-// LogRefusal says why a connection is refused, without letting it flood the log.
-func (g *Gate) LogRefusal(c server.ClientAuthentication, cause error) {
+// logRefusal says why a connection is refused, without letting it flood the log.
+func (g *Gate) logRefusal(c server.ClientAuthentication, cause error) {
 	g.refusals.Do(func() { g.logger.Warn("refused a "+string(g.kind), "from", c.RemoteAddress(), "cause", cause) })
 }
 

@@ -1,4 +1,4 @@
-// Package natsd runs nats-server inside the process, as a gateway's MQTT broker or as central's NATS server.
+// Package natsd runs nats-server inside the process, as central's NATS server.
 package natsd
 
 import (
@@ -36,15 +36,14 @@ type Server struct {
 }
 
 // Start runs a server with JetStream in dir, and returns once it takes connections.
-// The server tells of some trouble only in its log, so hear, unless nil, gets each warning. It must not block.
-func Start(options *server.Options, dir string, logger *slog.Logger, hear func(trouble string)) (*Server, error) {
+func Start(options *server.Options, dir string, logger *slog.Logger) (*Server, error) {
 	options.ServerName, options.JetStream, options.StoreDir, options.NoSigs = "meterd", true, dir, true
 	options.SyncInterval = time.Second // The default is two minutes.
 	inner, err := server.NewServer(options)
 	if err != nil {
 		return nil, err
 	}
-	log := &relay{logger: logger, hear: hear, kinds: map[string]*rate.Sometimes{}}
+	log := &relay{logger: logger, kinds: map[string]*rate.Sometimes{}}
 	s := &Server{inner, log}
 	s.SetLogger(log, false, false)
 	s.Start()

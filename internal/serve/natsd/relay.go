@@ -30,9 +30,7 @@ var (
 // relay passes the server's trouble to our log. A client can cause any amount of it, so each kind of line
 // is thinned, and apart from the others: one device's retries must not hide why another is refused.
 type relay struct {
-	logger *slog.Logger
-	// hear, if set, gets each trouble of the server's own, unthinned.
-	hear       func(trouble string)
+	logger     *slog.Logger
 	fatal      atomic.Pointer[string]
 	outOfSpace atomic.Bool
 
@@ -55,9 +53,6 @@ func (r *relay) Warnf(format string, args ...any) {
 	unquoted := quoted.ReplaceAllString(text, "")
 	if strings.Contains(unquoted, syscall.ENOSPC.Error()) || strings.Contains(unquoted, "will be DISABLED") {
 		r.outOfSpace.Store(true)
-	}
-	if r.hear != nil {
-		r.hear(unquoted)
 	}
 	message := "embedded server"
 	if aboutClient.MatchString(text) {

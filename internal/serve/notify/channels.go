@@ -124,6 +124,11 @@ func command(path string) Channel {
 	}}
 }
 
+// OwnTopic publishes to the subscribers of the gateway's own listener.
+func OwnTopic(publish func(ctx context.Context, body []byte) error) Channel {
+	return Channel{name: "topic", send: func(ctx context.Context, _ string, body []byte) error { return publish(ctx, body) }}
+}
+
 // Topic publishes at QoS 1, on a connection of its own that lasts while there are alerts to send.
 func Topic(topic, clientID string, broker func() (url string, _ mqttconn.Login, _ error)) Channel {
 	var client mqttconn.Publisher

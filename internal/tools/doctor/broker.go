@@ -53,12 +53,9 @@ func (c *check) broker(ctx context.Context) string {
 	if b.GetLostSessions() > 0 {
 		c.fault("the broker lost the gateway's session, and any heartbeats queued in it", "turn its persistence on, and let no other client use the gateway's id; "+shipped)
 	}
-	queue := c.running.GetQueue()
-	if queue.GetLosses() > 0 {
-		c.fault(queue.GetLastLoss(), "check the storage; devices that send counters make up for the loss, and a restart clears this report")
-	}
-	if queue.GetFull() {
-		c.fault("the embedded broker's queue is full, so it refuses publishes", "raise mqtt.queue_size; if the gateway does not catch up, raise mqtt.inflight or replace the storage")
+	listener := c.running.GetListener()
+	if listener.GetRefused() > 0 && listener.GetAccepted() == 0 {
+		c.fault("every connection so far was refused; the last was from "+listener.GetLastRefusal(), "correct that on the device, or in the settings under [mqtt]")
 	}
 	if b != nil && !b.GetSubscribed() && c.running.GetState() != "FENCED" && !c.running.GetDisk().GetIntakeStopped() {
 		c.fault(c.running.GetProblems()[0], "the gateway keeps trying, and resumes by itself once the broker lets it in")
@@ -68,7 +65,7 @@ func (c *check) broker(ctx context.Context) string {
 		if b == nil {
 			return ""
 		}
-		return "subscribed to " + b.GetTopic()
+		return fmt.Sprintf("%d connected to %s, for %s", listener.GetConnections(), b.GetAddress(), b.GetTopic())
 	}
 	dropped, err := c.overhear(ctx, droppedTopic, func(string) bool { return true })
 	switch {
@@ -103,6 +100,8 @@ func (c *check) heartbeats(ctx context.Context) string {
 			if other, _ := c.overhear(ctx, "#", c.isUnmetered); other != nil {
 				cause += fmt.Sprintf(", while the broker carries %.100q", other.Topic())
 			}
+		} else if other := c.running.GetListener().GetLastUnmatchedTopic(); other != "" {
+			cause += fmt.Sprintf(", while a device publishes on %.100q", other)
 		}
 		c.fault(cause, remedy)
 	case counts.GetRejected() > counts.GetAccepted():

@@ -28,7 +28,7 @@ const (
 	CredentialKind_CREDENTIAL_KIND_UNSPECIFIED CredentialKind = 0
 	// For the gRPC and HTTP APIs.
 	CredentialKind_CREDENTIAL_KIND_TOKEN CredentialKind = 1
-	// For a gateway's embedded broker or, at central, for every gateway's.
+	// For a gateway's listener or, at central, for every gateway's.
 	CredentialKind_CREDENTIAL_KIND_DEVICE CredentialKind = 2
 	// For central's embedded NATS server.
 	CredentialKind_CREDENTIAL_KIND_GATEWAY CredentialKind = 3

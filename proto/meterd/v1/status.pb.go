@@ -50,13 +50,13 @@ type GatewayStatus struct {
 	ClockSteps int32 `protobuf:"varint,16,opt,name=clock_steps,json=clockSteps,proto3" json:"clock_steps,omitempty"`
 	MaxDevices int64 `protobuf:"varint,17,opt,name=max_devices,json=maxDevices,proto3" json:"max_devices,omitempty"`
 	// Why the last reload was refused. Empty once one succeeds.
-	ReloadProblem string `protobuf:"bytes,18,opt,name=reload_problem,json=reloadProblem,proto3" json:"reload_problem,omitempty"`
-	// Unset with an outside broker.
-	Queue   *QueueStatus    `protobuf:"bytes,19,opt,name=queue,proto3" json:"queue,omitempty"`
-	Sources []*SourceStatus `protobuf:"bytes,20,rep,name=sources,proto3" json:"sources,omitempty"`
+	ReloadProblem string          `protobuf:"bytes,18,opt,name=reload_problem,json=reloadProblem,proto3" json:"reload_problem,omitempty"`
+	Sources       []*SourceStatus `protobuf:"bytes,20,rep,name=sources,proto3" json:"sources,omitempty"`
 	// Those of the problems that keep alerts from being delivered.
 	AlertProblems []string             `protobuf:"bytes,25,rep,name=alert_problems,json=alertProblems,proto3" json:"alert_problems,omitempty"`
 	Certificates  []*CertificateStatus `protobuf:"bytes,26,rep,name=certificates,proto3" json:"certificates,omitempty"`
+	// Unset with an outside broker.
+	Listener      *ListenerStatus `protobuf:"bytes,27,opt,name=listener,proto3" json:"listener,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -217,13 +217,6 @@ func (x *GatewayStatus) GetReloadProblem() string {
 	return ""
 }
 
-func (x *GatewayStatus) GetQueue() *QueueStatus {
-	if x != nil {
-		return x.Queue
-	}
-	return nil
-}
-
 func (x *GatewayStatus) GetSources() []*SourceStatus {
 	if x != nil {
 		return x.Sources
@@ -241,6 +234,13 @@ func (x *GatewayStatus) GetAlertProblems() []string {
 func (x *GatewayStatus) GetCertificates() []*CertificateStatus {
 	if x != nil {
 		return x.Certificates
+	}
+	return nil
+}
+
+func (x *GatewayStatus) GetListener() *ListenerStatus {
+	if x != nil {
+		return x.Listener
 	}
 	return nil
 }
@@ -386,33 +386,43 @@ func (x *SourceStatus) GetSkipped() int64 {
 	return 0
 }
 
-// QueueStatus describes the embedded broker's queue.
-type QueueStatus struct {
+// ListenerStatus describes the devices' connections. Its counts are since the listener last opened.
+type ListenerStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// It has reached mqtt.queue_size, and refuses publishes.
-	Full bool `protobuf:"varint,1,opt,name=full,proto3" json:"full,omitempty"`
-	// Times since the start that damage was found which may have cost heartbeats.
-	Losses int32 `protobuf:"varint,2,opt,name=losses,proto3" json:"losses,omitempty"`
-	// What the latest of them was.
-	LastLoss      string `protobuf:"bytes,3,opt,name=last_loss,json=lastLoss,proto3" json:"last_loss,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Open now.
+	Connections int64 `protobuf:"varint,1,opt,name=connections,proto3" json:"connections,omitempty"`
+	Accepted    int64 `protobuf:"varint,2,opt,name=accepted,proto3" json:"accepted,omitempty"`
+	// Connections that were not admitted, and the address and cause of the latest.
+	Refused     int64  `protobuf:"varint,3,opt,name=refused,proto3" json:"refused,omitempty"`
+	LastRefusal string `protobuf:"bytes,4,opt,name=last_refusal,json=lastRefusal,proto3" json:"last_refusal,omitempty"`
+	// Admitted connections that the listener ended.
+	CutOff int64 `protobuf:"varint,5,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
+	// The longest wait for an acknowledgement in the last minute or two, from the earliest
+	// that the message can have arrived. Unset if there was none.
+	AckTime *durationpb.Duration `protobuf:"bytes,6,opt,name=ack_time,json=ackTime,proto3" json:"ack_time,omitempty"`
+	// Syncs of the journal that messages waited for.
+	Syncs int64 `protobuf:"varint,7,opt,name=syncs,proto3" json:"syncs,omitempty"`
+	// Messages that no source or subscriber took, and the topic of the latest.
+	Unmatched          int64  `protobuf:"varint,8,opt,name=unmatched,proto3" json:"unmatched,omitempty"`
+	LastUnmatchedTopic string `protobuf:"bytes,9,opt,name=last_unmatched_topic,json=lastUnmatchedTopic,proto3" json:"last_unmatched_topic,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
-func (x *QueueStatus) Reset() {
-	*x = QueueStatus{}
+func (x *ListenerStatus) Reset() {
+	*x = ListenerStatus{}
 	mi := &file_meterd_v1_status_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *QueueStatus) String() string {
+func (x *ListenerStatus) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*QueueStatus) ProtoMessage() {}
+func (*ListenerStatus) ProtoMessage() {}
 
-func (x *QueueStatus) ProtoReflect() protoreflect.Message {
+func (x *ListenerStatus) ProtoReflect() protoreflect.Message {
 	mi := &file_meterd_v1_status_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -424,28 +434,70 @@ func (x *QueueStatus) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use QueueStatus.ProtoReflect.Descriptor instead.
-func (*QueueStatus) Descriptor() ([]byte, []int) {
+// Deprecated: Use ListenerStatus.ProtoReflect.Descriptor instead.
+func (*ListenerStatus) Descriptor() ([]byte, []int) {
 	return file_meterd_v1_status_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *QueueStatus) GetFull() bool {
+func (x *ListenerStatus) GetConnections() int64 {
 	if x != nil {
-		return x.Full
-	}
-	return false
-}
-
-func (x *QueueStatus) GetLosses() int32 {
-	if x != nil {
-		return x.Losses
+		return x.Connections
 	}
 	return 0
 }
 
-func (x *QueueStatus) GetLastLoss() string {
+func (x *ListenerStatus) GetAccepted() int64 {
 	if x != nil {
-		return x.LastLoss
+		return x.Accepted
+	}
+	return 0
+}
+
+func (x *ListenerStatus) GetRefused() int64 {
+	if x != nil {
+		return x.Refused
+	}
+	return 0
+}
+
+func (x *ListenerStatus) GetLastRefusal() string {
+	if x != nil {
+		return x.LastRefusal
+	}
+	return ""
+}
+
+func (x *ListenerStatus) GetCutOff() int64 {
+	if x != nil {
+		return x.CutOff
+	}
+	return 0
+}
+
+func (x *ListenerStatus) GetAckTime() *durationpb.Duration {
+	if x != nil {
+		return x.AckTime
+	}
+	return nil
+}
+
+func (x *ListenerStatus) GetSyncs() int64 {
+	if x != nil {
+		return x.Syncs
+	}
+	return 0
+}
+
+func (x *ListenerStatus) GetUnmatched() int64 {
+	if x != nil {
+		return x.Unmatched
+	}
+	return 0
+}
+
+func (x *ListenerStatus) GetLastUnmatchedTopic() string {
+	if x != nil {
+		return x.LastUnmatchedTopic
 	}
 	return ""
 }
@@ -599,9 +651,10 @@ func (x *HeartbeatCounts) GetMissing() int64 {
 }
 
 type BrokerStatus struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Address  string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
-	Embedded bool                   `protobuf:"varint,2,opt,name=embedded,proto3" json:"embedded,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Address string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	// Devices connect to the gateway itself.
+	Embedded bool `protobuf:"varint,2,opt,name=embedded,proto3" json:"embedded,omitempty"`
 	// The filters that are subscribed to, separated by ", ".
 	Topic      string `protobuf:"bytes,3,opt,name=topic,proto3" json:"topic,omitempty"`
 	Subscribed bool   `protobuf:"varint,4,opt,name=subscribed,proto3" json:"subscribed,omitempty"`
@@ -921,7 +974,7 @@ var File_meterd_v1_status_proto protoreflect.FileDescriptor
 
 const file_meterd_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x16meterd/v1/status.proto\x12\tmeterd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8c\a\n" +
+	"\x16meterd/v1/status.proto\x12\tmeterd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa2\a\n" +
 	"\rGatewayStatus\x12\x1d\n" +
 	"\n" +
 	"gateway_id\x18\x01 \x01(\tR\tgatewayId\x12\x14\n" +
@@ -946,11 +999,11 @@ const file_meterd_v1_status_proto_rawDesc = "" +
 	"clockSteps\x12\x1f\n" +
 	"\vmax_devices\x18\x11 \x01(\x03R\n" +
 	"maxDevices\x12%\n" +
-	"\x0ereload_problem\x18\x12 \x01(\tR\rreloadProblem\x12,\n" +
-	"\x05queue\x18\x13 \x01(\v2\x16.meterd.v1.QueueStatusR\x05queue\x121\n" +
+	"\x0ereload_problem\x18\x12 \x01(\tR\rreloadProblem\x121\n" +
 	"\asources\x18\x14 \x03(\v2\x17.meterd.v1.SourceStatusR\asources\x12%\n" +
 	"\x0ealert_problems\x18\x19 \x03(\tR\ralertProblems\x12@\n" +
-	"\fcertificates\x18\x1a \x03(\v2\x1c.meterd.v1.CertificateStatusR\fcertificates\"}\n" +
+	"\fcertificates\x18\x1a \x03(\v2\x1c.meterd.v1.CertificateStatusR\fcertificates\x125\n" +
+	"\blistener\x18\x1b \x01(\v2\x19.meterd.v1.ListenerStatusR\blistenerJ\x04\b\x13\x10\x14R\x05queue\"}\n" +
 	"\x11CertificateStatus\x12\x18\n" +
 	"\asetting\x18\x01 \x01(\tR\asetting\x124\n" +
 	"\aexpires\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12\x18\n" +
@@ -960,11 +1013,17 @@ const file_meterd_v1_status_proto_rawDesc = "" +
 	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x1a\n" +
 	"\bmessages\x18\x03 \x01(\x03R\bmessages\x12\x1a\n" +
 	"\brejected\x18\x04 \x01(\x03R\brejected\x12\x18\n" +
-	"\askipped\x18\x05 \x01(\x03R\askipped\"V\n" +
-	"\vQueueStatus\x12\x12\n" +
-	"\x04full\x18\x01 \x01(\bR\x04full\x12\x16\n" +
-	"\x06losses\x18\x02 \x01(\x05R\x06losses\x12\x1b\n" +
-	"\tlast_loss\x18\x03 \x01(\tR\blastLoss\"s\n" +
+	"\askipped\x18\x05 \x01(\x03R\askipped\"\xc0\x02\n" +
+	"\x0eListenerStatus\x12 \n" +
+	"\vconnections\x18\x01 \x01(\x03R\vconnections\x12\x1a\n" +
+	"\baccepted\x18\x02 \x01(\x03R\baccepted\x12\x18\n" +
+	"\arefused\x18\x03 \x01(\x03R\arefused\x12!\n" +
+	"\flast_refusal\x18\x04 \x01(\tR\vlastRefusal\x12\x17\n" +
+	"\acut_off\x18\x05 \x01(\x03R\x06cutOff\x124\n" +
+	"\back_time\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\aackTime\x12\x14\n" +
+	"\x05syncs\x18\a \x01(\x03R\x05syncs\x12\x1c\n" +
+	"\tunmatched\x18\b \x01(\x03R\tunmatched\x120\n" +
+	"\x14last_unmatched_topic\x18\t \x01(\tR\x12lastUnmatchedTopic\"s\n" +
 	"\n" +
 	"DiskStatus\x12\x1d\n" +
 	"\n" +
@@ -1027,7 +1086,7 @@ var file_meterd_v1_status_proto_goTypes = []any{
 	(*GatewayStatus)(nil),         // 0: meterd.v1.GatewayStatus
 	(*CertificateStatus)(nil),     // 1: meterd.v1.CertificateStatus
 	(*SourceStatus)(nil),          // 2: meterd.v1.SourceStatus
-	(*QueueStatus)(nil),           // 3: meterd.v1.QueueStatus
+	(*ListenerStatus)(nil),        // 3: meterd.v1.ListenerStatus
 	(*DiskStatus)(nil),            // 4: meterd.v1.DiskStatus
 	(*HeartbeatCounts)(nil),       // 5: meterd.v1.HeartbeatCounts
 	(*BrokerStatus)(nil),          // 6: meterd.v1.BrokerStatus
@@ -1046,18 +1105,19 @@ var file_meterd_v1_status_proto_depIdxs = []int32{
 	8,  // 5: meterd.v1.GatewayStatus.uplink:type_name -> meterd.v1.UplinkStatus
 	4,  // 6: meterd.v1.GatewayStatus.disk:type_name -> meterd.v1.DiskStatus
 	10, // 7: meterd.v1.GatewayStatus.lag:type_name -> google.protobuf.Duration
-	3,  // 8: meterd.v1.GatewayStatus.queue:type_name -> meterd.v1.QueueStatus
-	2,  // 9: meterd.v1.GatewayStatus.sources:type_name -> meterd.v1.SourceStatus
-	1,  // 10: meterd.v1.GatewayStatus.certificates:type_name -> meterd.v1.CertificateStatus
+	2,  // 8: meterd.v1.GatewayStatus.sources:type_name -> meterd.v1.SourceStatus
+	1,  // 9: meterd.v1.GatewayStatus.certificates:type_name -> meterd.v1.CertificateStatus
+	3,  // 10: meterd.v1.GatewayStatus.listener:type_name -> meterd.v1.ListenerStatus
 	11, // 11: meterd.v1.CertificateStatus.expires:type_name -> google.protobuf.Timestamp
-	10, // 12: meterd.v1.TaskStatus.back_pressure:type_name -> google.protobuf.Duration
-	10, // 13: meterd.v1.UplinkStatus.unsent_age:type_name -> google.protobuf.Duration
-	11, // 14: meterd.v1.UplinkStatus.last_snapshot:type_name -> google.protobuf.Timestamp
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	10, // 12: meterd.v1.ListenerStatus.ack_time:type_name -> google.protobuf.Duration
+	10, // 13: meterd.v1.TaskStatus.back_pressure:type_name -> google.protobuf.Duration
+	10, // 14: meterd.v1.UplinkStatus.unsent_age:type_name -> google.protobuf.Duration
+	11, // 15: meterd.v1.UplinkStatus.last_snapshot:type_name -> google.protobuf.Timestamp
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_meterd_v1_status_proto_init() }
