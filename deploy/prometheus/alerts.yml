@@ -21,10 +21,10 @@ groups:
         expr: meterd_broker_lost_sessions_total > 0
         labels: { severity: critical }
         annotations: { summary: "The broker of {{ $labels.instance }} lost its queue. Turn its persistence on." }
-      - alert: MeterdBrokerQueueDamaged
-        expr: meterd_broker_queue_losses_total > 0
+      - alert: MeterdAtItsConnectionLimit
+        expr: increase(meterd_listener_refused_total{cause="limit"}[15m]) > 0
         labels: { severity: critical }
-        annotations: { summary: "Heartbeats were lost from the queue on {{ $labels.instance }}. meterd status says how many." }
+        annotations: { summary: "{{ $labels.instance }} refuses devices for lack of room. meterd status says which limit to raise." }
       - alert: MeterdReloadFailed
         expr: meterd_reload_failed == 1
         labels: { severity: warning }
