@@ -37,6 +37,7 @@ func subscribed(b *testing.B, flags ...string) (*testenv.Mosquitto, *testenv.Ser
 func fleetOf(url string, devices int, interval, duration time.Duration) *simulate.Fleet {
 	plan := simulate.DefaultPlan()
 	plan.URL, plan.Devices, plan.Interval, plan.Duration, plan.Retries = url, devices, interval, duration, 0
+	plan.Connections = 4
 	return simulate.New(plan)
 }
 

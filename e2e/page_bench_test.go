@@ -99,6 +99,7 @@ func BenchmarkGatewayPages(b *testing.B) {
 	g := testenv.NewGateway(b, append(broker.Flags, "--limits-devices", "200000")...).Start()
 	plan := simulate.DefaultPlan()
 	plan.URL, plan.Devices, plan.Interval, plan.Bad = g.Broker, pagedDevices, 5*time.Second, 0.001
+	plan.Connections = 4
 	plan.Duration = time.Duration(*invoicedEntries/pagedDevices) * plan.Interval
 	_, err := simulate.New(plan).Run(b.Context())
 	require.NoError(b, err)

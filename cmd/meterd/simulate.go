@@ -32,7 +32,7 @@ func simulateCommand() *cobra.Command {
 	flags.Var(durationFlag(&plan.Interval), "interval", "time between a device's heartbeats")
 	flags.Var(durationFlag(&plan.Duration), "duration", "how long to run")
 	flags.Uint64Var(&plan.Seed, "seed", plan.Seed, "the same seed gives the same usage and faults")
-	flags.IntVar(&plan.Connections, "connections", plan.Connections, "MQTT connections that the devices share")
+	flags.IntVar(&plan.Connections, "connections", plan.Connections, "MQTT connections that the devices share; 0 gives each its own, as far as this machine allows")
 	flags.Float64Var(&plan.Heavy, "heavy", plan.Heavy, "share of devices that go over the allowance")
 	flags.Float64Var(&plan.Retries, "retries", plan.Retries, "share of heartbeats that are sent twice")
 	flags.Float64Var(&plan.Outages, "outages", plan.Outages, "share of devices that go offline for a third of the run, and then catch up")
@@ -68,7 +68,7 @@ func simulateCommand() *cobra.Command {
 			c.config = config.Default(config.Simulating)
 			return demo.WithFleet(ctx, *gateways, func(ctx context.Context, addr string, brokerURLs []string) error {
 				plan.URL = strings.Join(brokerURLs, ",")
-				return c.simulateAndVerify(ctx, simulate.New(plan), addr)
+				return c.simulateAndVerify(ctx, c.fleet(plan), addr)
 			})
 		}
 		if plan.URL == "" {
@@ -76,7 +76,7 @@ func simulateCommand() *cobra.Command {
 			c.config = config.Default(config.Simulating)
 			return demo.WithGateway(ctx, func(ctx context.Context, addr, brokerURL string) error {
 				plan.URL = brokerURL
-				return c.simulateAndVerify(ctx, simulate.New(plan), addr)
+				return c.simulateAndVerify(ctx, c.fleet(plan), addr)
 			})
 		}
 		if plan.Login, err = c.brokerLogin(); err != nil {
@@ -86,14 +86,23 @@ func simulateCommand() *cobra.Command {
 			*verify = c.config.Addr
 		}
 		if *verify != "" {
-			return c.simulateAndVerify(ctx, simulate.New(plan), *verify)
+			return c.simulateAndVerify(ctx, c.fleet(plan), *verify)
 		}
-		_, row, err := c.simulate(ctx, simulate.New(plan))
+		_, row, err := c.simulate(ctx, c.fleet(plan))
 		if err != nil {
 			return err
 		}
 		return c.printOne(row)
 	})
+}
+
+// fleet makes the plan's fleet, and says so if its devices cannot have a connection each.
+func (c *command) fleet(plan simulate.Plan) *simulate.Fleet {
+	fleet := simulate.New(plan)
+	if plan.Connections == 0 && fleet.Connections < fleet.Devices {
+		c.note(fmt.Sprintf("%d devices share %d connections, since this machine's open files (ulimit -n) or local ports allow no more", fleet.Devices, fleet.Connections))
+	}
+	return fleet
 }
 
 func (c *command) simulate(ctx context.Context, fleet *simulate.Fleet) (simulate.Result, report.Row, error) {

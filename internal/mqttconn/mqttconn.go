@@ -71,6 +71,18 @@ func (l Login) Options(ctx context.Context, brokerURL, clientID string) *mqtt.Cl
 }
 
 func (l Login) dial(ctx context.Context, u *url.URL) (net.Conn, error) {
+	conn, err := l.dialBare(ctx, u)
+	if err != nil {
+		return nil, err
+	}
+	if l.Inbox == nil {
+		return buffer(conn), nil
+	}
+	return &sifted{buffered: buffer(conn), inbox: *l.Inbox}, nil
+}
+
+// dialBare opens a connection without buffers.
+func (l Login) dialBare(ctx context.Context, u *url.URL) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	conn, err := (&net.Dialer{}).DialContext(ctx, "tcp", u.Host)
@@ -80,7 +92,7 @@ func (l Login) dial(ctx context.Context, u *url.URL) (net.Conn, error) {
 	// The pacing goes under TLS, which would hand over one message at a time.
 	conn = pace(conn, l.Inflight)
 	if l.TLS == nil && defaultPorts[u.Scheme] != "8883" {
-		return l.wrap(conn), nil
+		return conn, nil
 	}
 	settings := cmp.Or(l.TLS, &tls.Config{}).Clone()
 	settings.ServerName = cmp.Or(settings.ServerName, u.Hostname())
@@ -89,14 +101,7 @@ func (l Login) dial(ctx context.Context, u *url.URL) (net.Conn, error) {
 		_ = conn.Close() // A handshake that timed out has closed it already.
 		return nil, err
 	}
-	return l.wrap(secure), nil
-}
-
-func (l Login) wrap(conn net.Conn) net.Conn {
-	if l.Inbox == nil {
-		return buffer(conn)
-	}
-	return &sifted{buffered: buffer(conn), inbox: *l.Inbox}
+	return secure, nil
 }
 
 // Connect connects the client, and reports whether the broker still had its session.

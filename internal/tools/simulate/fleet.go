@@ -27,10 +27,14 @@ type Plan struct {
 	URL   string
 	Login mqttconn.Login
 	// Topic is a filter, whose wildcards each device fills with its id.
-	Topic                string
-	Devices, Connections int
-	Interval, Duration   time.Duration
-	Seed                 uint64
+	Topic   string
+	Devices int
+	// Connections is how many the devices share, to each broker. With 0 each has its own, as far as [MaxConnections] allows.
+	Connections int
+	// Inflight is the most that a connection leaves unacknowledged.
+	Inflight           int
+	Interval, Duration time.Duration
+	Seed               uint64
 	// Heavy, Outages and Roaming are shares of the devices. Retries and Bad are shares of the heartbeats.
 	Heavy, Outages, Roaming, Retries, Bad float64
 	// Skew is the most that a device's clock is off, either way.
@@ -40,7 +44,7 @@ type Plan struct {
 // DefaultPlan is a small fleet that behaves as real ones do on a good day.
 func DefaultPlan() Plan {
 	return Plan{
-		Topic: ingest.DefaultTopic, Devices: 100, Connections: 4, Interval: 10 * time.Second, Duration: 30 * time.Second,
+		Topic: ingest.DefaultTopic, Devices: 100, Inflight: 256, Interval: 10 * time.Second, Duration: 30 * time.Second,
 		Seed: 1, Heavy: 0.1, Retries: 0.02,
 	}
 }
@@ -50,8 +54,8 @@ func (p Plan) Check() error {
 	switch {
 	case p.Devices < 1 || p.Devices > 1_000_000:
 		return errors.New("--devices must be from 1 to 1000000")
-	case p.Connections < 1:
-		return errors.New("--connections must be at least 1")
+	case p.Connections < 0:
+		return errors.New("--connections must be at least 1, or 0 for one for each device")
 	case p.Interval < time.Millisecond || p.Duration < time.Millisecond:
 		return errors.New("--interval and --duration must be at least 1ms")
 	case p.Skew < 0 || p.Skew > 10*365*24*time.Hour:
@@ -85,15 +89,18 @@ type Fleet struct {
 	Prefix  string
 	devices []device
 	brokers []string
+	pool    *pool
 	began   time.Time
 
 	heartbeats, retries, bad, moves atomic.Int64
 }
 
-// New makes the devices. The same seed gives the same usage and faults.
+// New makes the devices, and settles the number of connections. The same seed gives the same usage and faults.
 func New(plan Plan) *Fleet {
 	f := &Fleet{Plan: plan, Prefix: books.SimulatedPrefix + strings.ToLower(cryptorand.Text()[:6]) + "-", devices: make([]device, plan.Devices)}
 	f.brokers = plan.Brokers()
+	f.Connections = min(plan.Devices, cmp.Or(plan.Connections, max(1, MaxConnections()/max(1, len(f.brokers)))))
+	f.pool = newPool(&f.Plan)
 	for n := range f.devices {
 		d := &f.devices[n]
 		d.id, d.random = f.Prefix+strconv.Itoa(n), rand.New(rand.NewPCG(plan.Seed, uint64(n)))
@@ -126,21 +133,22 @@ type Result struct {
 // Run publishes for the plan's duration. It rides out a broker that goes away and comes back.
 func (f *Fleet) Run(ctx context.Context) (Result, error) {
 	// Each of the connections is one to every broker.
-	connections := make([][]*publisher, min(f.Connections, f.Devices))
-	for i := range connections {
-		for j, url := range f.brokers {
-			p := &publisher{plan: &f.Plan, url: url, clientID: fmt.Sprintf("%sc%d", f.Prefix, i*len(f.brokers)+j)}
-			if err := p.connect(ctx); err != nil {
-				return Result{}, err
-			}
-			defer p.disconnect()
-			connections[i] = append(connections[i], p)
+	publishers := make([]*publisher, f.Connections*len(f.brokers))
+	for i := range publishers {
+		publishers[i] = &publisher{pool: f.pool, url: f.brokers[i%len(f.brokers)], clientID: fmt.Sprintf("%sc%d", f.Prefix, i)}
+	}
+	defer func() {
+		for _, p := range publishers {
+			p.disconnect()
 		}
+	}()
+	if err := connectAll(ctx, publishers); err != nil {
+		return Result{}, err
 	}
 	f.began = time.Now()
 	group, ctx := errgroup.WithContext(ctx)
-	for i, brokers := range connections {
-		group.Go(func() error { return f.drive(ctx, brokers, i, len(connections)) })
+	for i, brokers := range slices.Collect(slices.Chunk(publishers, len(f.brokers))) {
+		group.Go(func() error { return f.drive(ctx, brokers, i, f.Connections) })
 	}
 	if err := group.Wait(); err != nil {
 		return Result{}, err
@@ -149,12 +157,7 @@ func (f *Fleet) Run(ctx context.Context) (Result, error) {
 	for i := range f.devices {
 		result.Bytes += f.devices[i].up + f.devices[i].down
 	}
-	var latencies []time.Duration
-	for _, p := range slices.Concat(connections...) {
-		latencies = append(latencies, p.latencies...)
-	}
-	slices.Sort(latencies)
-	result.Median, result.P99 = latencies[len(latencies)/2], latencies[len(latencies)*99/100]
+	result.Median, result.P99 = f.pool.latencies.percentile(50), f.pool.latencies.percentile(99)
 	return result, nil
 }
 
@@ -166,7 +169,7 @@ func (f *Fleet) drive(ctx context.Context, brokers []*publisher, first, step int
 			d := &f.devices[n]
 			f.roam(d)
 			p := brokers[d.gateway%len(brokers)]
-			err := p.waitUntil(ctx, f.began.Add(time.Duration(round)*f.Interval+time.Duration(float64(n)*spread)))
+			err := f.pool.idle(ctx, brokers, f.began.Add(time.Duration(round)*f.Interval+time.Duration(float64(n)*spread)))
 			for _, payload := range f.turn(d, round) {
 				err = cmp.Or(err, p.publish(ctx, d.topic, payload))
 			}

@@ -1,6 +1,7 @@
 package simulate
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -10,7 +11,6 @@ import (
 
 	"github.com/meterd/meterd/ingest"
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/mqttconn"
 )
 
 // Send publishes one heartbeat to the plan's broker and topic, and waits for its acknowledgement.
@@ -23,13 +23,16 @@ func Send(ctx context.Context, plan Plan, device string, up, down uint64) error 
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, 2*ackTimeout, errNoAck)
 	defer cancel()
-	p := &publisher{plan: &plan, url: plan.URL, clientID: "send-" + rand.Text()[:12]}
+	p := &publisher{pool: newPool(&plan), url: plan.URL, clientID: "send-" + rand.Text()[:12]}
 	if err := p.connect(ctx); err != nil {
 		return err
 	}
 	defer p.disconnect()
-	if err := mqttconn.Wait(ctx, p.client.Publish(topic, 1, false, payload)); err != nil {
-		return fmt.Errorf("publish on %q: %w", topic, err)
+	p.send(topic, payload)
+	for len(p.flying) > 0 {
+		if err := p.exchange(time.Now().Add(ackTimeout)); err != nil {
+			return fmt.Errorf("publish on %q: %w", topic, cmp.Or(context.Cause(ctx), err))
+		}
 	}
 	return nil
 }
