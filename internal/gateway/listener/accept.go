@@ -84,6 +84,9 @@ func (l *loop) shakeHands(ctx context.Context, socket *net.TCPConn, ceiling int)
 	if err := k.secure.HandshakeContext(limited); ctx.Err() != nil {
 		l.discard(socket)
 		return
+	} else if errors.Is(err, context.DeadlineExceeded) {
+		l.refuse(socket, protocol.Stalled, fmt.Errorf("it did not finish its TLS handshake within %v", protocol.ConnectTime))
+		return
 	} else if err != nil {
 		l.refuse(socket, protocol.Handshake, fmt.Errorf("its TLS handshake failed: %w", err))
 		return

@@ -89,7 +89,9 @@ func (k *link) Write(data []byte) (taken int) {
 		} else if _, err := k.secure.Write(piece); err != nil {
 			k.mute = true
 		}
-		taken += len(piece)
+		if !k.mute { // An alert that was not sent must not count as delivered.
+			taken += len(piece)
+		}
 	}
 	return taken
 }

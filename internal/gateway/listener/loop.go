@@ -69,12 +69,13 @@ func (l *loop) run(ctx context.Context, port net.Listener) error {
 	})
 	l.helpers.Go(func() { l.accept(accepting, port) })
 
-	l.serve(func() bool { return accepting.Err() == nil })
+	l.serve(true, func() bool { return accepting.Err() == nil })
 	stopAccepting()
 	l.helpers.Wait()
 	l.catchUp()
 	l.server.Shut()
-	l.serve(func() bool { return len(l.links) > 0 && working.Err() == nil })
+	// A rest may be as long as stopTime, and would leave the last messages unanswered.
+	l.serve(false, func() bool { return len(l.links) > 0 && working.Err() == nil })
 	for _, link := range l.links {
 		link.Close()
 	}
@@ -83,7 +84,7 @@ func (l *loop) run(ctx context.Context, port net.Listener) error {
 	return errors.Join(l.failure, l.poller.close())
 }
 
-func (l *loop) serve(goesOn func() bool) {
+func (l *loop) serve(mayRest bool, goesOn func() bool) {
 	var rested, restUntil time.Time
 	for l.catchUp(); l.failure == nil && goesOn(); l.catchUp() {
 		now := time.Now()
@@ -101,7 +102,7 @@ func (l *loop) serve(goesOn func() bool) {
 		if !rested.IsZero() {
 			unread, rested = now.Sub(rested), time.Time{}
 		}
-		if rest := l.server.Round(unread, func() bool { return l.serveReady(l.poller.calm) }); rest > 0 {
+		if rest := l.server.Round(unread, func() bool { return l.serveReady(l.poller.calm) }); rest > 0 && mayRest {
 			rested, restUntil = now, now.Add(rest)
 		}
 	}
