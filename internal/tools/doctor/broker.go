@@ -65,7 +65,11 @@ func (c *check) broker(ctx context.Context) string {
 		if b == nil {
 			return ""
 		}
-		return fmt.Sprintf("%d connected to %s, for %s", listener.GetConnections(), b.GetAddress(), b.GetTopic())
+		summary := fmt.Sprintf("%d connected to %s, for %s; %d refused", listener.GetConnections(), b.GetAddress(), b.GetTopic(), listener.GetRefused())
+		if took := listener.GetAckTime(); took != nil {
+			summary += fmt.Sprintf("; acknowledged within %d ms", took.AsDuration().Milliseconds()+1)
+		}
+		return summary
 	}
 	dropped, err := c.overhear(ctx, droppedTopic, func(string) bool { return true })
 	switch {
