@@ -20,6 +20,7 @@ test:
 	scripts/install-packages mosquitto:mosquitto mosquitto_sub:mosquitto-clients chromedriver:chromium-driver \
 		systemd-analyze:systemd gcc:gcc npm:npm openssl:openssl nft:nftables ip:iproute2
 	scripts/install-clickhouse
+	scripts/install-mqttjs
 	go test -vet=off -timeout 15m -parallel 6 ./...
 
 # Badger has faults that only 32 bits show, and qemu-arm hides some of them. This needs an x86 machine.
