@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -47,17 +48,17 @@ func isText(text string) bool { return utf8.ValidString(text) && !strings.Contai
 // Their packets have no Properties.
 type codec struct{ body bytes.Buffer }
 
-func (d *codec) decode(version, first byte, body []byte) (v5.Packet, error) {
+func (d *codec) decode(version, first byte, body []byte) (packet v5.Packet, err error) {
 	header := v3.FixedHeader{MessageType: first >> 4, Dup: first&8 != 0, Qos: first >> 1 & 3, Retain: first&1 != 0, RemainingLength: len(body)}
 	if !flagsFit(version, first) {
 		return nil, fmt.Errorf("it has the flags %04b", first&0xf)
 	}
 	d.body = *bytes.NewBuffer(body)
-	decode := d.decodeOlder
 	if version == mqtt5 {
-		decode = d.decode5
+		packet, err = d.decode5(header)
+	} else {
+		packet, err = d.decodeOlder(version, header)
 	}
-	packet, err := decode(header)
 	if err == nil && d.body.Len() > 0 {
 		err = errors.New("it has bytes past its end")
 	}
@@ -94,10 +95,14 @@ func (d *codec) decode5(header v3.FixedHeader) (v5.Packet, error) {
 }
 
 // decodeOlder returns nil for a packet that this server never gets from a client that keeps to the protocol.
-func (d *codec) decodeOlder(header v3.FixedHeader) (v5.Packet, error) {
+func (d *codec) decodeOlder(version byte, header v3.FixedHeader) (v5.Packet, error) {
 	packet, err := v3.NewControlPacketWithHeader(header)
 	if err == nil {
 		err = packet.Unpack(&d.body)
+	}
+	// MQTT 3.1 lets a CONNECT end before a user name or password that its flags announce.
+	if p, is := packet.(*v3.ConnectPacket); is && version == mqtt31 && errors.Is(err, io.EOF) && p.ClientIdentifier != "" && p.WillFlag == (p.WillMessage != nil) {
+		err = nil
 	}
 	if err != nil {
 		return nil, err
@@ -138,6 +143,38 @@ func orNone(p *v5.Properties) *v5.Properties {
 		return &noProperties
 	}
 	return p
+}
+
+// checkMessage refuses properties for which a subscriber that was sent them would have to disconnect.
+func checkMessage(p *v5.Properties) *fault {
+	switch {
+	case p == nil:
+	case !isText(p.ContentType) || slices.ContainsFunc(p.User, func(u v5.User) bool { return !isText(u.Key) || !isText(u.Value) }):
+		return malformed("a message's content type or user property is not UTF-8 without NUL")
+	case valueOr(p.PayloadFormat, 0) > 1 || p.ResponseTopic != "" && !isTopic(p.ResponseTopic):
+		return violation("a message's payload format is over 1, or its response topic is no topic")
+	}
+	return nil
+}
+
+// passedOn returns those of a message's properties that go to subscribers.
+func passedOn(p *v5.Properties) *v5.Properties {
+	if p == nil {
+		return nil
+	}
+	return &v5.Properties{
+		PayloadFormat: p.PayloadFormat, MessageExpiry: p.MessageExpiry, ContentType: p.ContentType,
+		ResponseTopic: p.ResponseTopic, CorrelationData: p.CorrelationData, User: p.User,
+	}
+}
+
+// overheadOf is about how much more a message takes in memory than as a packet.
+func overheadOf(p *v5.Publish) int {
+	const message, properties, userProperty = 192, 384, 32
+	if p.Properties == nil {
+		return message
+	}
+	return message + properties + userProperty*cap(p.Properties.User)
 }
 
 func valueOr[T any](property *T, otherwise T) T {

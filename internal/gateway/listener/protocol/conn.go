@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"bytes"
 	"cmp"
 	"time"
 
@@ -72,9 +73,13 @@ type Conn struct {
 	aliases   map[uint16]string
 	outbox    outbox
 
-	out []byte
+	// The link has taken out[:sent].
+	out  []byte
+	sent int
 	// ending is why the connection was shut or has ended. An MQTT 5 client is told.
 	ending *fault
+	// sinceShut counts the bytes that have come since it was shut.
+	sinceShut int
 
 	opened, heard, keepAlive, shutAt time.Duration
 	attention                        Attention
@@ -104,19 +109,19 @@ func (c *Conn) settle() {
 	if _, open := s.conns[c]; !open {
 		return
 	}
-	if c.phase != ended && int64(len(c.out)+c.outbox.bytes) > s.room()/4 {
+	if c.flush(); c.outbox.overrun || int64(c.backlog()) > s.room()/4 {
 		c.end(errBehind)
 	}
 	closing := c.phase == ended && c.unanswered == 0
 	if closing && c.ending != nil && c.welcomed && c.version == mqtt5 {
 		c.send(&v5.Disconnect{ReasonCode: c.ending.code})
 	}
-	c.flush()
-	held := 0
-	if c.phase != ended {
-		held = c.holding()
+	if c.phase == ended {
+		c.flush()
+		c.hold(0)
+	} else {
+		c.hold(c.holding())
 	}
-	s.held, c.held = s.held+int64(held-c.held), held
 	if closing {
 		delete(s.conns, c)
 		c.link.Close()
@@ -133,18 +138,25 @@ func (c *Conn) flush() {
 	if len(c.out) == 0 {
 		return
 	}
-	if taken := c.link.Write(c.out); taken < len(c.out) {
-		c.out = c.out[taken:]
+	if c.sent += c.link.Write(c.out[c.sent:]); c.sent < len(c.out) {
+		if c.sent > len(c.out)/2 { // A copy frees what was sent.
+			c.out, c.sent = bytes.Clone(c.out[c.sent:]), 0
+		}
 		return
 	}
-	if c.out = c.out[:0]; cap(c.out) > keptOutput {
+	if c.out, c.sent = c.out[:0], 0; cap(c.out) > keptOutput {
 		c.out = nil
 	}
 	c.outbox.flushed()
 }
 
+// backlog is what the client is owed, and has not taken.
+func (c *Conn) backlog() int { return len(c.out) - c.sent + c.outbox.bytes }
+
+func (c *Conn) hold(held int) { c.server.held, c.held = c.server.held+int64(held-c.held), held }
+
 func (c *Conn) holding() int {
-	held := len(c.in) + len(c.out) + c.outbox.bytes + c.session.filterBytes()
+	held := len(c.in) + c.backlog() + c.session.filterBytes()
 	if c.will != nil {
 		held += c.will.size
 	}

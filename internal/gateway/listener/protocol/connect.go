@@ -72,7 +72,7 @@ func (c *Conn) checkConnect(p *v5.Connect) *fault {
 	case p.ClientID == "" && !p.CleanStart && c.version != mqtt5:
 		return &fault{Malformed, v5.ConnackInvalidClientID, "it asks for a session, and gives no client id"}
 	}
-	return nil
+	return checkMessage(p.WillProperties)
 }
 
 // begin takes up the session, and answers once that is on disk. A client whose session were gone after a crash might drop its heartbeats.
@@ -94,7 +94,7 @@ func (c *Conn) begin(h hello) {
 			properties.AssignedClientID = h.clientID
 		}
 		c.send(&v5.Connack{SessionPresent: resumed, Properties: properties})
-		c.welcomed, c.answeredAt = true, s.now
+		c.welcomed = true
 		s.records.Accepted++
 		for _, subscription := range c.session.Subscriptions {
 			s.subscribers.add(c, subscription)

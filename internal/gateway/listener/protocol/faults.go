@@ -63,7 +63,7 @@ func tooLarge(size int) *fault {
 
 func notMQTT(first byte) *fault {
 	switch first {
-	case 0x16:
+	case tlsHandshake:
 		return malformed("it begins a TLS handshake; set mqtt.cert and mqtt.key, or turn TLS off on the device")
 	case 'G':
 		return malformed("it speaks HTTP; MQTT over WebSocket needs an outside broker")

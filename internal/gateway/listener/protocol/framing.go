@@ -14,6 +14,8 @@ const (
 	controlLimit = 6 * longestText
 	// A read of bulkRead bytes has likely left more in the socket.
 	bulkRead = 16 << 10
+	// tlsHandshake is the first byte of TLS. Its upper half is that of a CONNECT.
+	tlsHandshake = 0x16
 )
 
 // input is what has been read, and not handled yet.
@@ -33,8 +35,9 @@ func (i *input) unfinished() bool { return len(i.in) > 0 || i.oversized != nil }
 func (s *Server) publishLimit() int { return s.config.MaxPayload + 2*longestText }
 
 // Readable reports whether the caller may read from the link now.
+// A connection is read even while the queue is full, so that its message takes its turn with those of a flood.
 func (c *Conn) Readable() bool {
-	if c.reading() && c.phase == connected && c.server.isFull() {
+	if s := c.server; c.reading() && c.phase == connected && s.journal.parked >= s.room()/2 {
 		c.pause()
 	}
 	return c.reading()
@@ -47,7 +50,7 @@ func (c *Conn) Receive(data []byte) {
 	if !c.unfinished() {
 		c.packetBegan = s.now
 	}
-	c.heard, c.keen = s.now, s.now-c.answeredAt <= s.config.Rest*5/4
+	c.heard, c.keen = s.now, c.isKeen()
 	if len(data) >= bulkRead {
 		c.watch()
 	}
@@ -56,6 +59,11 @@ func (c *Conn) Receive(data []byte) {
 		c.goOn()
 	} else if rest := c.consume(data); len(rest) > 0 {
 		c.in = bytes.Clone(rest)
+	}
+	if c.ending != nil {
+		if c.sinceShut += len(data); c.sinceShut > shutBytes {
+			c.end(c.ending)
+		}
 	}
 }
 
@@ -76,8 +84,10 @@ func (c *Conn) resume() {
 
 // goOn handles what is buffered.
 func (c *Conn) goOn() {
-	if c.in = c.consume(c.in); len(c.in) == 0 {
+	if rest := c.consume(c.in); len(rest) == 0 {
 		c.in = nil
+	} else if len(rest) < len(c.in) {
+		c.in = bytes.Clone(rest) // A few bytes must not keep a large packet's buffer.
 	}
 	switch {
 	case !c.lost || !c.reading():
@@ -104,6 +114,9 @@ func (c *Conn) consume(data []byte) (rest []byte) {
 	if c.phase == ended {
 		return nil
 	}
+	if c.paused {
+		c.server.journal.parked += int64(len(data))
+	}
 	return data
 }
 
@@ -113,7 +126,7 @@ func (c *Conn) consumeOne(data []byte) (used int, _ *fault) {
 		return c.skip(len(data))
 	}
 	kind := data[0] >> 4
-	if c.phase == greeting && kind != v5.CONNECT {
+	if c.phase == greeting && (kind != v5.CONNECT || data[0] == tlsHandshake) {
 		return 0, notMQTT(data[0])
 	}
 	head, size, failure := readHead(data)
@@ -129,11 +142,20 @@ func (c *Conn) consumeOne(data []byte) (used int, _ *fault) {
 	if len(data) < head+kept {
 		return 0, nil
 	}
-	if kind == v5.PUBLISH && (c.isFull() || c.server.isFull()) {
+	body := data[head : head+kept]
+	if c.mustWait(kind, body) {
 		c.pause()
 		return 0, nil
 	}
-	return head + kept, c.handle(data[0], data[head:head+kept], size-kept)
+	return head + kept, c.handle(data[0], body, size-kept)
+}
+
+// mustWait reports whether a packet has to wait for a sync.
+func (c *Conn) mustWait(kind byte, body []byte) bool {
+	if kind == v5.PUBREL { // If the client has not waited for the PUBREC, a PUBCOMP would come before the sync.
+		return len(body) >= 2 && c.unsynced[binary.BigEndian.Uint16(body)] > 0
+	}
+	return kind == v5.PUBLISH && (c.isFull() || c.server.isFull())
 }
 
 // readHead returns the length of a packet's fixed header, or 0 if that has not all come, and the size of the rest.

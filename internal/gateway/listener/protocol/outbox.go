@@ -15,6 +15,8 @@ type outbox struct {
 
 	queue []delivery
 	bytes int
+	// overrun says that a message found no room, so the subscriber is to be cut off.
+	overrun bool
 	// unacknowledged has the receipt of each packet id in use, and unflushed those of the messages at QoS 0 that wait for the link.
 	unacknowledged map[uint16]func()
 	unflushed      []func()
@@ -31,6 +33,7 @@ type delivery struct {
 // Publish sends a message of the gateway's own at QoS 1, and reports whether anyone subscribes to it.
 // It calls receipt for each subscriber that acknowledges it, or is sent it at QoS 0.
 func (s *Server) Publish(topic string, payload []byte, receipt func()) (heard bool) {
+	s.readClock()
 	return s.forward(&v5.Publish{Topic: topic, Payload: payload, QoS: 1}, nil, receipt)
 }
 
@@ -39,26 +42,31 @@ func (s *Server) forward(p *v5.Publish, from *Conn, receipt func()) (heard bool)
 	if len(found) == 0 {
 		return false
 	}
-	properties := *orNone(p.Properties)
-	properties.TopicAlias = nil // It was the sender's own.
+	properties := passedOn(p.Properties)
 	for c, wants := range found {
 		c.deliver(delivery{receipt: receipt, message: v5.Publish{
-			Topic: p.Topic, Payload: p.Payload, Properties: &properties, QoS: min(p.QoS, wants.QoS), Retain: p.Retain && wants.RetainAsPublished,
+			Topic: p.Topic, Payload: p.Payload, Properties: properties, QoS: min(p.QoS, wants.QoS, highestGranted), Retain: p.Retain && wants.RetainAsPublished,
 		}})
 	}
 	return true
 }
 
 func (c *Conn) deliver(d delivery) {
-	const overhead = 512
-	o := &c.outbox
+	s, o := c.server, &c.outbox
+	// Each subscriber gets its own copy, so many of them could take any amount of memory before the next Settle.
+	if o.overrun = o.overrun || s.held > 2*s.mostHeld(); o.overrun {
+		c.touch()
+		return
+	}
+	before := c.backlog()
 	// A message that is too large for the client is left out, as the specification says.
 	if d.size = len(appendPacket(nil, c.version, &d.message)); o.largest > 0 && uint32(d.size) > o.largest {
 		return
 	}
-	d.size += overhead
+	d.size += overheadOf(&d.message)
 	o.queue, o.bytes = append(o.queue, d), o.bytes+d.size
 	c.sendQueued()
+	c.hold(c.held + c.backlog() - before)
 }
 
 func (c *Conn) sendQueued() {

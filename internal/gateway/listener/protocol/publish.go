@@ -10,6 +10,8 @@ import (
 const (
 	// quick is how soon after its answers a connection that waits for them has sent as many messages again.
 	quick = 100 * time.Millisecond
+	// doubtEvery is how many rounds pass between two checks that a connection really waits for its answers.
+	doubtEvery = 40
 	// largestGroup syncs in the middle of a round that is as long as those after an outage.
 	largestGroup = 8192
 )
@@ -19,8 +21,13 @@ const (
 // A client that waits for its answers must get them promptly, and any other must not cause a sync.
 // One that has sent again by the first round after an answer is keen, and is watched after its next.
 // If it then replaces all that was answered, and does so quickly, it is waiting.
+//
+// A client that sends at a steady pace looks the same for as long as each message is answered at once. So now and then
+// a connection is left to a whole round, in which a steady client sends more than it can replace quickly.
 type flow struct {
 	unanswered int
+	// unsynced counts the unanswered messages at QoS 2 by packet id.
+	unsynced map[uint16]int
 	// paused stops the reading until the next sync has ended.
 	paused bool
 
@@ -38,6 +45,8 @@ type journal struct {
 	syncing, urgent bool
 	bytes           int64
 	paused          []*Conn
+	// parked is the input that the paused connections hold.
+	parked int64
 	// unread is how long the connections of the present round have been left alone.
 	unread time.Duration
 }
@@ -59,7 +68,15 @@ type answer struct {
 func (c *Conn) isFull() bool   { return c.unanswered >= c.server.config.Inflight }
 func (s *Server) isFull() bool { return s.journal.bytes >= s.config.QueueSize }
 
-func (c *Conn) watch() { c.watchedUntil = c.server.now + quick }
+// watch lasts well under a round, since a steady client replaces a round's messages in a round.
+func (c *Conn) watch() { c.watchedUntil = c.server.now + min(quick, c.server.config.Rest/2) }
+
+// isKeen is asked as something arrives. It is false for a round in every doubtEvery.
+func (c *Conn) isKeen() bool {
+	s := c.server
+	longestRound, period := s.config.Rest*5/4, s.config.Rest*doubtEvery
+	return c.answeredBy > 0 && s.now-c.answeredAt < longestRound && (s.now-c.opened)%period < period-longestRound
+}
 
 func (c *Conn) pause() {
 	j := &c.server.journal
@@ -79,6 +96,9 @@ func (c *Conn) publish(p *v5.Publish, lacking int) *fault {
 	if p.QoS > 0 && p.PacketID == 0 || orNone(p.Properties).SubscriptionIdentifier != nil {
 		return violation("its PUBLISH has the packet id 0, or a subscription's id")
 	}
+	if failure := checkMessage(p.Properties); failure != nil {
+		return failure
+	}
 	s, j := c.server, &c.server.journal
 	reason, err := s.route(p, lacking, c.device, c)
 	if err != nil {
@@ -92,6 +112,12 @@ func (c *Conn) publish(p *v5.Publish, lacking int) *fault {
 	c.unanswered++
 	if p.QoS > 0 {
 		c.toReplace--
+	}
+	if p.QoS == 2 {
+		if c.unsynced == nil {
+			c.unsynced = map[uint16]int{}
+		}
+		c.unsynced[p.PacketID]++
 	}
 	waits := p.QoS > 0 && c.toReplace == 0 && s.now < c.watchedUntil
 	j.urgent = j.urgent || waits || c.isFull() || s.config.Rest == 0 || len(j.open.answers) >= largestGroup
@@ -156,8 +182,9 @@ func (s *Server) synced(g group) {
 		a.to.answer(a)
 	}
 	paused := j.paused
-	j.paused = nil
-	for _, c := range paused {
+	j.paused, j.parked = nil, 0
+	for i := range paused { // The first goes last, since it may fill the queue again by itself.
+		c := paused[(i+1)%len(paused)]
 		c.paused = false
 		c.resume()
 	}
@@ -165,7 +192,9 @@ func (s *Server) synced(g group) {
 
 func (c *Conn) answer(a answer) {
 	s := c.server
-	c.unanswered--
+	if c.unanswered--; c.unanswered == 0 {
+		c.unsynced = nil
+	}
 	switch c.touch(); a.qos {
 	case 0:
 		return
@@ -173,11 +202,18 @@ func (c *Conn) answer(a answer) {
 		c.send(&v5.Puback{PacketID: a.id, ReasonCode: a.reason})
 	default:
 		c.send(&v5.Pubrec{PacketID: a.id, ReasonCode: a.reason})
+		if c.unsynced[a.id] > 1 {
+			c.unsynced[a.id]--
+		} else {
+			delete(c.unsynced, a.id)
+		}
 	}
 	if c.answeredBy != s.records.Syncs {
 		c.answeredBy, c.toReplace = s.records.Syncs, 0
 	}
-	c.toReplace++
+	if c.keen {
+		c.toReplace++
+	}
 	c.noteAnswered()
 	s.noteAnswerTime(s.now - a.since)
 }

@@ -24,6 +24,8 @@ const (
 	packetTime  = time.Minute
 	// shutTime is how long a connection that must end is still read, for the messages that it had already sent.
 	shutTime = time.Second
+	// shutBytes is more than a socket's buffers hold. It ends a connection that goes on sending, for which back-pressure stops shutTime.
+	shutBytes = 16 << 20
 
 	// All connections together may hold Config.QueueSize in memory, or leastRoom if that is more, and roomEach for each.
 	leastRoom = 8 << 20
@@ -161,6 +163,7 @@ func (s *Server) sweep(asOf time.Duration) {
 		}
 	}
 	s.publishDueWills()
+	s.sessions.expire(asOf)
 }
 
 // Settle starts the writes to disk that are due, and sends what connections are owed.
@@ -185,11 +188,14 @@ func (s *Server) Settle() {
 // later is for work that reads a connection's input, and so must not run in the middle of a packet.
 func (s *Server) later(do func()) { s.deferred = append(s.deferred, do) }
 
-func (s *Server) room() int64 { return max(s.config.QueueSize, leastRoom) }
+// room always fits a few of the largest messages, which a device would otherwise send again for ever.
+func (s *Server) room() int64 { return max(s.config.QueueSize, leastRoom, 4*int64(s.publishLimit())) }
+
+func (s *Server) mostHeld() int64 { return s.room() + roomEach*int64(len(s.conns)) }
 
 // shed cuts off the connection that holds the most, if all together hold too much.
 func (s *Server) shed() {
-	if s.held <= s.room()+roomEach*int64(len(s.conns)) {
+	if s.held <= s.mostHeld() {
 		return
 	}
 	var largest *Conn
@@ -203,10 +209,20 @@ func (s *Server) shed() {
 	}
 }
 
-// Evict ends the connections of the named devices, and those that came in without a name.
+// Evict ends the connections of the named devices, and those that came in without a name. Their wills are dropped.
 func (s *Server) Evict(sortedNames []string) {
+	s.readClock()
+	evicted := func(device string) bool {
+		_, named := slices.BinarySearch(sortedNames, device)
+		return named || device == ""
+	}
+	for key, w := range s.wills.delayed {
+		if evicted(w.device) {
+			s.wills.drop(key)
+		}
+	}
 	for c := range s.conns {
-		if _, named := slices.BinarySearch(sortedNames, c.device); c.phase == connected && (named || c.device == "") {
+		if c.phase == connected && evicted(c.device) {
 			c.will = nil
 			c.end(errRevoked)
 		}

@@ -17,6 +17,8 @@ const (
 	// awayRoom bounds the sessions of clients that are away, each of which counts as sessionBytes and its filters.
 	awayRoom     = 32 << 20
 	sessionBytes = 160
+	// expireEvery is the least time between two searches for sessions that have expired.
+	expireEvery = time.Minute
 )
 
 // Session is what outlasts a connection. It holds no messages.
@@ -52,6 +54,8 @@ func (s *Session) lifetime() time.Duration { return time.Duration(s.Expiry) * ti
 type sessions struct {
 	away      *simplelru.LRU[string, awaySession]
 	awayBytes int
+	// None expires before firstExpiry. expired is when they were last searched.
+	firstExpiry, expired time.Duration
 	// changed waits for the write of storing. Each function in stored runs once changed has been written.
 	changed, storing map[string]Session
 	stored           []func()
@@ -62,6 +66,8 @@ type awaySession struct {
 	// left is 0 for a stored session: the time that the gateway was stopped counts toward no expiry.
 	left time.Duration
 }
+
+func (s *awaySession) end() time.Duration { return s.left + s.lifetime() }
 
 func (s *sessions) load(stored []Session) {
 	s.changed = map[string]Session{}
@@ -74,11 +80,31 @@ func (s *sessions) load(stored []Session) {
 // keep makes room by ending the sessions that have been away the longest.
 func (s *sessions) keep(session awaySession) {
 	s.away.Add(session.Key, session)
+	s.firstExpiry = min(s.firstExpiry, session.end())
 	for s.awayBytes += sessionBytes + session.filterBytes(); s.awayBytes > awayRoom; {
 		oldest, _, _ := s.away.GetOldest()
-		s.take(oldest)
-		s.change(Session{Key: oldest})
+		s.discard(oldest)
 	}
+}
+
+// expire deletes the sessions whose time is over, so that a restart does not bring them back.
+func (s *sessions) expire(now time.Duration) {
+	if now <= s.firstExpiry || now-s.expired < expireEvery {
+		return
+	}
+	s.firstExpiry, s.expired = math.MaxInt64, now
+	for _, session := range s.away.Values() {
+		if now > session.end() {
+			s.discard(session.Key)
+		} else {
+			s.firstExpiry = min(s.firstExpiry, session.end())
+		}
+	}
+}
+
+func (s *sessions) discard(key string) {
+	s.take(key)
+	s.change(Session{Key: key})
 }
 
 func (s *sessions) take(key string) (awaySession, bool) {
@@ -106,7 +132,7 @@ func (c *Conn) takeSession(h hello) (resumed bool) {
 			was.Subscriptions = nil
 		}
 	}
-	if resumed = found && !h.clean && c.server.now-was.left <= was.lifetime(); resumed {
+	if resumed = found && !h.clean && c.server.now <= was.end(); resumed {
 		c.session.Subscriptions = was.Subscriptions
 	}
 	if c.session.Expiry != was.Expiry || found && (was.Key != c.session.Key || len(was.Subscriptions) != len(c.session.Subscriptions)) {

@@ -13,6 +13,8 @@ const (
 	// A session may have mostFilters, which together take up to mostFilterBytes.
 	mostFilters     = 100
 	mostFilterBytes = 2 * longestText
+	// highestGranted is the highest QoS at which a subscriber is sent messages.
+	highestGranted = 1
 	// firstFailure is the lowest reason code that is one.
 	firstFailure = 0x80
 )
@@ -36,7 +38,7 @@ func (c *Conn) subscribe(p *v5.Subscribe) *fault {
 	}
 	answer := &v5.Suback{PacketID: p.PacketID}
 	for _, o := range p.Subscriptions {
-		wanted := Subscription{o.Topic, min(o.QoS, 1), o.NoLocal || c.outbox.bridge, o.RetainAsPublished}
+		wanted := Subscription{o.Topic, min(o.QoS, highestGranted), o.NoLocal || c.outbox.bridge, o.RetainAsPublished}
 		answer.Reasons = append(answer.Reasons, c.addSubscription(wanted))
 	}
 	c.onceStored(func() { c.send(answer) })
@@ -73,6 +75,9 @@ func (c *Conn) addSubscription(wanted Subscription) byte {
 func (c *Conn) unsubscribe(p *v5.Unsubscribe) *fault {
 	if p.PacketID == 0 || len(p.Topics) == 0 {
 		return violation("its UNSUBSCRIBE has the packet id 0, or no filter")
+	}
+	if slices.ContainsFunc(p.Topics, func(filter string) bool { return !isText(filter) }) {
+		return malformed("a filter of its UNSUBSCRIBE is not UTF-8")
 	}
 	answer := &v5.Unsuback{PacketID: p.PacketID}
 	for _, filter := range p.Topics {

@@ -29,12 +29,11 @@ func willOf(p *v5.Connect) *will {
 	if !p.WillFlag {
 		return nil
 	}
-	const overhead = 128
 	w := &will{
-		message: v5.Publish{Topic: p.WillTopic, Payload: p.WillMessage, QoS: p.WillQOS, Retain: p.WillRetain, Properties: p.WillProperties},
+		message: v5.Publish{Topic: p.WillTopic, Payload: p.WillMessage, QoS: p.WillQOS, Retain: p.WillRetain, Properties: passedOn(p.WillProperties)},
 		delay:   time.Duration(valueOr(orNone(p.WillProperties).WillDelayInterval, 0)) * time.Second,
 	}
-	w.size = overhead + len(appendPacket(nil, mqtt5, &w.message))
+	w.size = overheadOf(&w.message) + len(appendPacket(nil, mqtt5, &w.message))
 	return w
 }
 
@@ -51,16 +50,20 @@ func (s *Server) leaveWill(c *Conn) {
 	all.delayed[c.session.Key], all.bytes = w, all.bytes+w.size
 }
 
-// endWillDelay publishes a session's delayed will, unless the session has been resumed.
+// endWillDelay publishes a session's delayed will, unless the session has been resumed in time.
 func (s *Server) endWillDelay(key string, resumed bool) {
 	w := s.wills.delayed[key]
 	if w == nil {
 		return
 	}
-	delete(s.wills.delayed, key)
-	if s.wills.bytes -= w.size; !resumed {
+	if s.wills.drop(key); !resumed || w.due <= s.now {
 		s.publishWill(w)
 	}
+}
+
+func (w *wills) drop(key string) {
+	w.bytes -= w.delayed[key].size
+	delete(w.delayed, key)
 }
 
 func (s *Server) publishDueWills() {
