@@ -107,7 +107,7 @@ func TestASlowWatcherStallsNothing(t *testing.T) {
 	defer cancel()
 	_, err := g.Client.WatchEntries(ctx, &pb.WatchEntriesRequest{}) // It never reads, and is owed megabytes.
 	require.NoError(t, err)
-	testenv.Run(t, "simulate", "--mqtt-url", g.Broker, "--devices", fmt.Sprint(devices), "--interval", "1s", "--duration", "1s", "--verify", g.GRPC)
+	testenv.Run(t, "simulate", "--mqtt-url", g.Broker, "--devices", fmt.Sprint(devices), "--connections", "4", "--interval", "1s", "--duration", "1s", "--verify", g.GRPC)
 	require.Len(t, bills(t, g), devices, "paging misses and repeats nothing")
 	g.Stop()
 }

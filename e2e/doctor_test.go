@@ -167,7 +167,7 @@ func TestDoctorOnCheckpoints(t *testing.T) {
 		g := testenv.NewGateway(t, append(testenv.StartMosquitto(t).Flags, "--checkpoint-tolerance", tolerance)...).Start()
 		g.Stop()
 		g.Args = append(g.Args, "--checkpoint-timeout", "1ms")
-		testenv.Run(t, "simulate", "--mqtt-url", g.Broker, "--devices", "20000", "--interval", "1s", "--duration", "1s")
+		testenv.Run(t, "simulate", "--mqtt-url", g.Broker, "--devices", "20000", "--connections", "4", "--interval", "1s", "--duration", "1s")
 		g.Start()
 		g.AwaitLog(map[string]string{"checkpoints": "checkpoint failed", "gateway": "task failed"}[check])
 		require.Regexp(t, "deadline exceeded|after \\d restarts", faults(t, g)[check])
