@@ -30,23 +30,19 @@ func TestNothingIsAcknowledgedBeforeItIsWritten(t *testing.T) {
 }
 
 func TestARetainedHeartbeatIsBilledOnce(t *testing.T) {
-	onBothBrokers(t, func(t *testing.T, flags ...string) {
-		g := testenv.NewGateway(t, flags...).Start()
-		device := testenv.Connect(t, g.Broker)
-		device.Await(device.Publish(testenv.Topic("pump"), 1, true, testenv.Heartbeat("pump", time.Now(), 150*mb)))
-		g.AwaitBytes(150 * mb)
-		// The embedded broker loads retained messages in the background, so a start may subscribe too soon for them.
-		var markers uint64
-		testenv.Until(t, "the retained heartbeat has come twice more", func() bool {
-			g.Stop()
-			g.Start()
-			markers++ // A marker queues behind the retained heartbeat, if that comes at all.
-			testenv.Connect(t, g.Broker).Beat(fmt.Sprint("marker", markers), 1)
-			g.AwaitBytes(150*mb + markers)
-			return g.Counts().GetDuplicate() >= 2
-		})
-		require.EqualValues(t, 1+markers, g.Counts().GetAccepted())
-	})
+	t.Parallel()
+	g := testenv.NewGateway(t, testenv.StartMosquitto(t).Flags...).Start()
+	device := testenv.Connect(t, g.Broker)
+	device.Await(device.Publish(testenv.Topic("pump"), 1, true, testenv.Heartbeat("pump", time.Now(), 150*mb)))
+	g.AwaitBytes(150 * mb)
+	for markers := uint64(1); markers <= 2; markers++ {
+		g.Stop()
+		g.Start()
+		device.Beat(fmt.Sprint("marker", markers), 1) // It queues behind the retained heartbeat.
+		g.AwaitBytes(150*mb + markers)
+	}
+	require.GreaterOrEqual(t, g.Counts().GetDuplicate(), int64(2))
+	require.EqualValues(t, 3, g.Counts().GetAccepted())
 }
 
 func TestResubscribesAfterTheBrokerRestarts(t *testing.T) {
@@ -89,24 +85,16 @@ func TestABacklogFarPastEveryBufferIsNotDropped(t *testing.T) {
 	g.AwaitBytes(backlog)
 }
 
-func TestAFullEmbeddedQueueRefusesAndDropsNothing(t *testing.T) {
+func TestAFullQueueStopsTheReadingAndDropsNothing(t *testing.T) {
 	t.Parallel()
-	// The queue holds about ten messages, and the gateway takes 2 s to acknowledge them.
+	// The queue holds about twenty messages.
 	g := testenv.NewGateway(t, "--mqtt-queue-size", "2KiB", "--journal-linger", "2s").Start()
-	tokens := burst(testenv.Connect(t, g.Broker), 200)
-	awaitReceived(t, g, 1)
-	testenv.Until(t, "the queue takes messages again", func() bool {
-		return testenv.Connect(t, g.Broker).Publish(testenv.Topic("last"), 1, false, "marker").WaitTimeout(time.Second) && g.Counts().GetRejected() > 0
-	})
-	acknowledged := 0
-	for _, token := range tokens {
-		if token.WaitTimeout(0) && token.Error() == nil {
-			acknowledged++
-		}
+	device := testenv.Connect(t, g.Broker)
+	for _, token := range burst(device, 200) {
+		device.Await(token)
 	}
-	require.Less(t, acknowledged, len(tokens))
-	require.GreaterOrEqual(t, g.Counts().GetAccepted(), int64(acknowledged))
-	g.AwaitBytes(uint64(g.Counts().GetAccepted()))
+	g.AwaitBytes(200)
+	require.GreaterOrEqual(t, g.Status().GetGateway().GetListener().GetSyncs(), int64(200/25))
 }
 
 func TestQoS0IsBilledWithOneWarning(t *testing.T) {

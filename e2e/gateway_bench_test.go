@@ -173,7 +173,7 @@ func BenchmarkIdle(b *testing.B) {
 	const watched = 2 * time.Minute
 	central := testenv.NewCentral(b).Start()
 	gateways := map[string]*testenv.Server{}
-	for name, flags := range map[string][]string{"mosquitto": testenv.StartMosquitto(b).Flags, "embedded": nil} {
+	for name, flags := range map[string][]string{"mosquitto": testenv.StartMosquitto(b).Flags, "listener": nil} {
 		gateways[name] = uplinked(b, central.NATS, name, append(flags, "--window", "1m")...).Start()
 		_, err := fleetOf(gateways[name].Broker, 1000, time.Second, time.Second).Run(b.Context())
 		require.NoError(b, err)

@@ -11,9 +11,9 @@ const mb = 1_000_000
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-// onBothBrokers runs a test with the flags for the embedded broker, and for Mosquitto.
+// onBothBrokers runs a test with the flags for the listener, and for Mosquitto.
 func onBothBrokers(t *testing.T, test func(t *testing.T, flags ...string)) {
 	t.Parallel()
-	t.Run("embedded", func(t *testing.T) { t.Parallel(); test(t) })
+	t.Run("listener", func(t *testing.T) { t.Parallel(); test(t) })
 	t.Run("mosquitto", func(t *testing.T) { t.Parallel(); test(t, testenv.StartMosquitto(t).Flags...) })
 }

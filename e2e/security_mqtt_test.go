@@ -26,7 +26,7 @@ func logIn(t *testing.T, url, clientID string, login mqttconn.Login) (mqtt.Clien
 
 func TestADevicePublishesOnlyAsItself(t *testing.T) {
 	t.Parallel()
-	g := testenv.NewGateway(t, "--gateway-id", "gw-1").Start()
+	g := testenv.NewGateway(t).Start()
 	early := testenv.Connect(t, g.Broker)
 	password, file := issue(t, "device", "add", "pump.1", "--addr", g.GRPC)
 	valvePassword, _ := issue(t, "device", "add", "valve", "--addr", g.GRPC)
@@ -38,8 +38,6 @@ func TestADevicePublishesOnlyAsItself(t *testing.T) {
 		_, err := logIn(t, g.Broker, "c", login)
 		require.ErrorContains(t, err, "password is wrong, missing or revoked", name)
 	}
-	_, err := logIn(t, g.Broker, "meterd-gw-1", pump)
-	require.Error(t, err, "the gateway's client id would erase its queue")
 
 	client, err := logIn(t, g.Broker, "c", pump)
 	require.NoError(t, err)
@@ -51,8 +49,10 @@ func TestADevicePublishesOnlyAsItself(t *testing.T) {
 	}
 	testenv.Run(t, "send", "--mqtt-url", g.Broker, "--device", "pump.1", "--up", "5", "--mqtt-password-file", file)
 	g.AwaitBytes(5)
-	require.EqualValues(t, 2, g.Counts().GetReceived())
-	require.Contains(t, testenv.Run(t, "rejects", "--addr", g.GRPC).Stdout, "payload.check_topic")
+	require.EqualValues(t, 3, g.Counts().GetReceived())
+	rejects := testenv.Run(t, "rejects", "--addr", g.GRPC).Stdout
+	require.Contains(t, rejects, "payload.check_topic")
+	require.Contains(t, rejects, "only on its own topic")
 
 	testenv.Run(t, "device", "revoke", "pump.1", "--addr", g.GRPC)
 	testenv.Run(t, "device", "revoke", "valve", "--addr", g.GRPC)
@@ -61,13 +61,13 @@ func TestADevicePublishesOnlyAsItself(t *testing.T) {
 	g.Start()
 	for _, login := range []mqttconn.Login{pump, {}} {
 		_, err = logIn(t, g.Broker, "c", login)
-		require.Error(t, err, "revoking the last one does not open the broker")
+		require.Error(t, err, "revoking the last one does not open the listener")
 	}
 	require.Contains(t, testenv.Run(t, "device", "list", "--addr", g.GRPC, "--format", "json").Stdout, `"revoked":true`)
 	require.NotContains(t, g.Log.String(), password)
 }
 
-func TestTheEmbeddedBrokerOverMutualTLS(t *testing.T) {
+func TestTheListenerOverMutualTLS(t *testing.T) {
 	t.Parallel()
 	ca, other := testenv.NewCA(t), testenv.NewCA(t)
 	g := testenv.NewGateway(t, append(ca.Issue("gw", year).Flags("mqtt"), "--mqtt-ca", ca.Cert)...).Start()
@@ -75,10 +75,10 @@ func TestTheEmbeddedBrokerOverMutualTLS(t *testing.T) {
 		return append([]string{"send", "--mqtt-url", g.Broker, "--device", device, "--up", "5", "--tls-ca", ca.Cert}, as.Flags("tls")...)
 	}
 	pump := ca.Issue("pump", year)
-	testenv.Expect(t, 1, "missing", send("pump", &testenv.Certificate{})...)
+	testenv.Expect(t, 1, "certificate required", send("pump", &testenv.Certificate{})...)
 	testenv.Expect(t, 1, "expired certificate", send("pump", ca.Issue("pump", -time.Hour))...)
 	testenv.Expect(t, 1, "unknown certificate authority", send("pump", other.Issue("pump", year))...)
-	testenv.Run(t, send("valve", pump)...) // nats-server acknowledges what it then drops.
+	testenv.Run(t, send("valve", pump)...) // It is answered, and a rejection.
 	testenv.Run(t, send("pump", pump)...)
 	require.Equal(t, "pump", g.AwaitBytes(5)[0].GetDeviceId())
 	testenv.Run(t, "device", "revoke", "pump", "--addr", g.GRPC)

@@ -177,17 +177,14 @@ func TestCredentialsHoldOnEachSourcesTopic(t *testing.T) {
 	g := testenv.NewGateway(t, "--config", settings).Start()
 	password, _ := issue(t, "device", "add", "pump", "--addr", g.GRPC)
 	login := mqttconn.Login{Username: "pump", Password: password}
-	before, err := logIn(t, g.Broker, "c", login)
+	client, err := logIn(t, g.Broker, "c", login)
 	require.NoError(t, err)
 
 	reload(t, g, settings, sensorSource+lineSource+"topic = 'lines/+'")
 	require.Contains(t, g.Status().GetGateway().GetReloadProblem(), `the topic of source "lines" is not known to carry the device's id`)
 	reload(t, g, settings, sensorSource+lineSource+"topic = 'lines/+'\nid_level = 2")
-	testenv.Until(t, "the connection with the old permissions ends", func() bool { return !before.IsConnectionOpen() })
-	g.AwaitReady()
 
-	client, err := logIn(t, g.Broker, "c", login)
-	require.NoError(t, err)
+	// The connection from before the reload has the new source's topic too.
 	for _, message := range [][2]string{
 		{"lines/valve", "net,id=valve n=1 1772359200"}, {"lines/pump", "net,id=valve n=2 1772359200"},
 		{"lines/pump", "net,id=pump n=4 1772359200"}, {testenv.Topic("pump"), testenv.Heartbeat("pump", time.Now(), 5)},
@@ -195,7 +192,7 @@ func TestCredentialsHoldOnEachSourcesTopic(t *testing.T) {
 		require.NoError(t, mqttconn.Wait(t.Context(), client.Publish(message[0], 1, false, message[1])))
 	}
 	require.Equal(t, map[string]uint64{"pump": 4005}, bytesByDevice(g.AwaitBytes(4005)))
-	require.EqualValues(t, 1, g.Counts().GetRejected())
+	require.EqualValues(t, 2, g.Counts().GetRejected())
 }
 
 func TestTryingAMessage(t *testing.T) {
