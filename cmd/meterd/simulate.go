@@ -75,7 +75,7 @@ func simulateCommand() *cobra.Command {
 			c.note(fmt.Sprintf("starting a throwaway gateway with %v windows", demo.Window))
 			c.config = config.Default(config.Simulating)
 			return demo.WithGateway(ctx, func(ctx context.Context, addr, brokerURL string) error {
-				plan.URL = brokerURL
+				plan.URL, plan.InProcess = brokerURL, true
 				return c.simulateAndVerify(ctx, c.fleet(plan), addr)
 			})
 		}

@@ -31,6 +31,8 @@ type Plan struct {
 	Devices int
 	// Connections is how many the devices share, to each broker. With 0 each has its own, as far as [MaxConnections] allows.
 	Connections int
+	// InProcess says that the gateway runs in this process, where both ends of a connection take a descriptor.
+	InProcess bool
 	// Inflight is the most that a connection leaves unacknowledged.
 	Inflight           int
 	Interval, Duration time.Duration
@@ -99,7 +101,11 @@ type Fleet struct {
 func New(plan Plan) *Fleet {
 	f := &Fleet{Plan: plan, Prefix: books.SimulatedPrefix + strings.ToLower(cryptorand.Text()[:6]) + "-", devices: make([]device, plan.Devices)}
 	f.brokers = plan.Brokers()
-	f.Connections = min(plan.Devices, cmp.Or(plan.Connections, max(1, MaxConnections()/max(1, len(f.brokers)))))
+	allowed := MaxConnections() / max(1, len(f.brokers))
+	if plan.InProcess {
+		allowed /= 2
+	}
+	f.Connections = min(plan.Devices, cmp.Or(plan.Connections, max(1, allowed)))
 	f.pool = newPool(&f.Plan)
 	for n := range f.devices {
 		d := &f.devices[n]

@@ -27,6 +27,8 @@ func TestDevicesShareWhatTheMachineAllows(t *testing.T) {
 	plan := DefaultPlan()
 	plan.URL, plan.Devices = "127.0.0.1:1,127.0.0.1:2", MaxConnections()
 	require.Equal(t, plan.Devices/2, New(plan).Connections)
+	plan.URL, plan.InProcess = "127.0.0.1:1", true
+	require.Equal(t, plan.Devices/2, New(plan).Connections)
 }
 
 func TestAQuietConnectionPings(t *testing.T) {
