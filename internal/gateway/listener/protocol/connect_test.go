@@ -149,6 +149,18 @@ func TestAFloodCannotPutOffItsTakeover(t *testing.T) {
 	})
 }
 
+func TestATakeoverDoesNotWaitForALinkThatNeverEnds(t *testing.T) {
+	rule(t, func(w *world) {
+		l := login{version: mqtt5, id: "a"}
+		first, second := w.join(l), w.open(mqtt5, "")
+		second.conn.Receive(l.packet())
+		first.shut = false
+		w.pass(shutTime + SweepEvery)
+		first.endsWith("DISCONNECT 0x8e")
+		second.gets("CONNACK")
+	})
+}
+
 func TestOnlyTheSameDeviceTakesOverAClientID(t *testing.T) {
 	rule(t, func(w *world) {
 		c := w.join(login{version: mqtt5, id: "a", name: "one", resume: true})

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	v5 "github.com/eclipse/paho.golang/packets"
@@ -168,10 +169,8 @@ func play(t *testing.T, data []byte, pieceSize func() int, diskIsDone func() boo
 	c.hangUp()
 	check()
 	require.True(t, c.closed)
-	s := w.server
-	require.Zero(t, s.held+s.journal.bytes+s.journal.parked)
-	require.Zero(t, len(s.conns)+len(s.clients)+len(s.subscribers.byFilter))
-	o.Taken, o.Refused, o.CutOff = w.taken, s.Stats().Refused, s.Stats().CutOff
+	w.holdsNothing()
+	o.Taken, o.Refused, o.CutOff = w.taken, w.server.Stats().Refused, w.server.Stats().CutOff
 	return o
 }
 
@@ -185,9 +184,11 @@ func FuzzAnyBytesInAnyPieces(f *testing.F) {
 		f.Add(slices.Concat(login{version: version, name: "d", secret: "s"}.packet(), c.publish(1, 1, "forbidden", ""), []byte{0x32, 0xff, 0xff, 0x7f}), uint64(3))
 	}
 	f.Fuzz(func(t *testing.T, data []byte, seed uint64) {
-		random := rand.New(rand.NewPCG(seed, 0))
-		whole := play(t, data, func() int { return len(data) }, func() bool { return true })
-		cut := play(t, data, func() int { return 1 + random.IntN(4+len(data)/8) }, func() bool { return random.IntN(3) == 0 })
-		require.Equal(t, whole, cut)
+		synctest.Test(t, func(t *testing.T) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			whole := play(t, data, func() int { return len(data) }, func() bool { return true })
+			cut := play(t, data, func() int { return 1 + random.IntN(4+len(data)/8) }, func() bool { return random.IntN(3) == 0 })
+			require.Equal(t, whole, cut)
+		})
 	})
 }
