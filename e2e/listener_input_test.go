@@ -72,6 +72,7 @@ func TestBadInputCostsOnlyItsConnectionAndIsShown(t *testing.T) {
 		}
 		refusals := map[string]string{
 			"GET / HTTP/1.1\r\n\r\n":                           "it speaks HTTP",
+			"\x16\x03\x01\x00\x05hello":                        "it begins a TLS handshake",
 			"\x10\xff\xff\xff\xff\x01":                         "over four bytes",
 			"\x10\xff\xff\xff\x7f":                             "announces a packet of 268435455 bytes",
 			"\x10\x0c\x00\x04MQTT\x09\x02\x00\x00\x00\x00":     "level 9",
