@@ -3,6 +3,7 @@ package protocol
 import (
 	"bytes"
 	"cmp"
+	"math"
 	"time"
 
 	v5 "github.com/eclipse/paho.golang/packets"
@@ -131,7 +132,8 @@ func (c *Conn) settle() {
 		c.attention = attention
 		c.link.Attend(attention)
 	}
-	c.touched = false
+	at, _ := c.deadline()
+	c.touched, s.firstDeadline = false, min(s.firstDeadline, at)
 }
 
 func (c *Conn) flush() {
@@ -179,20 +181,21 @@ func (c *Conn) wantedAttention() Attention {
 	return Calm
 }
 
-// overdue returns the time limit that the connection has passed, if any. Time in which it was not read does not count.
-func (c *Conn) overdue(now time.Duration) *fault {
-	switch {
-	case !c.reading():
-	case c.ending != nil && now-c.shutAt > shutTime:
-		return c.ending
-	case c.phase == greeting && now-c.opened > ConnectTime:
-		return errNoConnect
-	case c.unfinished() && now-c.packetBegan > packetTime:
-		return errUnfinished
-	case c.keepAlive > 0 && now-c.heard > c.keepAlive*3/2:
-		return errSilent
+// deadline returns the connection's next time limit, and the fault of passing it. Time in which it is not read does not count.
+// Without a fault, it is only no longer watched then.
+func (c *Conn) deadline() (at time.Duration, late *fault) {
+	at = math.MaxInt64
+	limit := func(applies bool, ends time.Duration, why *fault) {
+		if applies && c.reading() && ends < at {
+			at, late = ends, why
+		}
 	}
-	return nil
+	limit(c.ending != nil, c.shutAt+shutTime, c.ending)
+	limit(c.phase == greeting, c.opened+ConnectTime, errNoConnect)
+	limit(c.unfinished(), c.packetBegan+packetTime, errUnfinished)
+	limit(c.keepAlive > 0, c.heard+c.keepAlive*3/2, errSilent)
+	limit(c.attention == Eager && c.watchedUntil > c.server.swept, c.watchedUntil, nil)
+	return at, late
 }
 
 // shut ends the connection once what it has already sent is read. A client at QoS 0 never sends that again.

@@ -11,6 +11,7 @@ package protocol
 
 import (
 	"log/slog"
+	"math"
 	"slices"
 	"time"
 )
@@ -101,9 +102,10 @@ type Server struct {
 	touched  []*Conn
 	deferred []func()
 	// held is the memory that connections hold in buffers, wills, aliases and subscriptions.
-	held     int64
-	swept    time.Duration
-	stopping bool
+	held int64
+	// No connection has a time limit before firstDeadline, which spares most sweeps a look at each.
+	swept, firstDeadline time.Duration
+	stopping             bool
 
 	codec       codec
 	journal     journal
@@ -154,14 +156,20 @@ func (s *Server) Round(unread time.Duration, read func() (gotSome bool)) (rest t
 }
 
 func (s *Server) sweep(asOf time.Duration) {
-	s.swept = asOf
-	for c := range s.conns {
-		if late := c.overdue(asOf); late != nil {
-			c.end(late)
-		} else if c.attention == Eager {
-			c.touch()
+	if asOf > s.firstDeadline {
+		s.firstDeadline = math.MaxInt64
+		for c := range s.conns {
+			switch at, late := c.deadline(); {
+			case asOf <= at:
+				s.firstDeadline = min(s.firstDeadline, at)
+			case late != nil:
+				c.end(late)
+			default:
+				c.touch()
+			}
 		}
 	}
+	s.swept = asOf
 	s.publishDueWills()
 	s.sessions.expire(asOf)
 }
