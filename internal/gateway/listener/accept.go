@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"net"
 	"time"
@@ -21,6 +22,7 @@ const (
 	mostHandshakes = 256
 	handshakePause = 2 * time.Millisecond
 	acceptPause    = 100 * time.Millisecond
+	mostReports    = 10_000
 )
 
 // descriptorCeiling leaves an eighth of the process's descriptors, from 64 to 4,096, to the stores and the API.
@@ -41,7 +43,7 @@ func (l *loop) accept(ctx context.Context, port net.Listener) {
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err != nil {
-			l.post(func() { l.server.Refuse(protocol.Limit, port.Addr().String(), err.Error()) })
+			l.report(protocol.Limit, port.Addr(), err)
 			time.Sleep(acceptPause)
 			continue
 		}
@@ -66,9 +68,16 @@ func (l *loop) accept(ctx context.Context, port net.Listener) {
 }
 
 func (l *loop) refuse(socket *net.TCPConn, cause protocol.Cause, why error) {
-	remote := socket.RemoteAddr().String()
-	l.post(func() { l.server.Refuse(cause, remote, why.Error()) })
+	l.report(cause, socket.RemoteAddr(), why)
 	l.discard(socket)
+}
+
+// report leaves a refusal uncounted if mostReports wait, as they may while the journal holds the loop up.
+func (l *loop) report(cause protocol.Cause, remote net.Addr, why error) {
+	if l.reports.Load() < mostReports {
+		l.reports.Add(1)
+		l.post(func() { l.reports.Add(-1); l.server.Refuse(cause, remote.String(), why.Error()) })
+	}
 }
 
 func (l *loop) discard(socket *net.TCPConn) {
@@ -81,8 +90,8 @@ func (l *loop) shakeHands(ctx context.Context, socket *net.TCPConn, ceiling int)
 	k.secure = tls.Server(k.wire, l.config.TLS)
 	limited, cancel := context.WithTimeout(ctx, protocol.ConnectTime)
 	defer cancel()
-	if err := k.secure.HandshakeContext(limited); ctx.Err() != nil {
-		l.discard(socket)
+	if err := k.secure.HandshakeContext(limited); ctx.Err() != nil || errors.Is(err, io.EOF) {
+		l.discard(socket) // One that leaves without a word is a probe of the port.
 		return
 	} else if errors.Is(err, context.DeadlineExceeded) {
 		l.refuse(socket, protocol.Stalled, fmt.Errorf("it did not finish its TLS handshake within %v", protocol.ConnectTime))

@@ -31,9 +31,9 @@ type loop struct {
 	working context.Context
 	failure error
 
-	// open counts the connections, those in their handshake too.
-	open    atomic.Int64
-	helpers sync.WaitGroup
+	// open counts the connections, those in their handshake too, and reports the refusals that are posted.
+	open, reports atomic.Int64
+	helpers       sync.WaitGroup
 
 	posting sync.Mutex
 	posted  []func()
