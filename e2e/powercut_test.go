@@ -78,11 +78,13 @@ func isFrozen(g *testenv.Server) bool {
 	})
 }
 
-// cutFleet is devices that send again only what their broker has not acknowledged.
+// cutFleet is devices that send again only what has not been acknowledged.
 type cutFleet struct {
 	t           *testing.T
 	sent, bytes uint64
-	unanswered  []string
+	// answered counts the heartbeats that were acknowledged before a cut, and so were never sent again.
+	answered   int
+	unanswered []string
 }
 
 func (f *cutFleet) next(device string) string {
@@ -114,6 +116,7 @@ func (f *cutFleet) sendUntil(cut context.Context, p testenv.Publisher) {
 			f.unanswered = append(f.unanswered, payloads[i])
 		}
 	}
+	f.answered += len(tokens) - len(f.unanswered)
 }
 
 func isDone(token mqtt.Token) bool {
@@ -127,7 +130,7 @@ func isDone(token mqtt.Token) bool {
 
 // cutPower meters through power cuts, and reports the first broken promise.
 func cutPower(t *testing.T, binary string, cuts int, flags ...string) error {
-	g := testenv.NewGateway(t, append(flags, "--journal-linger", "20ms", "--window", "500ms", "--billing-time", "arrival")...)
+	g := testenv.NewGateway(t, append(flags, "--window", "500ms", "--billing-time", "arrival")...)
 	disk, fleet := mountLoopDisk(t, g.Dir), &cutFleet{t: t}
 	t.Cleanup(func() { g.Kill() }) // Before the unmount.
 	g.Program = binary
@@ -189,17 +192,20 @@ func (f *cutFleet) settle(g *testenv.Server) error {
 		return fmt.Errorf("%d heartbeats with %d bytes were acknowledged, and %d with %d are billed; the gateway says %v",
 			f.sent, f.bytes, heartbeats, billed, g.Status())
 	}
-	f.t.Logf("%d heartbeats billed once each, in %d entries; %d came again", f.sent, len(g.Entries()), g.Counts().GetDuplicate())
+	require.Positive(f.t, f.answered, "the cuts must put acknowledged heartbeats at risk")
+	f.t.Logf("%d heartbeats billed once each, in %d entries; %d were acknowledged before a cut, and %d came again",
+		f.sent, len(g.Entries()), f.answered, g.Counts().GetDuplicate())
 	return nil
 }
 
 func TestPowerCutsLoseNothingThatWasAcknowledged(t *testing.T) {
 	cuts := powerCuts(t)
 	t.Run("mosquitto", func(t *testing.T) {
-		require.NoError(t, cutPower(t, testenv.Binary, cuts, testenv.StartMosquitto(t).Flags...))
+		// A short linger puts more acknowledgements just before a cut.
+		require.NoError(t, cutPower(t, testenv.Binary, cuts, append(testenv.StartMosquitto(t).Flags, "--journal-linger", "20ms")...))
 	})
-	t.Run("embedded", func(t *testing.T) {
-		require.NoError(t, cutPower(t, testenv.Binary, cuts, "--mqtt-sync-always", "--mqtt-queue-size", "32MB"))
+	t.Run("listener", func(t *testing.T) {
+		require.NoError(t, cutPower(t, testenv.Binary, cuts))
 	})
 }
 
@@ -208,7 +214,7 @@ func TestPowerCutsCatchASkippedSync(t *testing.T) {
 	binary := filepath.Join(t.TempDir(), "meterd")
 	unsynced := mutant.Mutant{File: "internal/storage/kv/badger.go", Old: "WithSyncWrites(!opts.Scratch)", New: "WithSyncWrites(false)"}
 	require.NoError(t, testenv.Build(binary, unsynced.Flag(t)))
-	err := cutPower(t, binary, 10, testenv.StartMosquitto(t).Flags...)
+	err := cutPower(t, binary, 10)
 	require.Error(t, err)
 	t.Log("caught:", err)
 }
