@@ -13,6 +13,7 @@ const (
 )
 
 // broker is a persistent QoS 1 session. It loses nothing, and delivers again what is not acknowledged.
+// Where the gateway runs its listener, a client takes the broker's place, and works off the same queue.
 type broker struct {
 	queue []*queued
 	down  bool
@@ -23,6 +24,18 @@ type broker struct {
 type queued struct {
 	*message
 	inFlight bool
+	// packetID is 0 until the client has sent it.
+	packetID uint16
+}
+
+// next returns the first message that is not in flight, if it is among so many.
+func (b *broker) next(among int) *queued {
+	for _, q := range b.queue[:min(len(b.queue), among)] {
+		if !q.inFlight {
+			return q
+		}
+	}
+	return nil
 }
 
 func (s *simulation) publish(m *message) {
@@ -31,6 +44,9 @@ func (s *simulation) publish(m *message) {
 }
 
 func (s *simulation) disconnect() {
+	if s.client != nil {
+		s.client.hangUp()
+	}
 	s.broker.connection++
 	for _, q := range s.broker.queue {
 		q.inFlight = false
@@ -40,11 +56,17 @@ func (s *simulation) disconnect() {
 // deliver sends the next message that the window has room for, and comes back for more.
 func (s *simulation) deliver() {
 	g, b := s.gateway, &s.broker
-	next := slices.IndexFunc(b.queue[:min(len(b.queue), inflight)], func(q *queued) bool { return !q.inFlight })
-	if b.down || g == nil || !g.subscribed || next < 0 {
+	if b.down || g == nil || !g.subscribed {
 		return
 	}
-	q, connection, answered := b.queue[next], b.connection, false
+	if s.client != nil {
+		s.client.deliver()
+		return
+	}
+	q, connection, answered := b.next(inflight), b.connection, false
+	if q == nil {
+		return
+	}
 	q.inFlight, q.reached = true, s.disk
 	g.receive(q.message, func() {
 		if answered = true; connection == b.connection {
@@ -52,8 +74,13 @@ func (s *simulation) deliver() {
 		}
 	})
 	s.after(s.between(time.Millisecond, 5*time.Millisecond), s.deliver)
+	s.expectAnswer(func() bool { return !answered })
+}
+
+func (s *simulation) expectAnswer(stillWaits func() bool) {
+	g := s.gateway
 	s.after(ackLimit, func() {
-		if !answered && s.gateway == g && !g.troubled {
+		if s.gateway == g && !g.troubled && stillWaits() {
 			s.violate("promise 5: a healthy gateway has not acknowledged a message for %v", ackLimit)
 		}
 	})

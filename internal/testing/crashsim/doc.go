@@ -1,8 +1,8 @@
 // Package crashsim tests the five promises by deterministic simulation. It holds only tests.
 //
-// The real decoder, task, billing function, checkpoint store, ledger, uploader, recovery and central
-// run in a testing/synctest bubble, on a simulated clock, broker, disk and network. One seed draws
-// every fault. Only the wiring of package gateway and the calls to NATS are stood in for.
+// The real listener's protocol, decoder, task, billing function, checkpoint store, ledger, uploader, recovery
+// and central run in a testing/synctest bubble, on a simulated clock, broker, disk and network. One seed draws
+// every fault. Only the wiring of package gateway, the listener's sockets and the calls to NATS are stood in for.
 // A model that shares no code with billing then checks what came out.
 //
 // A seed replays because the simulation never lets two goroutines race:

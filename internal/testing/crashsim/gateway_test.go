@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,7 +20,18 @@ import (
 	"github.com/meterd/meterd/upload"
 )
 
-const gatewayID = "gw"
+const (
+	gatewayID = "gw"
+	// counterTopics starts the topics of the source that is cumulative.
+	counterTopics = "counters/"
+)
+
+func (m *message) topic() string {
+	if m.counts {
+		return counterTopics + m.device + "/heartbeat"
+	}
+	return "devices/" + m.device + "/heartbeat"
+}
 
 var (
 	quiet         = slog.New(slog.DiscardHandler)
@@ -56,6 +68,7 @@ type process struct {
 
 	// These belong to the world.
 	progress             upload.Progress
+	listener             *listenerLoop // nil with a broker, and until the gateway is ready
 	subscribed, stopping bool
 	received             int
 	// troubled says that its disk has failed it, which excuses it from keeping up.
@@ -122,15 +135,17 @@ func (g *process) saveProgress(p upload.Progress) error {
 func (g *process) start(run func(context.Context) error) {
 	g.parts.Go(func() {
 		err := run(g.ctx)
-		g.post(func() {
-			if err != nil && !g.troubled {
-				g.s.violate("the gateway failed without a fault: %v", err)
-			}
-			if err != nil || !g.stopping {
-				g.s.end(g)
-			}
-		})
+		g.post(func() { g.partEnded(err) })
 	})
+}
+
+func (g *process) partEnded(err error) {
+	if err != nil && !g.troubled {
+		g.s.violate("the gateway failed without a fault: %v", err)
+	}
+	if err != nil || !g.stopping {
+		g.s.end(g)
+	}
 }
 
 // post drops whatever a machine does once its power is cut.
@@ -160,6 +175,9 @@ func (g *process) begin() {
 		}
 		if g.subscribed = true; g.s.model.firstReady.IsZero() {
 			g.s.model.firstReady = time.Now()
+		}
+		if g.s.plan.listens {
+			g.listen()
 		}
 		g.s.deliver()
 		g.after(time.Millisecond, g.startUplink)
@@ -196,12 +214,8 @@ func (g *process) clock(last time.Time) (time.Time, []billing.Input) {
 }
 
 func (g *process) receive(m *message, acknowledged func()) {
-	inputs := g.s.decoder.Decode(nil, "devices/"+m.device+"/heartbeat", m.payload)
-	if m.counts {
-		inputs[0].Heartbeat.Source = &billing.Source{Name: "counters", Cumulative: true}
-	}
 	// It fails only while the task is failing, and the message then stays unacknowledged.
-	if g.task.Submit(g.s.never, func() { g.post(acknowledged) }, inputs...) != nil {
+	if g.submit(m.topic(), m.payload, func() { g.post(acknowledged) }) != nil {
 		connection := g.s.broker.connection
 		g.s.after(time.Second, func() {
 			if connection == g.s.broker.connection {
@@ -210,11 +224,21 @@ func (g *process) receive(m *message, acknowledged func()) {
 			}
 		})
 	}
+}
+
+// submit does not wait for room.
+func (g *process) submit(topic, payload string, ack func()) error {
+	inputs := g.s.decoder.Decode(nil, topic, payload)
+	if strings.HasPrefix(topic, counterTopics) {
+		inputs[0].Heartbeat.Source = &billing.Source{Name: "counters", Cumulative: true}
+	}
+	err := g.task.Submit(g.s.never, ack, inputs...)
 	// Three devices seldom fill a queue, so now and then a barrier follows right behind a message.
 	g.received++
 	if g.s.plan.parallel && g.received%16 == 0 {
 		_ = g.task.Checkpoint(g.s.never) // It only asks, and does not wait.
 	}
+	return err
 }
 
 func (g *process) prune() {
@@ -250,9 +274,20 @@ func (s *simulation) remove() {
 	s.disconnect()
 }
 
-// stop is SIGTERM: the task takes a last checkpoint, and its acknowledgements still go out.
+// stop is SIGTERM. A listener first has a while to answer what it has been sent.
 func (s *simulation) stop(g *process) {
 	g.subscribed, g.stopping = false, true
+	if g.listener == nil {
+		s.stopTask(g)
+		return
+	}
+	g.listener.server.Shut()
+	g.listener.turn()
+	g.listener.after(s.between(time.Millisecond, time.Second), func() { s.stopTask(g) })
+}
+
+// stopTask has the task take a last checkpoint. Its acknowledgements still go out.
+func (s *simulation) stopTask(g *process) {
 	g.cancel()
 	g.finishUplink()
 	s.after(5*time.Second, func() { s.end(g) })

@@ -17,6 +17,16 @@ var mutants = map[string]mutant.Mutant{
 		Old:  "position, err := store.Append(b.data)",
 		New:  "for _, ack := range b.acks { ack() }; b.acks = nil; position, err := store.Append(b.data)",
 	},
+	"answer before the sync": {
+		File: "internal/gateway/listener/protocol/publish.go",
+		Old:  "s.host.Sync(func() { s.synced(g) })",
+		New:  "s.host.Sync(func() {}); s.synced(g); s.Settle()",
+	},
+	"CONNACK before its session is stored": {
+		File: "internal/gateway/listener/protocol/sessions.go",
+		Old:  "if c.waiting = true; changed || storing {",
+		New:  "if c.waiting = true; false {",
+	},
 	// The barrier does not see the subtasks' queues, so their records are in neither the checkpoint nor the journal after it.
 	"record that slips past a barrier": {
 		File: "keyed/mailbox.go",

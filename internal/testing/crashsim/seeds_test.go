@@ -74,7 +74,7 @@ func TestSeeds(t *testing.T) {
 		return
 	}
 	faults, _ := runSeeds(t, 1, 300)
-	require.Equal(t, 32, len(faults), "every kind of fault must strike")
+	require.Equal(t, 35, len(faults), "every kind of fault must strike")
 }
 
 // This seed found two such windows sharing one allowance. A change to the dice makes it an ordinary one.

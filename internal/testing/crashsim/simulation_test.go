@@ -35,6 +35,8 @@ type plan struct {
 	counters, restless, sleepers bool
 	// parallel has the gateway start with 2, 7 and 1 subtasks in turn.
 	parallel bool
+	// listens has a client connect to the gateway's listener, in place of the broker. syncsAlways is mqtt.sync_always.
+	listens, syncsAlways bool
 	// batch is the most entries in one message.
 	batch int
 }
@@ -68,6 +70,7 @@ type simulation struct {
 
 	devices, sleepers []*device
 	broker            broker
+	client            *client // nil unless the plan listens
 	disk              *disk
 	gateway           *process // nil while it is down
 	stopped           time.Time
@@ -89,6 +92,10 @@ func simulate(seed uint64, dir string) *world {
 	s := &simulation{world: newWorld(seed), disk: newDisk(), config: config.Default(config.Gateway)}
 	s.plan = drawPlan(s.dice)
 	s.plan.parallel = seed%2 == 1
+	// The number decides this and not the dice, so that the seeds which tests and docs name stay the runs that they describe.
+	if s.plan.listens = seed%7 == 2 || seed%7 == 3; s.plan.listens {
+		s.plan.syncsAlways, s.client = s.oneIn(4), newClient(s)
+	}
 	s.model = newModel(s.world, s.plan)
 	s.note("seed %d: %+v", seed, s.plan)
 	s.config.DataDir, s.config.GatewayID, s.config.Billing.Time = filepath.Join(dir, "gateway"), gatewayID, s.plan.time
