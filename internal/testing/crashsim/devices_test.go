@@ -68,7 +68,7 @@ func (s *simulation) startDevice(d *device) {
 
 // report publishes the usage since the device's last heartbeat.
 func (s *simulation) report(d *device, up, down uint64) {
-	m := &message{device: d.id, counts: d.counts, sent: time.Now(), stamp: time.Now().Add(d.offset).UnixMilli(), up: up, down: down}
+	m := &message{device: d.id, counts: d.counts, boot: d.boots, sent: time.Now(), stamp: time.Now().Add(d.offset).UnixMilli(), up: up, down: down}
 	if d.counts {
 		m.restarts = d.up == 0
 		d.up, d.down = d.up+up, d.down+down
@@ -117,7 +117,11 @@ func (s *simulation) retry() {
 		d.stuck = d.sent[s.IntN(len(d.sent))]
 	}
 	s.fault("device sends a heartbeat again")
-	s.publish([]*message{d.stuck, d.sent[len(d.sent)-1]}[s.IntN(2)])
+	m := []*message{d.stuck, d.sent[len(d.sent)-1]}[s.IntN(2)]
+	if m.excused && m.boot == d.boots && m.stamp > time.Now().Add(d.offset).UnixMilli() {
+		m.aheadOfClock = true
+	}
+	s.publish(m)
 }
 
 func (s *simulation) sendJunk() {

@@ -22,6 +22,9 @@ type message struct {
 	device, payload string
 	sent            time.Time
 	stamp           int64
+	boot            int
+	// aheadOfClock says that it came again after it had reached a disk that was lost, while the clock of the same boot was set back to before it.
+	aheadOfClock bool
 	// up and down are the usage since the heartbeat before, for a counter too.
 	up, down uint64
 	// counts says that it is a counter's reading, and restarts that it is the first since a reboot.
@@ -220,9 +223,22 @@ func file(accounts []*account, e entry, billed []*message) []*account {
 	return accounts
 }
 
+// knownRepeats returns a spare copy of each heartbeat that docs/billing.md says may be billed twice:
+// its evidence went with a lost disk, and it came again while a clock that was set back went over old timestamps.
+func (m *model) knownRepeats(d *device) (copies []*message) {
+	for _, h := range d.sent {
+		if h.aheadOfClock {
+			spare := *h
+			spare.excused = true
+			copies = append(copies, &spare)
+		}
+	}
+	return copies
+}
+
 // auditDevice finds the very heartbeats behind each entry, by their random byte counts.
 func (m *model) auditDevice(d *device, entries []entry) {
-	unbilled := slices.Clone(d.sent)
+	unbilled := append(m.knownRepeats(d), d.sent...)
 	var accounts []*account
 	for _, e := range entries {
 		if e.Device != d.id {
