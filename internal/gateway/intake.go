@@ -10,6 +10,7 @@ import (
 	"github.com/meterd/meterd/internal/gateway/listener"
 	"github.com/meterd/meterd/internal/mqttconn"
 	"github.com/meterd/meterd/internal/storage/disk"
+	"github.com/meterd/meterd/keyed"
 )
 
 // intake is the gateway's side of MQTT: its own listener, or a source at an outside broker. The other is nil.
@@ -25,6 +26,8 @@ type intake struct {
 	// opened gets a signal each time that heartbeats can come again, and open then says so.
 	opened <-chan struct{}
 	open   atomic.Bool
+
+	billingOldQueue atomic.Bool
 }
 
 func (g *gateway) prepareIntake() error {
@@ -39,7 +42,7 @@ func (g *gateway) prepareIntake() error {
 	}
 	g.source = ingest.NewSource(ingest.SourceConfig{
 		URL: c.MQTT.URL, Username: login.Username, Password: login.Password, TLS: login.TLS,
-		ClientID: "meterd-" + self.ID, HadSession: self.Topic != "",
+		ClientID: self.clientID(), HadSession: self.Topic != "",
 		Inflight: c.Inflight(), MaxPayload: c.Mapping.MaxPayload, Logger: g.logger, Deliver: g.deliver,
 	})
 	g.brokerAddress, g.opened = u.Host, g.source.Subscribed()
@@ -57,6 +60,8 @@ func (g *gateway) mqttAddress() string {
 // hearing says whether heartbeats can come, and otherwise why not.
 func (g *gateway) hearing() ingest.SourceStatus {
 	switch {
+	case g.billingOldQueue.Load():
+		return ingest.SourceStatus{Problem: errOldQueue}
 	case g.source != nil:
 		return g.source.Status()
 	case g.open.Load():
@@ -93,7 +98,11 @@ func (g *gateway) takeIn(ctx context.Context, port net.Listener) error {
 	if port != nil {
 		defer func() { _ = port.Close() }() // The listener closes it too, if it gets to run.
 	}
-	// What an earlier release left queued is billed here, before anything newer.
+	if err := g.billOldQueue(ctx); errors.Is(err, keyed.ErrStopped) {
+		return nil // A task that has stopped gives its own cause.
+	} else if err != nil {
+		return unlessStopped(ctx, err)
+	}
 	if port == nil {
 		g.source.Run(ctx)
 		return nil

@@ -94,6 +94,9 @@ func (s *service) ListRejects(ctx context.Context, req *pb.ListRejectsRequest) (
 func (s *service) ReplayRejects(ctx context.Context, _ *pb.ReplayRejectsRequest) (*pb.ReplayRejectsResponse, error) {
 	s.admin.Lock()
 	defer s.admin.Unlock()
+	if s.identity().OldChunk != nil { // A replay would change the count by which that resumes.
+		return nil, fmt.Errorf("%w: an earlier release's queue is only partly billed; replay once the gateway is ready", books.ErrInvalid)
+	}
 	// An earlier replay that was cut off may still be queued.
 	if err := s.task.Checkpoint(ctx); err != nil {
 		return nil, err

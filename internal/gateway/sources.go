@@ -48,12 +48,16 @@ func (g *gateway) deliver(ctx context.Context, topic, payload string, ack func()
 	return g.submit(ctx, s, ack, inputs, receipt)
 }
 
-func (g *gateway) submit(ctx context.Context, s *sources, ack func(), inputs []billing.Input, receipt ingest.Receipt) error {
+func (s *sources) count(receipt ingest.Receipt) {
 	counts := s.counts[receipt.Source]
 	counts.messages.Add(1)
 	if receipt.Skipped > 0 {
 		counts.skipped.Add(int64(receipt.Skipped))
 	}
+}
+
+func (g *gateway) submit(ctx context.Context, s *sources, ack func(), inputs []billing.Input, receipt ingest.Receipt) error {
+	s.count(receipt)
 	// A message that gave no input goes through the task too, since acknowledgements must keep their order.
 	return g.task.Submit(ctx, ack, inputs...)
 }

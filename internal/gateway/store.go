@@ -45,7 +45,12 @@ type identity struct {
 	Savepoint string `json:"savepoint,omitempty"`
 	// InheritsTariffs says that the tariffs in force came with restored state, not from the settings.
 	InheritsTariffs bool `json:"inherits_tariffs,omitempty"`
+	// OldChunk is set while the queue of an earlier release is partly billed.
+	OldChunk *oldChunk `json:"old_chunk,omitempty"`
 }
+
+// clientID is the gateway's at a broker.
+func (id identity) clientID() string { return "meterd-" + id.ID }
 
 // store is the two Badger stores of a data directory. They come into being together, by one rename.
 type store struct {
