@@ -206,7 +206,7 @@ func TestAHalfDeletedOldQueueIsNotBilledAgain(t *testing.T) {
 
 func TestAnUpgradeToAnOutsideBrokerBillsTheOldQueue(t *testing.T) {
 	t.Parallel()
-	g := testenv.NewGateway(t, testenv.StartMosquitto(t).Flags...) // Its topic is another one too.
+	g := oldQueueGateway(t, testenv.StartMosquitto(t).Flags...)
 	requireOldQueueBilled(t, oldQueueFixtures(t).unpack("queue", g).Start(), oldBeats)
 }
 
