@@ -2,12 +2,13 @@
 // [Meter] is a process function for package keyed, and [History] is its only view of the past.
 // docs/billing.md gives the rules in plain words.
 //
-// A heartbeat goes through four steps:
+// A heartbeat goes through five steps:
 //
 //  1. identity.go: is it a retry?
 //  2. place.go, with package timeline: at which instant is it billed?
-//  3. usage.go, with package counter: how many bytes does it stand for, and over what stretch?
-//  4. windows.go: add them up, and price each window when it closes.
+//  3. usage.go, with package counter: how many bytes does it stand for?
+//  4. spread.go: over what time did they pass, and what is each window's share?
+//  5. windows.go: add them up, and price each window when it closes.
 //
 // Instants held as integers are Unix milliseconds.
 package billing

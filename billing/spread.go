@@ -2,27 +2,14 @@ package billing
 
 import (
 	"cmp"
+	"fmt"
 	"math/bits"
-	"slices"
-
-	"github.com/cespare/xxhash/v2"
 
 	"github.com/meterd/meterd/billing/internal/counter"
+	"github.com/meterd/meterd/billing/internal/timeline"
 )
 
-// One reading may stand for a month of windows. They are filled in turns, so that neither the time
-// between two heartbeats nor the entries that wait for a checkpoint grow with the length of an outage.
-const (
-	// A spread over freeWindows at most, as a regular reading makes, is filled at once and costs no quota.
-	freeWindows = 2
-	// maxGathered spreads may wait for those of the device's other counters.
-	maxGathered = 2 * maxSeries
-	// Each share of a longer one takes windowMicros of the meter's time, of which burstMicros may be spent ahead.
-	windowMicros = 50
-	burstMicros  = 10_000 * windowMicros
-	// turnMillis is the least time between a device's turns.
-	turnMillis = 50
-)
+var flagOfKind = [...]Flags{counter.Jump: FlagCounterJump, counter.Restart: FlagCounterRestart}
 
 // spread is a reading's usage, shared by time and to the byte among the windows from one instant to another.
 type spread struct {
@@ -56,6 +43,65 @@ func fraction(n uint64, part, whole int64) uint64 {
 	hi, lo := bits.Mul64(n, uint64(part))
 	quotient, _ := bits.Div64(hi, lo, uint64(whole))
 	return quotient
+}
+
+// spreadUsage gives a series' usage to the windows that it passed in. If a reading is being recorded, the share of its
+// own window is returned instead, with the rise which that is a part of.
+func (v *visit) spreadUsage(t *track, s *series, all []used, r *reading) (own counter.Bytes, whole rise, flags Flags) {
+	for i := range all {
+		p := v.stretch(t, s, &all[i])
+		if r != nil && all[i].To.Reading == r.Reading && p.lap == r.Lap && p.to == r.At {
+			whole, flags = p.rise(), flags|p.flags
+			own = sum(own, v.takeLastShare(&p))
+		}
+		v.spread(t, p)
+	}
+	return own, whole, flags
+}
+
+// stretch chooses the time that some usage is spread over.
+func (v *visit) stretch(t *track, s *series, u *used) spread {
+	from, to, rhythm := u.From, u.To.Reading, t.Rhythm()
+	p := spread{beat: u.To.Tag.beat, total: u.Bytes, to: to.At, lap: cmp.Or(to.Lap, from.Lap), flags: u.To.Tag.flags | flagOfKind[u.Kind]}
+	if v.overLimit(u.Bytes) {
+		v.heard.accepted--
+		h := p.heartbeat(v.id)
+		h.Source = new(t.source())
+		v.rejectHeartbeat(&h, FormFinal, fmt.Sprintf("the counter rose by more than limits.usage (%d bytes); it is the new baseline", v.settings.MaxUsage))
+		p.total = counter.Bytes{}
+	}
+	length, size, unseen := to.At-from.At, float64(p.total.Total()), v.unseen(from, to)
+	if length < 0 || to.Lap != 0 && to.Lap != from.Lap {
+		length = rhythm // The two places cannot be compared.
+		if !t.Steady() {
+			length = min(length, timeline.PatientWindows*v.rules.Window)
+		}
+	}
+	switch stride := to.Stamp - from.Stamp; {
+	case unseen > 2*max(rhythm, tolerance) && (t.Proven || t.Steady()) && t.JustStarted(&v.rules, p.arrival) &&
+		size > max(s.rate, t.source().counting(v.settings).Pace)*float64(length+rhythm):
+		// So much usage shows that the time did pass, and that the device's clock did not merely step.
+		t.Laps++
+		length, p.lap = stride, t.Laps
+	case stride > 0 && stride <= 2*rhythm:
+		// No reading is missing. A gateway's clock that jumped by days must not make an entry for each window.
+		length = min(length, stride+timeline.PatientWindows*v.rules.Window)
+	}
+	if from.Lap != 0 && to.Lap == 0 && p.lap == from.Lap {
+		// The gateway's clock may have stepped since, and the old lap's windows would then be met again.
+		t.Laps++
+		p.lap = t.Laps
+	}
+	if p.lap != 0 {
+		p.flags |= reasons[reasonOwnWindows].flags
+	}
+	length = min(length, v.rules.MaxBacklog)
+	s.rate = size / float64(max(length, 1))
+	if p.from = to.At - length; p.total != (counter.Bytes{}) {
+		v.fitToQueue(t, &p)
+	}
+	p.next, p.until = p.from, p.to
+	return p
 }
 
 // takeLastShare takes out the share of the window that the reading itself is in.
@@ -103,76 +149,5 @@ func (v *visit) spread(t *track, p spread) {
 		}
 		return
 	}
-	i, _ := slices.BinarySearchFunc(t.spreads, &p, func(queued spread, p *spread) int {
-		return cmp.Or(cmp.Compare(queued.lap, p.lap), cmp.Compare(queued.next, p.next), -1)
-	})
-	t.spreads = slices.Insert(t.spreads, i, p)
-	if !v.gathers(t) {
-		v.goOnSpreading(t, 0)
-	} else if len(t.spreads) > maxGathered {
-		v.goOnSpreading(t, maxGathered)
-	}
-}
-
-// gathers reports that a track's spreads wait for a timer, because its other counters may have usage for the same windows.
-func (v *visit) gathers(t *track) bool { return len(t.series) > 1 && !v.settings.Untimed }
-
-// spreadsAt returns when a track's queue is next to be filled. It gathers until the device pauses, or for a window.
-func (v *visit) spreadsAt(t *track) int64 {
-	if len(t.spreads) == 0 {
-		return idle
-	}
-	if !v.gathers(t) {
-		return v.affordsAt(t)
-	}
-	gathered := t.latest.arrival + tolerance
-	for i := range t.spreads {
-		gathered = min(gathered, t.spreads[i].arrival+v.rules.Window)
-	}
-	return max(gathered, v.affordsAt(t))
-}
-
-// goOnSpreading takes the device's turn, until only so many spreads are left.
-// It goes by the present time, so timers that fire late make no larger turns.
-func (v *visit) goOnSpreading(t *track, keep int) {
-	v.takeTurn()
-	now := v.c.Now().UnixMicro()
-	turn := max(burstMicros/windowMicros/max(v.tally.Spreading, 1), maxOpen)
-	for len(t.spreads) > keep && turn > 0 && v.tally.SpreadUntil < now+burstMicros && v.affordsAt(t) <= v.now {
-		v.payForWindow(t)
-		shares := int64(v.fillEarliest(t))
-		v.tally.SpreadUntil = max(v.tally.SpreadUntil, now) + shares*windowMicros
-		turn -= shares
-	}
-	if len(t.spreads) == 0 {
-		t.spreads = nil
-	}
-}
-
-// fillEarliest gives the queue's first window its share of every spread, so that they make one entry. It returns how many had one.
-func (v *visit) fillEarliest(t *track) (shares int) {
-	from, lap := t.spreads[0].next, t.spreads[0].lap
-	_, left := v.locate(from, lap)
-	for ; shares < len(t.spreads); shares++ {
-		p := &t.spreads[shares]
-		if p.lap != lap || p.next >= from+left {
-			break
-		}
-		v.fill(t, p)
-	}
-	// The unfinished ones move up to the rest of the queue, which may be long.
-	going := slices.DeleteFunc(t.spreads[:shares], func(p spread) bool { return p.next >= p.until })
-	t.spreads = t.spreads[shares-len(going):]
-	copy(t.spreads, going)
-	return shares
-}
-
-// nextTurn spaces devices' turns out, so that however many wait, about a thousand wake in a second.
-func (v *visit) nextTurn() int64 {
-	const longest = 60_000
-	if v.wake > v.now && v.spreading > 0 {
-		return v.wake // A busy device's heartbeats must not put its turn off.
-	}
-	crowd := uint64(min(max(v.tally.Spreading, 1), longest))
-	return v.c.Now().UnixMilli() + turnMillis + int64(crowd/2+xxhash.Sum64String(v.id)%crowd)
+	v.enqueue(t, p)
 }

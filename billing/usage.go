@@ -2,7 +2,6 @@ package billing
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"github.com/meterd/meterd/billing/internal/counter"
@@ -35,8 +34,6 @@ type (
 	used    = counter.Usage[origination]
 )
 
-var flagOfKind = [...]Flags{counter.Jump: FlagCounterJump, counter.Restart: FlagCounterRestart}
-
 // meter bills the usage that a placed heartbeat makes known. It returns what belongs in the heartbeat's
 // own window, and the rise which that is a part of, for the caller to record.
 func (v *visit) meter(t *track, b *beat, place timeline.Place, reason Reason) (own counter.Bytes, whole rise, flags Flags) {
@@ -62,15 +59,7 @@ func (v *visit) meter(t *track, b *beat, place timeline.Place, reason Reason) (o
 		all = s.Read(t.source().counting(v.settings), r, all)
 	}
 	v.used = all
-	for i := range all {
-		p := v.stretch(t, s, &all[i])
-		if all[i].To.Reading == r.Reading && p.lap == r.Lap && p.to == r.At {
-			whole, flags = p.rise(), flags|p.flags
-			own = sum(own, v.takeLastShare(&p))
-		}
-		v.spread(t, p)
-	}
-	return own, whole, flags
+	return v.spreadUsage(t, s, all, &r)
 }
 
 // seriesFor returns the series of a reading, and whether that is its first.
@@ -126,9 +115,7 @@ func (v *visit) settle(t *track, s *series) {
 	} else {
 		all = s.SettleFirst(0, nil)
 	}
-	for i := range all {
-		v.spread(t, v.stretch(t, s, &all[i]))
-	}
+	v.spreadUsage(t, s, all, nil)
 }
 
 // unseen returns the time between two readings that the device's clock shows and their places do not.
@@ -137,51 +124,6 @@ func (v *visit) unseen(from, to counter.Reading) int64 {
 		return max(stride-max(to.At-from.At, 0), 0)
 	}
 	return 0
-}
-
-// stretch chooses the time that some usage is spread over.
-func (v *visit) stretch(t *track, s *series, u *used) spread {
-	from, to, rhythm := u.From, u.To.Reading, t.Rhythm()
-	p := spread{beat: u.To.Tag.beat, total: u.Bytes, to: to.At, lap: cmp.Or(to.Lap, from.Lap), flags: u.To.Tag.flags | flagOfKind[u.Kind]}
-	if v.overLimit(u.Bytes) {
-		v.heard.accepted--
-		h := p.heartbeat(v.id)
-		h.Source = new(t.source())
-		v.rejectHeartbeat(&h, FormFinal, fmt.Sprintf("the counter rose by more than limits.usage (%d bytes); it is the new baseline", v.settings.MaxUsage))
-		p.total = counter.Bytes{}
-	}
-	length, size, unseen := to.At-from.At, float64(p.total.Total()), v.unseen(from, to)
-	if length < 0 || to.Lap != 0 && to.Lap != from.Lap {
-		length = rhythm // The two places cannot be compared.
-		if !t.Steady() {
-			length = min(length, timeline.PatientWindows*v.rules.Window)
-		}
-	}
-	switch stride := to.Stamp - from.Stamp; {
-	case unseen > 2*max(rhythm, tolerance) && (t.Proven || t.Steady()) && t.JustStarted(&v.rules, p.arrival) &&
-		size > max(s.rate, t.source().counting(v.settings).Pace)*float64(length+rhythm):
-		// So much usage shows that the time did pass, and that the device's clock did not merely step.
-		t.Laps++
-		length, p.lap = stride, t.Laps
-	case stride > 0 && stride <= 2*rhythm:
-		// No reading is missing. A gateway's clock that jumped by days must not make an entry for each window.
-		length = min(length, stride+timeline.PatientWindows*v.rules.Window)
-	}
-	if from.Lap != 0 && to.Lap == 0 && p.lap == from.Lap {
-		// The gateway's clock may have stepped since, and the old lap's windows would then be met again.
-		t.Laps++
-		p.lap = t.Laps
-	}
-	if p.lap != 0 {
-		p.flags |= reasons[reasonOwnWindows].flags
-	}
-	length = min(length, v.rules.MaxBacklog)
-	s.rate = size / float64(max(length, 1))
-	if p.from = to.At - length; p.total != (counter.Bytes{}) {
-		v.fitToQueue(t, &p)
-	}
-	p.next, p.until = p.from, p.to
-	return p
 }
 
 // awaitedUntil returns how long a window must wait for each series' first reading past its end.
