@@ -85,7 +85,7 @@ func (v *visit) trackFor(source Source) *track {
 	}
 	if i < 0 {
 		// A track that only recovered entries have made belongs to no source yet.
-		i = slices.IndexFunc(v.tracks, func(t track) bool { return t.latest.stamp == never && t.Begun })
+		i = slices.IndexFunc(v.tracks, func(t track) bool { return t.latest.stamp == never && t.Begun() })
 	}
 	if i < 0 {
 		i = len(v.tracks)

@@ -67,7 +67,7 @@ func (m *Meter) Usage(c state.Context, device string, reading time.Time) (Usage,
 	}
 	report := Usage{Held: int(v.held) + len(m.heldV1.Get(c))}
 	for _, t := range v.tracks {
-		if t.Begun || t.source().spreads() {
+		if t.Begun() || t.source().spreads() {
 			continue
 		}
 		// A new device's heartbeats wait, but will be billed on arrival. This ticks a copy of its timeline.

@@ -70,7 +70,8 @@ func (v *visit) recoverTrack(t *track, e *Entry) {
 		at = usual
 	}
 	if w.Lap >= 0 && v.settings.Time == ByProcessing && at > t.Last.At {
-		t.Last.At, t.Last.Arrival, t.Last.Stamp, t.Begun = at, at, s.Last, true
+		t.Last.At, t.Last.Arrival, t.Last.Stamp = at, at, s.Last
+		t.Begin()
 	}
 }
 

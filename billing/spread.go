@@ -78,7 +78,7 @@ func (v *visit) stretch(t *track, s *series, u *used) spread {
 		}
 	}
 	switch stride := to.Stamp - from.Stamp; {
-	case unseen > 2*max(rhythm, tolerance) && (t.Proven || t.Steady()) && t.JustStarted(&v.rules, p.arrival) &&
+	case unseen > 2*max(rhythm, tolerance) && (t.Proven() || t.Steady()) && t.JustStarted(&v.rules, p.arrival) &&
 		size > max(s.rate, t.source().counting(v.settings).Pace)*float64(length+rhythm):
 		// So much usage shows that the time did pass, and that the device's clock did not merely step.
 		t.Laps++

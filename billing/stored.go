@@ -129,7 +129,7 @@ func (t *track) append(dst []byte) []byte {
 	instants := t.instants()
 	dst = appendSteps(t.source().append(dst), instants[:]...)
 	dst = appendSteps(dst, &t.Usual.Millis, &t.Streak.Millis, &t.Streak.Least)
-	dst = wire.Bits(dst, t.Begun, t.Usual.Known, t.Streak.Known, t.Proven, t.Alone, t.Fast, t.Draining, t.still, t.repeating, t.warnedOfSpeed, t.refused != nil,
+	dst = wire.Bits(dst, t.Begun(), t.Usual.Known, t.Streak.Known, t.Proven(), t.Streak.Alone, t.Flow.Fast(), t.Flow.Unfinished(), t.still, t.repeating, t.warnedOfSpeed, t.refused != nil,
 		t.Length != 0, t.quota != 0)
 	dst = wire.Uints(dst, uint64(t.Last.Boot), uint64(t.Usual.Boot), uint64(t.Streak.Boot), uint64(t.lead), t.seq, t.size)
 	dst = wire.Ints(dst, t.Laps, t.Skipped, int64(t.rises))
@@ -161,8 +161,9 @@ func (t *track) read(r *wire.Reader) {
 	instants := t.instants()
 	readSteps(r, instants[:]...)
 	readSteps(r, &t.Usual.Millis, &t.Streak.Millis, &t.Streak.Least)
-	var refused, measured, spent bool
-	r.Bits(&t.Begun, &t.Usual.Known, &t.Streak.Known, &t.Proven, &t.Alone, &t.Fast, &t.Draining, &t.still, &t.repeating, &t.warnedOfSpeed, &refused, &measured, &spent)
+	var begun, proven, fast, unfinished, refused, measured, spent bool
+	r.Bits(&begun, &t.Usual.Known, &t.Streak.Known, &proven, &t.Streak.Alone, &fast, &unfinished, &t.still, &t.repeating, &t.warnedOfSpeed, &refused, &measured, &spent)
+	t.Phase, t.Flow = timeline.PhaseOf(begun, proven), timeline.FlowOf(fast, unfinished)
 	t.Last.Boot, t.Usual.Boot, t.Streak.Boot, t.lead = uint32(r.Uint()), uint32(r.Uint()), uint32(r.Uint()), uint32(r.Uint())
 	t.seq, t.size, t.Laps, t.Skipped, t.rises = r.Uint(), r.Uint(), r.Int(), r.Int(), int8(r.Int())
 	var stride int64

@@ -16,18 +16,19 @@ func readDeviceV1(r *wire.Reader) *device {
 	t := &d.tracks[0]
 	var refused sighting
 	var settled, placed, idleDays, interval, rises, unused int64
-	var steady, unneeded bool
+	var begun, proven, steady, unneeded bool
 	readSteps(r, &unused, &t.latest.stamp, &d.newest, &t.Last.Stamp, &unused, &unused, &refused.stamp, &refused.arrival,
 		&d.wake, &t.latest.arrival, &t.stoodSince, &d.closedTo, &settled, &unused, &placed)
 	r.Ints(&idleDays, &d.longestWindow, &t.Usual.Millis, &unused, &unused, &unused, &t.Laps, &interval, &unused, &unused, &unused, &rises)
-	r.Bits(&t.still, &unneeded, &t.repeating, &d.indexed, &t.Usual.Known, &t.Proven, &unneeded, &unneeded, &t.Begun, &steady)
+	r.Bits(&t.still, &unneeded, &t.repeating, &d.indexed, &t.Usual.Known, &proven, &unneeded, &unneeded, &begun, &steady)
+	t.Phase = timeline.PhaseOf(begun, proven)
 	t.seq, t.Last.Boot, t.size = r.Uint(), uint32(r.Uint()), r.Uint()
 	d.readRuns(r)
 	t.series = wire.List(r, func() series { return readSeriesV1(r) })
 
 	d.idleDays, t.rises = int32(idleDays), int8(min(rises, 12))
 	t.Last.At, t.Last.Arrival, t.Usual.Boot = min(placed, settled), min(placed, settled), t.Last.Boot
-	if t.Proven {
+	if t.Proven() {
 		t.Last.At, t.Last.Arrival = settled, settled
 	}
 	t.FirstHeard, t.LastHeard = t.Last.At, t.Last.At

@@ -33,8 +33,8 @@ func (t *Timeline[B]) layOut(r *Rules, late []B, live *Mark, draining bool, out 
 	level := shrink(strides, max(end-start, 0))
 	switch {
 	// Just after a start, it may be the gateway's clock that lacks the time.
-	case len(late) > 2 && hurried(level, w.typical) && like.Lap == 0 && t.Begun && !t.JustStarted(r, w.began):
-		t.Fast, like.Kind, like.Speed = true, Shrunk, float64(w.typical)/float64(max(level, 1))
+	case len(late) > 2 && hurried(level, w.typical) && like.Lap == 0 && t.Begun() && !t.JustStarted(r, w.began):
+		t.Flow, like.Kind, like.Speed = FlowOf(true, draining), Shrunk, float64(w.typical)/float64(max(level, 1))
 	case level < slices.Max(w.guesses)-Tolerance && like.Kind == Spaced:
 		like.Kind = Estimated
 	}
@@ -42,7 +42,7 @@ func (t *Timeline[B]) layOut(r *Rules, late []B, live *Mark, draining bool, out 
 		like.Speed = 1000 // A new clock's strides are not shrunk yet, but no queue drains at just this pace.
 	}
 	floor := w.end - r.MaxBacklog
-	if t.Begun && like.Lap == 0 {
+	if t.Begun() && like.Lap == 0 {
 		floor = start
 	}
 	for i, at := range spots(late, strides, start, floor, w.typical) {
@@ -53,7 +53,7 @@ func (t *Timeline[B]) layOut(r *Rules, late []B, live *Mark, draining bool, out 
 		} else if live != nil {
 			place.Stray = t.strays(m, *live)
 		}
-		if !t.Begun && at == m.Arrival && like.Lap == 0 {
+		if !t.Begun() && at == m.Arrival && like.Lap == 0 {
 			place.Kind = First
 		} else if t.Usual.fits(m) && like.Lap == 0 && at/r.Window == m.Arrival/r.Window {
 			place.Kind = OnTime
@@ -79,14 +79,14 @@ func (t *Timeline[B]) plan(r *Rules, w *row, followed, draining bool) (start, en
 	lacking, leeway := start-w.latestStart, Tolerance+w.typical
 	entitled := t.JustStarted(r, w.began) || lacking <= t.Skipped+leeway && t.Skipped > 0
 	switch {
-	case !t.Begun && (!draining || !w.queued):
+	case !t.Begun() && (!draining || !w.queued):
 		strides, start = w.guesses, max(end-sum(w.guesses), earliest)
-	case !t.Begun || entitled && (lacking > leeway || lacking > 0 && t.Draining):
+	case !t.Begun() || entitled && (lacking > leeway || lacking > 0 && t.Flow.Unfinished()):
 		t.Laps, t.Skipped = t.Laps+1, max(t.Skipped-max(lacking, 0), 0)
 		// Going back by whole windows groups the heartbeats as if nothing had happened.
 		back := floorTo(min(end-sum(w.guesses), w.latestStart)-t.Last.At, r.Window)
 		strides, start, like = w.guesses, max(t.Last.At+back, earliest), Place{Lap: t.Laps, Kind: Extra}
-	case followed || !w.queued && (draining || !t.Proven):
+	case followed || !w.queued && (draining || !t.Proven()):
 		// The end is surer than the start, so the spare time goes in front.
 		if sum(strides) < end-start-Tolerance {
 			strides[0], like.Kind = unknown, Estimated
@@ -103,7 +103,7 @@ func (t *Timeline[B]) plan(r *Rules, w *row, followed, draining bool) (start, en
 // JustStarted reports that what arrives at this time may stand for more time than the gateway saw pass.
 func (t *Timeline[B]) JustStarted(r *Rules, arrival int64) bool {
 	patience := PatientWindows * r.Window
-	return arrival < t.FirstHeard+patience || !t.Fast && arrival < r.Started+patience
+	return arrival < t.FirstHeard+patience || !t.Flow.Fast() && arrival < r.Started+patience
 }
 
 // spots lays strides end to end. No heartbeat goes past its arrival, and those before it make way, down to the floor.
@@ -153,7 +153,7 @@ func (t *Timeline[B]) measure(r *Rules, late []B, live *Mark) row {
 		stride, gap := r.stride(before, m), abs(m.Arrival-before.Arrival)
 		if i == 0 {
 			gap = 0 // It includes the outage.
-			if !t.Begun {
+			if !t.Begun() {
 				stride = 0
 			}
 		}
@@ -208,7 +208,7 @@ func (w *row) ordinaryTime() (total int64) {
 
 // inOrder sorts by timestamp within each boot, if the clock agrees on both sides or a third go backwards.
 func (t *Timeline[B]) inOrder(r *Rules, late []B, live *Mark) []B {
-	clock := Delay{t.Last.At - t.Last.Stamp, t.Last.Boot, t.Begun}
+	clock := Delay{t.Last.At - t.Last.Stamp, t.Last.Boot, t.Begun()}
 	agrees := clock.Known
 	boots, previous, moves, falls := map[uint32]int{}, map[uint32]Mark{}, 0, 0
 	for _, b := range late {
@@ -238,7 +238,7 @@ func (t *Timeline[B]) inOrder(r *Rules, late []B, live *Mark) []B {
 		return cmp.Or(cmp.Compare(boots[x.Boot], boots[y.Boot]), cmp.Compare(x.Stamp, y.Stamp))
 	})
 	// A queue holds what happened before it began to drain. If that cannot be, the clock is wrong and the order was right.
-	if w := t.measure(r, sorted, nil); !agrees && t.Begun && !t.JustStarted(r, w.began) && w.ordinaryTime() > 2*(w.end-t.Last.At) {
+	if w := t.measure(r, sorted, nil); !agrees && t.Begun() && !t.JustStarted(r, w.began) && w.ordinaryTime() > 2*(w.end-t.Last.At) {
 		return late
 	}
 	return sorted

@@ -49,8 +49,7 @@ type Past struct {
 	Laps int64
 	// Strides are the latest, newest first, and 0 where there have not been so many.
 	Strides [5]uint32
-	// Begun says that a heartbeat has been placed, and Proven that a delay has held for a whole window.
-	Begun, Proven bool
+	Phase
 }
 
 // Rhythm returns the usual time between heartbeats, or 0.
@@ -72,7 +71,7 @@ func (p *Past) Steady() bool {
 
 // strays reports that a clock runs on from the last heartbeat placed to next, and that m is stamped outside the two.
 func (p *Past) strays(m, next Mark) bool {
-	return p.Begun && p.Last.Stamp <= next.Stamp && (m.Stamp < p.Last.Stamp || m.Stamp > next.Stamp)
+	return p.Begun() && p.Last.Stamp <= next.Stamp && (m.Stamp < p.Last.Stamp || m.Stamp > next.Stamp)
 }
 
 // Put notes a heartbeat whose place the caller has chosen.
@@ -86,8 +85,9 @@ func (p *Past) Put(r *Rules, m Mark, at int64) Place {
 
 // advance makes a heartbeat the last one placed, and adds to its place what the one before tells.
 func (p *Past) advance(r *Rules, m Mark, place Place) Place {
-	last, begun := p.Last, p.Begun
-	p.Last, p.Begun = Point{place.At, m.Arrival, m.Stamp, m.Boot}, true
+	last, begun := p.Last, p.Begun()
+	p.Last = Point{place.At, m.Arrival, m.Stamp, m.Boot}
+	p.Begin()
 	stride, placed := r.stride(last, m), place.At-last.At
 	if m.Still && place.Kind == OnTime {
 		stride = placed
@@ -105,7 +105,7 @@ func (p *Past) advance(r *Rules, m Mark, place Place) Place {
 		if p.Steady() && abs(stride-placed) <= Tolerance && stride > rhythm+Tolerance {
 			place.Missing = (stride+rhythm/2)/rhythm - 1
 		}
-		if p.Proven && place.Kind != OnTime {
+		if p.Proven() && place.Kind != OnTime {
 			return place // A backlog that comes in pieces has holes, which say nothing of the rhythm.
 		}
 	}

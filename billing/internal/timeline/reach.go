@@ -5,9 +5,9 @@ func (t *Timeline[B]) Earliest(r *Rules) int64 {
 	first := t.Waiting[0].Mark().Arrival
 	at := first - t.Length
 	switch {
-	case t.Begun && (t.JustStarted(r, first) || t.Skipped > 0):
+	case t.Begun() && (t.JustStarted(r, first) || t.Skipped > 0):
 		at = min(t.Last.At, at-r.Window) // They may get extra time.
-	case t.Begun:
+	case t.Begun():
 		at = min(t.Last.At, first)
 	}
 	return max(at, first-r.MaxBacklog)
@@ -25,7 +25,7 @@ func (t *Timeline[B]) lengthen(r *Rules, i int) {
 	m, before := t.Waiting[i].Mark(), t.Last
 	if i > 0 {
 		before = t.Waiting[i-1].Mark().point()
-	} else if t.Length = 0; !t.Begun {
+	} else if t.Length = 0; !t.Begun() {
 		return
 	}
 	stride := abs(m.Stamp - before.Stamp)

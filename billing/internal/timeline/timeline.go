@@ -109,6 +109,8 @@ func (d Delay) fits(m Mark) bool {
 type Streak struct {
 	Delay
 	Since, Least int64
+	// Alone says that it began on a clock that stands, over the tolerance after the heartbeat before.
+	Alone bool
 }
 
 // fits keeps the streak within the tolerance, though its first heartbeat was a little late.
@@ -132,12 +134,7 @@ type Timeline[B Beat] struct {
 	// Skipped is the time that a backlog's long strides have left empty while it drains.
 	// If they were steps of the clock, the rest of the backlog lacks that time, and gets it as extra.
 	Skipped int64
-	// Alone says that the streak began on a clock that stands, over the tolerance after the heartbeat before.
-	Alone bool
-	// Fast says that strides have been shrunk since a delay last held.
-	Fast bool
-	// Draining says that the last heartbeats were placed before the end of their backlog.
-	Draining bool
+	Flow    Flow
 }
 
 // New returns the timeline of a clock that is first heard now.
@@ -151,7 +148,7 @@ func (t *Timeline[B]) Receive(r *Rules, b B, out []Placed[B]) []Placed[B] {
 	}
 	onTime := t.Usual.fits(m)
 	if !t.Streak.fits(m) {
-		t.Streak, t.Alone = streakFrom(m), m.Still && m.Arrival-t.LastHeard > Tolerance
+		t.Streak = streakFrom(m, m.Still && m.Arrival-t.LastHeard > Tolerance)
 	}
 	t.Streak.Least = min(t.Streak.Least, m.delay())
 	held := m.Arrival-t.Streak.Since >= r.Window
@@ -166,7 +163,8 @@ func (t *Timeline[B]) Receive(r *Rules, b B, out []Placed[B]) []Placed[B] {
 		}
 	}
 	if held {
-		t.Usual, t.Proven = Delay{t.Streak.Least, m.Boot, true}, true
+		t.Usual = Delay{t.Streak.Least, m.Boot, true}
+		t.prove()
 	}
 	if onTime && len(t.Waiting) == 0 {
 		out = t.placeOnTime(r, nil, b, out)
@@ -178,7 +176,7 @@ func (t *Timeline[B]) Receive(r *Rules, b B, out []Placed[B]) []Placed[B] {
 		}
 	}
 	if held {
-		t.Streak, t.Fast, t.Skipped = streakFrom(m), false, 0
+		t.Streak, t.Flow, t.Skipped = streakFrom(m, t.Streak.Alone), Live, 0
 	}
 	t.LastHeard = m.Arrival
 	return out
@@ -198,7 +196,9 @@ func (t *Timeline[B]) isQueued(i int) bool {
 	return before.Boot == m.Boot && hurried(m.Arrival-before.Arrival, stride)
 }
 
-func streakFrom(m Mark) Streak { return Streak{Delay{m.delay(), m.Boot, true}, m.Arrival, m.delay()} }
+func streakFrom(m Mark, alone bool) Streak {
+	return Streak{Delay{m.delay(), m.Boot, true}, m.Arrival, m.delay(), alone}
+}
 
 // Due returns when Tick next has something to do.
 func (t *Timeline[B]) Due(r *Rules) int64 {
@@ -212,9 +212,9 @@ func (t *Timeline[B]) Due(r *Rules) int64 {
 // that is once no other heartbeat is near. A new clock that shows no backlog waits only for its window's end.
 func (t *Timeline[B]) streakDue(r *Rules) int64 {
 	switch {
-	case t.Alone:
+	case t.Streak.Alone:
 		return t.Streak.Since + Tolerance + 1
-	case !t.Begun && t.Streak.includes(t.Waiting[0].Mark()):
+	case !t.Begun() && t.Streak.includes(t.Waiting[0].Mark()):
 		return floorTo(t.Streak.Since, r.Window) + r.Window
 	}
 	return Never
@@ -238,7 +238,7 @@ func (t *Timeline[B]) Tick(r *Rules, now int64, out []Placed[B]) []Placed[B] {
 		return out
 	case now < t.streakDue(r):
 		return t.Flush(r, now < t.LastHeard+SilentWindows*r.Window, out)
-	case !t.Alone:
+	case !t.Streak.Alone:
 		t.Usual = Delay{t.Streak.Least, t.Streak.Boot, true}
 	}
 	return t.release(r, true, out)
@@ -249,7 +249,7 @@ func (t *Timeline[B]) Flush(r *Rules, draining bool, out []Placed[B]) []Placed[B
 	late := t.Waiting
 	t.Waiting, t.Length = nil, 0
 	out = t.layOut(r, late, nil, draining, out)
-	t.Draining = draining
+	t.Flow = FlowOf(t.Flow.Fast(), draining)
 	return out
 }
 
@@ -273,13 +273,13 @@ func (t *Timeline[B]) release(r *Rules, streak bool, out []Placed[B]) []Placed[B
 func (t *Timeline[B]) placeOnTime(r *Rules, late []B, b B, out []Placed[B]) []Placed[B] {
 	m := b.Mark()
 	place := Place{At: m.Arrival}
-	if !t.Proven && !m.Still {
+	if !t.Proven() && !m.Still {
 		place.Kind = First
 	}
 	if len(late) > 0 {
 		out = t.layOut(r, late, new(m), false, out)
 	}
-	t.Draining = false
+	t.Flow = FlowOf(t.Flow.Fast(), false)
 	return append(out, Placed[B]{b, t.advance(r, m, place)})
 }
 
