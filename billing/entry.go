@@ -136,13 +136,22 @@ type Entry struct {
 	Stamps Stamps `json:"stamps"`
 	// Reason is the operator's, for a credit.
 	Reason string `json:"reason,omitempty"`
-	// WithdrawnUp and WithdrawnDown take back bytes that other entries of the window counted. Only central sets them.
+	// WithdrawnUp and WithdrawnDown take back bytes that other entries of the window counted.
 	WithdrawnUp   uint64 `json:"withdrawn_up,omitempty"`
 	WithdrawnDown uint64 `json:"withdrawn_down,omitempty"`
 }
 
 // Bytes is up plus down. Like every count of bytes, it stops at the most that it holds.
 func (e *Entry) Bytes() uint64 { return counter.Add(e.Up, e.Down) }
+
+// Withdrawn is the bytes that the entry takes back, up plus down.
+func (e *Entry) Withdrawn() uint64 { return counter.Add(e.WithdrawnUp, e.WithdrawnDown) }
+
+// BytesAfter returns the bytes of a window that had so many before this entry.
+func (e *Entry) BytesAfter(earlier uint64) uint64 {
+	gross := counter.Add(earlier, e.Bytes())
+	return gross - min(e.Withdrawn(), gross)
+}
 
 // Stamps sum up the device's own clock over some heartbeats.
 type Stamps struct {
@@ -161,7 +170,7 @@ type windowTotal struct {
 }
 
 func (t windowTotal) plus(e *Entry) windowTotal {
-	return windowTotal{counter.Add(t.Bytes, e.Bytes()), t.Heartbeats + e.Heartbeats, t.Amount + e.Amount, e.Tariff}
+	return windowTotal{e.BytesAfter(t.Bytes), t.Heartbeats + e.Heartbeats, t.Amount + e.Amount, e.Tariff}
 }
 
 // totalOf totals those of a device's entries that belong to the window.

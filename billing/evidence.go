@@ -8,8 +8,16 @@ import (
 	"github.com/meterd/meterd/internal/storage/wire"
 )
 
-// Evidence is the packed heartbeats behind an entry. Its first byte says whether any is indexed.
+// Evidence is the packed heartbeats behind an entry. Its first byte says which kinds of them it has.
 type Evidence []byte
+
+// The bits of the first byte.
+const (
+	hasIndexed = 1 << iota
+	hasWithdrawals
+)
+
+func (e Evidence) has(kind byte) bool { return len(e) > 0 && e[0]&kind != 0 }
 
 // Observation is one heartbeat's part in an entry.
 type Observation struct {
@@ -19,6 +27,8 @@ type Observation struct {
 	Reason  Reason
 	// Up and Down are the bytes that it adds to this entry.
 	Up, Down uint64
+	// WithdrawnUp and WithdrawnDown are those of its bytes in earlier entries that this one takes back.
+	WithdrawnUp, WithdrawnDown uint64
 	// Source is the name of the heartbeat's source, or empty where the gateway has only one.
 	Source string
 	// Placed is the instant that it was billed at, on the clock that labels the windows.
@@ -77,7 +87,10 @@ func (e Evidence) add(x *exhibit, w Window) Evidence {
 		e = make(Evidence, 1, 96)
 	}
 	if x.indexed {
-		e[0] = 1
+		e[0] |= hasIndexed
+	}
+	if x.reason == reasonWithdrawn {
+		e[0] |= hasWithdrawals
 	}
 	whole := x.share == x.bytes()
 	moved, metered := x.placed != x.arrived, x.metering != metering{}
@@ -130,11 +143,25 @@ func (e Evidence) exhibits(w Window) iter.Seq[exhibit] {
 	}
 }
 
+// withdrawals yields the exhibits whose shares are taken back.
+func (e Evidence) withdrawals(w Window) iter.Seq[exhibit] {
+	return func(yield func(exhibit) bool) {
+		if !e.has(hasWithdrawals) {
+			return
+		}
+		for x := range e.exhibits(w) {
+			if x.reason == reasonWithdrawn && !yield(x) {
+				return
+			}
+		}
+	}
+}
+
 // keys yields those of the heartbeats that are placed in the window, and not of those that only have a share in it.
 func (e Evidence) keys(w Window) iter.Seq[identity] {
 	return func(yield func(identity) bool) {
 		for x := range e.exhibits(w) {
-			if x.reason != reasonSpread && !yield(x.key()) {
+			if x.reason.isPlace() && !yield(x.key()) {
 				return
 			}
 		}
@@ -144,7 +171,7 @@ func (e Evidence) keys(w Window) iter.Seq[identity] {
 // Fingerprints returns those that [History.Locate] must know while this evidence of the entry is kept.
 // Only heartbeats with an event id, or whose timestamps repeat, have one, so there are usually none.
 func (e Evidence) Fingerprints(entry *Entry) (fingerprints []uint64) {
-	if len(e) == 0 || e[0] == 0 {
+	if !e.has(hasIndexed) {
 		return nil
 	}
 	for x := range e.exhibits(entry.Window) {
@@ -162,7 +189,9 @@ func (c *Closed) Observations() (observations []Observation) {
 			Heartbeat: x.heartbeat(c.Device), Arrived: time.UnixMilli(x.arrived).UTC(),
 			Reason: x.reason, Up: x.share.Up, Down: x.share.Down, Source: x.source,
 		}
-		if x.metering != (metering{}) || floorTo(x.placed, max(c.Window.Length, 1)) == c.Window.Start && x.reason != reasonSpread {
+		if x.reason == reasonWithdrawn {
+			o.Up, o.Down, o.WithdrawnUp, o.WithdrawnDown = 0, 0, o.Up, o.Down
+		} else if x.metering != (metering{}) || floorTo(x.placed, max(c.Window.Length, 1)) == c.Window.Start && x.reason != reasonSpread {
 			o.Placed = time.UnixMilli(x.placed).UTC()
 		}
 		observations = append(observations, o)

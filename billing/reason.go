@@ -18,6 +18,7 @@ const (
 	reasonSpread     Reason = 12
 	reasonEstimated  Reason = 14
 	reasonFastClock  Reason = 15
+	reasonWithdrawn  Reason = 16
 )
 
 var reasons = [...]struct {
@@ -35,6 +36,7 @@ var reasons = [...]struct {
 	reasonSpread:     {"this window's share of the usage since the previous reading", 0},
 	reasonEstimated:  {"held up, on a clock that stepped or stood: billed in the stretch that it left empty", FlagHeldUp | FlagEstimated},
 	reasonFastClock:  {"its clock showed more time than passed: billed in the time that did", FlagEstimated | FlagFastClock},
+	reasonWithdrawn:  {"taken back: a later heartbeat showed that these bytes did not pass in this window", 0},
 
 	// Only evidence of format 1 has these.
 	5:  {text: "held up, and no live heartbeat followed: billed at its timestamp plus the newest one's delay"},
@@ -48,6 +50,9 @@ var reasonOfKind = [...]Reason{
 	timeline.OnTime: reasonLive, timeline.First: reasonFirst, timeline.Spaced: reasonUsualDelay,
 	timeline.Estimated: reasonEstimated, timeline.Shrunk: reasonFastClock, timeline.Extra: reasonOwnWindows,
 }
+
+// isPlace reports that the heartbeat itself is placed in the window, and not only some of its bytes.
+func (r Reason) isPlace() bool { return r != reasonSpread && r != reasonWithdrawn }
 
 func (r Reason) String() string {
 	if int(r) >= len(reasons) {

@@ -126,7 +126,9 @@ func (v *visit) takeShare(p *spread) (w Window, share counter.Bytes, more bool) 
 // fill gives out the next window's share, and reports whether any is left after it.
 func (v *visit) fill(t *track, p *spread) bool {
 	window, share, more := v.takeShare(p)
-	if share != (counter.Bytes{}) {
+	if p.flags&takesBack != 0 {
+		v.withdraw(t, &p.beat, window, share)
+	} else if share != (counter.Bytes{}) {
 		w := v.opened(window, true)
 		v.enter(w, t, &p.beat, exhibit{reason: reasonSpread, share: share, placed: v.label(p.to, p.lap), rise: p.rise()})
 		w.flags |= p.flags

@@ -137,12 +137,7 @@ func (v *visit) entryFor(w *openWindow) Entry {
 	if e.Tariff == nil {
 		e.Kind, e.Tariff = Bill, v.tariff(v.id, w.Window)
 	}
-	was, wasBillable := e.Tariff.Price(billed.Bytes)
-	is, isBillable := e.Tariff.Price(counter.Add(billed.Bytes, w.Total()))
-	e.Amount, e.Billable = is-was, isBillable-wasBillable
-	if is == maxMoney {
-		e.Flags |= FlagCapped
-	}
+	e.price(w, billed)
 	if w.Lap >= 0 && v.settings.Time != ByDevice && v.book.nearStep(w.Window) {
 		e.Flags |= FlagClockStep
 	}
