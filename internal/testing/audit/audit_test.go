@@ -14,6 +14,11 @@ import (
 // A fleet has so many steady devices, and then as many bursty ones.
 const ofEachKind = 20
 
+var (
+	allModes = []mode{deltas, spread, counters}
+	wobbly   = model{wobble: 0.02, counted: span{5000 * mb, 50_000 * mb}}
+)
+
 // seeds are SEED alone, or from 1 to AUDIT_SEEDS, or just 1.
 func seeds() (first, last uint64) {
 	if seed, err := strconv.ParseUint(os.Getenv("SEED"), 10, 64); err == nil {
@@ -23,10 +28,10 @@ func seeds() (first, last uint64) {
 	return 1, max(last, 1)
 }
 
-func eachCell(t *testing.T, row string, test func(t *testing.T, seed uint64, m mode)) {
+func eachCell(t *testing.T, row string, modes []mode, test func(t *testing.T, seed uint64, m mode)) {
 	first, last := seeds()
 	for seed := first; seed <= last; seed++ {
-		for _, m := range []mode{deltas, spread, counters} {
+		for _, m := range modes {
 			t.Run(fmt.Sprintf("%s/%s/seed %d", row, m, seed), func(t *testing.T) {
 				t.Parallel()
 				test(t, seed, m)
@@ -40,7 +45,7 @@ func (b behaviour) fleet(seed uint64) (fleet []*device) {
 	for _, profile := range []func(dice) traffic{steady, bursty} {
 		for i := range ofEachKind {
 			random := dice{rand.New(rand.NewPCG(seed, uint64(len(fleet))))}
-			d := newDevice(random, profile(random), b.intervals[i%len(b.intervals)], b.sessions(random))
+			d := wobbly.newDevice(random, profile(random), b.intervals[i%len(b.intervals)], b.sessions(random, hour))
 			for _, apply := range b.faults {
 				apply(d)
 			}
@@ -66,7 +71,7 @@ func TestFaultsChargeSteadyDevicesNextToNothingAndExcuseNoBurst(t *testing.T) {
 		if b.intervals == nil {
 			b.intervals = []float64{10, 30}
 		}
-		eachCell(t, b.name, func(t *testing.T, seed uint64, m mode) {
+		eachCell(t, b.name, allModes, func(t *testing.T, seed uint64, m mode) {
 			fleet := b.fleet(seed)
 			billed, owed := rated(t, fleet, m), make([]bill, len(fleet))
 			for i, d := range fleet {
@@ -112,8 +117,8 @@ func TestAWrongClockExcusesNoBill(t *testing.T) {
 	const length = 4 * hour
 	heavy := trafficOf(length, func(int) float64 { return 600 * mb })
 	for row, clock := range wrongClocks {
-		eachCell(t, clock.name, func(t *testing.T, seed uint64, m mode) {
-			d := newDevice(dice{rand.New(rand.NewPCG(seed, uint64(row)))}, heavy, 10, []span{{0, length}})
+		eachCell(t, clock.name, allModes, func(t *testing.T, seed uint64, m mode) {
+			d := wobbly.newDevice(dice{rand.New(rand.NewPCG(seed, uint64(row)))}, heavy, 10, []span{{0, length}})
 			for n, b := range d.beats {
 				clock.apply(d.dice, n, b)
 			}

@@ -13,7 +13,7 @@ type behaviour struct {
 	// intervals are shared out among a fleet. The default is 10 s and 30 s.
 	intervals []float64
 	// sessions says when a device is awake. The default is always.
-	sessions func(dice) []span
+	sessions schedule
 }
 
 // fault changes a healthy device's heartbeats.
@@ -26,7 +26,7 @@ func (b behaviour) every(intervals ...float64) behaviour {
 	return b
 }
 
-func (b behaviour) in(sessions func(dice) []span) behaviour {
+func (b behaviour) in(sessions schedule) behaviour {
 	b.sessions = sessions
 	return b
 }
@@ -73,13 +73,16 @@ var behaviours = []behaviour{
 	does("batch+reboots", restartsCounter, namesBoots, uptimeOnly, uploadsArrays).in(boots),
 }
 
-func always(d dice) []span { return []span{{d.between(0, 60), hour}} }
+// schedule says when a device is awake, in a run of some seconds.
+type schedule func(d dice, run float64) []span
+
+func always(d dice, run float64) []span { return []span{{d.between(0, 60), run}} }
 
 // onAndOff draws the length of each session, and of each pause, from a range.
-func onAndOff(on, off span) func(dice) []span {
-	return func(d dice) (sessions []span) {
-		for from := d.between(0, 60); from < hour; {
-			to := min(from+d.between(on.from, on.to), hour)
+func onAndOff(on, off span) schedule {
+	return func(d dice, run float64) (sessions []span) {
+		for from := d.between(0, 60); from < run; {
+			to := min(from+d.between(on.from, on.to), run)
 			sessions = append(sessions, span{from, to})
 			from = to + d.between(off.from, off.to)
 		}
@@ -88,8 +91,8 @@ func onAndOff(on, off span) func(dice) []span {
 }
 
 // watchdog reboots three times during the gateway's outage.
-func watchdog(d dice) []span {
-	return []span{{d.between(0, 60), 1150}, {1180, 1480}, {1510, 1810}, {1840, hour}}
+func watchdog(d dice, run float64) []span {
+	return []span{{d.between(0, 60), 1150}, {1180, 1480}, {1510, 1810}, {1840, run}}
 }
 
 // keepsToTheMinute reports on round seconds, by a clock that is up to half a second off.
@@ -165,20 +168,22 @@ func drainsNewestFirst(d *device) {
 func resends(d *device) {
 	for _, b := range d.beats {
 		if d.IntN(20) == 0 {
-			retry := *b
-			retry.arrival += d.between(1, 300)
-			d.retries = append(d.retries, &retry)
+			d.sendAgain(b, b.arrival+d.between(1, 300), false)
 		}
 	}
 }
 
 func (d *device) batch() {
-	period, upload := d.oneOf(120, 180, 300), d.between(0, 300)
-	upload = math.Mod(upload, period)
-	latency := d.between(0.05, 1)
+	period := d.oneOf(120, 180, 300)
+	d.uploadEvery(period, math.Mod(d.between(0, 300), period), span{0.05, 1})
+}
+
+// uploadEvery keeps each heartbeat for the next upload, each of which draws its own latency.
+func (d *device) uploadEvery(period, upload float64, takes span) {
+	latency := d.between(takes.from, takes.to)
 	for _, b := range d.beats {
 		for upload <= b.to {
-			upload, latency = upload+period, d.between(0.05, 1)
+			upload, latency = upload+period, d.between(takes.from, takes.to)
 		}
 		b.arrival = upload + latency
 	}
@@ -196,9 +201,11 @@ func uploadsBursts(d *device) {
 
 // Faults of the clock.
 
+// booting is what a clock has counted when its device wakes.
+const booting = 20
+
 // setsClockAfter counts from 1970 at each boot, until NTP answers within some seconds.
 func setsClockAfter(least, most float64) fault {
-	const booting = 20
 	return func(d *device) {
 		wait := d.between(least, most)
 		for _, b := range d.beats {

@@ -7,8 +7,10 @@ import (
 
 // Times are true seconds since the start of a run, which is at this Unix time.
 const (
-	epoch = 1772359200
-	hour  = 3600
+	epoch  = 1772359200
+	minute = 60
+	hour   = 60 * minute
+	day    = 24 * hour
 )
 
 const (
@@ -65,6 +67,7 @@ func (t traffic) during(s span) int64 { return t.by(s.to) - t.by(s.from) }
 type span struct{ from, to float64 }
 
 func (s span) holds(at float64) bool { return s.from <= at && at < s.to }
+func (s span) length() float64       { return s.to - s.from }
 
 // beat is a heartbeat. It is sent at the end of the span that it covers.
 type beat struct {
@@ -75,25 +78,42 @@ type beat struct {
 	// stamp is in Unix seconds, by the device's clock.
 	stamp   float64
 	boot    string
+	seq     int
 	arrival float64
+	// misread, if set, is what the counter of each direction reads instead.
+	misread *uint64
+	// spike is added to the counter's reading.
+	spike          int64
+	lost, retained bool
+}
+
+// model is a make of device.
+type model struct {
+	// wobble is the share by which an interval may be off.
+	wobble float64
+	// counted is the range of a counter's bytes at the start.
+	counted span
 }
 
 type device struct {
 	dice
+	model
 	traffic  traffic
 	interval float64
 	beats    []*beat
 	retries  []*beat
 	// arrays says that heartbeats which arrive together share a message.
 	arrays bool
+	// bare says that its payloads were saved without their arrivals.
+	bare bool
 }
 
 // newDevice returns a healthy one, which reports while it is awake.
-func newDevice(random dice, used traffic, interval float64, awake []span) *device {
-	d := &device{dice: random, traffic: used, interval: interval}
+func (m model) newDevice(random dice, used traffic, interval float64, awake []span) *device {
+	d := &device{dice: random, model: m, traffic: used, interval: interval}
 	for _, session := range awake {
 		for from := session.from; ; {
-			to := from + interval*d.between(0.98, 1.02)
+			to := from + interval*d.between(1-m.wobble, 1+m.wobble)
 			if to >= session.to {
 				break
 			}
@@ -107,36 +127,10 @@ func newDevice(random dice, used traffic, interval float64, awake []span) *devic
 
 // count fills in the bytes of each heartbeat.
 func (d *device) count() {
-	counter := int64(d.between(5000, 50_000) * mb)
+	counter := int64(d.between(d.counted.from, d.counted.to))
 	for _, b := range d.beats {
 		b.delta = d.traffic.during(b.span)
 		counter += b.delta
 		b.counter = counter
 	}
-}
-
-// bill is some bytes, and their price in CNY.
-type bill struct {
-	bytes  int64
-	amount float64
-}
-
-// truth prices each minute's real traffic.
-func (d *device) truth(m mode) (owed bill) {
-	beats := d.beats
-	if m == counters {
-		beats = beats[1:] // The first reading is only a baseline.
-	}
-	minutes := make([]int64, len(d.traffic)/60+1)
-	for _, b := range beats {
-		for minute := int(b.from / 60); minute <= int(b.to/60); minute++ {
-			edge := float64(60 * minute)
-			minutes[minute] += d.traffic.during(span{max(b.from, edge), min(b.to, edge+60)})
-		}
-	}
-	for _, bytes := range minutes {
-		owed.bytes += bytes
-		owed.amount += 0.01 * max(float64(bytes)-allowance, 0) / mb
-	}
-	return owed
 }

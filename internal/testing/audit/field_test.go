@@ -1,0 +1,117 @@
+package audit
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// A cell has so many quiet devices, and as many heavy ones.
+const fieldDevices = 4
+
+func (r row) fleet(seed uint64, p profile, kind uint64) (fleet []*device) {
+	for i := uint64(0); i < fieldDevices && p != nil; i++ {
+		random := dice{rand.New(rand.NewPCG(seed, kind*fieldDevices+i))}
+		d := r.model.newDevice(random, p.traffic(random, r.run), r.interval, r.sessions(random, r.run))
+		for _, apply := range r.faults {
+			apply(d)
+		}
+		fleet = append(fleet, d)
+	}
+	return fleet
+}
+
+// verdict is how one cell was billed.
+type verdict struct {
+	// wrongful is what the quiet devices pay.
+	wrongful float64
+	// paid is what the heavy ones pay. They owe from least to most.
+	paid, least, most float64
+	// unused bytes were billed and never used. Missed ones were shown and not billed.
+	unused, missed int64
+}
+
+// roundingBytes is how far a cell's bytes may be off.
+const roundingBytes = 2 * fieldDevices
+
+func (v verdict) billsUnused() bool { return v.unused > roundingBytes }
+
+func (v verdict) holds() bool {
+	return v.wrongful <= 0 && 0.95*v.least <= v.paid && v.paid <= 1.02*v.most && v.unused+v.missed <= roundingBytes
+}
+
+func (v verdict) String() string {
+	return fmt.Sprintf("quiet devices pay %.2f; heavy ones %.2f of %.2f to %.2f; %.1f MB unused, %.1f MB missed",
+		v.wrongful, v.paid, v.least, v.most, float64(v.unused)/mb, float64(v.missed)/mb)
+}
+
+func (r row) judge(t *testing.T, seed uint64, m mode) (v verdict) {
+	quiet := r.fleet(seed, r.quiet, 0)
+	fleet := slices.Concat(quiet, r.fleet(seed, r.heavy, 1))
+	var truly, evenly float64
+	// A wrong rejection shows as missed bytes.
+	for i, billed := range ratedWith(t, fleet, m, func(int, string) {}) {
+		truth, shown := fleet[i].truth(m), fleet[i].shown(m)
+		v.unused, v.missed = v.unused+max(billed.bytes-truth.bytes, 0), v.missed+max(shown.bytes-billed.bytes, 0)
+		if i < len(quiet) {
+			require.Zero(t, truth.amount+shown.amount, "a quiet device owes")
+			v.wrongful += billed.amount
+		} else {
+			v.paid, truly, evenly = v.paid+billed.amount, truly+truth.amount, evenly+shown.amount
+		}
+	}
+	v.least, v.most = truly, truly
+	if r.coarse || r.interval >= 30 { // The reports cannot show each minute's traffic, so either amount is fair.
+		v.least, v.most = evenly, max(evenly, truly)
+	}
+	return v
+}
+
+// score sums up the cells of one seed. Blind ones count only as holding or not.
+type score struct {
+	cells, hold, billUnused int
+	wrongful                float64
+}
+
+func (s score) plus(r row, v verdict) score {
+	s.cells++
+	if v.holds() {
+		s.hold++
+	}
+	if !r.blind {
+		s.wrongful += v.wrongful
+		if v.billsUnused() {
+			s.billUnused++
+		}
+	}
+	return s
+}
+
+func TestField(t *testing.T) {
+	var mu sync.Mutex
+	scores := map[uint64]score{}
+	t.Cleanup(func() {
+		for _, seed := range slices.Sorted(maps.Keys(scores)) {
+			s := scores[seed]
+			t.Logf("seed %d: %d of %d cells hold; quiet devices pay %.0f CNY; %d cells bill unused bytes", seed, s.hold, s.cells, s.wrongful, s.billUnused)
+		}
+	})
+	for _, r := range fieldRows {
+		eachCell(t, r.name, r.modes, func(t *testing.T, seed uint64, m mode) {
+			v := r.judge(t, seed, m)
+			if v.holds() {
+				t.Logf("holds: %s, %s: %s", r.name, m, v)
+			} else {
+				t.Logf("fails: %s, %s: %s", r.name, m, v)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			scores[seed] = scores[seed].plus(r, v)
+		})
+	}
+}
