@@ -727,9 +727,12 @@ type Placement struct {
 	Reason    string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
 	GatewayId string `protobuf:"bytes,5,opt,name=gateway_id,json=gatewayId,proto3" json:"gateway_id,omitempty"`
 	// The instant that the heartbeat was billed at, on the clock that labels the windows. Evidence from the first release may lack it.
-	Placed        *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=placed,proto3" json:"placed,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Placed *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=placed,proto3" json:"placed,omitempty"`
+	// The heartbeat's bytes in earlier entries that this one takes back.
+	WithdrawnUpBytes   uint64 `protobuf:"varint,7,opt,name=withdrawn_up_bytes,json=withdrawnUpBytes,proto3" json:"withdrawn_up_bytes,omitempty"`
+	WithdrawnDownBytes uint64 `protobuf:"varint,8,opt,name=withdrawn_down_bytes,json=withdrawnDownBytes,proto3" json:"withdrawn_down_bytes,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Placement) Reset() {
@@ -802,6 +805,20 @@ func (x *Placement) GetPlaced() *timestamppb.Timestamp {
 		return x.Placed
 	}
 	return nil
+}
+
+func (x *Placement) GetWithdrawnUpBytes() uint64 {
+	if x != nil {
+		return x.WithdrawnUpBytes
+	}
+	return 0
+}
+
+func (x *Placement) GetWithdrawnDownBytes() uint64 {
+	if x != nil {
+		return x.WithdrawnDownBytes
+	}
+	return 0
 }
 
 type TierCharge struct {
@@ -1603,7 +1620,7 @@ const file_meterd_v1_gateway_proto_rawDesc = "" +
 	"\n" +
 	"arithmetic\x18\a \x03(\tR\n" +
 	"arithmetic\x12#\n" +
-	"\revidence_lost\x18\b \x01(\bR\fevidenceLost\"\xe4\x01\n" +
+	"\revidence_lost\x18\b \x01(\bR\fevidenceLost\"\xc4\x02\n" +
 	"\tPlacement\x122\n" +
 	"\theartbeat\x18\x01 \x01(\v2\x14.meterd.v1.HeartbeatR\theartbeat\x12\x19\n" +
 	"\bup_bytes\x18\x02 \x01(\x04R\aupBytes\x12\x1d\n" +
@@ -1612,7 +1629,9 @@ const file_meterd_v1_gateway_proto_rawDesc = "" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x1d\n" +
 	"\n" +
 	"gateway_id\x18\x05 \x01(\tR\tgatewayId\x122\n" +
-	"\x06placed\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x06placed\"_\n" +
+	"\x06placed\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x06placed\x12,\n" +
+	"\x12withdrawn_up_bytes\x18\a \x01(\x04R\x10withdrawnUpBytes\x120\n" +
+	"\x14withdrawn_down_bytes\x18\b \x01(\x04R\x12withdrawnDownBytes\"_\n" +
 	"\n" +
 	"TierCharge\x12#\n" +
 	"\x04tier\x18\x01 \x01(\v2\x0f.meterd.v1.TierR\x04tier\x12\x14\n" +

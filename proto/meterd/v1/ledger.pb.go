@@ -149,7 +149,7 @@ type Entry struct {
 	Reason string `protobuf:"bytes,16,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The prices that were applied.
 	Tiers []*Tier `protobuf:"bytes,17,rep,name=tiers,proto3" json:"tiers,omitempty"`
-	// Bytes that other entries of the window counted, and that central takes back.
+	// Bytes that other entries of the window counted, and that this one takes back.
 	WithdrawnUpBytes   uint64 `protobuf:"varint,18,opt,name=withdrawn_up_bytes,json=withdrawnUpBytes,proto3" json:"withdrawn_up_bytes,omitempty"`
 	WithdrawnDownBytes uint64 `protobuf:"varint,19,opt,name=withdrawn_down_bytes,json=withdrawnDownBytes,proto3" json:"withdrawn_down_bytes,omitempty"`
 	unknownFields      protoimpl.UnknownFields
