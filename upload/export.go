@@ -36,7 +36,7 @@ func Export(out io.Writer, gateway string, outbox Outbox, stretches ...Unsent) e
 				return err
 			}
 			m.Evidence = evidence
-			if err := w.Add("message", exchange.Encode(m, body)); err != nil {
+			if err := w.Add("message", exchange.EncodeBatch(m, body)); err != nil {
 				return err
 			}
 			m.Previous = m.Previous.After(entries)

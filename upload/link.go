@@ -22,5 +22,8 @@ func dial(route Route) (*link, error) {
 func (l *link) append(ctx context.Context, m exchange.Message, body []byte) error {
 	m.Gateway = l.gateway
 	m.Host, _ = os.Hostname() // It only helps to name a double.
+	if m.Chunk == "" && m.Snapshot == nil {
+		return l.conn.Append(ctx, exchange.EncodeBatch(m, body))
+	}
 	return l.conn.Append(ctx, exchange.Encode(m, body))
 }

@@ -6,11 +6,13 @@ import (
 	"hash/crc32"
 	"maps"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/exchange"
 )
 
@@ -40,6 +42,10 @@ type session struct {
 	told map[exchange.Series]string
 	// conflict, if set, is why no entry may be sent.
 	conflict string
+	// reads is the newest version of message that central takes, as far as is known.
+	reads int
+	// withheld, if set, is the number of an entry that needs a newer version. It waits, with all after it.
+	withheld uint64
 
 	// asked is when a message last went out, and unanswered when the oldest without a receipt did.
 	asked, unanswered time.Time
@@ -100,7 +106,7 @@ func (s *session) run(ctx context.Context) error {
 			s.report(err.Error())
 			s.pause = time.Now().Add(s.delays.NextBackOff())
 		}
-		if s.finishing && (err != nil || s.conflict != "" || s.progress.Confirmed >= end && s.snapshotDone()) {
+		if s.finishing && (err != nil || s.conflict != "" || s.needsNewerCentral() || s.progress.Confirmed >= end && s.snapshotDone()) {
 			return nil
 		}
 		if busy && err == nil {
@@ -148,7 +154,7 @@ func (s *session) step(ctx context.Context, end uint64) (bool, error) {
 		return false, nil
 	}
 	mark, markEnd := s.currentMark(ctx)
-	if s.sent.Seq < end || !mark.equal(s.mark) && s.sent.Seq >= markEnd {
+	if !s.withholds() && (s.sent.Seq < end || !mark.equal(s.mark) && s.sent.Seq >= markEnd) {
 		return true, s.sendEntries(ctx, end, mark, markEnd)
 	}
 	if !maps.Equal(s.held(), s.told) {
@@ -157,11 +163,21 @@ func (s *session) step(ctx context.Context, end uint64) (bool, error) {
 	if sent, err := s.stepSnapshot(ctx); sent || err != nil {
 		return sent, err
 	}
-	waiting := !s.unanswered.IsZero() || s.progress.Confirmed < s.sent.Seq
+	waiting := s.withholds() || !s.unanswered.IsZero() || s.progress.Confirmed < s.sent.Seq
 	if quiet := time.Since(s.asked); quiet > idleAfter || waiting && quiet > min(askAfter+time.Since(s.unanswered)/4, maxDelay-pollEvery) {
 		return true, s.send(ctx, s.mark.message(), nil)
 	}
 	return false, nil
+}
+
+// withholds reports that the next entry must wait until central says that it reads a newer version.
+func (s *session) withholds() bool {
+	return s.withheld == s.sent.Seq+1 && s.reads < exchange.Withdrawing
+}
+
+// needsNewerCentral reports that central has confirmed all that it can take.
+func (s *session) needsNewerCentral() bool {
+	return s.withholds() && s.heard && s.progress.Confirmed == s.sent.Seq
 }
 
 // held names the editions of central's that the gateway has.
@@ -176,6 +192,9 @@ func (s *session) sendEntries(ctx context.Context, end uint64, mark progressMark
 	entries, err := s.outbox.Entries(s.sent.Seq, exchange.BatchEntries)
 	if err != nil {
 		return fmt.Errorf("read entries to send: %w", err)
+	}
+	if i := slices.IndexFunc(entries, func(e billing.Entry) bool { return e.Withdrawn() > 0 }); i >= 0 && s.reads < exchange.Withdrawing {
+		s.withheld, entries = entries[i].ID.Seq, entries[:i]
 	}
 	witness, _ := s.outbox.(exchange.Witness)
 	body, evidence, entries, err := exchange.PackWithEvidence(entries, witness)
@@ -225,7 +244,7 @@ func (s *session) take(r exchange.Receipt) error {
 		// A clone's receipt, or an earlier run's, is no answer to this one's messages.
 		return nil
 	}
-	s.heard, s.unanswered = true, time.Time{}
+	s.heard, s.unanswered, s.reads = true, time.Time{}, r.Reads
 	switch r.Verdict {
 	case exchange.Conflict:
 		s.stopOver(r.Reason)
@@ -246,6 +265,9 @@ func (s *session) take(r exchange.Receipt) error {
 	}
 	if r.Verdict == exchange.Accepted && r.Stored.Seq >= s.sent.Seq {
 		s.delays.Reset()
+	}
+	if s.needsNewerCentral() {
+		r.Reason = fmt.Sprintf("entry %d withdraws bytes, which this central is too old to take from a gateway; upgrade central, and the entries that wait will follow", s.withheld)
 	}
 	s.report(r.Reason)
 	s.noteSnapshot(r)

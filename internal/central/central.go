@@ -31,8 +31,8 @@ import (
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
-// format 2 added the accounts, alerts and evidence.
-const format = 2
+// format 2 added the accounts, alerts and evidence. In format 3 a gateway's entries may withdraw bytes.
+const format = 3
 
 // Central is the stores, and the rules for what enters them. [Run] connects one to NATS and the API.
 type Central struct {

@@ -66,6 +66,9 @@ func (s *Central) Answer(ctx context.Context, gateway string, request []byte) []
 	if err != nil {
 		holdings = exchange.Holdings{Error: err.Error(), Damaged: errors.Is(err, kv.ErrDamaged) || errors.Is(err, kv.ErrNotFound)}
 	}
+	if asked, _, _ := exchange.Decode[exchange.Fetch](request); asked.Entries != nil {
+		return exchange.EncodeBatch(holdings, body)
+	}
 	return exchange.Encode(holdings, body)
 }
 

@@ -180,7 +180,7 @@ func (r *round) take(ctx context.Context, gateway string, raw []byte) error {
 		return r.takeOver(ctx, &p)
 	}
 	m := r.edit(gateway)
-	receipt := exchange.Receipt{Instance: p.Instance, Attempt: p.Attempt, Verdict: exchange.Accepted}
+	receipt := exchange.Receipt{Instance: p.Instance, Attempt: p.Attempt, Verdict: exchange.Accepted, Reads: exchange.Version}
 	var err error
 	switch {
 	case fault != nil:

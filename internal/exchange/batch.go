@@ -26,6 +26,14 @@ func Pack(entries []billing.Entry) (body []byte, packed []billing.Entry) {
 	}
 }
 
+// EncodeBatch is [Encode] for a body from [Pack].
+func EncodeBatch[H Message | Holdings](header H, body []byte) []byte {
+	if entrypack.Withdraws(body) {
+		return encode(Withdrawing, header, body)
+	}
+	return Encode(header, body)
+}
+
 // Unpack undoes [Pack].
 func Unpack(body []byte) ([]billing.Entry, error) {
 	if len(body) == 0 {

@@ -18,7 +18,13 @@ import (
 )
 
 const (
-	version = 1
+	// A message has the oldest version whose readers understand it.
+	firstVersion = 1
+	// Withdrawing is the version of a message whose entries withdraw bytes. Earlier builds expect that only of central.
+	Withdrawing = 2
+	// Version is the newest that this build reads.
+	Version = Withdrawing
+
 	// MaxMessage stays under NATS's default limit of 1 MiB.
 	MaxMessage = 900 << 10
 	// BatchEntries is the most that a gateway puts in one message.
@@ -55,7 +61,8 @@ type Position struct {
 	Hash string `json:"hash,omitempty"`
 }
 
-// After returns the position past the entries. Both ends store these hashes, so the fields that are hashed never change.
+// After returns the position past the entries. Both ends store these hashes, so an entry's hash never changes:
+// withdrawn bytes count only where there are any.
 func (p Position) After(entries []billing.Entry) Position {
 	if len(entries) == 0 {
 		return p
@@ -68,7 +75,11 @@ func (p Position) After(entries []billing.Entry) Position {
 		data = append(data[:0], sum[:16]...)
 		data = wire.Text(wire.Text(wire.Text(data, e.Device), e.Tariff.Name), e.Tariff.Currency)
 		data = wire.Ints(data, e.Window.Start, e.Window.Length, e.Window.Lap, int64(e.Amount), e.Stamps.First, e.Stamps.Last)
-		sum = sha256.Sum256(wire.Uints(data, e.ID.Seq, uint64(e.Kind), e.Up, e.Down, e.Billable, e.Heartbeats, uint64(e.Flags)))
+		data = wire.Uints(data, e.ID.Seq, uint64(e.Kind), e.Up, e.Down, e.Billable, e.Heartbeats, uint64(e.Flags))
+		if e.Withdrawn() > 0 {
+			data = wire.Uints(data, e.WithdrawnUp, e.WithdrawnDown)
+		}
+		sum = sha256.Sum256(data)
 	}
 	return Position{entries[len(entries)-1].ID.Seq, hex.EncodeToString(sum[:16])}
 }
@@ -149,6 +160,8 @@ type Receipt struct {
 	// Stored is the end of the unbroken prefix that is safe in central's store.
 	Stored Position `json:"stored"`
 	Newest Snapshot `json:"newest,omitzero"`
+	// Reads is the newest version of message that central takes. It is 0 from one that takes only the first.
+	Reads int `json:"reads,omitempty"`
 	// Offered names a snapshot that the gateway has offered, and Missing lists its chunks that central lacks.
 	Offered string               `json:"offered,omitempty"`
 	Missing []checkpoint.ChunkID `json:"missing,omitempty"`
@@ -190,7 +203,9 @@ type Header interface {
 }
 
 // Encode writes the version, the header as JSON, the body, and a checksum.
-func Encode[H Header](header H, body []byte) []byte {
+func Encode[H Header](header H, body []byte) []byte { return encode(firstVersion, header, body) }
+
+func encode[H Header](version byte, header H, body []byte) []byte {
 	encoded, _ := json.Marshal(header) // Headers hold nothing that JSON refuses.
 	data := append(wire.Text([]byte{version}, encoded), body...)
 	return binary.BigEndian.AppendUint32(data, crc32.ChecksumIEEE(data))
@@ -201,8 +216,8 @@ func Decode[H Header](data []byte) (header H, body []byte, _ error) {
 	switch end := len(data) - 4; {
 	case len(data) > MaxMessage:
 		return header, nil, fmt.Errorf("oversized: %d bytes, and the limit is %d", len(data), MaxMessage)
-	case end > 0 && data[0] != version:
-		return header, nil, fmt.Errorf("unknown version %d; this build reads %d", data[0], version)
+	case end > 0 && (data[0] < firstVersion || data[0] > Version):
+		return header, nil, fmt.Errorf("unknown version %d; this build reads up to %d", data[0], Version)
 	case end <= 0 || crc32.ChecksumIEEE(data[:end]) != binary.BigEndian.Uint32(data[end:]):
 		return header, nil, errors.New("damaged: it fails its checksum")
 	}

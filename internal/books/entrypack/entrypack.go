@@ -68,6 +68,12 @@ func cutVersion(pack []byte) (version int, frame []byte) {
 	return int(pack[0]), pack[1:]
 }
 
+// Withdraws reports whether some entry of a pack withdraws bytes.
+func Withdraws(pack []byte) bool {
+	version, _ := cutVersion(pack)
+	return version > 1
+}
+
 // Size is about what the entries take in memory, and more than their pack takes before compression.
 func Size(entries []billing.Entry) (size int) {
 	const numbers = 200

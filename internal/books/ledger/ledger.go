@@ -20,8 +20,8 @@ import (
 	"github.com/meterd/meterd/internal/storage/kv"
 )
 
-// format 2 added fields to evidence, compressed rejections, and catalogs and alerts.
-const format = 2
+// format 2 added fields to evidence, compressed rejections, and catalogs and alerts. In format 3 entries may withdraw bytes.
+const format = 3
 
 // UID is the ledger's sink UID in checkpoints.
 const UID = "ledger"

@@ -26,7 +26,7 @@ const (
 // so that an older central still imports a newer gateway's export.
 func formatOf(kind string) int {
 	if kind == "backup" {
-		return 2
+		return 3
 	}
 	return 1
 }
