@@ -20,8 +20,11 @@ func Reconcile(entries []Closed, from, to int64) (differences []Entry) {
 	r := &reconciliation{from: from, to: to, accounts: map[accountKey]*account{}}
 	deltas, readings := r.read(entries)
 	for _, delta := range deltas {
-		for _, later := range delta[1:] {
-			later.withdraw()
+		kept := delta.fairest()
+		for _, h := range delta {
+			if h != kept {
+				h.withdraw()
+			}
 		}
 	}
 	for _, series := range bySeries(readings) {
@@ -61,7 +64,8 @@ type accountKey struct {
 // account is one gateway's window: what it billed, and what is to be put right.
 type account struct {
 	accountKey
-	billed counter.Bytes
+	// billed is less takenBack, which the gateway has withdrawn itself, once all entries are read.
+	billed, takenBack counter.Bytes
 	// stamps counts only if heard is set, which says that the window has heartbeats.
 	stamps   Stamps
 	heard    bool
@@ -84,6 +88,7 @@ func (r *reconciliation) account(gateway string, w Window) *account {
 
 func (a *account) take(e *Entry) {
 	a.billed = sum(a.billed, counter.Bytes{Up: e.Up, Down: e.Down})
+	a.takenBack = sum(a.takenBack, counter.Bytes{Up: e.WithdrawnUp, Down: e.WithdrawnDown})
 	if e.Heartbeats == 0 {
 		a.spread = true
 		return
@@ -103,6 +108,8 @@ type hearing struct {
 	// home is the window that the heartbeat is placed in, or else one that has a share of its usage.
 	home   *account
 	shares []share
+	// takenBack is what the gateway has withdrawn of the shares.
+	takenBack []share
 }
 
 type share struct {
@@ -112,9 +119,17 @@ type share struct {
 
 func (h *hearing) gateway() string { return h.home.gateway }
 
+// withdraw takes back what the gateway still bills for the heartbeat, but never more than a window has left.
 func (h *hearing) withdraw() {
+	gone := make(map[*account]counter.Bytes, len(h.takenBack))
+	for _, s := range h.takenBack {
+		gone[s.account] = sum(gone[s.account], s.bytes)
+	}
 	for _, s := range h.shares {
-		s.withdrawn = sum(s.withdrawn, s.bytes)
+		s.withdrawn = least(sum(s.withdrawn, less(s.bytes, gone[s.account])), s.billed)
+		if len(gone) > 0 {
+			gone[s.account] = less(gone[s.account], s.bytes)
+		}
 	}
 }
 
@@ -130,6 +145,14 @@ func (all hearings) at(gateway string) *hearing {
 	return nil
 }
 
+// fairest returns the hearing of a delta that stays billed: the first, unless that has it all in one window and a later one has put that right.
+func (all hearings) fairest() *hearing {
+	if i := slices.IndexFunc(all, func(h *hearing) bool { return len(h.takenBack) > 0 }); i >= 0 && len(all[0].shares) == 1 {
+		return all[i]
+	}
+	return all[0]
+}
+
 // read fills the accounts, and returns the heartbeats that the evidence holds.
 func (r *reconciliation) read(entries []Closed) (deltas, readings []hearings) {
 	var all []*hearing
@@ -141,7 +164,7 @@ func (r *reconciliation) read(entries []Closed) (deltas, readings []hearings) {
 	known := map[hearingKey]*hearing{}
 	for i := range entries {
 		c := &entries[i]
-		if c.Heartbeats == 0 && c.Up == 0 && c.Down == 0 {
+		if c.Heartbeats == 0 && c.Bytes() == 0 && c.Withdrawn() == 0 {
 			continue
 		}
 		a := r.account(c.ID.Gateway, c.Window)
@@ -161,6 +184,14 @@ func (r *reconciliation) read(entries []Closed) (deltas, readings []hearings) {
 			h.take(&x, a)
 		}
 	}
+	for _, a := range r.accounts {
+		a.billed = less(a.billed, a.takenBack)
+	}
+	for _, h := range all {
+		if len(h.takenBack) > 0 {
+			h.rise = rise{}
+		}
+	}
 	for _, heartbeat := range byHeartbeat(all) {
 		if heartbeat[0].metering.source.Cumulative {
 			readings = append(readings, heartbeat)
@@ -173,18 +204,26 @@ func (r *reconciliation) read(entries []Closed) (deltas, readings []hearings) {
 
 // prove reports that exhibits account for an entry's bytes, and say how each was metered.
 func prove(exhibits []exhibit, e *Entry) bool {
-	var total counter.Bytes
+	var total, withdrawn counter.Bytes
 	for i := range exhibits {
 		x := &exhibits[i]
+		if x.reason == reasonWithdrawn {
+			withdrawn = sum(withdrawn, x.share)
+			continue
+		}
 		if x.metering == (metering{}) && (x.share != x.bytes() || x.reason == reasonSpread) {
 			return false
 		}
 		total = sum(total, x.share)
 	}
-	return len(exhibits) > 0 && total == counter.Bytes{Up: e.Up, Down: e.Down}
+	return len(exhibits) > 0 && total == counter.Bytes{Up: e.Up, Down: e.Down} && withdrawn == counter.Bytes{Up: e.WithdrawnUp, Down: e.WithdrawnDown}
 }
 
 func (h *hearing) take(x *exhibit, a *account) {
+	if x.reason == reasonWithdrawn {
+		h.takenBack = append(h.takenBack, share{a, x.share})
+		return
+	}
 	h.shares = append(h.shares, share{a, x.share})
 	a.spread = a.spread || x.metering != metering{}
 	if x.rise != (rise{}) && (h.rise == rise{} || x.reason == reasonSpread) {

@@ -23,14 +23,14 @@ func billsCommand() *cobra.Command {
 		}
 		w := c.entryRows()
 		if *follow {
-			return client.Follow(ctx, &pb.WatchEntriesRequest{Filter: filter}, func(entries []*pb.Entry) error { return writeAll(w, entries, entryRow) })
+			return client.Follow(ctx, &pb.WatchEntriesRequest{Filter: filter}, func(entries []*pb.Entry) error { return writeAll(w, entries, c.listedEntry) })
 		}
 		var complete *pb.Completeness
 		err = client.EachPage(ctx, filter, func(page *pb.ListEntriesResponse) error {
 			if complete == nil {
 				complete = page.GetCompleteness()
 			}
-			return writeAll(w, page.GetEntries(), entryRow)
+			return writeAll(w, page.GetEntries(), c.listedEntry)
 		})
 		if err != nil {
 			return err

@@ -43,6 +43,7 @@ func explainCommand() *cobra.Command {
 		if slices.ContainsFunc(explained.GetHeartbeats(), func(p *pb.Placement) bool { return p.GetHeartbeat().GetSource() != "" }) {
 			columns = append(columns, "heartbeat.source")
 		}
+		columns = withWithdrawn(columns, explained.GetHeartbeats())
 		if err := printAll(c, explained.GetHeartbeats(), columns...); err != nil {
 			return err
 		}

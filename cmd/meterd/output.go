@@ -17,6 +17,7 @@ import (
 	"golang.org/x/term"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/internal/tools/report"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
@@ -66,6 +67,34 @@ func printNoted[M proto.Message](c *command, note string, messages []M, columns 
 }
 
 func entryRow(e *pb.Entry) report.Row { return report.Proto(e).Without("tiers") }
+
+// listedEntry is an entry's row in a list. A table has no room for the withdrawn bytes, and shows an entry's bytes less those.
+func (c *command) listedEntry(e *pb.Entry) report.Row {
+	row := entryRow(e)
+	if c.format == report.Table && withdraws(e) {
+		row = row.With(report.Count("up_bytes", books.NetBytes(e.GetUpBytes(), e.GetWithdrawnUpBytes())))
+		row = row.With(report.Count("down_bytes", books.NetBytes(e.GetDownBytes(), e.GetWithdrawnDownBytes())))
+	}
+	return row
+}
+
+// withdrawer is an entry, a total, or a heartbeat's part in an entry.
+type withdrawer interface {
+	GetWithdrawnUpBytes() uint64
+	GetWithdrawnDownBytes() uint64
+}
+
+func withdraws[T withdrawer](row T) bool {
+	return row.GetWithdrawnUpBytes()|row.GetWithdrawnDownBytes() != 0
+}
+
+// withWithdrawn adds the withdrawn bytes to a table's columns, if some row has any.
+func withWithdrawn[T withdrawer](columns []string, rows []T) []string {
+	if slices.ContainsFunc(rows, withdraws) {
+		return append(columns, "withdrawn_up_bytes", "withdrawn_down_bytes")
+	}
+	return columns
+}
 
 func (c *command) entryRows() *report.Writer {
 	return c.rows(entryRow(nil), "id", "device_id", "window_start", "kind", "up_bytes", "down_bytes", "amount", "currency", "flags")

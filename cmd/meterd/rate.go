@@ -84,7 +84,7 @@ func (c *command) rateOutput(prices *catalog.Catalog, req *pb.ListInvoicesReques
 		}
 		w := c.entryRows()
 		return rated{
-			take:   func(e *billing.Entry) error { return w.Write(entryRow(api.Entry(e))) },
+			take:   func(e *billing.Entry) error { return w.Write(c.listedEntry(api.Entry(e))) },
 			finish: func(bool) error { return w.Flush() },
 		}, nil
 	}

@@ -56,6 +56,6 @@ func totalsCommand() *cobra.Command {
 			c.note("these totals lack entries that this gateway has pruned; it keeps their sums by the month")
 		}
 		noteUncountable(c, resp.GetTotals())
-		return printNoted(c, resp.GetNote(), resp.GetTotals(), columns...)
+		return printNoted(c, resp.GetNote(), resp.GetTotals(), withWithdrawn(columns, resp.GetTotals())...)
 	})
 }

@@ -76,7 +76,7 @@ func (s *Statements) skippedBy(ctx context.Context, month BillingMonth, closed c
 	}
 	earlier, err := s.books.Totals(ctx, Filter{To: first.From, Past: past}, Grouping{Period: Month, Zone: zone})
 	if len(closed) > 0 {
-		earlier = slices.DeleteFunc(earlier, func(t Total) bool { return t.Up == 0 && t.Down == 0 }) // A credit is no usage.
+		earlier = slices.DeleteFunc(earlier, func(t Total) bool { return t.Up|t.Down|t.WithdrawnUp|t.WithdrawnDown == 0 }) // A credit is no usage.
 	}
 	if _, err := AllowPruned(err); err != nil || len(earlier) == 0 {
 		return nil, err

@@ -42,7 +42,7 @@ func (s *Central) explain(ctx context.Context, text string) (*pb.ExplainEntryRes
 	var earlier uint64
 	for i := range window {
 		if e := &window[i]; e.ID.Gateway == id.Gateway && e.Window == entry.Window && isBefore(e.ID, id) {
-			earlier = books.AddBytes(earlier, e.Bytes())
+			earlier = e.BytesAfter(earlier)
 		}
 	}
 	explained := api.Explanation(&closed[0], earlier)
@@ -98,7 +98,8 @@ func (s *Central) explainOwn(ctx context.Context, entry *billing.Entry, window [
 			explained.EvidenceGone = explained.EvidenceGone || c.Evidence == nil
 		} else {
 			for _, p := range placements {
-				p.UpBytes, p.DownBytes, p.Reason = 0, 0, "in another window, entry "+c.ID.String()
+				p.UpBytes, p.DownBytes, p.WithdrawnUpBytes, p.WithdrawnDownBytes = 0, 0, 0, 0
+				p.Reason = "in another window, entry " + c.ID.String()
 			}
 		}
 		explained.Heartbeats = append(explained.Heartbeats, placements...)
@@ -127,11 +128,18 @@ func (s *Central) explainOwn(ctx context.Context, entry *billing.Entry, window [
 
 func correctionInWords(e *billing.Entry, gateway string, witnesses []billing.Closed) (steps []string) {
 	for i := range witnesses {
-		if c := &witnesses[i]; c.Window.Start == e.Window.Start {
+		c := &witnesses[i]
+		if c.Window.Start != e.Window.Start {
+			continue
+		}
+		if c.Bytes() > 0 || c.Withdrawn() == 0 {
 			steps = append(steps, fmt.Sprintf("%s billed %d bytes in this window, in entry %s", c.ID.Gateway, c.Bytes(), c.ID))
 		}
+		if c.Withdrawn() > 0 {
+			steps = append(steps, fmt.Sprintf("%s withdrew %d bytes from this window, in entry %s", c.ID.Gateway, c.Withdrawn(), c.ID))
+		}
 	}
-	withdrawn, added := e.WithdrawnUp+e.WithdrawnDown, e.Up+e.Down
+	withdrawn, added := e.Withdrawn(), e.Bytes()
 	switch {
 	case withdrawn > 0 && e.Flags&billing.FlagEstimated != 0:
 		steps = append(steps, fmt.Sprintf("- %d bytes at %s: evidence is gone, so where timestamps overlap only the larger gateway's bytes count", withdrawn, gateway))

@@ -37,7 +37,7 @@ func (s *service) ImportEntries(stream grpc.ClientStreamingServer[pb.ImportEntri
 	if err := eachParcel(file.Bytes(), func(*parcel) error { return nil }); err != nil {
 		return fmt.Errorf("nothing was imported: %w", err)
 	}
-	im := &importer{own: map[billing.EntryID]bool{}, result: &pb.ImportEntriesResponse{}}
+	im := &importer{own: map[billing.EntryID]bool{}, skipped: map[deviceWindow]*billing.Entry{}, result: &pb.ImportEntriesResponse{}}
 	err = eachParcel(file.Bytes(), func(p *parcel) error {
 		for rest := p.entries; len(rest) > 0; p.Previous = p.Previous.After(p.entries) {
 			size := s.importStep(p.Sender, rest)
@@ -96,8 +96,15 @@ func eachParcel(file []byte, take func(*parcel) error) error {
 
 type importer struct {
 	// own holds the new ids of this file's renumbered entries, which do not conflict with each other.
-	own    map[billing.EntryID]bool
-	result *pb.ImportEntriesResponse
+	own map[billing.EntryID]bool
+	// skipped holds, for each window with a skipped entry, the one that it conflicts with.
+	skipped map[deviceWindow]*billing.Entry
+	result  *pb.ImportEntriesResponse
+}
+
+type deviceWindow struct {
+	device string
+	window billing.Window
 }
 
 // take stores one message's entries. Those that continue the current epoch's log are taken as if the
@@ -179,12 +186,19 @@ func (im *importer) admit(e *billing.Entry, stored []billing.Entry, chained bool
 		case sameContent(s, e) && (s.ID == e.ID || s.ID.Epoch == importEpoch):
 			im.result.AlreadyStored++
 			return false
+		case e.Withdrawn() > 0 && e.Bytes() == 0 && s.Kind == billing.Adjustment && s.Withdrawn() == 0:
+			// Late usage does not repeat a withdrawal.
 		case s.Window.Start == e.Window.Start,
 			s.Heartbeats > 0 && e.Heartbeats > 0 && s.Stamps.First <= e.Stamps.Last && e.Stamps.First <= s.Stamps.Last:
 			rival = s
 		}
 	}
+	window := deviceWindow{e.Device, e.Window}
+	if rival == nil && e.Withdrawn() > 0 {
+		rival = im.skipped[window] // The bytes that it takes back were not imported.
+	}
 	if rival != nil {
+		im.skipped[window] = new(*rival)
 		im.result.Skipped = append(im.result.Skipped, &pb.SkippedEntry{Entry: api.Entry(e), ConflictsWith: rival.ID.String()})
 	}
 	return rival == nil

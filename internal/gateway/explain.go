@@ -29,7 +29,7 @@ func (s *service) ExplainEntry(ctx context.Context, req *pb.ExplainEntryRequest)
 			return nil, err
 		}
 		if earlier.Position < entry.Position && earlier.Window == entry.Window {
-			earlierBytes = books.AddBytes(earlierBytes, earlier.Bytes())
+			earlierBytes = earlier.BytesAfter(earlierBytes)
 		}
 	}
 	resp := api.Explanation(&entry.Closed, earlierBytes)

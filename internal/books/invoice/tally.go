@@ -47,8 +47,8 @@ func (t *Tally) Add(e *billing.Entry) {
 		d.sums = append(d.sums, books.Sum{From: from, Currency: e.Tariff.Currency})
 	}
 	sum := &d.sums[i]
-	sum.Bytes = books.AddBytes(sum.Bytes, books.AddBytes(e.Up, e.Down))
-	sum.Withdrawn = books.AddBytes(sum.Withdrawn, books.AddBytes(e.WithdrawnUp, e.WithdrawnDown))
+	sum.Bytes = books.AddBytes(sum.Bytes, e.Bytes())
+	sum.Withdrawn = books.AddBytes(sum.Withdrawn, e.Withdrawn())
 	if e.Amount != 0 {
 		sum.Amount = add(sum.Amount, e.Amount.Decimal())
 	}

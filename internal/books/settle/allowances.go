@@ -12,7 +12,7 @@ import (
 func net(billed, withdrawn uint64) uint64 { return billed - min(billed, withdrawn) }
 
 func bytesOf(e *billing.Entry) (billed, withdrawn uint64) {
-	return books.AddBytes(e.Up, e.Down), books.AddBytes(e.WithdrawnUp, e.WithdrawnDown)
+	return e.Bytes(), e.Withdrawn()
 }
 
 // stamps is the range of some heartbeats' own timestamps.

@@ -152,6 +152,10 @@ func (r *Review) withNeighbours(s Stretch) Stretch {
 			found++
 		}
 	}
+	if found < neighbours && len(h.entries) > 0 {
+		// A device's first heartbeat may be spread over the windows before it.
+		wider.From = min(wider.From, h.entries[0].Window.Start)
+	}
 	if looked := s.From - h.From; found < neighbours && looked < maxAbsence {
 		r.Needs.From = min(r.Needs.From, s.From-growth*max(looked, oneHour), h.From)
 		r.Needs.From = max(r.Needs.From, s.From-2*maxAbsence)
@@ -204,7 +208,7 @@ func (r *Review) withResends(s Stretch) Stretch {
 	return wider
 }
 
-// isUsage reports that a gateway's entry has bytes or heartbeats, as a credit has not.
+// isUsage reports that a gateway's entry adds or withdraws bytes, or has heartbeats, as a credit has not.
 func isUsage(e *billing.Entry) bool {
-	return e.ID.Gateway != books.CentralID && (e.Heartbeats > 0 || e.Up > 0 || e.Down > 0)
+	return e.ID.Gateway != books.CentralID && (e.Heartbeats > 0 || e.Bytes() > 0 || e.Withdrawn() > 0)
 }

@@ -57,9 +57,17 @@ func (r *rig) restart() {
 
 // bill closes the device's window of that minute.
 func (r *rig) bill(device string, minute int, bytes uint64, amount billing.Money) {
-	window := billing.Window{Start: start.Add(time.Duration(minute) * time.Minute).UnixMilli(), Length: 60_000}
-	require.NoError(r.t, r.Advance(window.Ends()))
-	require.NoError(r.t, r.Process(billing.Output{Closed: &billing.Closed{Entry: billing.Entry{Device: device, Window: window, Up: bytes, Heartbeats: 1, Amount: amount}}}))
+	r.enter(minute, billing.Entry{Device: device, Up: bytes, Heartbeats: 1, Amount: amount})
+}
+
+func (r *rig) withdraw(device string, minute int, bytes uint64, amount billing.Money) {
+	r.enter(minute, billing.Entry{Device: device, Kind: billing.Adjustment, WithdrawnUp: bytes, Amount: amount})
+}
+
+func (r *rig) enter(minute int, e billing.Entry) {
+	e.Window = billing.Window{Start: start.Add(time.Duration(minute) * time.Minute).UnixMilli(), Length: 60_000}
+	require.NoError(r.t, r.Advance(e.Window.Ends()))
+	require.NoError(r.t, r.Process(billing.Output{Closed: &billing.Closed{Entry: e}}))
 }
 
 func (r *rig) checkpoint(outcome error) error {
@@ -126,6 +134,26 @@ amount = 3`)})
 	r.bill("d", 60, 20e6, 0)
 	r.bill("d", 61, 10e6, 0)
 	r.expect("most:d:20260228T160000Z 120000000 2.00", "dear:d:20260310T110000Z 30000000 3.00")
+
+	// Bytes that move to another window count once, and so does their price.
+	r = newRig(t, &Rules{All: sent.Alerts(), Catalog: sent})
+	r.bill("d", 1, 125e6, 0)
+	r.withdraw("d", 1, 100e6, 0)
+	r.bill("d", 0, 100e6, 0)
+	const most = "most:d:20260228T160000Z 125000000 2.50"
+	r.expect(most)
+	r.bill("d", 2, 5e6, 0)
+	r.expect(most, "dear:d:20260310T100000Z 130000000 3.00")
+}
+
+func TestWithdrawnBytesDoNotCountTowardsALine(t *testing.T) {
+	r := newRig(t, &Rules{All: []alert.Rule{{Name: "big", Per: books.Hour, Bytes: 100}}})
+	r.bill("d", 1, 90, 5e8)
+	r.withdraw("d", 1, 60, -5e8)
+	r.bill("d", 0, 60, 0)
+	r.expect()
+	r.bill("d", 2, 10, 0)
+	r.expect("big:d:20260310T100000Z 100 0.00")
 }
 
 func TestSilenceLeavesOutTheGatewaysDowntime(t *testing.T) {

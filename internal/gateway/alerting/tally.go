@@ -72,13 +72,16 @@ func (t tally) plus(c charge) tally {
 			latest[0] = sum{start: start}
 		}
 	}
-	bytes, amount, counted := books.AddBytes(c.entry.Up, c.entry.Down), c.entry.Amount, uint64(0)
-	if c.monthly != nil {
-		counted, amount = bytes, rise(c.monthly, t[books.Month-books.Hour][0].counted, bytes)
+	amount := c.entry.Amount
+	if before := t[books.Month-books.Hour][0].counted; c.monthly != nil {
+		amount = priceChange(c.monthly, before, c.entry.BytesAfter(before))
 	}
 	for i := range t {
 		s := &t[i][0]
-		s.bytes, s.counted = books.AddBytes(s.bytes, bytes), books.AddBytes(s.counted, counted)
+		s.bytes = c.entry.BytesAfter(s.bytes)
+		if c.monthly != nil {
+			s.counted = c.entry.BytesAfter(s.counted)
+		}
 		s.amount += min(amount, math.MaxInt64-max(s.amount, 0))
 	}
 	return t
@@ -86,10 +89,9 @@ func (t tally) plus(c charge) tally {
 
 const moneyPlaces = 9
 
-// rise is what more bytes add to a month's price.
-func rise(t *catalog.Tariff, before, bytes uint64) billing.Money {
-	after := books.AddBytes(before, bytes)
-	if after <= t.Allowance(1) {
+// priceChange is what a change of its bytes does to a month's price.
+func priceChange(t *catalog.Tariff, before, after uint64) billing.Money {
+	if max(before, after) <= t.Allowance(1) {
 		return 0
 	}
 	price := func(bytes uint64) billing.Money {

@@ -7,7 +7,6 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/books"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -16,7 +15,7 @@ func Explanation(c *billing.Closed, earlierBytes uint64) *pb.ExplainEntryRespons
 	earlierAmount, _ := c.Tariff.Price(earlierBytes)
 	explained := &pb.ExplainEntryResponse{
 		Entry: Entry(&c.Entry), Heartbeats: Placements(c), EvidenceGone: c.Evidence == nil && c.Flags&billing.FlagCredit == 0,
-		EarlierBytes: earlierBytes, EarlierAmount: earlierAmount.String(), Charges: Charges(c.Tariff, books.AddBytes(earlierBytes, c.Bytes())),
+		EarlierBytes: earlierBytes, EarlierAmount: earlierAmount.String(), Charges: Charges(c.Tariff, c.BytesAfter(earlierBytes)),
 	}
 	explained.Arithmetic = arithmetic(&c.Entry, explained)
 	return explained
@@ -27,6 +26,7 @@ func Placements(c *billing.Closed) []*pb.Placement {
 	return Map(c.Observations(), func(o *billing.Observation) *pb.Placement {
 		return &pb.Placement{
 			Heartbeat: Heartbeat(o), UpBytes: o.Up, DownBytes: o.Down, Reason: o.Reason.String(), GatewayId: c.ID.Gateway, Placed: Timestamp(o.Placed),
+			WithdrawnUpBytes: o.WithdrawnUp, WithdrawnDownBytes: o.WithdrawnDown,
 		}
 	})
 }
@@ -58,18 +58,38 @@ func arithmetic(e *billing.Entry, explained *pb.ExplainEntryResponse) []string {
 	}
 	earlier := explained.GetEarlierBytes()
 	before, _ := e.Tariff.Price(earlier)
-	after, _ := e.Tariff.Price(books.AddBytes(earlier, e.Bytes()))
+	after, _ := e.Tariff.Price(e.BytesAfter(earlier))
+	if e.Withdrawn() > 0 {
+		return append(withdrawalInWords(e, earlier, before, after), result)
+	}
 	if e.Kind == billing.Adjustment && after-before != e.Amount {
 		return []string{
 			fmt.Sprintf("%d bytes were added to a window whose earlier entries are not all kept here", e.Bytes()),
 			fmt.Sprintf("the amount is what they added to the window's price, by tariff %q", e.Tariff.Name), result,
 		}
 	}
-	steps := PriceInWords(e.Tariff, books.AddBytes(earlier, e.Bytes()))
+	steps := PriceInWords(e.Tariff, e.BytesAfter(earlier))
 	if e.Kind == billing.Adjustment {
 		steps = append(steps, fmt.Sprintf("- %s for the %d bytes in earlier entries", explained.GetEarlierAmount(), earlier))
 	}
 	return append(steps, result)
+}
+
+// withdrawalInWords is given what the window's bytes cost before the entry and after it.
+func withdrawalInWords(e *billing.Entry, earlier uint64, before, after billing.Money) []string {
+	steps := []string{fmt.Sprintf("%d bytes of earlier entries are withdrawn", e.Withdrawn())}
+	if e.Bytes() > 0 {
+		steps[0] += fmt.Sprintf(", and %d are added", e.Bytes())
+	}
+	if earlier < e.Withdrawn() || e.Amount < after-before {
+		return append(steps, fmt.Sprintf("those entries are not all kept here; the amount is the change in the window's price, by tariff %q", e.Tariff.Name))
+	}
+	steps = append(steps, PriceInWords(e.Tariff, e.BytesAfter(earlier))...)
+	steps = append(steps, fmt.Sprintf("- %s for the %d bytes in earlier entries", before, earlier))
+	if refunded := e.Amount - (after - before); refunded > 0 {
+		steps = append(steps, fmt.Sprintf("+ %s that the window was no longer charged, as after a credit", refunded))
+	}
+	return steps
 }
 
 // Heartbeat converts what a heartbeat said.

@@ -47,7 +47,7 @@ func (g *GatewaySite) readLastHour(v *visit) (*lastHour, error) {
 
 		hour, active := &lastHour{Active: len(totals), faults: found.sorted()}, map[string]bool{}
 		for _, t := range totals {
-			d := recentDevice{t.Device, figure{money: money{t.Amount, t.Currency}, bytes: books.NetBytes(books.AddBytes(t.Up, t.Down), 0)}}
+			d := recentDevice{t.Device, figure{money: money{t.Amount, t.Currency}, bytes: books.NetBytes(books.AddBytes(t.Up, t.Down), books.AddBytes(t.WithdrawnUp, t.WithdrawnDown))}}
 			hour.devices, active[d.id] = append(hour.devices, d), true
 			hour.Charged.add(d.money)
 			hour.Bytes = books.AddNetBytes(hour.Bytes, d.bytes)

@@ -96,7 +96,7 @@ func (s *Site) windowAt(v *visit, device string, start time.Time) (w windowView,
 		{"Arrived", "arrived", timed, func(p *pb.Placement) cell { return v.when(p.GetHeartbeat().GetArrived()) }},
 		{"Why in this window", "reason", plain, func(p *pb.Placement) cell { return text(p.GetReason()) }},
 		{"Source", "source", wide, func(p *pb.Placement) cell { return text(p.GetHeartbeat().GetSource()) }},
-		{"Bytes", "bytes", numeric, func(p *pb.Placement) cell { return count(p.GetUpBytes() + p.GetDownBytes()) }},
+		{"Bytes", "bytes", numeric, func(p *pb.Placement) cell { return count(netBytes(p)) }},
 	})
 	return w, nil
 }
@@ -155,4 +155,7 @@ var entryDetailColumns = []column[*pb.Entry]{
 	{"Up", "up_bytes", wideNumeric, func(e *pb.Entry) cell { return count(e.GetUpBytes()) }},
 	{"Down", "down_bytes", wideNumeric, func(e *pb.Entry) cell { return count(e.GetDownBytes()) }},
 	{"Billable", "billable_bytes", wideNumeric, func(e *pb.Entry) cell { return count(e.GetBillableBytes()) }},
+	{"Withdrawn", "withdrawn_bytes", wideNumeric, func(e *pb.Entry) cell {
+		return count(books.AddBytes(e.GetWithdrawnUpBytes(), e.GetWithdrawnDownBytes()))
+	}},
 }

@@ -107,10 +107,10 @@ func (s *Server) AwaitBytes(want uint64) (entries []*pb.Entry) {
 	return entries
 }
 
-// Bytes adds up entries.
+// Bytes adds up entries, less what they withdraw.
 func Bytes(entries []*pb.Entry) (total uint64) {
 	for _, e := range entries {
-		total += e.GetUpBytes() + e.GetDownBytes()
+		total += e.GetUpBytes() + e.GetDownBytes() - e.GetWithdrawnUpBytes() - e.GetWithdrawnDownBytes()
 	}
 	return total
 }

@@ -76,6 +76,13 @@ func Texts(name string, values []string) Field {
 	return f
 }
 
+// With returns the row with a field in place of the one that has its name.
+func (r Row) With(field Field) Row {
+	r = slices.Clone(r)
+	r[slices.IndexFunc(r, func(f Field) bool { return f.name == field.name })] = field
+	return r
+}
+
 // Without leaves a field out.
 func (r Row) Without(name string) Row {
 	return slices.DeleteFunc(r, func(f Field) bool { return f.name == name })
