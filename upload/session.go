@@ -44,7 +44,7 @@ type session struct {
 	conflict string
 	// reads is the newest version of message that central takes, as far as is known.
 	reads int
-	// withheld, if set, is the number of an entry that needs a newer version. It waits, with all after it.
+	// withheld, if set, is the number from which entries wait for a central that reads a newer version.
 	withheld uint64
 
 	// asked is when a message last went out, and unanswered when the oldest without a receipt did.
@@ -175,6 +175,20 @@ func (s *session) withholds() bool {
 	return s.withheld == s.sent.Seq+1 && s.reads < exchange.Withdrawing
 }
 
+// firstOfWithdrawal returns the index of the first entry that withdraws bytes or may hold withdrawn ones, or -1.
+// Bytes that move to earlier windows come first in the log, and central must not have them in both places.
+func firstOfWithdrawal(entries []billing.Entry) int {
+	withdraws := map[string]bool{}
+	for i := range entries {
+		if entries[i].Withdrawn() > 0 {
+			withdraws[entries[i].Device] = true
+		}
+	}
+	return slices.IndexFunc(entries, func(e billing.Entry) bool {
+		return withdraws[e.Device] && (e.Withdrawn() > 0 || e.Heartbeats == 0)
+	})
+}
+
 // needsNewerCentral reports that central has confirmed all that it can take.
 func (s *session) needsNewerCentral() bool {
 	return s.withholds() && s.heard && s.progress.Confirmed == s.sent.Seq
@@ -193,8 +207,10 @@ func (s *session) sendEntries(ctx context.Context, end uint64, mark progressMark
 	if err != nil {
 		return fmt.Errorf("read entries to send: %w", err)
 	}
-	if i := slices.IndexFunc(entries, func(e billing.Entry) bool { return e.Withdrawn() > 0 }); i >= 0 && s.reads < exchange.Withdrawing {
-		s.withheld, entries = entries[i].ID.Seq, entries[:i]
+	if s.reads < exchange.Withdrawing {
+		if i := firstOfWithdrawal(entries); i >= 0 {
+			s.withheld, entries = entries[i].ID.Seq, entries[:i]
+		}
 	}
 	witness, _ := s.outbox.(exchange.Witness)
 	body, evidence, entries, err := exchange.PackWithEvidence(entries, witness)
@@ -267,7 +283,7 @@ func (s *session) take(r exchange.Receipt) error {
 		s.delays.Reset()
 	}
 	if s.needsNewerCentral() {
-		r.Reason = fmt.Sprintf("entry %d withdraws bytes, which this central is too old to take from a gateway; upgrade central, and the entries that wait will follow", s.withheld)
+		r.Reason = fmt.Sprintf("entries from number %d on wait, because this central is too old to take a gateway's withdrawal of bytes; upgrade central", s.withheld)
 	}
 	s.report(r.Reason)
 	s.noteSnapshot(r)

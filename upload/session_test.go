@@ -69,8 +69,8 @@ func (o listOutbox) Entries(after uint64, limit int) ([]billing.Entry, error) {
 	return o[after:min(int(after)+limit, len(o))], nil
 }
 
-func TestEntriesWaitFromAWithdrawalOnUntilCentralIsUpgraded(t *testing.T) {
-	outbox := listOutbox{{Up: 9}, {WithdrawnUp: 4}, {Up: 4}}
+func TestEntriesWaitWithAWithdrawalUntilCentralIsUpgraded(t *testing.T) {
+	outbox := listOutbox{{Up: 9, Heartbeats: 1}, {Up: 4}, {WithdrawnUp: 4}}
 	for i := range outbox {
 		outbox[i].ID.Seq, outbox[i].Tariff = uint64(i+1), new(billing.DefaultTariff())
 	}
