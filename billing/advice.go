@@ -26,10 +26,6 @@ func (v *visit) advise(t *track, b *beat, place timeline.Place) {
 	if (t.rises == 12 || t.rises >= 6 && size > 100*megabyte) && v.isFirstTo(&v.warnedOfCounters) {
 		v.warn(`the bytes of device %q have only ever risen, as a counter's do; if so, set %s = "cumulative"`, t.setting("payload", "mode"))
 	}
-	sparse := 20*int64(t.Strides[0]) >= 19*v.settings.window()
-	if sparse && !t.source().Spread && place.Kind <= timeline.First && t.Steady() && v.isFirstTo(&v.warnedOfSparse) {
-		v.warn("device %q reports once a window or less often, so one window may be billed for several; set %s = true", t.setting("billing", "spread"))
-	}
 }
 
 func (v *visit) adviseOnSpeed(t *track, speed float64) {

@@ -7,7 +7,7 @@
 //  1. identity.go: is it a retry?
 //  2. place.go, with package timeline: at which instant is it billed?
 //  3. usage.go, with package counter: how many bytes does it stand for?
-//  4. spread.go: over what time did they pass, and what is each window's share?
+//  4. spread.go and spread_deltas.go: over what time did they pass, and what is each window's share?
 //  5. windows.go: add them up, and price each window when it closes.
 //
 // Instants held as integers are Unix milliseconds.
@@ -39,7 +39,9 @@ type Settings struct {
 	// Untimed says that arrival times mean nothing, as for a file of bare payloads.
 	Untimed bool `json:"untimed,omitempty"`
 	// Spread spreads each delta over the time since the one before. Counters are always spread.
-	Spread     bool `json:"spread,omitempty"`
+	Spread bool `json:"spread,omitempty"`
+	// SpreadLong spreads only the deltas that cover a long time, and none if Time is [ByArrival].
+	SpreadLong bool `json:"spread_long,omitempty"`
 	Cumulative bool `json:"cumulative,omitempty"`
 	// CounterBits is the width at which counters wrap, or 0 if they do not.
 	CounterBits int `json:"counter_bits,omitempty"`
@@ -59,7 +61,7 @@ type Settings struct {
 // DefaultSettings bills by the minute: 100 MB free, then 0.01 CNY for each MB.
 func DefaultSettings() Settings {
 	return Settings{
-		Window: time.Minute, Time: ByProcessing, MaxBacklog: 30 * day,
+		Window: time.Minute, Time: ByProcessing, MaxBacklog: 30 * day, SpreadLong: true,
 		CounterPace: defaultCounterPace, MaxUsage: defaultMaxUsage, MaxDevices: 1_000_000, ForgetAfter: 90 * day,
 		Tariffs: Tariffs{DefaultTariff()},
 	}

@@ -81,11 +81,12 @@ func TestOneDeviceMakesEntriesForOneBacklogAndThenForTheTimeThatPasses(t *testin
 	named := func(now, n int64) []Heartbeat { return pair(now, func(h *Heartbeat) { h.Counter = fmt.Sprint(n) }) }
 	booted := func(now, n int64) []Heartbeat { return pair(now, func(h *Heartbeat) { h.BootID = fmt.Sprint(n) }) }
 	floods := map[string]flood{
-		"new counters":       {counters, named},
-		"new delta counters": {spreading, named},
-		"new boots":          {spreading, booted},
-		"scattered deltas":   {func(*Settings) {}, scattered},
-		"scattered spreads":  {spreading, scattered},
+		"new counters":         {counters, named},
+		"new delta counters":   {spreading, named},
+		"new boots":            {spreading, booted},
+		"scattered deltas":     {unspread, scattered},
+		"scattered by default": {func(*Settings) {}, scattered},
+		"scattered spreads":    {spreading, scattered},
 		"a racing counter": {counters, func(_, n int64) []Heartbeat {
 			return []Heartbeat{heartbeat(2*n*hour, uint64(n)*1000*MB), heartbeat((2*n+1)*hour, uint64(n+1)*1000*MB)}
 		}},
@@ -99,7 +100,9 @@ func TestOneDeviceMakesEntriesForOneBacklogAndThenForTheTimeThatPasses(t *testin
 					now := n * minute / perMinute
 					group := f.send(now, n)
 					r.deliver(now, group...)
-					sent += len(group)
+					if sent += len(group); name == "scattered by default" {
+						sent += freeWindows // A full queue leaves some spreads so short that they cost no quota.
+					}
 					if n%(10*perMinute) == 0 {
 						r.restart()
 					}

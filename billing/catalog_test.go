@@ -11,13 +11,23 @@ import (
 	"github.com/meterd/meterd/state"
 )
 
+// oneAssignment is a catalog in which all devices changed hands at once.
+type oneAssignment struct {
+	tariff *Tariff
+	since  int64
+}
+
+func (c oneAssignment) WindowTariff(string, int64) *Tariff { return c.tariff }
+
+func (c oneAssignment) AssignedSince(_ string, from, _ int64) int64 { return max(from, c.since) }
+
 func TestTheNewestCatalogPricesEachNewBill(t *testing.T) {
 	open := func(name string) (Catalog, error) {
 		if name == "gone" {
 			return nil, nil
 		}
 		tariff := &Tariff{Name: name, Currency: "EUR", Tiers: []Tier{{PricePerMB: decimal.New(1, 0)}}}
-		return func(string, int64) *Tariff { return tariff }, nil
+		return oneAssignment{tariff, never}, nil
 	}
 	r := newRig(t, timeMode(ByDevice))
 	r.harness = keyedtest.New(t, keyed.Options{}, func(keyed.Chain[Output]) keyed.Chain[Input] {

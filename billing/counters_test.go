@@ -221,7 +221,7 @@ func TestALostStretchOnAStaleGatewayClockIsNoStepOfTheDevices(t *testing.T) {
 
 func TestSpreadSharesADeltaOverTheTimeSinceTheOneBefore(t *testing.T) {
 	newRig(t, spreading).reads(0, read{0, 0, 0}, read{300, 300, 450}).expect("0.00", 90, 90, 90, 90, 90)
-	newRig(t).reads(0, read{0, 0, 0}, read{300, 300, 450}).expect("3.50", 0, 0, 0, 0, 0, 450)
+	newRig(t, unspread).reads(0, read{0, 0, 0}, read{300, 300, 450}).expect("3.50", 0, 0, 0, 0, 0, 450)
 }
 
 func TestASpreadDeltaThatOvertakesABacklogRaisesNoBill(t *testing.T) {

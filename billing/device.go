@@ -41,6 +41,8 @@ type track struct {
 	// spreads are in the order of their laps, and then of their next windows.
 	spreads []spread
 	quota   windowQuota
+	// recorded is the timeline's Last, but lags behind that while a row of placed heartbeats is recorded. It is not stored.
+	recorded predecessor
 
 	// latest is the last heartbeat accepted, and stoodSince when its timestamp first came.
 	latest     sighting
@@ -99,8 +101,8 @@ func (v *visit) trackFor(source Source) *track {
 		}
 		t.described = unique.Make(source)
 	}
-	if source.spreads() && v.isFirstTo(&v.book.Spreads) {
-		v.keptBook.Set(v.c, v.book)
+	if source.spreads() {
+		v.noteSpreading()
 	}
 	return t
 }

@@ -61,11 +61,9 @@ type metering struct {
 	pace, limit uint64
 }
 
+// metering describes usage of the source that was spread.
 func (s *Settings) metering(source Source) metering {
-	if !source.spreads() {
-		return metering{}
-	}
-	source.Name = ""
+	source.Name, source.Spread, source.SpreadLong = "", source.Spread || !source.Cumulative, false
 	m := metering{source, s.CounterPace, s.MaxUsage}
 	if m.pace == defaultCounterPace {
 		m.pace = 0

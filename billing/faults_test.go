@@ -70,6 +70,9 @@ func requireGain(t *testing.T, tr *trial, faulty, clean *rig, gain int64) {
 	}
 }
 
+// wholeDeltas keeps a slow reporter's deltas whole, as the default keeps the others'.
+func (t *trial) wholeDeltas(s *Settings) { s.SpreadLong = t.Interval <= briefMillis }
+
 // twoHeartbeats is what a minute may gain where a clock steps, with what delays under 3 s carry over its two edges.
 func (t *trial) twoHeartbeats() int64 {
 	if t.Counters {
@@ -94,7 +97,7 @@ func TestAnOutageLeavesEveryMinuteAsItWas(t *testing.T) {
 		if tr.Bursty, tr.Jitter, tr.Phase = true, min(tr.Jitter, 600), 5*second; tr.Interval == second {
 			tr.Interval, tr.Spacing = 10*second, 10*tr.Spacing
 		}
-		faulty, clean := both(t, tr)
+		faulty, clean := both(t, tr, tr.wholeDeltas)
 		require.Equal(t, clean.megabytes(), faulty.megabytes())
 		require.Equal(t, clean.total().Amount, faulty.total().Amount)
 	})
@@ -111,12 +114,16 @@ func TestAnOutageRaisesNoBillOnAFrozenClock(t *testing.T) {
 func TestAnOutageRaisesNoSpreadBill(t *testing.T) {
 	forSeeds(t, 2**seeds, func(t *testing.T, tr *trial, random *rand.Rand) {
 		tr.Counters = pick(random, false, true)
-		faulty, clean := both(t, tr, spreading)
 		gain := 2 * tolerance
 		if !tr.Counters && tr.Order == shuffled {
 			gain += tr.Interval // See TestExceptionSpreadDeltasThatOvertakeTwice.
 		}
+		faulty, clean := both(t, tr, spreading)
 		requireGain(t, tr, faulty, clean, gain)
+		if !tr.Counters && tr.Interval > briefMillis {
+			faulty, clean = both(t, tr)
+			requireGain(t, tr, faulty, clean, gain)
+		}
 	})
 }
 
@@ -163,6 +170,9 @@ func TestAFirstBacklogRaisesNoBill(t *testing.T) {
 		tr.End = tr.drained() + 5*minute
 		faulty, clean := both(t, tr)
 		gain := floorTo(2*tolerance, tr.Interval)
+		if tr.Interval > briefMillis {
+			gain = 2 * tolerance // Its deltas are spread, so a delay carries a part of one over an edge.
+		}
 		if tr.Order != oldestFirst && tr.Spacing > 0 {
 			gain += tr.Interval // See TestExceptionDisorder.
 		}

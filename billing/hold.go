@@ -136,9 +136,7 @@ func (v *visit) earliestUnbilled() (start, patience int64) {
 		if t.held() == 0 {
 			continue
 		}
-		waits, deltas := len(t.Waiting) > 0, t.source().spreads() && !t.source().Cumulative
-		// A first delta covers as much time before itself as passes until the second.
-		before := max(timeline.PatientWindows*v.rules.Window, t.Length)
+		waits, deltas := len(t.Waiting) > 0, v.spreadsDeltas(t)
 		reach := func(from, to, lap int64) {
 			start = min(start, v.windowStart(max(from, to-v.rules.MaxBacklog), lap))
 		}
@@ -146,8 +144,8 @@ func (v *visit) earliestUnbilled() (start, patience int64) {
 		if waits {
 			first = t.Earliest(&v.rules)
 			reach(first, first, 0)
-			if deltas && len(t.series) == 0 {
-				reach(first-before, first, 0)
+			if deltas {
+				reach(first-v.firstCover(t), first, 0)
 			}
 		}
 		for j := range t.series {
@@ -155,9 +153,12 @@ func (v *visit) earliestUnbilled() (start, patience int64) {
 			if waits {
 				reach(s.Base.At, first, s.Base.Lap)
 			}
+			if f := s.first; waits && f != nil {
+				reach(f.at-min(abs(v.now-f.at)+t.Length, f.room), f.at, f.lap)
+			}
 			switch {
 			case s.Odd != nil && deltas:
-				reach(s.Odd.At-before, s.Odd.At, s.Odd.Lap)
+				reach(s.Odd.At-max(t.Length, timeline.PatientWindows*v.rules.Window), s.Odd.At, s.Odd.Lap)
 			case s.Odd != nil:
 				reach(min(s.Base.At, s.Odd.At-t.Rhythm(), s.Odd.At-v.unseen(s.Base, s.Odd.Reading)), s.Odd.At, s.Odd.Lap)
 				patience = max(patience, timeline.SilentWindows*min(t.Rhythm(), s.Odd.Tag.arrival-s.began, maxDoubt))
@@ -165,6 +166,19 @@ func (v *visit) earliestUnbilled() (start, patience int64) {
 		}
 	}
 	return start, patience
+}
+
+// firstCover returns how much time before its own place the earliest of the deltas that wait may be spread over.
+// A boot's first covers as much as passes until the second, and one that begins extra time covers a rhythm.
+func (v *visit) firstCover(t *track) int64 {
+	cover := t.Rhythm()
+	if n := len(t.Waiting); n > 1 {
+		cover = max(cover, t.Length/int64(n-1), min(abs(t.Waiting[1].stamp-t.Waiting[0].stamp), t.Length))
+	}
+	if !t.source().Spread && !v.isLong(cover) {
+		return 0
+	}
+	return cover
 }
 
 func (v *visit) windowStart(at, lap int64) int64 {

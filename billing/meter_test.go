@@ -108,9 +108,8 @@ func TestWarnings(t *testing.T) {
 		want     string
 	}{
 		"deltas that only rise":   {timeMode(ByProcessing), climb(read{0, 0, 1}, 300), "cumulative"},
-		"a report once a minute":  {timeMode(ByProcessing), sparse, "billing.spread"},
 		"none for counters":       {counters, climb(read{0, 0, 1}, 300), ""},
-		"none once spread is set": {spreading, sparse, ""},
+		"none for slow reporters": {timeMode(ByProcessing), sparse, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, c.mode).reads(0, c.readings...).settle()
@@ -183,7 +182,7 @@ func TestTheJournalKeepsEveryField(t *testing.T) {
 	codec, at := InputCodec(), time.Unix(1772359200, 123456789).UTC()
 	for _, in := range []Input{
 		{Heartbeat: heartbeat(0, 1)},
-		{Heartbeat: Heartbeat{"d", at, 1 << 63, 2, 3, true, "boot", "eth0", true, true, at.Truncate(time.Millisecond), &Source{"s", true, true, 32, 1}, "e", true, time.Hour}},
+		{Heartbeat: Heartbeat{"d", at, 1 << 63, 2, 3, true, "boot", "eth0", true, true, at.Truncate(time.Millisecond), &Source{"s", true, true, true, 32, 1}, "e", true, time.Hour}},
 		Control{Rejection: &Rejection{Topic: "t", Cause: "c", Form: FormMessage, Payload: []byte{0xff}}}.Input(),
 		Control{ClockStep: &clockStep{1, 2, 3, 4, 5}}.Input(),
 	} {

@@ -68,6 +68,7 @@ func (v *visit) bill(t *track, all []placed) {
 	for i := range all {
 		v.record(t, &all[i].Beat, all[i].Place, reasonOfKind[all[i].Kind])
 	}
+	t.markRecorded()
 	if cap(all) <= minWaiting {
 		v.placed = all
 	}
@@ -76,11 +77,19 @@ func (v *visit) bill(t *track, all []placed) {
 // record bills a heartbeat at its place, and remembers it for retries.
 func (v *visit) record(t *track, b *beat, place timeline.Place, reason Reason) {
 	missing := t.missingBefore(b, place)
-	v.advise(t, b, place)
 	window, left := v.locate(place.At, place.Lap)
 	x, flags := exhibit{reason: reason, share: b.bytes(), placed: window.Start + window.Length - left}, Flags(0)
-	if t.source().spreads() {
+	switch {
+	case t.source().Cumulative:
 		x.share, x.rise, flags = v.meter(t, b, place, reason)
+	case v.spreadsDeltas(t):
+		x.share, x.rise, flags = v.meterDelta(t, b, place, reason)
+	default:
+		t.series = nil // It would be out of date if spreading were turned on again.
+	}
+	v.advise(t, b, place)
+	if !place.Straggler && reason != reasonReplayed {
+		t.recorded = predecessor{timeline.Point{At: place.At, Stamp: b.stamp, Boot: b.boot()}, true}
 	}
 	stamps, lag := Stamps{b.stamp, b.stamp, b.boot()}, x.placed-b.stamp
 	x.indexed = b.still || b.hasEvent() || !v.addRun(run{stamps, lag, lag}, int64(t.Strides[0]))

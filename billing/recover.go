@@ -24,6 +24,7 @@ func (v *visit) recover(e *Entry) {
 	for i := range v.tracks {
 		t := &v.tracks[i]
 		v.recoverTrack(t, e)
+		t.markRecorded()
 		rhythm, still = max(rhythm, t.Rhythm()), still || t.still
 	}
 	if e.Heartbeats == 0 {
@@ -58,7 +59,8 @@ func (v *visit) recoverTrack(t *track, e *Entry) {
 	}
 	t.Laps = max(t.Laps, -w.Lap)
 	if e.Heartbeats == 0 {
-		if len(t.spreads) == 0 && t.source().spreads() {
+		// A share belongs to another source, if there is one, rather than to deltas that are usually whole.
+		if len(t.spreads) == 0 && (t.source().spreads() || v.spreadsDeltas(t) && (len(v.tracks) == 1 || v.isLong(t.Rhythm()))) {
 			t.Waiting = nil // The entry is a share of one of them, and does not say which.
 		}
 		return

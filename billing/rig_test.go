@@ -139,6 +139,7 @@ type option func(*Settings)
 
 func counters(s *Settings)  { s.Cumulative = true }
 func spreading(s *Settings) { s.Spread = true }
+func unspread(s *Settings)  { s.SpreadLong = false }
 
 func timeMode(mode TimeMode) option { return func(s *Settings) { s.Time = mode } }
 

@@ -15,6 +15,8 @@ type Source struct {
 	Cumulative bool   `json:"cumulative,omitempty"`
 	// Spread spreads each delta over the time since the one before. Counters are always spread.
 	Spread bool `json:"spread,omitempty"`
+	// SpreadLong spreads only the deltas that cover a long time, and only as far as that can change a price.
+	SpreadLong bool `json:"spread_long,omitempty"`
 	// CounterBits is the width at which counters wrap, in the device's own unit, or 0 if they do not.
 	CounterBits int `json:"counter_bits,omitempty"`
 	// UnitBits is the size of that unit, or 0 for a byte. A heartbeat's counts are in bytes all the same.
@@ -23,10 +25,12 @@ type Source struct {
 
 // soleSource is the source of heartbeats that name none.
 func (s *Settings) soleSource() Source {
-	return Source{Cumulative: s.Cumulative, Spread: s.Spread, CounterBits: s.CounterBits}
+	return Source{Cumulative: s.Cumulative, Spread: s.Spread, SpreadLong: s.SpreadLong, CounterBits: s.CounterBits}
 }
 
-func (s Source) spreads() bool    { return s.Spread || s.Cumulative }
+// spreads reports that all of the source's usage is spread.
+func (s Source) spreads() bool { return s.Spread || s.Cumulative }
+
 func (s Source) unitBits() uint64 { return cmp.Or(s.UnitBits, 8) }
 
 // comparesWith reports that a reading under one description can follow a reading under the other.
@@ -46,13 +50,13 @@ func (s Source) counting(settings *Settings) counter.Rules {
 }
 
 func (s Source) append(dst []byte) []byte {
-	dst = wire.Bits(wire.Text(dst, s.Name), s.Cumulative, s.Spread)
+	dst = wire.Bits(wire.Text(dst, s.Name), s.Cumulative, s.Spread, s.SpreadLong)
 	return wire.Uints(dst, uint64(s.CounterBits), s.UnitBits)
 }
 
 func readSource(r *wire.Reader) Source {
 	s := Source{Name: r.Text()}
-	r.Bits(&s.Cumulative, &s.Spread)
+	r.Bits(&s.Cumulative, &s.Spread, &s.SpreadLong)
 	s.CounterBits, s.UnitBits = int(r.Uint()), r.Uint()
 	return s
 }

@@ -87,6 +87,13 @@ func (v *visit) stretch(t *track, s *series, u *used) spread {
 		// No reading is missing. A gateway's clock that jumped by days must not make an entry for each window.
 		length = min(length, stride+timeline.PatientWindows*v.rules.Window)
 	}
+	length = min(length, v.rules.MaxBacklog)
+	s.rate = size / float64(max(length, 1))
+	if !p.cumulative {
+		if length = v.limitDelta(t, counter.Reading{Bytes: p.total, At: to.At, Lap: to.Lap}, length); length == 0 {
+			p.lap = to.Lap
+		}
+	}
 	if from.Lap != 0 && to.Lap == 0 && p.lap == from.Lap {
 		// The gateway's clock may have stepped since, and the old lap's windows would then be met again.
 		t.Laps++
@@ -95,8 +102,6 @@ func (v *visit) stretch(t *track, s *series, u *used) spread {
 	if p.lap != 0 {
 		p.flags |= reasons[reasonOwnWindows].flags
 	}
-	length = min(length, v.rules.MaxBacklog)
-	s.rate = size / float64(max(length, 1))
 	if p.from = to.At - length; p.total != (counter.Bytes{}) {
 		v.fitToQueue(t, &p)
 	}

@@ -188,11 +188,12 @@ func (t *track) read(r *wire.Reader) {
 	t.Waiting = wire.ListOver(r, t.Waiting, func() beat { return readBeat(r) })
 	t.series = wire.ListOver(r, t.series, func() series { return readSeries(r) })
 	t.spreads = wire.ListOver(r, t.spreads, func() spread { return readSpread(r) })
+	t.markRecorded()
 }
 
 func (s *series) append(dst []byte) []byte {
 	dst = appendSteps(wire.Text(dst, s.name), &s.began, &s.heard)
-	dst = wire.Bits(dst, s.earlier, s.Odd != nil, s.Former != nil, s.Overtaker != nil)
+	dst = wire.Bits(dst, s.earlier, s.Odd != nil, s.Former != nil, s.Overtaker != nil, s.whole, s.first != nil)
 	dst = wire.Uints(appendReading(dst, &s.Base), math.Float64bits(s.Pace), math.Float64bits(s.rate))
 	if odd := s.Odd; odd != nil {
 		dst = wire.Ints(odd.Tag.append(appendReading(dst, &odd.Reading)), odd.Unseen, int64(odd.Tag.flags), s.OddUntil)
@@ -203,14 +204,17 @@ func (s *series) append(dst []byte) []byte {
 	if o := s.Overtaker; o != nil {
 		dst = wire.Ints(wire.Uints(dst, o.Up, o.Down), o.From, o.To)
 	}
+	if f := s.first; f != nil {
+		dst = wire.Ints(f.append(dst), f.at-f.arrival, f.lap, int64(f.flags), f.room, f.window.Start-f.at, f.window.Length, f.window.Lap)
+	}
 	return dst
 }
 
 func readSeries(r *wire.Reader) series {
 	s := series{name: r.Text()}
 	readSteps(r, &s.began, &s.heard)
-	var odd, former, overtaker bool
-	r.Bits(&s.earlier, &odd, &former, &overtaker)
+	var odd, former, overtaker, first bool
+	r.Bits(&s.earlier, &odd, &former, &overtaker, &s.whole, &first)
 	s.Base, s.Pace, s.rate = readReading(r), math.Float64frombits(r.Uint()), math.Float64frombits(r.Uint())
 	if odd {
 		s.Odd = &reading{Reading: readReading(r), Tag: origination{beat: readBeat(r)}}
@@ -221,6 +225,11 @@ func readSeries(r *wire.Reader) series {
 	}
 	if overtaker {
 		s.Overtaker = &counter.Overtaker{Bytes: readBytes(r), From: r.Int(), To: r.Int()}
+	}
+	if first {
+		f := &firstDelta{beat: readBeat(r)}
+		f.at, f.lap, f.flags, f.room = f.arrival+r.Int(), r.Int(), Flags(r.Int()), r.Int()
+		s.first, f.window = f, Window{f.at + r.Int(), r.Int(), r.Int()}
 	}
 	return s
 }

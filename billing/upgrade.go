@@ -74,6 +74,7 @@ func readReadingV1(r *wire.Reader) reading {
 func (v *visit) upgrade() {
 	t, held, source := &v.tracks[0], v.heldV1.Get(v.c), v.book.firstSource()
 	v.upgrading, t.described = false, unique.Make(source)
+	t.markRecorded()
 	v.held = int64(len(held)) // Format 1 counted these, and no doubtful reading.
 	if !source.spreads() {
 		t.series = nil

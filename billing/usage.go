@@ -21,6 +21,9 @@ type series struct {
 	earlier bool
 	// rate is the bytes of a millisecond in the latest stretch.
 	rate float64
+	// whole says that the latest delta was not spread, so no window waits for the next.
+	whole bool
+	first *firstDelta
 }
 
 // origination is the heartbeat behind a reading, and the flags of its place.
@@ -34,7 +37,7 @@ type (
 	used    = counter.Usage[origination]
 )
 
-// meter bills the usage that a placed heartbeat makes known. It returns what belongs in the heartbeat's
+// meter bills the usage that a placed reading makes known. It returns what belongs in the heartbeat's
 // own window, and the rise which that is a part of, for the caller to record.
 func (v *visit) meter(t *track, b *beat, place timeline.Place, reason Reason) (own counter.Bytes, whole rise, flags Flags) {
 	r := reading{
@@ -46,10 +49,7 @@ func (v *visit) meter(t *track, b *beat, place timeline.Place, reason Reason) (o
 	late := place.Straggler || b.arrival < s.heard && r.Tag.flags&FlagReplayed != 0
 	s.heard = max(s.heard, b.arrival)
 	all := v.used[:0]
-	switch {
-	case !b.cumulative:
-		all = s.Add(r, first, late, t.Rhythm(), all)
-	case !first && !late:
+	if !first && !late {
 		if place.Stray {
 			// A reading from an earlier boot may leap in time as in value, and the one leap must not vouch for the other.
 			r.Unseen = min(t.Rhythm()-(r.At-s.Base.At), 0)
@@ -133,7 +133,7 @@ func (v *visit) awaitedUntil(w Window) int64 {
 		t := &v.tracks[i]
 		for j := range t.series {
 			s := &t.series[j]
-			if base, _ := v.locate(s.Base.At, s.Base.Lap); base.Lap != w.Lap || base.Start > w.Start {
+			if base, _ := v.locate(s.Base.At, s.Base.Lap); s.whole || base.Lap != w.Lap || base.Start > w.Start {
 				continue
 			}
 			until = max(until, s.heard+timeline.SilentWindows*w.Length)

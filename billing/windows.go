@@ -90,7 +90,10 @@ func (v *visit) enter(w *openWindow, t *track, b *beat, x exhibit) {
 	w.flags |= reasons[x.reason].flags
 	source := t.source()
 	x.identity, x.arrived = b.identity, b.arrival-v.book.shiftAt(b.arrival)
-	x.source, x.metering = source.Name, v.settings.metering(source)
+	x.source = source.Name
+	if source.spreads() || x.rise.length > 0 || x.share != b.bytes() || x.reason == reasonSpread {
+		x.metering = v.settings.metering(source)
+	}
 	w.evidence = w.evidence.add(&x, w.Window)
 }
 

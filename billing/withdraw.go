@@ -10,7 +10,7 @@ import (
 // That is less where they were taken before, or their entries are pruned, so a caller that moves bytes must move only those.
 // Bytes that are still open just leave. Those that are billed are withdrawn by an adjustment.
 func (v *visit) withdraw(t *track, b *beat, window Window, bytes counter.Bytes) counter.Bytes {
-	unbilled := v.takeFromOpen(b.identity, window, bytes)
+	unbilled := v.takeFromOpen(t, b.identity, window, bytes)
 	billed := v.withdrawable(b.identity, window, less(bytes, unbilled))
 	if billed != (counter.Bytes{}) {
 		w, source := v.opened(window, true), t.source()
@@ -41,7 +41,7 @@ func (v *visit) unspread(t *track, p spread) {
 }
 
 // takeFromOpen lowers a heartbeat's shares in an open window by up to so many bytes, and returns how many.
-func (v *visit) takeFromOpen(id identity, window Window, bytes counter.Bytes) (taken counter.Bytes) {
+func (v *visit) takeFromOpen(t *track, id identity, window Window, bytes counter.Bytes) (taken counter.Bytes) {
 	w := v.findOpen(window)
 	if w == nil {
 		return taken
@@ -49,6 +49,9 @@ func (v *visit) takeFromOpen(id identity, window Window, bytes counter.Bytes) (t
 	var kept Evidence
 	for x := range w.evidence.exhibits(window) {
 		if part := least(x.share, less(bytes, taken)); x.identity == id && x.reason != reasonWithdrawn && part != (counter.Bytes{}) {
+			if x.metering == (metering{}) {
+				x.metering, x.rise = v.settings.metering(t.source()), rise{Bytes: x.share} // The delta is no longer whole.
+			}
 			x.share, taken = less(x.share, part), sum(taken, part)
 			if x.share == (counter.Bytes{}) {
 				if x.reason == reasonSpread {

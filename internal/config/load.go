@@ -59,7 +59,7 @@ func NewLoader(role Role, flags *pflag.FlagSet) *Loader {
 			continue
 		}
 		value := recorder{s.Value, func(text string) { l.given[s.Key] = text }}
-		if flag := flags.VarPF(value, s.Flag(), "", s.Help); s.Value.Type() == "bool" {
+		if flag := flags.VarPF(value, s.Flag(), "", s.Help); s.Value.Type() == "bool" || s.Value.Type() == spreadingType {
 			flag.NoOptDefVal = "true"
 		}
 		l.keys[s.Flag()] = s.Key

@@ -68,7 +68,7 @@ func (c *Config) route(name string) Route {
 
 func (c *Config) metering(name string) billing.Source {
 	b := &c.Billing
-	return billing.Source{Name: name, Cumulative: b.Cumulative, Spread: b.Spread, CounterBits: b.CounterBits}
+	return billing.Source{Name: name, Cumulative: b.Cumulative, Spread: b.Spread, SpreadLong: b.SpreadLong, CounterBits: b.CounterBits}
 }
 
 // Router reads by the routes, for a meter that has these settings. It keeps their limits.payload, since a connection's own limit follows from it.
@@ -173,7 +173,8 @@ func (c *Config) finishSources(role Role) error {
 	for i, s := range c.sourceTables {
 		s.Mapping.MaxPayload, s.Mapping.MaxNesting, s.Mapping.MaxIDLength = c.Mapping.MaxPayload, c.Mapping.MaxNesting, c.Mapping.MaxIDLength
 		if s.sources["billing.spread"] == "" {
-			s.Billing.Spread, s.sources["billing.spread"] = c.Billing.Spread, c.sources["billing.spread"]
+			s.Billing.Spread, s.Billing.SpreadLong = c.Billing.Spread, c.Billing.SpreadLong
+			s.sources["billing.spread"] = c.sources["billing.spread"]
 		}
 		if err := cmp.Or(s.finishPayload("", ""), s.checkLevels(), s.checkAfter(c.sourceTables[:i])); err != nil {
 			return fmt.Errorf("%s: %w", s.place, err)

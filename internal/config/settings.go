@@ -78,7 +78,7 @@ func (c *Config) Settings() []Setting {
 		{"billing.currency", rules, text(&c.currency, notEmpty), "currency of that price"},
 		{"billing.time", rules, choice(&b.Time, billing.ByProcessing, billing.ByArrival, billing.ByDevice), "which window a heartbeat is billed in"},
 		{"billing.max_backlog", rules, duration(&b.MaxBacklog, time.Second, year), "nothing is moved back further than this"},
-		{"billing.spread", rules, boolean(&b.Spread), "spread each delta over the time since the one before"},
+		{"billing.spread", rules, spreading{b}, "whether a delta is spread over the time that it covers; auto spreads those of over 15s"},
 		{"billing.counter_pace", rules, size(&b.CounterPace, 1, math.MaxInt64), "bytes a minute that a counter may rise by without a second reading to confirm it"},
 		{"billing.forget_after", Gateway, duration(&b.ForgetAfter, 24*time.Hour, 20*year), "running time after which a silent device is forgotten"},
 

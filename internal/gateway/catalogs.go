@@ -77,7 +77,7 @@ func (c *catalogs) prices(name string) (billing.Catalog, error) {
 	if opened == nil {
 		return nil, nil
 	}
-	return opened.WindowTariff, nil
+	return opened, nil
 }
 
 func (g *gateway) adoptCatalog(ctx context.Context, name string) error {

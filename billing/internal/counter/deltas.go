@@ -7,13 +7,8 @@ type Overtaker struct {
 }
 
 // Add takes the next delta, where deltas are spread, and appends to out the usage that is now known.
-// The first waits as the odd reading, since only the second tells how long a time it covers.
 // A late one belongs before the last, and covers one rhythm.
-func (c *Counter[T]) Add(r Tagged[T], first, late bool, rhythm int64, out []Usage[T]) []Usage[T] {
-	if first {
-		c.Odd = new(r)
-		return out
-	}
+func (c *Counter[T]) Add(r Tagged[T], late bool, rhythm int64, out []Usage[T]) []Usage[T] {
 	stride := r.At - c.Base.At
 	out = c.SettleFirst(max(stride, -stride), out)
 	if late {
@@ -35,23 +30,23 @@ func (c *Counter[T]) addLate(r Tagged[T], rhythm int64, out []Usage[T]) []Usage[
 		owed := Bytes{min(own.Up, uint64(float64(o.Up)*part+0.5)), min(own.Down, uint64(float64(o.Down)*part+0.5))}
 		moved := r
 		moved.At = o.To
-		out = append(out, over(owed, moved, rhythm))
+		out = append(out, Over(owed, moved, rhythm))
 		own = Bytes{own.Up - owed.Up, own.Down - owed.Down}
 	}
-	return append(out, over(own, r, rhythm))
+	return append(out, Over(own, r, rhythm))
 }
 
-// SettleFirst spreads the first delta, if it still waits, over a stride before itself.
+// SettleFirst spreads a first delta over a stride before itself, if an earlier release stored it as the odd reading, unbilled.
 func (c *Counter[T]) SettleFirst(stride int64, out []Usage[T]) []Usage[T] {
 	if first := c.Odd; first != nil {
-		out = append(out, over(first.Bytes, *first, stride))
+		out = append(out, Over(first.Bytes, *first, stride))
 	}
 	c.Odd = nil
 	return out
 }
 
-// over is usage in the stride before a reading.
-func over[T any](used Bytes, r Tagged[T], stride int64) Usage[T] {
+// Over is usage in the stride before a reading.
+func Over[T any](used Bytes, r Tagged[T], stride int64) Usage[T] {
 	from := r.Reading
 	from.At, from.Stamp = from.At-stride, from.Stamp-stride
 	return Usage[T]{used, from, r, Ordinary}

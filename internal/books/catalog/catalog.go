@@ -106,6 +106,17 @@ func (c *Catalog) WindowTariff(device string, start int64) *billing.Tariff {
 	return c.Terms(device, start).Tariff.Window()
 }
 
+// AssignedSince returns since when a device has had the customer and tariff that it has at an instant, or from if that is later.
+// A new version of a tariff is no new assignment.
+func (c *Catalog) AssignedSince(device string, from, at int64) int64 {
+	for _, cut := range slices.Backward(c.Cuts(device, from, at+1)) {
+		if was, is := c.grant(device, cut-1), c.grant(device, cut); was.customer != is.customer || was.tariff != is.tariff {
+			return cut
+		}
+	}
+	return from
+}
+
 func (c *Catalog) grant(device string, at int64) grant {
 	for g := range c.exact.grants(device) {
 		if g.holds(at) {

@@ -87,6 +87,10 @@ func TestWhoOwnsAWindow(t *testing.T) {
 	require.Equal(t, []int64{at("2026-03-09T16:00:00Z"), at("2026-03-19T16:00:00Z")}, c.Cuts("cam-7", Always, Forever))
 	require.Empty(t, c.Cuts("truck-12", Always, Forever), "the pattern that ends never applied")
 	require.Empty(t, c.Cuts("cam-7", at("2026-03-09T16:00:00Z"), at("2026-03-19T16:00:00Z")))
+	sold := at("2026-03-09T16:00:00Z")
+	require.Equal(t, sold, c.AssignedSince("cam-7", 0, sold))
+	require.Equal(t, sold+1, c.AssignedSince("cam-7", sold+1, sold+2))
+	require.Equal(t, at("2026-03-19T16:00:00Z"), c.AssignedSince("cam-7", 0, at("2026-04-01T00:00:00Z")))
 }
 
 func TestATariffsVersionsFollowTheirDates(t *testing.T) {
@@ -103,6 +107,7 @@ tiers = [{ above = 0, price_per_mb = 0.1 }]
 		require.Equal(t, want, amount.String())
 	}
 	require.Equal(t, []int64{change}, c.Cuts("d", Always, Forever))
+	require.Zero(t, c.AssignedSince("d", 0, change), "a version is no assignment")
 }
 
 func TestAMonthlyTariffPricesTheMonthAndNoWindow(t *testing.T) {
