@@ -87,10 +87,10 @@ func TestExceptionTiersThatGetCheaper(t *testing.T) {
 }
 
 func TestExceptionARetryAfterItsDeviceIsForgotten(t *testing.T) {
-	r, retained := newRig(t), heartbeat(0, MB)
-	r.deliver(0, retained)
+	r, again := newRig(t), heartbeat(0, MB)
+	r.deliver(0, again)
 	r.settle().idleFor(90)
-	r.harness.Process(Input{Heartbeat: retained})
+	r.harness.Process(Input{Heartbeat: again})
 	r.requireCounts(2, 0, 0)
 }
 

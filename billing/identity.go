@@ -40,6 +40,11 @@ func (v *visit) recognise(id identity) verdict {
 	return result
 }
 
+// predatesDevice reports that a timestamp is older than all that is remembered of the device.
+func (v *visit) predatesDevice(stamp int64) bool {
+	return stamp < v.newest && !slices.ContainsFunc(v.runs, func(r run) bool { return r.First <= stamp })
+}
+
 // clockRepeats reports that a heartbeat inside a run is new all the same, because the device's clock
 // stands still, or was set back and is going over old timestamps.
 func (t *track) clockRepeats(b *beat) bool {

@@ -35,6 +35,8 @@ type Heartbeat struct {
 	NoClock bool `json:"no_clock,omitempty"`
 	// Repeats is set where Timestamp is the earlier reading of a local time that comes twice. The other is this much later.
 	Repeats time.Duration `json:"repeats,omitempty"`
+	// Retained says that a broker kept the message, and sends it at each subscription.
+	Retained bool `json:"retained,omitempty"`
 }
 
 // Form says what a rejection's payload is, and so how to read it again.
@@ -123,14 +125,14 @@ func (in Input) Key() string {
 
 // InputCodec is the journal's format: heartbeats are packed, and the rare others are JSON.
 func InputCodec() state.Codec[Input] {
-	return state.Codec[Input]{Type: "billing.Input", Version: 2, Append: appendInput, Decode: decodeInput}
+	return state.Codec[Input]{Type: "billing.Input", Version: 3, Append: appendInput, Decode: decodeInput}
 }
 
 func appendInput(dst []byte, in Input) ([]byte, error) {
 	h := &in.Heartbeat
 	extras := h.BootID != "" || h.Counter != ""
 	unusual := h.EventID != "" || h.Repeats != 0
-	dst = wire.Bits(dst, in.Control != nil, h.HasSeq, extras, h.GuessedSeconds, h.Superseded, !h.Arrived.IsZero(), h.Source != nil, h.NoClock, unusual)
+	dst = wire.Bits(dst, in.Control != nil, h.HasSeq, extras, h.GuessedSeconds, h.Superseded, !h.Arrived.IsZero(), h.Source != nil, h.NoClock, unusual, h.Retained)
 	if in.Control != nil {
 		data, err := json.Marshal(in.Control)
 		return append(dst, data...), err
@@ -155,11 +157,11 @@ func appendInput(dst []byte, in Input) ([]byte, error) {
 	return dst, nil
 }
 
-// decodeInput reads both versions, since the second only added fields that a bit announces.
+// decodeInput reads every version, since later ones only added fields that a bit announces.
 func decodeInput(_ int, src []byte) (in Input, _ error) {
 	var control, extras, replayed, sourced, unusual bool
 	h, r := &in.Heartbeat, wire.Read(src)
-	r.Bits(&control, &h.HasSeq, &extras, &h.GuessedSeconds, &h.Superseded, &replayed, &sourced, &h.NoClock, &unusual)
+	r.Bits(&control, &h.HasSeq, &extras, &h.GuessedSeconds, &h.Superseded, &replayed, &sourced, &h.NoClock, &unusual, &h.Retained)
 	if control {
 		decoded := &Control{}
 		return Input{Control: decoded}, json.Unmarshal(r.Rest(), decoded)

@@ -7,6 +7,8 @@ import (
 	"github.com/meterd/meterd/billing/internal/counter"
 )
 
+const causeRetained = "the broker retained it from before the gateway knew the device, so it may have been billed already; publish heartbeats without the retain flag"
+
 // receive accounts for one heartbeat.
 func (v *visit) receive(h *Heartbeat) {
 	source := v.settings.soleSource()
@@ -19,6 +21,10 @@ func (v *visit) receive(h *Heartbeat) {
 	}
 	if v.device == nil {
 		v.takeTurn()
+	}
+	if v.device == nil && h.Retained {
+		v.rejectHeartbeat(h, FormFinal, causeRetained)
+		return
 	}
 	if v.device == nil && v.tally.Counts.Devices >= v.settings.MaxDevices {
 		v.rejectHeartbeat(h, FormHeartbeat, fmt.Sprintf("a new device is over limits.devices (%d)", v.settings.MaxDevices))
@@ -38,6 +44,9 @@ func (v *visit) receive(h *Heartbeat) {
 	case found == retry:
 		v.heard.duplicate++
 		v.noteDuplicate(b)
+		return
+	case h.Retained && v.predatesDevice(b.stamp):
+		v.rejectHeartbeat(h, FormFinal, causeRetained)
 		return
 	case found == maybeBilled && !t.clockRepeats(&b):
 		v.rejectHeartbeat(h, FormFinal, "it may have been billed already, and the evidence to tell is gone")

@@ -45,6 +45,21 @@ func TestARetainedHeartbeatIsBilledOnce(t *testing.T) {
 	require.EqualValues(t, 3, g.Counts().GetAccepted())
 }
 
+func TestAHeartbeatRetainedBeforeTheGatewayKnewItsDeviceIsRejected(t *testing.T) {
+	t.Parallel()
+	broker := testenv.StartMosquitto(t)
+	first := testenv.NewGateway(t, broker.Flags...).Start()
+	device := testenv.Connect(t, first.Broker)
+	device.Await(device.Publish(testenv.Topic("pump"), 1, true, testenv.Heartbeat("pump", time.Now(), 150*mb)))
+	first.AwaitBytes(150 * mb)
+	first.Stop()
+
+	replacement := testenv.NewGateway(t, broker.Flags...).Start()
+	device.Beat("marker", 1)
+	replacement.AwaitBytes(1)
+	require.EqualValues(t, 1, replacement.Counts().GetRejected())
+}
+
 func TestResubscribesAfterTheBrokerRestarts(t *testing.T) {
 	t.Parallel()
 	for name, lost := range map[string]int32{"persistence true": 0, "persistence false": 1} {

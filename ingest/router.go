@@ -83,6 +83,13 @@ func (r *Router) Decode(dst []billing.Input, topic, payload string) ([]billing.I
 	return dst, Receipt{Source: d.sourceName, Skipped: skipped}
 }
 
+// MarkRetained marks the heartbeats of a message that a broker delivered as retained.
+func MarkRetained(inputs []billing.Input) {
+	for i := range inputs {
+		inputs[i].Heartbeat.Retained = inputs[i].Control == nil
+	}
+}
+
 // Refuse rejects a message unread, in a way that no replay undoes.
 func (r *Router) Refuse(device, topic, payload string, cause error) ([]billing.Input, Receipt) {
 	d := cmp.Or(r.decoder(topic), new(Decoder))

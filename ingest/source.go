@@ -47,7 +47,8 @@ type SourceConfig struct {
 	// MaxPayload is the largest payload that Deliver has a use for. Somewhat larger ones still reach it.
 	MaxPayload int
 	// Deliver takes a message, waiting while there is no room. It calls ack, unless that is nil, once the message is safe.
-	Deliver func(ctx context.Context, topic, payload string, ack func()) error
+	// A retained message is one that the broker kept from before the subscription.
+	Deliver func(ctx context.Context, topic, payload string, retained bool, ack func()) error
 	Logger  *slog.Logger
 }
 
@@ -163,9 +164,9 @@ func (s *Source) session(ctx context.Context) error {
 	defer end(nil)
 	login := mqttconn.Login{Username: s.config.Username, Password: s.config.Password, TLS: s.config.TLS, Inflight: s.config.Inflight}
 	var delivering sync.Once
-	inbox := mqttconn.Inbox{MaxPacket: max(minPacketLimit, 2*s.config.MaxPayload), Receive: func(topic, payload string, ack func()) {
+	inbox := mqttconn.Inbox{MaxPacket: max(minPacketLimit, 2*s.config.MaxPayload), Receive: func(topic, payload string, retained bool, ack func()) {
 		delivering.Do(func() { s.noteFirst(ctx, topic, ack != nil) })
-		s.receive(ctx, topic, payload, ack)
+		s.receive(ctx, topic, payload, retained, ack)
 	}}
 	login.Inbox = &inbox
 	options := login.Options(ctx, s.config.URL, s.config.ClientID).
@@ -173,7 +174,9 @@ func (s *Source) session(ctx context.Context) error {
 		SetAutoAckDisabled(true).
 		SetMaxIncomingPacketSize(uint32(inbox.MaxPacket)).
 		// The inbox leaves QoS 2 to paho.
-		SetDefaultPublishHandler(func(_ mqtt.Client, m mqtt.Message) { inbox.Receive(m.Topic(), string(m.Payload()), m.Ack) }).
+		SetDefaultPublishHandler(func(_ mqtt.Client, m mqtt.Message) {
+			inbox.Receive(m.Topic(), string(m.Payload()), m.Retained(), m.Ack)
+		}).
 		SetConnectionLostHandler(func(_ mqtt.Client, err error) { end(s.explainLoss(err)) })
 	client := mqtt.NewClient(options)
 	resumed, err := mqttconn.Connect(ctx, client)
@@ -273,12 +276,12 @@ func (s *Source) noteFirst(ctx context.Context, topic string, acknowledged bool)
 	}
 }
 
-func (s *Source) receive(ctx context.Context, topic, payload string, ack func()) {
+func (s *Source) receive(ctx context.Context, topic, payload string, retained bool, ack func()) {
 	if ack == nil && !s.warnedQoS0.Swap(true) {
 		s.config.Logger.Warn(QoS0Warning, "topic", topic)
 	}
 	// Deliver fails only when the connection or the task is ending. The message then stays unacknowledged.
-	_ = s.config.Deliver(ctx, topic, payload, ack)
+	_ = s.config.Deliver(ctx, topic, payload, retained, ack)
 }
 
 func (s *Source) explainLoss(err error) error {

@@ -75,7 +75,7 @@ func TestABacklogOnTheTopicProvesTheSubscription(t *testing.T) {
 			seen := make(chan SourceStatus, 1)
 			source = NewSource(SourceConfig{
 				URL: listener.Addr().String(), ClientID: "gw", Topic: DefaultTopic, Logger: slog.New(slog.DiscardHandler),
-				Deliver: func(context.Context, string, string, func()) error {
+				Deliver: func(context.Context, string, string, bool, func()) error {
 					seen <- source.Status()
 					stop()
 					return nil
@@ -116,7 +116,7 @@ func TestAnOversizedMessageStaysTheProblemAcrossReconnects(t *testing.T) {
 	seen := make(chan SourceStatus, 100)
 	source = NewSource(SourceConfig{
 		URL: listener.Addr().String(), ClientID: "gw", Topic: DefaultTopic, Logger: slog.New(slog.DiscardHandler),
-		Deliver: func(context.Context, string, string, func()) error {
+		Deliver: func(context.Context, string, string, bool, func()) error {
 			if seen <- source.Status(); deliveries.Add(1) == 4 {
 				stop()
 			}

@@ -95,7 +95,7 @@ func (g *gateway) take(ctx context.Context, m protocol.Message) (protocol.Verdic
 		g.door.warnedOfQoS0 = true
 		g.logger.Warn(ingest.QoS0Warning, "topic", m.Topic)
 	}
-	return protocol.Metered, g.deliver(ctx, m.Topic, m.Payload, nil)
+	return protocol.Metered, g.deliver(ctx, m.Topic, m.Payload, false, nil) // A publish is live, whatever its retain flag.
 }
 
 func (g *gateway) accessService(tokens *access.Tokens) *access.Service {

@@ -42,9 +42,12 @@ func (s *sources) routeOf(topic string) *config.Route {
 }
 
 // deliver reads one message, and hands it to the task.
-func (g *gateway) deliver(ctx context.Context, topic, payload string, ack func()) error {
+func (g *gateway) deliver(ctx context.Context, topic, payload string, retained bool, ack func()) error {
 	s := g.sources.Load()
 	inputs, receipt := s.router.Decode(make([]billing.Input, 0, 1), topic, payload)
+	if retained {
+		ingest.MarkRetained(inputs)
+	}
 	return g.submit(ctx, s, ack, inputs, receipt)
 }
 

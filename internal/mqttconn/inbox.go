@@ -20,7 +20,7 @@ type Inbox struct {
 	// MaxPacket must be the client's limit. A larger message is left to paho, which refuses it.
 	MaxPacket int
 	// Receive takes the messages at QoS 0 and 1, in order. Ack is nil at QoS 0.
-	Receive func(topic, payload string, ack func())
+	Receive func(topic, payload string, retained bool, ack func())
 }
 
 // sifted is a connection from which paho reads everything but the inbox's messages.
@@ -59,7 +59,7 @@ func (s *sifted) sift() error {
 	if err != nil {
 		return err
 	}
-	kind, qos := head[0]>>4, head[0]>>1&3
+	kind, qos, retained := head[0]>>4, head[0]>>1&3, head[0]&1 != 0
 	if !s.greeted || kind != packets.Publish || qos > 1 || size > s.inbox.MaxPacket {
 		s.greeted, s.passing = true, len(head)+size
 		return nil
@@ -68,7 +68,7 @@ func (s *sifted) sift() error {
 	if err != nil {
 		return err
 	}
-	if err := s.deliver(packet[len(head):], qos); err != nil {
+	if err := s.deliver(packet[len(head):], qos, retained); err != nil {
 		return err
 	}
 	if time.Since(s.vouched) > vouchEvery {
@@ -106,7 +106,7 @@ func (s *sifted) take(size int) ([]byte, error) {
 }
 
 // deliver reads a message's body: the topic with its length, an id at QoS 1, and the payload.
-func (s *sifted) deliver(body []byte, qos byte) error {
+func (s *sifted) deliver(body []byte, qos byte, retained bool) error {
 	if len(body) < 2 {
 		return errShortMessage
 	}
@@ -122,7 +122,7 @@ func (s *sifted) deliver(body []byte, qos byte) error {
 		ack = func() { once.Do(func() { s.acknowledge(id) }) }
 	}
 	text := string(body)
-	s.inbox.Receive(text[2:topicEnd], text[payloadStart:], ack)
+	s.inbox.Receive(text[2:topicEnd], text[payloadStart:], retained, ack)
 	return nil
 }
 

@@ -24,6 +24,7 @@ func (c *scriptedConn) Write(p []byte) (int, error) { return c.written.Write(p) 
 
 type received struct {
 	topic, payload string
+	retained       bool
 	ack            func()
 }
 
@@ -32,8 +33,8 @@ const testLimit = 3 * bufferSize
 func siftScript(t *testing.T, script []byte, got *[]received) (*sifted, *scriptedConn) {
 	end, _ := net.Pipe()
 	conn := &scriptedConn{Conn: end, script: iotest.OneByteReader(bytes.NewReader(script))}
-	s := &sifted{buffered: buffer(conn), inbox: Inbox{testLimit, func(topic, payload string, ack func()) {
-		*got = append(*got, received{topic, payload, ack})
+	s := &sifted{buffered: buffer(conn), inbox: Inbox{testLimit, func(topic, payload string, retained bool, ack func()) {
+		*got = append(*got, received{topic, payload, retained, ack})
 	}}}
 	t.Cleanup(func() { _ = s.Close() })
 	return s, conn
@@ -73,6 +74,7 @@ func TestTheInboxTakesMessagesAndLeavesTheRestToPaho(t *testing.T) {
 	require.Len(t, got, len(payloads))
 	for i, m := range got {
 		require.Equal(t, []string{"a/b", payloads[i]}, []string{m.topic, m.payload})
+		require.Equal(t, i < 3, m.retained, "those with even ids are retained")
 	}
 
 	require.Nil(t, got[1].ack)

@@ -13,6 +13,7 @@ import (
 type message struct {
 	arrived        time.Time
 	topic, payload string
+	retained       bool
 }
 
 func parseCapture(text string) (m message, isCapture bool, _ error) {
@@ -29,6 +30,8 @@ func parseCapture(text string) (m message, isCapture bool, _ error) {
 			tst = value
 		case "topic":
 			topic = value
+		case "retain":
+			m.retained = value.Bool()
 		case "payload_hex": // Binary, such as gzip, does not survive in JSON text.
 			inHex = value
 		case "payload":
@@ -60,7 +63,7 @@ func parseCapture(text string) (m message, isCapture bool, _ error) {
 	return m, true, fmt.Errorf("tst %.40q is not a time with a zone, as mosquitto_sub -F %%j writes", tst.String())
 }
 
-// parseUsualCapture is a short cut for mosquitto_sub's own layout, with no escapes but quotes.
+// parseUsualCapture is a short cut for mosquitto_sub's own layout, for a live message with no escapes but quotes.
 // It takes a quarter of the time, and leaves any other line to the general way.
 func parseUsualCapture(text string) (m message, ok bool) {
 	rest, begins := strings.CutPrefix(text, `{"tst":"`)
@@ -72,6 +75,9 @@ func parseUsualCapture(text string) (m message, ok bool) {
 	m.topic, rest, _ = strings.Cut(rest, `"`)
 	numbers, quoted, found := strings.Cut(rest, `,"payload":"`)
 	if !found || strings.Contains(m.topic, `\`) || strings.Contains(numbers, "{") { // A brace is a line that was cut and joined.
+		return m, false
+	}
+	if !strings.Contains(numbers, `"retain":0,`) {
 		return m, false
 	}
 	var payload strings.Builder

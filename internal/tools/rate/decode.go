@@ -94,6 +94,9 @@ func (b *batch) add(r record, router *ingest.Router) {
 		var receipt ingest.Receipt
 		b.inputs, receipt = router.Decode(b.inputs, m.topic, m.payload)
 		d.inputs, d.skipped = b.inputs[first:], receipt.Skipped
+		if m.retained {
+			ingest.MarkRetained(d.inputs)
+		}
 	}
 	for i := range d.inputs {
 		b.bytes += ledger.InputSize(d.inputs[i])
