@@ -17,7 +17,7 @@ const (
 type placed = timeline.Placed[beat]
 
 // place bills a new heartbeat where the time mode says, or lets it wait until that is known.
-func (v *visit) place(t *track, b beat) {
+func (v *visit) place(t *track, b beat, sent time.Time) {
 	b.still = t.stands(&b) && !v.settings.Untimed
 	t.latest, t.still = sighting{b.stamp, b.arrival}, b.still
 	v.recalled.accepted(v.id, b.identity)
@@ -30,7 +30,10 @@ func (v *visit) place(t *track, b beat) {
 		if n := len(t.Waiting); n >= maxWaiting || n >= minWaiting && v.allHeld() > heldBudget {
 			v.bill(t, t.Flush(&v.rules, true, v.placed[:0]))
 		}
-	case v.settings.Untimed || abs(b.stamp-onGateway) <= v.settings.maxBacklog():
+	case v.settings.Untimed:
+		// It comes at its timestamp, or later if the caller laid its boot after another.
+		v.record(t, &b, t.Put(&v.rules, b.Mark(), b.stamp+b.arrival-sent.UnixMilli()), reasonDeviceTime)
+	case abs(b.stamp-onGateway) <= v.settings.maxBacklog():
 		v.record(t, &b, t.Put(&v.rules, b.Mark(), b.stamp), reasonDeviceTime)
 	default:
 		v.record(t, &b, t.Put(&v.rules, b.Mark(), onGateway), reasonWrongClock)

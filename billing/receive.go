@@ -56,7 +56,7 @@ func (v *visit) receive(h *Heartbeat) {
 	v.newest, v.idleDays = max(v.newest, b.stamp), 0
 	t.repeating, t.refused = found == maybeBilled, nil
 	if h.Arrived.IsZero() {
-		v.place(t, b)
+		v.place(t, b, h.Timestamp)
 	} else {
 		v.placeReplayed(t, b, h.Arrived)
 	}

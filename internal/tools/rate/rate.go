@@ -41,12 +41,13 @@ type rating struct {
 	meter    *meter
 	sorter   sorter
 	repeated repeatedHour
+	clocks   clocks
 	line     int
 	// failure is the meter's, if it showed while a line was rejected.
 	failure error
 }
 
-// Run bills a capture in its own order, or bare payloads in the order of their timestamps.
+// Run bills a capture in its own order, or bare payloads in the order of their timestamps, unless a counter's clock starts again.
 func Run(ctx context.Context, in io.Reader, c *config.Config, listener Listener) (Summary, error) {
 	return RunByCatalog(ctx, in, c, nil, listener)
 }
@@ -58,7 +59,7 @@ func RunByCatalog(ctx context.Context, in io.Reader, c *config.Config, prices *c
 			return Summary{}, fmt.Errorf("%w: %w", config.ErrInvalid, err)
 		}
 	}
-	r := &rating{config: c, listener: listener, repeated: repeatedHour{}}
+	r := &rating{config: c, listener: listener, repeated: repeatedHour{}, clocks: clocks{}}
 	router, err := c.Router(c.Routes())
 	if err != nil {
 		return Summary{}, err
@@ -78,10 +79,14 @@ func RunByCatalog(ctx context.Context, in io.Reader, c *config.Config, prices *c
 	if err := r.takeAll(ctx, decodeAhead(ctx, in, router)); err != nil {
 		return r.summary, err
 	}
-	for sorted, err := range r.sorter.sorted() {
+	ordered, err := r.clocks.reorder(ctx, &r.sorter)
+	if err != nil {
+		return r.summary, err
+	}
+	for sorted, err := range ordered.sorted() {
 		r.line = sorted.line
 		if err == nil {
-			err = cmp.Or(ctx.Err(), r.meter.at(r.line, sorted.input.Heartbeat.Timestamp, sorted.input))
+			err = cmp.Or(ctx.Err(), r.meter.at(r.line, sorted.at(), sorted.input))
 		}
 		if err != nil {
 			return r.summary, err
@@ -184,10 +189,22 @@ func (r *rating) bill(k kind, arrived time.Time, heartbeats []billing.Input) err
 		r.reject(fmt.Sprintf("it is %s, but the file began with %s; rate each kind by itself", k, r.kind))
 		return nil
 	case k == bare:
-		for i := range heartbeats {
-			r.repeated.settle(&heartbeats[i].Heartbeat)
-		}
-		return r.sorter.add(r.line, heartbeats)
+		return r.sort(heartbeats)
 	}
 	return r.meter.arrive(r.line, arrived, heartbeats)
+}
+
+// sort keeps bare heartbeats until the file has ended.
+func (r *rating) sort(heartbeats []billing.Input) error {
+	for i := range heartbeats {
+		h, fileLag := &heartbeats[i].Heartbeat, int64(0)
+		r.repeated.settle(h)
+		if h.Source == nil && r.config.Billing.Cumulative || h.Source != nil && h.Source.Cumulative {
+			fileLag = r.clocks.follow(h)
+		}
+		if err := r.sorter.add(sorted{line: r.line, fileLag: fileLag, input: heartbeats[i]}); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -199,8 +199,8 @@ func TestTheSorterMergesItsRunsByTimestampAndThenLine(t *testing.T) {
 	for line := range 1000 {
 		stamp := start.Add(time.Duration(random.IntN(200)) * 250 * time.Microsecond)
 		in := billing.Input{Heartbeat: billing.Heartbeat{Device: "d", Timestamp: stamp}}
-		require.NoError(t, s.add(line, []billing.Input{in}))
-		if want = append(want, sorted{line, in}); random.IntN(100) == 0 {
+		require.NoError(t, s.add(sorted{line: line, input: in}))
+		if want = append(want, sorted{line: line, input: in}); random.IntN(100) == 0 {
 			require.NoError(t, s.writeRun())
 		}
 	}
@@ -211,16 +211,6 @@ func TestTheSorterMergesItsRunsByTimestampAndThenLine(t *testing.T) {
 	}
 	slices.SortStableFunc(want, func(a, b sorted) int { return a.input.Heartbeat.Timestamp.Compare(b.input.Heartbeat.Timestamp) })
 	require.Equal(t, want, got)
-}
-
-func TestBareCountersAcrossARebootThatResetsTheClockAreMixedUp(t *testing.T) {
-	c := config.Default(config.Rating)
-	c.Billing.Cumulative = true
-	at := func(uptime, value int) string { return payload("d", time.UnixMilli(int64(uptime)*1000), value*3e6) }
-	got, err := rateWith(t, c, strings.NewReader(lines(at(11, 50), at(21, 51), at(31, 52), at(10, 1), at(20, 2))))
-	require.NoError(t, err)
-	billed, _ := total(got.entries, nil)
-	require.EqualValues(t, 51*3e6, billed, "4 were used: this is an exception that docs/billing.md lists")
 }
 
 func FuzzRecords(f *testing.F) {

@@ -9,6 +9,7 @@ import (
 	"iter"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/storage/wire"
@@ -19,13 +20,13 @@ const runBytes = 4 << 20
 
 var codec = billing.InputCodec()
 
-// sorter puts heartbeats in the order of their timestamps, then of their bytes, as a counter rises, and then of their lines.
+// sorter puts heartbeats in the order of their times, then of their bytes, as a counter rises, and then of their lines.
 // It writes sorted runs to files and merges them, so a file of any size fits.
 type sorter struct {
 	dir    string
 	packed []byte
 	slots  []slot
-	runs   []*os.File
+	runs   []string
 }
 
 type slot struct {
@@ -36,19 +37,24 @@ type slot struct {
 }
 
 type sorted struct {
-	line  int
-	input billing.Input
+	line int
+	// The heartbeat is billed lag milliseconds after its timestamp. fileLag is the lag that would keep the file's order.
+	lag, fileLag int64
+	input        billing.Input
 }
 
-func (s *sorter) add(line int, heartbeats []billing.Input) (err error) {
-	for i := range heartbeats {
-		start := len(s.packed)
-		if s.packed, err = codec.Append(wire.Len(s.packed, line), heartbeats[i]); err != nil {
-			return err
-		}
-		h := &heartbeats[i].Heartbeat
-		s.slots = append(s.slots, slot{h.Timestamp.Unix(), h.Up + h.Down, int32(h.Timestamp.Nanosecond()), int32(start), int32(len(s.packed))})
+func (s *sorted) at() time.Time {
+	stamp := s.input.Heartbeat.Timestamp
+	return time.Unix(stamp.Unix()+s.lag/1000, int64(stamp.Nanosecond())+s.lag%1000*1e6)
+}
+
+func (s *sorter) add(next sorted) (err error) {
+	start := len(s.packed)
+	if s.packed, err = codec.Append(wire.Ints(wire.Len(s.packed, next.line), next.lag, next.fileLag), next.input); err != nil {
+		return err
 	}
+	h, at := &next.input.Heartbeat, next.at()
+	s.slots = append(s.slots, slot{at.Unix(), h.Up + h.Down, int32(at.Nanosecond()), int32(start), int32(len(s.packed))})
 	if len(s.packed) < runBytes {
 		return nil
 	}
@@ -67,8 +73,8 @@ func (s *sorter) writeRun() error {
 	for _, slot := range s.slots {
 		_, _ = w.Write(wire.Text(w.AvailableBuffer(), s.packed[slot.start:slot.end])) // Flush reports it.
 	}
-	s.runs, s.packed, s.slots = append(s.runs, file), s.packed[:0], s.slots[:0]
-	return w.Flush()
+	s.runs, s.packed, s.slots = append(s.runs, file.Name()), s.packed[:0], s.slots[:0]
+	return errors.Join(w.Flush(), file.Close())
 }
 
 // run is a file of sorted heartbeats, and the next one in it.
@@ -89,17 +95,17 @@ func (r *run) advance() error {
 		return err
 	}
 	packed := wire.Read(r.buffer)
-	r.next.line = int(packed.Uint())
+	r.next.line, r.next.lag, r.next.fileLag = int(packed.Uint()), packed.Int(), packed.Int()
 	r.next.input, err = codec.Decode(codec.Version, packed.Rest())
 	return err
 }
 
 func (r *run) compare(other *run) int {
 	a, b := &r.next.input.Heartbeat, &other.next.input.Heartbeat
-	return cmp.Or(a.Timestamp.Compare(b.Timestamp), cmp.Compare(a.Up+a.Down, b.Up+b.Down), r.index-other.index)
+	return cmp.Or(r.next.at().Compare(other.next.at()), cmp.Compare(a.Up+a.Down, b.Up+b.Down), r.index-other.index)
 }
 
-// sorted yields everything that was added. It may be called once.
+// sorted yields everything that was added.
 func (s *sorter) sorted() iter.Seq2[sorted, error] {
 	return func(yield func(sorted, error) bool) {
 		var heads []*run // in order
@@ -112,10 +118,11 @@ func (s *sorter) sorted() iter.Seq2[sorted, error] {
 				err = nil
 			}
 		}
-		for i, file := range s.runs {
-			defer func() { _ = file.Close() }() // It is scratch.
-			if err == nil {
-				requeue(&run{index: i, in: bufio.NewReader(io.NewSectionReader(file, 0, 1<<62))})
+		for i := 0; i < len(s.runs) && err == nil; i++ {
+			var file *os.File
+			if file, err = os.Open(s.runs[i]); err == nil {
+				defer func() { _ = file.Close() }() // It was only read.
+				requeue(&run{index: i, in: bufio.NewReader(file)})
 			}
 		}
 		for err == nil && len(heads) > 0 {
