@@ -60,6 +60,14 @@ func TestAHeartbeatRetainedBeforeTheGatewayKnewItsDeviceIsRejected(t *testing.T)
 	require.EqualValues(t, 1, replacement.Counts().GetRejected())
 }
 
+func TestAPublishToTheListenerIsLiveThoughMarkedRetained(t *testing.T) {
+	t.Parallel()
+	g := testenv.NewGateway(t).Start()
+	device := testenv.Connect(t, g.Broker)
+	device.Await(device.Publish(testenv.Topic("pump"), 1, true, testenv.Heartbeat("pump", time.Now(), 150*mb)))
+	g.AwaitBytes(150 * mb)
+}
+
 func TestResubscribesAfterTheBrokerRestarts(t *testing.T) {
 	t.Parallel()
 	for name, lost := range map[string]int32{"persistence true": 0, "persistence false": 1} {
