@@ -48,6 +48,8 @@ type Settings struct {
 	// CounterPace is the bytes a minute that any counter may rise by without a second reading to confirm it.
 	// 0 means the default.
 	CounterPace uint64 `json:"counter_pace,omitempty"`
+	// LineRate is the most bits a second that a counter's jump may stand for. 0 means the default.
+	LineRate uint64 `json:"line_rate,omitempty"`
 	// SourceName is what heartbeats without a [Source] would call theirs. A Source of that name later takes over their counters.
 	SourceName string `json:"source_name,omitempty"`
 	// MaxUsage bounds the bytes that one heartbeat stands for.
@@ -62,7 +64,7 @@ type Settings struct {
 func DefaultSettings() Settings {
 	return Settings{
 		Window: time.Minute, Time: ByProcessing, MaxBacklog: 30 * day, SpreadLong: true,
-		CounterPace: defaultCounterPace, MaxUsage: defaultMaxUsage, MaxDevices: 1_000_000, ForgetAfter: 90 * day,
+		CounterPace: defaultCounterPace, LineRate: defaultLineRate, MaxUsage: defaultMaxUsage, MaxDevices: 1_000_000, ForgetAfter: 90 * day,
 		Tariffs: Tariffs{DefaultTariff()},
 	}
 }
@@ -70,6 +72,7 @@ func DefaultSettings() Settings {
 const (
 	day                = 24 * time.Hour
 	defaultCounterPace = 100 * megabyte
+	defaultLineRate    = 10e9
 	defaultMaxUsage    = 1e12
 )
 

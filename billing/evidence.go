@@ -57,19 +57,22 @@ type exhibit struct {
 type metering struct {
 	// source has no name.
 	source Source
-	// pace and limit are 0 where the settings have their defaults.
-	pace, limit uint64
+	// pace, limit and lineRate are 0 where the settings have their defaults.
+	pace, limit, lineRate uint64
 }
 
 // metering describes usage of the source that was spread.
 func (s *Settings) metering(source Source) metering {
 	source.Name, source.Spread, source.SpreadLong = "", source.Spread || !source.Cumulative, false
-	m := metering{source, s.CounterPace, s.MaxUsage}
+	m := metering{source, s.CounterPace, s.MaxUsage, s.LineRate}
 	if m.pace == defaultCounterPace {
 		m.pace = 0
 	}
 	if m.limit == defaultMaxUsage {
 		m.limit = 0
+	}
+	if m.lineRate == defaultLineRate || !source.Cumulative {
+		m.lineRate = 0
 	}
 	return m
 }
@@ -92,7 +95,7 @@ func (e Evidence) add(x *exhibit, w Window) Evidence {
 	}
 	whole := x.share == x.bytes()
 	moved, metered := x.placed != x.arrived, x.metering != metering{}
-	e = append(wire.Bits(e, whole, x.indexed, x.source != "", moved, metered), byte(x.reason))
+	e = append(wire.Bits(e, whole, x.indexed, x.source != "", moved, metered, x.metering.lineRate != 0), byte(x.reason))
 	e = x.append(wire.Ints(e, x.arrived-w.Start), x.arrived)
 	if !whole {
 		e = wire.Uints(e, x.share.Up, x.share.Down)
@@ -107,6 +110,9 @@ func (e Evidence) add(x *exhibit, w Window) Evidence {
 		e = wire.Uints(x.metering.source.append(e), x.metering.pace, x.metering.limit)
 		e = wire.Ints(wire.Uints(e, x.rise.Up-x.share.Up, x.rise.Down-x.share.Down), x.rise.length)
 	}
+	if x.metering.lineRate != 0 {
+		e = wire.Uints(e, x.metering.lineRate)
+	}
 	return e
 }
 
@@ -115,8 +121,8 @@ func (e Evidence) exhibits(w Window) iter.Seq[exhibit] {
 	return func(yield func(exhibit) bool) {
 		for r := wire.Read(e[min(1, len(e)):]); r.More(); {
 			var x exhibit
-			var whole, sourced, moved, metered bool
-			r.Bits(&whole, &x.indexed, &sourced, &moved, &metered)
+			var whole, sourced, moved, metered, rated bool
+			r.Bits(&whole, &x.indexed, &sourced, &moved, &metered, &rated)
 			x.reason, x.arrived = Reason(r.Uint()), w.Start+r.Int()
 			x.identity = readIdentity(&r, x.arrived)
 			x.share = x.bytes()
@@ -131,8 +137,11 @@ func (e Evidence) exhibits(w Window) iter.Seq[exhibit] {
 				x.placed += r.Int()
 			}
 			if metered {
-				x.metering = metering{readSource(&r), r.Uint(), r.Uint()}
+				x.metering = metering{source: readSource(&r), pace: r.Uint(), limit: r.Uint()}
 				x.rise = rise{sum(x.share, readBytes(&r)), r.Int()}
+			}
+			if rated {
+				x.metering.lineRate = r.Uint()
 			}
 			if r.Failed() || !yield(x) {
 				return

@@ -68,7 +68,14 @@ func (v *visit) placeReplayed(t *track, b beat, arrived time.Time) {
 
 // bill records the heartbeats that a timeline has placed.
 func (v *visit) bill(t *track, all []placed) {
+	var live int
 	for i := range all {
+		if live <= i {
+			live = t.nextLive(all, i)
+		}
+		if v.nextLive = nil; live < len(all) {
+			v.nextLive = &all[live]
+		}
 		v.record(t, &all[i].Beat, all[i].Place, reasonOfKind[all[i].Kind])
 	}
 	t.markRecorded()

@@ -102,10 +102,26 @@ func (r *reconciliation) judge(readings []hearings) []judgement {
 	var rules counter.Rules
 	var base int
 	var at, rhythm int64
+	// inDoubt are the jumps that may be taken back, and line is the reading before them.
+	var inDoubt []int
+	var line counter.Reading
 	note := func(all []counter.Usage[int]) {
 		for _, u := range all {
 			i := u.To.Tag
-			if limit := cmp.Or(readings[i][0].metering.limit, defaultMaxUsage); max(u.Up, u.Down, u.Total()) > limit {
+			if u.Kind == counter.TakeBack {
+				takeBackJumps(judgements, inDoubt, u.Bytes)
+				continue
+			}
+			if len(inDoubt) > 0 && u.From == line {
+				base = judgements[inDoubt[0]].base // The counter has returned to its old line.
+			}
+			if u.InDoubt == 1 {
+				line = u.From
+			}
+			if u.InDoubt > 0 {
+				inDoubt = append(inDoubt[:u.InDoubt-1], i)
+			}
+			if limit := cmp.Or(readings[i][0].metering.limit, defaultMaxUsage); max(u.Up, u.Down, u.Total()) > limit || u.Kind == counter.TooFast {
 				u.Bytes = counter.Bytes{}
 			}
 			judgements[i] = judgement{believed: true, rise: rise{u.Bytes, u.To.At - u.From.At}, base: base, kind: u.Kind}
@@ -124,16 +140,24 @@ func (r *reconciliation) judge(readings []hearings) []judgement {
 		if length > timeline.SilentWindows*max(h.home.Length, rhythm) {
 			note(c.Settle(rules, nil))
 		}
-		at, rhythm = at+length, length
+		rules = h.metering.source.counting(&Settings{CounterPace: h.metering.pace, LineRate: h.metering.lineRate})
+		rules.Rhythm, at, rhythm = rhythm, at+length, length
 		next.At = at
 		if stride := h.stamp - c.Base.Stamp; h.reason == reasonArrival && stride <= maxRiseLength {
 			next.Unseen = max(stride-(at-c.Base.At), 0)
 		}
-		rules = h.metering.source.counting(&Settings{CounterPace: h.metering.pace})
 		note(c.Read(rules, next, nil))
 	}
 	note(c.Settle(rules, nil))
 	return judgements
+}
+
+// takeBackJumps takes some bytes off the judgements of the jumps in doubt, the latest first.
+func takeBackJumps(judgements []judgement, inDoubt []int, bytes counter.Bytes) {
+	for _, i := range slices.Backward(inDoubt) {
+		j := &judgements[i]
+		j.Bytes, bytes = j.Less(bytes), bytes.Less(j.Bytes)
+	}
 }
 
 // isUnprovenBetween reports that usage between two readings may be in an entry without evidence.

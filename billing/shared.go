@@ -6,9 +6,9 @@ import "github.com/meterd/meterd/state"
 // this, or reads the tally or the history, so that the entries are the same at any parallelism.
 type shared struct {
 	// The keyless state is read at Open, and the tally written back at each snapshot.
-	book             *rulebook
-	tally            tally
-	warnedOfCounters bool
+	book                               *rulebook
+	tally                              tally
+	warnedOfCounters, warnedOfLineRate bool
 
 	// catalog is nil while the settings' tariffs apply.
 	catalog Catalog

@@ -40,7 +40,10 @@ func (s Source) comparesWith(other Source) bool {
 
 func (s Source) counting(settings *Settings) counter.Rules {
 	const minute = 60_000
-	rules := counter.Rules{Pace: float64(cmp.Or(settings.CounterPace, defaultCounterPace)) / minute}
+	rules := counter.Rules{
+		Pace:     float64(cmp.Or(settings.CounterPace, defaultCounterPace)) / minute,
+		LineRate: float64(cmp.Or(settings.LineRate, defaultLineRate)) / 8 / 1000, UnitBits: s.unitBits(),
+	}
 	if 4 <= s.CounterBits && s.CounterBits <= 64 {
 		// Half of the range is worked out first, since the whole may be 2^64. A wider one is never reached.
 		overflow, half := bits.Mul64(1<<(s.CounterBits-4), s.unitBits())

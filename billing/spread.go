@@ -9,7 +9,7 @@ import (
 	"github.com/meterd/meterd/billing/internal/timeline"
 )
 
-var flagOfKind = [...]Flags{counter.Jump: FlagCounterJump, counter.Restart: FlagCounterRestart}
+var flagOfKind = [...]Flags{counter.Jump: FlagCounterJump, counter.Restart: FlagCounterRestart, counter.TooFast: 0}
 
 // spread is a reading's usage, shared by time and to the byte among the windows from one instant to another.
 type spread struct {
@@ -49,12 +49,20 @@ func fraction(n uint64, part, whole int64) uint64 {
 // own window is returned instead, with the rise which that is a part of.
 func (v *visit) spreadUsage(t *track, s *series, all []used, r *reading) (own counter.Bytes, whole rise, flags Flags) {
 	for i := range all {
+		if all[i].Kind == counter.TakeBack {
+			v.takeBack(t, s, all[i].Bytes)
+			continue
+		}
 		p := v.stretch(t, s, &all[i])
+		s.keepInDoubt(&all[i], p)
 		if r != nil && all[i].To.Reading == r.Reading && p.lap == r.Lap && p.to == r.At {
 			whole, flags = p.rise(), flags|p.flags
 			own = sum(own, v.takeLastShare(&p))
 		}
 		v.spread(t, p)
+	}
+	if s.Doubt == nil {
+		s.inDoubt = nil
 	}
 	return own, whole, flags
 }
@@ -69,6 +77,8 @@ func (v *visit) stretch(t *track, s *series, u *used) spread {
 		h.Source = new(t.source())
 		v.rejectHeartbeat(&h, FormFinal, fmt.Sprintf("the counter rose by more than limits.usage (%d bytes); it is the new baseline", v.settings.MaxUsage))
 		p.total = counter.Bytes{}
+	} else if u.Kind == counter.TooFast {
+		v.refuseTooFast(&p)
 	}
 	length, size, unseen := to.At-from.At, float64(p.total.Total()), v.unseen(from, to)
 	if length < 0 || to.Lap != 0 && to.Lap != from.Lap {

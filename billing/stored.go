@@ -193,7 +193,8 @@ func (t *track) read(r *wire.Reader) {
 
 func (s *series) append(dst []byte) []byte {
 	dst = appendSteps(wire.Text(dst, s.name), &s.began, &s.heard)
-	dst = wire.Bits(dst, s.earlier, s.Odd != nil, s.Former != nil, s.Overtaker != nil, s.whole, s.first != nil)
+	dst = wire.Bits(dst, s.earlier, s.Odd != nil, s.Former != nil, s.Overtaker != nil, s.whole, s.first != nil,
+		s.Doubt != nil, s.Ahead != counter.Bytes{}, s.Restarts, s.RestartsAtBoot)
 	dst = wire.Uints(appendReading(dst, &s.Base), math.Float64bits(s.Pace), math.Float64bits(s.rate))
 	if odd := s.Odd; odd != nil {
 		dst = wire.Ints(odd.Tag.append(appendReading(dst, &odd.Reading)), odd.Unseen, int64(odd.Tag.flags), s.OddUntil)
@@ -207,14 +208,21 @@ func (s *series) append(dst []byte) []byte {
 	if f := s.first; f != nil {
 		dst = wire.Ints(f.append(dst), f.at-f.arrival, f.lap, int64(f.flags), f.room, f.window.Start-f.at, f.window.Length, f.window.Lap)
 	}
+	if d := s.Doubt; d != nil {
+		dst = wire.Uints(appendReading(dst, &d.Line), math.Float64bits(d.Pace), d.Billed.Up, d.Billed.Down, d.Since.Up, d.Since.Down)
+		dst = appendList(wire.Ints(dst, int64(d.Jumps), d.Until), s.inDoubt, (*spread).append)
+	}
+	if s.Ahead != (counter.Bytes{}) {
+		dst = wire.Uints(dst, s.Ahead.Up, s.Ahead.Down)
+	}
 	return dst
 }
 
 func readSeries(r *wire.Reader) series {
 	s := series{name: r.Text()}
 	readSteps(r, &s.began, &s.heard)
-	var odd, former, overtaker, first bool
-	r.Bits(&s.earlier, &odd, &former, &overtaker, &s.whole, &first)
+	var odd, former, overtaker, first, doubt, ahead bool
+	r.Bits(&s.earlier, &odd, &former, &overtaker, &s.whole, &first, &doubt, &ahead, &s.Restarts, &s.RestartsAtBoot)
 	s.Base, s.Pace, s.rate = readReading(r), math.Float64frombits(r.Uint()), math.Float64frombits(r.Uint())
 	if odd {
 		s.Odd = &reading{Reading: readReading(r), Tag: origination{beat: readBeat(r)}}
@@ -230,6 +238,13 @@ func readSeries(r *wire.Reader) series {
 		f := &firstDelta{beat: readBeat(r)}
 		f.at, f.lap, f.flags, f.room = f.arrival+r.Int(), r.Int(), Flags(r.Int()), r.Int()
 		s.first, f.window = f, Window{f.at + r.Int(), r.Int(), r.Int()}
+	}
+	if doubt {
+		s.Doubt = &counter.Doubt{Line: readReading(r), Pace: math.Float64frombits(r.Uint()), Billed: readBytes(r), Since: readBytes(r), Jumps: int(r.Int()), Until: r.Int()}
+		s.inDoubt = wire.ListOver(r, nil, func() spread { return readSpread(r) })
+	}
+	if ahead {
+		s.Ahead = readBytes(r)
 	}
 	return s
 }

@@ -24,6 +24,8 @@ type series struct {
 	// whole says that the latest delta was not spread, so no window waits for the next.
 	whole bool
 	first *firstDelta
+	// inDoubt is how the jumps of the counter's doubt were spread.
+	inDoubt []spread
 }
 
 // origination is the heartbeat behind a reading, and the flags of its place.
@@ -50,13 +52,7 @@ func (v *visit) meter(t *track, b *beat, place timeline.Place, reason Reason) (o
 	s.heard = max(s.heard, b.arrival)
 	all := v.used[:0]
 	if !first && !late {
-		if place.Stray {
-			// A reading from an earlier boot may leap in time as in value, and the one leap must not vouch for the other.
-			r.Unseen = min(t.Rhythm()-(r.At-s.Base.At), 0)
-		} else if v.settings.Time == ByArrival || t.JustStarted(&v.rules, b.arrival) {
-			r.Unseen = v.unseen(s.Base, r.Reading)
-		}
-		all = s.Read(t.source().counting(v.settings), r, all)
+		all = v.read(t, s, r, place, all)
 	}
 	v.used = all
 	return v.spreadUsage(t, s, all, &r)
@@ -111,7 +107,9 @@ func (v *visit) settlesAt(t *track, s *series) int64 {
 func (v *visit) settle(t *track, s *series) {
 	var all []used
 	if source := t.source(); source.Cumulative {
-		all = s.Settle(source.counting(v.settings), nil)
+		rules := source.counting(v.settings)
+		rules.Rhythm = t.Rhythm()
+		all = s.Settle(rules, nil)
 	} else {
 		all = s.SettleFirst(0, nil)
 	}

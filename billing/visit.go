@@ -28,6 +28,8 @@ type visit struct {
 	// held and spreading are the device's part of the tally, as it was loaded.
 	held, spreading int64
 	err             error
+	// nextLive is the live heartbeat that follows the one being recorded, if both were placed together.
+	nextLive *placed
 }
 
 func (m *Meter) visit(c *keyed.Context[Output], now int64) *visit {

@@ -80,6 +80,7 @@ func (c *Config) Settings() []Setting {
 		{"billing.max_backlog", rules, duration(&b.MaxBacklog, time.Second, year), "nothing is moved back further than this"},
 		{"billing.spread", rules, spreading{b}, "whether a delta is spread over the time that it covers; auto spreads those of over 15s"},
 		{"billing.counter_pace", rules, size(&b.CounterPace, 1, math.MaxInt64), "bytes a minute that a counter may rise by without a second reading to confirm it"},
+		{"billing.line_rate", rules, bitRate(&b.LineRate), "a counter's jump that is faster than this is a new baseline, and bills nothing"},
 		{"billing.forget_after", Gateway, duration(&b.ForgetAfter, 24*time.Hour, 20*year), "running time after which a silent device is forgotten"},
 
 		{"payload.mode", rules, choice(&c.mode, "delta", "cumulative"), "whether byte counts are deltas or counters"},

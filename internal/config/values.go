@@ -109,6 +109,14 @@ func size(target *uint64, low, high uint64) pflag.Value {
 	return bounded(target, "size", low, high, parse.Size, formatSize)
 }
 
+// bitRate refuses a speed so low that it is more likely a typo, which would leave every burst unbilled.
+func bitRate(target *uint64) pflag.Value {
+	return bounded(target, "speed", 1000, 1e15, parse.BitRate, func(n uint64) string {
+		value, prefix := humanize.ComputeSI(float64(n))
+		return strconv.FormatFloat(value, 'f', -1, 64) + prefix + "bit/s"
+	})
+}
+
 func price(target *decimal.Decimal) pflag.Value {
 	return value[decimal.Decimal]{target, "decimal", parsePrice, decimal.Decimal.String}
 }

@@ -1,12 +1,11 @@
 // Package counter turns the readings of one counter, in the order of their places, into usage over stretches of time.
 //
 // A reading that is out of line is believed only when the next one follows on from it.
+// A jump that was believed is taken back if a later reading shows that it was no usage.
 // The caller gives each reading to [Counter.Read], and calls [Counter.Settle] when it has waited long enough for the next.
 //
 // Times are milliseconds.
 package counter
-
-import "math"
 
 // shortest is the least time that two readings are taken to be apart.
 const shortest = 3000
@@ -21,6 +20,21 @@ func Add(a, b uint64) uint64 { return a + min(b, ^a) }
 func (b Bytes) Total() uint64 { return Add(b.Up, b.Down) }
 
 func (b Bytes) reaches(other Bytes) bool { return b.Up >= other.Up && b.Down >= other.Down }
+
+// Plus adds in each direction, and stops at the largest.
+func (b Bytes) Plus(other Bytes) Bytes { return Bytes{Add(b.Up, other.Up), Add(b.Down, other.Down)} }
+
+// Less subtracts in each direction, and stops at zero.
+func (b Bytes) Less(other Bytes) Bytes {
+	other = b.Least(other)
+	return Bytes{b.Up - other.Up, b.Down - other.Down}
+}
+
+// Least returns the smaller count in each direction.
+func (b Bytes) Least(other Bytes) Bytes { return Bytes{min(b.Up, other.Up), min(b.Down, other.Down)} }
+
+// pace returns the bytes of a millisecond, if they passed in so long a time.
+func (b Bytes) pace(length int64) float64 { return b.size() / float64(max(length, shortest)) }
 
 func (b Bytes) size() float64 { return float64(b.Up) + float64(b.Down) }
 
@@ -54,6 +68,10 @@ const (
 	Jump
 	// Restart is a fall that is believed.
 	Restart
+	// TooFast is a jump that the line could not have carried. Its bytes are not to be billed.
+	TooFast
+	// TakeBack is no usage. Its bytes come off the usage that is in doubt, the latest first.
+	TakeBack
 )
 
 // Usage is bytes that passed between two readings.
@@ -62,21 +80,8 @@ type Usage[T any] struct {
 	From Reading
 	To   Tagged[T]
 	Kind Kind
-}
-
-// Rules say what a counter can do.
-type Rules struct {
-	// Pace is the bytes of a millisecond that any device could use.
-	Pace float64
-	// If Wraps is set, the counter does so at Range. A Range of 0 is 2^64.
-	Wraps bool
-	Range uint64
-}
-
-// Fall is the reading before a fall that was believed, and what has been billed since.
-type Fall struct {
-	Reading
-	Since Bytes
+	// InDoubt numbers, from 1, the usage that a TakeBack would come off. A 1 ends the doubt about all earlier usage.
+	InDoubt int
 }
 
 // Counter is what is known of one counter. Start with its first reading as the Base.
@@ -88,6 +93,11 @@ type Counter[T any] struct {
 	// OddUntil is the place of the last reading that had the odd one's value.
 	OddUntil int64
 	Former   *Fall
+	Doubt    *Doubt
+	// Ahead is what was billed twice between a false fall and the leap back. It comes off the next rises.
+	Ahead Bytes
+	// Restarts says that the latest fall was counted from zero, and RestartsAtBoot that such a fall came with a new boot.
+	Restarts, RestartsAtBoot bool
 	// Overtaker is the latest, for deltas.
 	Overtaker *Overtaker
 	// Pace is the bytes of a millisecond in the latest usage.
@@ -96,8 +106,11 @@ type Counter[T any] struct {
 
 // Read takes the next reading, and appends to out the usage that is now known.
 func (c *Counter[T]) Read(rules Rules, r Tagged[T], out []Usage[T]) []Usage[T] {
+	if !c.takes(rules, r.Bytes) {
+		return out
+	}
 	followsReboot := c.rebooted(rules) && r.reaches(c.Odd.Bytes)
-	if c.isLate(r) && !followsReboot {
+	if c.isLate(rules, r) && !followsReboot {
 		return out
 	}
 	if odd := c.Odd; odd != nil {
@@ -108,33 +121,48 @@ func (c *Counter[T]) Read(rules Rules, r Tagged[T], out []Usage[T]) []Usage[T] {
 		if r.Bytes == (Bytes{}) && odd.reaches(c.Base.Bytes) {
 			return out // Nor does one that may have failed to read.
 		}
-		if pace, follows := c.confirms(rules, r); follows {
-			c.Pace = max(c.Pace, pace)
-			out = c.Settle(rules, out)
-			c.Pace = max(c.Pace, pace)
+		caughtUp := c.caughtUp(rules, r)
+		if pace, follows := c.confirms(rules, r); follows || caughtUp {
+			out = c.settle(rules, pace, out)
 		}
-		c.Odd = nil
+		if c.Odd = nil; caughtUp && c.Former != nil && r.reaches(c.Former.Bytes) {
+			c.Former = nil // It climbed past that level, and did not leap back to it.
+		}
 	}
 	if c.leapsBack(rules, r) {
-		// The fall was a glitch, so what was billed since comes off the rise from the old level.
-		f := c.Former
-		c.Base.Bytes = Bytes{f.Up + min(f.Since.Up, r.Up-f.Up), f.Down + min(f.Since.Down, r.Down-f.Down)}
-		if c.Former = nil; f.Since == (Bytes{}) {
-			c.Base = f.Reading
-		}
+		c.undoFall(r.Bytes)
+	} else if c.beganAbove(rules, r) {
+		c.Doubt = nil
+		return c.believe(rules, r, r.Bytes, Restart, out)
 	}
 	if used, inLine := c.inLine(rules, r); inLine {
-		return c.believe(r, used, Ordinary, out)
+		return c.believe(rules, r, used, Ordinary, out)
 	}
 	c.Odd, c.OddUntil = new(r), r.At
 	return out
 }
 
-// isLate reports that a reading was overtaken: it is older and lower, yet nearer the base than zero.
-// Its bytes are in the base already.
-func (c *Counter[T]) isLate(r Tagged[T]) bool {
+// takes reports that a value is a reading. All ones is a failed read, unless that direction has never read anything else.
+// Its first true value is then its baseline.
+func (c *Counter[T]) takes(rules Rules, value Bytes) bool {
+	if rules.isAllOnes(value.Up) && value.Up != c.Base.Up || rules.isAllOnes(value.Down) && value.Down != c.Base.Down {
+		return false
+	}
+	if rules.isAllOnes(c.Base.Up) {
+		c.Base.Up = value.Up
+	}
+	if rules.isAllOnes(c.Base.Down) {
+		c.Base.Down = value.Down
+	}
+	return true
+}
+
+// isLate reports that a reading was overtaken: it is older and lower, yet nearer the base than zero,
+// or far more than the first after a reboot could be. Its bytes are in the base already.
+func (c *Counter[T]) isLate(rules Rules, r Tagged[T]) bool {
 	older := c.Base.Stamp - r.Stamp
-	return r.Boot == c.Base.Boot && older > 0 && (!r.OnTime || older <= 2*shortest) && c.Base.reaches(r.Bytes) && 2*r.size() > c.Base.size()
+	return r.Boot == c.Base.Boot && older > 0 && (!r.OnTime || older <= 2*shortest) && c.Base.reaches(r.Bytes) &&
+		(2*r.size() > c.Base.size() || !rules.allow(r.Bytes, c.Pace, 16*c.running(rules, r)))
 }
 
 // inLine returns the usage up to a reading, and whether the device could have used it.
@@ -146,21 +174,11 @@ func (c *Counter[T]) inLine(rules Rules, r Tagged[T]) (Bytes, bool) {
 }
 
 func (c *Counter[T]) couldUse(rules Rules, used Bytes, r Tagged[T]) bool {
-	return used.size() <= 1+max(rules.Pace, 4*c.Pace)*float64(max(r.At-c.Base.At+r.Unseen, shortest))
+	return rules.allow(used, c.Pace, c.since(r))
 }
 
-// rise returns the usage between two readings, if it can be explained without a restart.
-func (rules Rules) rise(from, to Reading) (Bytes, bool) {
-	step := func(was, is uint64) (uint64, bool) {
-		if is >= was {
-			return is - was, true
-		}
-		return rules.Range - was + is, rules.Wraps && from.runsOn(to) && was <= rules.Range-1
-	}
-	up, upRose := step(from.Up, to.Up)
-	down, downRose := step(from.Down, to.Down)
-	return Bytes{up, down}, upRose && downRose
-}
+// since returns the time from the base to a reading.
+func (c *Counter[T]) since(r Tagged[T]) int64 { return r.At - c.Base.At + r.Unseen }
 
 // confirms reports that a reading follows on from the odd one, and at what pace.
 func (c *Counter[T]) confirms(rules Rules, r Tagged[T]) (pace float64, follows bool) {
@@ -168,7 +186,7 @@ func (c *Counter[T]) confirms(rules Rules, r Tagged[T]) (pace float64, follows b
 	before, rose := rules.rise(c.Base, odd.Reading)
 	after, rises := rules.rise(odd.Reading, r.Reading)
 	if rises {
-		pace = after.size() / float64(max(r.At-odd.At, shortest))
+		pace = after.pace(r.At - odd.At)
 	}
 	// A counter that wraps at every reading or two is out of line only until its pace is known.
 	_, returns := c.inLine(rules, r)
@@ -179,43 +197,17 @@ func (c *Counter[T]) confirms(rules Rules, r Tagged[T]) (pace float64, follows b
 		return pace, true
 	case odd.reaches(c.Base.Bytes):
 		// Only a return to the old line shows a spike: the counter's return or, if it has restarted since, the clock's.
-		return pace, r.reaches(odd.Bytes) || !r.reaches(c.Base.Bytes) && !clockStrayed
+		restarted := !r.reaches(c.Base.Bytes) || c.Restarts && !c.fitsLine(r) && c.mayFollowBurst(rules, r, before.size(), c.Pace)
+		return pace, r.reaches(odd.Bytes) || restarted && !clockStrayed
 	case c.rebooted(rules):
 		// After a reboot a small counter may pass its old level at once, or start again.
-		follows = odd.runsOn(r.Reading) && !clockStrayed || !r.reaches(c.Base.Bytes)
-		return 0, follows
+		follows = odd.runsOn(r.Reading) && !clockStrayed || !r.reaches(c.Base.Bytes) || c.RestartsAtBoot && r.Boot != c.Base.Boot
+		return pace, follows
+	case c.isOnOldLine(rules, *odd):
+		return pace, !r.reaches(c.Base.Bytes) || r.Less(odd.Bytes).size() <= 4*c.Doubt.Pace*float64(r.At-odd.At)
 	}
-	return pace, r.reaches(odd.Bytes) && !r.reaches(c.Base.Bytes)
-}
-
-// rebooted reports that the odd reading is what a device would have used since its clock or boot began again.
-func (c *Counter[T]) rebooted(rules Rules) bool {
-	odd := c.Odd
-	return odd != nil && !c.Base.runsOn(odd.Reading) && odd.Bytes != Bytes{} && c.couldUse(rules, odd.Bytes, *odd)
-}
-
-// clockReturns reports that the clock of a later reading runs on from this one, as if the one between had only been late.
-func (r Reading) clockReturns(between, later Reading) bool {
-	drift := later.Stamp - r.Stamp - (later.At - r.At)
-	return between.Boot == r.Boot && between.Stamp < r.Stamp && r.runsOn(later) && max(drift, -drift) <= shortest
-}
-
-// leapsBack reports that a reading is back at the level before a fall, and did not climb there.
-func (c *Counter[T]) leapsBack(rules Rules, r Tagged[T]) bool {
-	f := c.Former
-	if f == nil || !r.reaches(f.Bytes) {
-		return false
-	}
-	if c.Base.Bytes == (Bytes{}) && f.runsOn(r.Reading) || f.clockReturns(c.Base, r.Reading) {
-		return true
-	}
-	leap, drop := r.size()-c.Base.size(), f.size()-(c.Base.size()-f.Since.size())
-	if f.Since == c.Base.Bytes {
-		// It restarted, so a burst may carry it past the old level. Only a leap of about that level is one back.
-		_, climbed := c.inLine(rules, r)
-		return !climbed && 4*math.Abs(leap-drop) <= drop
-	}
-	return leap-c.Pace*float64(r.At-c.Base.At) > drop/2
+	startsAgain := odd.Bytes != Bytes{} && c.fitsRestart(rules, odd.Bytes, *odd)
+	return pace, !r.reaches(c.Base.Bytes) && (r.reaches(odd.Bytes) || startsAgain)
 }
 
 // Settle believes the odd reading, if there is one.
@@ -223,48 +215,57 @@ func (c *Counter[T]) Settle(rules Rules, out []Usage[T]) []Usage[T] {
 	if c.Odd == nil {
 		return out
 	}
+	return c.settle(rules, 0, out)
+}
+
+// settle believes the odd reading, given the pace at which the next one followed.
+func (c *Counter[T]) settle(rules Rules, next float64, out []Usage[T]) []Usage[T] {
+	if !c.Odd.reaches(c.Base.Bytes) {
+		c.Pace = max(c.Pace, next)
+	}
 	out = c.believeOdd(rules, out)
-	c.Base.At = max(c.Base.At, c.OddUntil)
+	c.Pace, c.Base.At = max(c.Pace, next), max(c.Base.At, c.OddUntil)
 	return out
 }
 
 func (c *Counter[T]) believeOdd(rules Rules, out []Usage[T]) []Usage[T] {
-	odd, base := *c.Odd, c.Base
+	odd := *c.Odd
+	returned := c.isOnOldLine(rules, odd)
+	if returned {
+		out = c.returnToOldLine(odd, out)
+	}
 	used, inLine := c.inLine(rules, odd)
-	if odd.reaches(base.Bytes) {
-		return c.believe(odd, used, Jump, out)
+	switch rose := odd.reaches(c.Base.Bytes); {
+	case rose && !rules.carries(used, c.since(odd)):
+		return c.believe(rules, odd, used, TooFast, out)
+	case rose && (!returned || !inLine):
+		return c.believe(rules, odd, used, Jump, out)
+	case inLine:
+		return c.believe(rules, odd, used, Ordinary, out) // It returned, or it wrapped at the pace that the next reading showed.
 	}
-	if inLine {
-		return c.believe(odd, used, Ordinary, out) // It wrapped, at the pace that the next reading showed.
-	}
-	// A direction that fell starts from zero, as both do after a reboot.
-	used = odd.Bytes
-	if base.runsOn(odd.Reading) && odd.Up >= base.Up {
-		used.Up -= base.Up
-	}
-	if base.runsOn(odd.Reading) && odd.Down >= base.Down {
-		used.Down -= base.Down
-	}
-	if !c.couldUse(rules, used, odd) {
-		used = Bytes{}
-	}
-	out = c.believe(odd, used, Restart, out)
-	if c.Former == nil || used != (Bytes{}) {
-		c.Former = &Fall{base, used} // A second new baseline leaves the higher level remembered.
-	}
-	return out
+	return c.believeFall(rules, odd, out)
 }
 
-func (c *Counter[T]) believe(r Tagged[T], used Bytes, kind Kind, out []Usage[T]) []Usage[T] {
-	if used != (Bytes{}) {
-		c.Pace = used.size() / float64(max(r.At-c.Base.At+r.Unseen, shortest))
+func (c *Counter[T]) believe(rules Rules, r Tagged[T], used Bytes, kind Kind, out []Usage[T]) []Usage[T] {
+	u := Usage[T]{Bytes: used, From: c.Base, To: r, Kind: kind}
+	if c.Doubt != nil || kind == Jump || kind == TooFast {
+		out = c.weigh(rules, &u, out)
+	}
+	if kind == TooFast {
+		used = Bytes{}
+	} else {
+		u.Bytes, c.Ahead = used.Less(c.Ahead), c.Ahead.Less(used)
+	}
+	if pace := used.pace(c.since(r)); kind == Restart {
+		c.Pace = max(c.Pace, pace) // A restart hides part of its interval, so it cannot show a slower pace.
+	} else if pace > 0 {
+		c.Pace = pace
 	}
 	if f := c.Former; f != nil && r.reaches(f.Bytes) {
 		c.Former = nil
 	} else if f != nil {
-		f.Since = Bytes{f.Since.Up + used.Up, f.Since.Down + used.Down}
+		f.Since = f.Since.Plus(used)
 	}
-	out = append(out, Usage[T]{used, c.Base, r, kind})
 	c.Base, c.Odd = r.Reading, nil
-	return out
+	return append(out, u)
 }

@@ -17,7 +17,7 @@ func (c *Counter[T]) Add(r Tagged[T], late bool, rhythm int64, out []Usage[T]) [
 	if 2*stride > 3*rhythm && r.Lap == 0 {
 		c.Overtaker = &Overtaker{r.Bytes, c.Base.At, r.At}
 	}
-	out = append(out, Usage[T]{r.Bytes, c.Base, r, Ordinary})
+	out = append(out, Usage[T]{Bytes: r.Bytes, From: c.Base, To: r})
 	c.Base = r.Reading
 	return out
 }
@@ -49,5 +49,5 @@ func (c *Counter[T]) SettleFirst(stride int64, out []Usage[T]) []Usage[T] {
 func Over[T any](used Bytes, r Tagged[T], stride int64) Usage[T] {
 	from := r.Reading
 	from.At, from.Stamp = from.At-stride, from.Stamp-stride
-	return Usage[T]{used, from, r, Ordinary}
+	return Usage[T]{Bytes: used, From: from, To: r}
 }

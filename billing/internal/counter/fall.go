@@ -1,0 +1,130 @@
+package counter
+
+import "math"
+
+// Fall is the reading before a fall that was believed, and what has been billed since.
+type Fall struct {
+	Reading
+	Since Bytes
+}
+
+// believeFall bills a reading that fell from zero, if it fits a restart. Otherwise it is a new baseline.
+func (c *Counter[T]) believeFall(rules Rules, r Tagged[T], out []Usage[T]) []Usage[T] {
+	// A direction that fell starts from zero, as both do after a reboot.
+	base, used := c.Base, r.Bytes
+	if base.runsOn(r.Reading) && r.Up >= base.Up {
+		used.Up -= base.Up
+	}
+	if base.runsOn(r.Reading) && r.Down >= base.Down {
+		used.Down -= base.Down
+	}
+	c.Restarts = c.fitsRestart(rules, used, r)
+	if base.Boot != r.Boot {
+		c.RestartsAtBoot = c.Restarts
+	}
+	if !c.Restarts {
+		used = Bytes{}
+	}
+	c.Doubt = nil
+	out = c.believe(rules, r, used, Restart, out)
+	// The higher level stays remembered through a second new baseline, and while little has been counted since.
+	if f := c.Former; f == nil || used != (Bytes{}) && 16*f.Since.size() > f.size() {
+		c.Former = &Fall{base, used}
+	}
+	return out
+}
+
+// fitsRestart reports that a device could have counted some bytes from zero by the time of a reading. A counter that is
+// kept in flash falls too, to what was last saved. So the nearer the value is to the old level, the better it must fit.
+func (c *Counter[T]) fitsRestart(rules Rules, used Bytes, r Tagged[T]) bool {
+	if !c.couldUse(rules, used, r) {
+		return false
+	}
+	deep := 8*used.size() <= c.Base.size() || c.Restarts && 4*used.size() <= 3*c.Base.size()
+	return deep || c.Pace == 0 || used.pace(c.running(rules, r)) <= 2*c.Pace
+}
+
+// running returns how long the device is known to have run since the base. It may have been off for the rest of a silence.
+func (c *Counter[T]) running(rules Rules, r Tagged[T]) int64 {
+	length := c.since(r)
+	if rules.Rhythm == 0 {
+		return length
+	}
+	if r.Stamp < c.Base.Stamp && r.Stamp <= length {
+		return min(length, max(r.Stamp, rules.Rhythm)) // Its clock counts from the boot.
+	}
+	return min(length, rules.Rhythm)
+}
+
+// misfit returns by what factor a pace differs from the recent one.
+func (c *Counter[T]) misfit(pace float64) float64 { return max(pace/c.Pace, c.Pace/pace) }
+
+// fitsLine reports that the rise from the base to a reading keeps the recent pace.
+func (c *Counter[T]) fitsLine(r Tagged[T]) bool {
+	return c.misfit(r.Less(c.Base.Bytes).pace(c.since(r))) <= 2
+}
+
+// caughtUp reports that the odd reading was a restart, though the next has passed the old level:
+// the recent pace fits a rise from the odd reading better than one from the base.
+func (c *Counter[T]) caughtUp(rules Rules, r Tagged[T]) bool {
+	odd := c.Odd
+	if c.Pace == 0 || odd.reaches(c.Base.Bytes) || !r.reaches(odd.Bytes) || !r.reaches(c.Base.Bytes) || r.Bytes == c.Base.Bytes ||
+		!c.fitsRestart(rules, odd.Bytes, *odd) {
+		return false
+	}
+	restart := c.misfit(r.Less(odd.Bytes).pace(r.At - c.OddUntil))
+	glitch := c.misfit(r.Less(c.Base.Bytes).pace(c.running(rules, *odd) + r.At - odd.At))
+	return restart < min(glitch, 4)
+}
+
+// beganAbove reports that a higher reading with a new boot counts from zero, as this counter has before,
+// and that this fits the recent pace better than the rise does.
+func (c *Counter[T]) beganAbove(rules Rules, r Tagged[T]) bool {
+	if !c.RestartsAtBoot || r.Boot == c.Base.Boot || !r.reaches(c.Base.Bytes) || r.Bytes == c.Base.Bytes ||
+		c.Former != nil && c.Former.Boot == r.Boot {
+		return false
+	}
+	length := c.running(rules, r)
+	return c.couldUse(rules, r.Bytes, r) && c.misfit(r.pace(length)) < c.misfit(r.Less(c.Base.Bytes).pace(length))
+}
+
+// rebooted reports that the odd reading is what a device would have used since its clock or boot began again.
+func (c *Counter[T]) rebooted(rules Rules) bool {
+	odd := c.Odd
+	return odd != nil && !c.Base.runsOn(odd.Reading) && odd.Bytes != Bytes{} && c.couldUse(rules, odd.Bytes, *odd)
+}
+
+// clockReturns reports that the clock of a later reading runs on from this one, as if the one between had only been late.
+func (r Reading) clockReturns(between, later Reading) bool {
+	drift := later.Stamp - r.Stamp - (later.At - r.At)
+	return between.Boot == r.Boot && between.Stamp < r.Stamp && r.runsOn(later) && max(drift, -drift) <= shortest
+}
+
+// leapsBack reports that a reading is back at the level before a fall, and did not climb there.
+func (c *Counter[T]) leapsBack(rules Rules, r Tagged[T]) bool {
+	f := c.Former
+	if f == nil || !r.reaches(f.Bytes) {
+		return false
+	}
+	if c.Base.Bytes == (Bytes{}) && f.runsOn(r.Reading) || f.clockReturns(c.Base, r.Reading) {
+		return true
+	}
+	leap, drop := r.size()-c.Base.size(), f.size()-(c.Base.size()-f.Since.size())
+	if f.Since == c.Base.Bytes {
+		// It restarted, so a burst may carry it past the old level. Only a leap of about that level is one back.
+		_, climbed := c.inLine(rules, r)
+		return !climbed && 4*math.Abs(leap-drop) <= drop
+	}
+	return leap-c.Pace*float64(r.At-c.Base.At) > drop/2
+}
+
+// undoFall takes the latest fall for a glitch, so that what was billed since comes off the rise from the old level.
+func (c *Counter[T]) undoFall(value Bytes) {
+	f := c.Former
+	covered := f.Since.Least(value.Less(f.Bytes))
+	c.Base.Bytes, c.Ahead = f.Plus(covered), c.Ahead.Plus(f.Since.Less(covered))
+	if f.Since == (Bytes{}) {
+		c.Base = f.Reading
+	}
+	c.Former, c.Doubt, c.Restarts, c.RestartsAtBoot = nil, nil, false, false
+}
