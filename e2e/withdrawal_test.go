@@ -67,3 +67,13 @@ func TestAWithdrawalTravelsInAnExport(t *testing.T) {
 	testenv.Run(t, "central", "import", exportUnsent(g), "--addr", central.GRPC)
 	requireAtCentral(central, g.Entries())
 }
+
+func TestRateCountsMovedBytesOnce(t *testing.T) {
+	t.Parallel()
+	first := time.Date(2026, 3, 10, 10, 0, 30, 0, time.UTC)
+	file := testenv.WriteFile(t, "heartbeats", testenv.Heartbeat("cam-1", first, 300*mb)+"\n"+testenv.Heartbeat("cam-1", first.Add(5*time.Minute), 300*mb))
+	require.Regexp(t, `adjustment +-240000000 +0 +-2\.00`, testenv.Run(t, "rate", file).Stdout)
+	invoice := testenv.Rows[printedInvoice](t, "rate", file, "--invoice", "2026-03", "--catalog", testenv.WriteFile(t, "catalog.toml", acmeCatalog))[0]
+	require.Equal(t, "1.00", invoice.Total, "only the fee")
+	require.True(t, slices.ContainsFunc(invoice.Lines, func(l invoiceLine) bool { return l.Bytes == 600*mb }), "%v", invoice.Lines)
+}

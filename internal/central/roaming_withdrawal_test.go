@@ -69,3 +69,20 @@ func TestWithoutEvidenceAWithdrawnDeltaIsNotWithdrawnAgain(t *testing.T) {
 	require.True(t, r.a.withdrew() && r.b.withdrew())
 	require.Equal(t, netUsage{Up: 600e6}, netOf(r.entries(books.Filter{})))
 }
+
+func TestALateGatewaysFirstDeltaUndoesAllOfAnothersSpread(t *testing.T) {
+	r := &trip{a: newSite(t, "a", billing.ByProcessing, 0), b: newSite(t, "b", billing.ByProcessing, 0), clock: dawn.Add, now: 30 * time.Second}
+	r.territory = newTerritory(t, 0, nil, r.a, r.b)
+	r.sites = []*site{r.b}
+	r.send(r.a, r.now, 120)
+	r.send(r.b, r.now, 120)
+	r.wait(2 * time.Minute)
+	r.send(r.a, r.now, 120)
+	r.wait(10 * time.Minute)
+	r.send(r.b, r.now, 600) // To b, the first delta covers twelve minutes, and to a only two.
+	r.wait(time.Hour)
+	r.sites = []*site{r.a, r.b}
+	r.catchUp()
+	require.True(t, r.a.withdrew() && r.b.withdrew())
+	require.Equal(t, netUsage{Up: 840e6}, netOf(r.entries(books.Filter{})))
+}
