@@ -46,18 +46,23 @@ func TestOldReadingsAmongLiveOnesBillNothing(t *testing.T) {
 		"from before a restart": climb(read{-890, -890, 2500}, -10),
 	} {
 		for order, size := range map[string]int{"singly": 1, "in threes": 3, "at once": len(old)} {
-			t.Run(name+" "+order, func(t *testing.T) {
-				r, batches := newRig(t, counters), slices.Collect(slices.Chunk(old, size))
-				for i, live := range climb(read{0, 0, 900}, 2200) {
-					if r.reads(0, live); 120 <= i && i < 120+len(batches) {
-						for _, x := range batches[i-120] {
-							r.reads(0, read{live.arrival + 1, x.stamp, x.value})
+			for _, mode := range []TimeMode{ByProcessing, ByArrival, ByDevice} {
+				t.Run(name+" "+order+" by "+string(mode), func(t *testing.T) {
+					r, batches := newRig(t, counters, timeMode(mode)), slices.Collect(slices.Chunk(old, size))
+					for i, live := range climb(read{0, 0, 900}, 2200) {
+						if r.reads(0, live); 120 <= i && i < 120+len(batches) {
+							for _, x := range batches[i-120] {
+								r.reads(0, read{live.arrival + 1, x.stamp, x.value})
+							}
 						}
 					}
-				}
-				require.EqualValues(t, 2200*MB, r.settle().total().Bytes)
-				require.Zero(t, r.total().Amount)
-			})
+					require.LessOrEqual(t, r.settle().total().Bytes, uint64(2200*MB))
+					if mode == ByProcessing { // The other modes bill each reading before the next live one is known.
+						require.EqualValues(t, 2200*MB, r.total().Bytes)
+						require.Zero(t, r.total().Amount)
+					}
+				})
+			}
 		}
 	}
 }

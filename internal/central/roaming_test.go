@@ -81,6 +81,14 @@ func TestWhatRoamingComesTo(t *testing.T) {
 			r.clock = func(d time.Duration) time.Time { return time.Unix(0, 0).Add(d) }
 			r.at(r.b, 8, 18, 28)
 		}, 48, false, false},
+		"a jump that ends on the way": {counter, func(r *trip) {
+			r.at(r.a, 500, 510, 3520, 3530, 3540)
+			r.wait(10 * time.Minute)
+			r.at(r.b, 560, 570, 580)
+		}, 80, false, false},
+		"a spike that the next gateway disproves":   {counter, func(r *trip) { r.at(r.a, 500, 510, 3520); r.wait(10 * time.Minute); r.at(r.b, 560, 570) }, 70, false, false},
+		"a jump that is taken back before the move": {counter, func(r *trip) { r.at(r.a, 500, 510, 3520, 3530, 540, 550); r.at(r.b, 560, 570) }, 70, false, false},
+		"a jump above the line rate on the way":     {counter, func(r *trip) { r.at(r.a, 500, 510); r.at(r.b, 90_000, 90_010) }, 20, false, true},
 		"a wrap on the way": {&billing.Source{Name: "counter", Cumulative: true, CounterBits: 8, UnitBits: 8e6}, func(r *trip) {
 			r.at(r.a, 240, 250)
 			r.at(r.b, 4, 14)

@@ -97,7 +97,7 @@ func (c *Counter[T]) rebooted(rules Rules) bool {
 // clockReturns reports that the clock of a later reading runs on from this one, as if the one between had only been late.
 func (r Reading) clockReturns(between, later Reading) bool {
 	drift := later.Stamp - r.Stamp - (later.At - r.At)
-	return between.Boot == r.Boot && between.Stamp < r.Stamp && r.runsOn(later) && max(drift, -drift) <= shortest
+	return between.Boot == r.Boot && (between.Stamp < r.Stamp || between.Stamp > later.Stamp) && r.runsOn(later) && max(drift, -drift) <= shortest
 }
 
 // leapsBack reports that a reading is back at the level before a fall, and did not climb there.
@@ -121,10 +121,17 @@ func (c *Counter[T]) leapsBack(rules Rules, r Tagged[T]) bool {
 // undoFall takes the latest fall for a glitch, so that what was billed since comes off the rise from the old level.
 func (c *Counter[T]) undoFall(value Bytes) {
 	f := c.Former
-	covered := f.Since.Least(value.Less(f.Bytes))
-	c.Base.Bytes, c.Ahead = f.Plus(covered), c.Ahead.Plus(f.Since.Less(covered))
+	c.Base.Bytes = c.offset(f.Bytes, f.Since, value)
 	if f.Since == (Bytes{}) {
 		c.Base = f.Reading
 	}
 	c.Former, c.Doubt, c.Restarts, c.RestartsAtBoot = nil, nil, false, false
+}
+
+// offset sets what was billed on a false line against the true line's rise from a level to a value.
+// It returns the level that is then billed up to, and keeps the rest for later rises.
+func (c *Counter[T]) offset(level, billed, value Bytes) Bytes {
+	covered := billed.Least(value.Less(level))
+	c.Ahead = c.Ahead.Plus(billed.Less(covered))
+	return level.Plus(covered)
 }

@@ -52,6 +52,9 @@ func (c *Counter[T]) isOnOldLine(rules Rules, r Tagged[T]) bool {
 	if d == nil || r.reaches(c.Base.Bytes) || r.Bytes == (Bytes{}) {
 		return false
 	}
+	if r.reaches(d.Line.Bytes) && d.Line.clockReturns(c.Base, r.Reading) {
+		return true // The higher readings were from another time.
+	}
 	line := d.Line.Plus(d.Since)
 	hidden, jumps := r.Less(line), c.Base.Less(line).size()/float64(d.Jumps)
 	if _, wrapped := c.inLine(rules, r); wrapped && d.Jumps > 1 || !r.reaches(line) || c.mayFollowBurst(rules, r, jumps, d.Pace) {
@@ -75,9 +78,10 @@ func (c *Counter[T]) mayFollowBurst(rules Rules, r Tagged[T], jump, pace float64
 func (c *Counter[T]) returnToOldLine(r Tagged[T], out []Usage[T]) []Usage[T] {
 	d := c.Doubt
 	var share Bytes
-	if line := d.Line.Plus(d.Since); d.Since == (Bytes{}) {
+	if d.Since == (Bytes{}) {
 		c.Base = d.Line
 	} else {
+		line := c.offset(d.Line.Bytes, d.Since, r.Bytes)
 		hidden, jumps := r.Less(line), float64(max(d.Until-d.Line.At, 1))
 		part := jumps / (jumps + float64(max(r.At-c.Base.At, 1)))
 		share = Bytes{uint64(part * float64(hidden.Up)), uint64(part * float64(hidden.Down))}
