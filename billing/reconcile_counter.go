@@ -93,6 +93,8 @@ type judgement struct {
 	rise
 	base int
 	kind counter.Kind
+	// disproved says that a jump was taken back by a reading which its own gateway did not hear.
+	disproved bool
 }
 
 // judge runs the merged readings through a counter, as a gateway does its own.
@@ -109,7 +111,7 @@ func (r *reconciliation) judge(readings []hearings) []judgement {
 		for _, u := range all {
 			i := u.To.Tag
 			if u.Kind == counter.TakeBack {
-				takeBackJumps(judgements, inDoubt, u.Bytes)
+				takeBackJumps(readings, judgements, inDoubt, &u)
 				continue
 			}
 			if len(inDoubt) > 0 && u.From == line {
@@ -152,11 +154,13 @@ func (r *reconciliation) judge(readings []hearings) []judgement {
 	return judgements
 }
 
-// takeBackJumps takes some bytes off the judgements of the jumps in doubt, the latest first.
-func takeBackJumps(judgements []judgement, inDoubt []int, bytes counter.Bytes) {
+// takeBackJumps applies a take-back to the judgements of the jumps in doubt, the latest first.
+func takeBackJumps(readings []hearings, judgements []judgement, inDoubt []int, u *counter.Usage[int]) {
+	bytes := u.Bytes
 	for _, i := range slices.Backward(inDoubt) {
 		j := &judgements[i]
 		j.Bytes, bytes = j.Less(bytes), bytes.Less(j.Bytes)
+		j.disproved = readings[u.To.Tag].at(readings[i][0].gateway()) == nil
 	}
 }
 
@@ -198,6 +202,7 @@ func disturbed(readings []hearings, judgements []judgement) []bool {
 			earliest = min(earliest, judgements[i].base)
 		}
 		since[i], billed[i] = earliest, earliestBilled < i
+		marks[i] = marks[i] || judgements[i].disproved
 		// A reading is judged by the one before it and the one after.
 		if len(heartbeat) > 1 || i > 0 && readings[i-1][0].gateway() != heartbeat[0].gateway() {
 			for near := max(i-1, 0); near < min(i+3, len(marks)); near++ {
