@@ -23,7 +23,7 @@ type row struct {
 
 // layOut lays late heartbeats between the last one placed and a live one or, with none, their own arrival.
 func (t *Timeline[B]) layOut(r *Rules, late []B, live *Mark, draining bool, out []Placed[B]) []Placed[B] {
-	if len(late) == 0 {
+	if late, out = t.fillUnsureGaps(r, late, live, out); len(late) == 0 {
 		return out
 	}
 	late = t.inOrder(r, late, live)

@@ -5,9 +5,6 @@ import (
 	"slices"
 )
 
-// maxGaps bounds what is remembered.
-const maxGaps = 16
-
 // unknown is the stride where timestamps tell nothing. It is longer than any other, yet safe to add up.
 const unknown int64 = 1 << 42
 
@@ -25,20 +22,6 @@ func (r *Rules) stride(from Point, to Mark) int64 {
 		return stride
 	}
 	return unknown
-}
-
-// Gap is a stretch of timestamps in which heartbeats are missing, and the places of its two ends.
-type Gap struct {
-	From, To, Start, End, Lap int64
-	Boot                      uint32
-}
-
-// placeOf measures from the gap's start or, where a clock stepped in it and that overshoots, from its end.
-func (g Gap) placeOf(stamp int64) int64 {
-	if at := g.Start + stamp - g.From; at < g.End {
-		return at
-	}
-	return g.End - (g.To - stamp)
 }
 
 // Past is what a timeline remembers of the heartbeats that it has placed.
@@ -76,7 +59,7 @@ func (p *Past) strays(m, next Mark) bool {
 
 // Put notes a heartbeat whose place the caller has chosen.
 func (p *Past) Put(r *Rules, m Mark, at int64) Place {
-	if place, found := p.fillGap(r, m); found {
+	if place, found := p.fillGap(r, m, false); found {
 		place.At = at
 		return place
 	}
@@ -101,7 +84,7 @@ func (p *Past) advance(r *Rules, m Mark, place Place) Place {
 		rhythm = p.Rhythm()
 	}
 	if rhythm > 0 && wide(min(stride, placed), rhythm) && !m.Still {
-		p.remember(Gap{last.Stamp, m.Stamp, last.At, place.At, place.Lap, m.Boot})
+		p.remember(Gap{From: last.Stamp, To: m.Stamp, Start: last.At, End: place.At, Lap: place.Lap, Boot: m.Boot})
 		if p.Steady() && abs(stride-placed) <= Tolerance && stride > rhythm+Tolerance {
 			place.Missing = (stride+rhythm/2)/rhythm - 1
 		}
@@ -114,47 +97,8 @@ func (p *Past) advance(r *Rules, m Mark, place Place) Place {
 	return place
 }
 
-// remember adds a gap. To make room, the two oldest become one if they touch, and else the oldest goes.
-func (p *Past) remember(gap Gap) {
-	if len(p.Gaps) >= maxGaps {
-		if oldest, next := p.Gaps[0], &p.Gaps[1]; oldest.End == next.Start && oldest.Lap == next.Lap {
-			next.From, next.Start = oldest.From, oldest.Start
-		}
-		p.Gaps = slices.Delete(p.Gaps, 0, 1)
-	}
-	p.Gaps = append(p.Gaps, gap)
-}
-
 // wide reports that a stride has room for a missing heartbeat.
 func wide(stride, rhythm int64) bool { return 2*stride > 3*rhythm }
-
-// fillGap places a straggler in the gap that it left.
-func (p *Past) fillGap(r *Rules, m Mark) (Place, bool) {
-	i := slices.IndexFunc(p.Gaps, func(g Gap) bool {
-		return g.Boot == m.Boot && g.From < m.Stamp && m.Stamp < g.To && g.placeOf(m.Stamp) > g.Start
-	})
-	if i < 0 {
-		return Place{}, false
-	}
-	gap := p.Gaps[i]
-	at := min(gap.placeOf(m.Stamp), m.Arrival)
-	if m.Arrival-at > r.MaxBacklog {
-		return Place{}, false
-	}
-	if len(p.Gaps) < maxGaps {
-		p.splitGap(i, m.Stamp)
-	}
-	return Place{At: at, Lap: gap.Lap, Kind: Spaced, Straggler: true}, true
-}
-
-// splitGap keeps what is still missing around a straggler, so that a clock which goes over old timestamps
-// cannot fill a gap twice. The straggler's own timestamp stays open until the next, for the device's other counters.
-func (p *Past) splitGap(i int, stamp int64) {
-	g, at, rhythm := p.Gaps[i], p.Gaps[i].placeOf(stamp), p.Rhythm()
-	p.Gaps = slices.Replace(p.Gaps, i, i+1, Gap{g.From, stamp, g.Start, at, g.Lap, g.Boot}, Gap{stamp, g.To, at, g.End, g.Lap, g.Boot})
-	p.Gaps = slices.DeleteFunc(p.Gaps, func(g Gap) bool { return !wide(g.To-g.From, rhythm) })
-	p.Gaps = append(p.Gaps, Gap{stamp - 1, stamp + 1, at - 1, at + 1, g.Lap, g.Boot})
-}
 
 // median returns the lower middle of a sorted list.
 func median[T any](sorted []T) T { return sorted[(len(sorted)-1)/2] }

@@ -152,13 +152,13 @@ func (t *Timeline[B]) Receive(r *Rules, b B, out []Placed[B]) []Placed[B] {
 	}
 	t.Streak.Least = min(t.Streak.Least, m.delay())
 	held := m.Arrival-t.Streak.Since >= r.Window
-	// Stragglers that keep one delay for a whole window are none: the clock was set back into a gap.
+	// If late heartbeats keep the same delay for a whole window, the clock was set back. They are not stragglers.
 	if !onTime && !held {
 		if !t.JustStarted(r, m.Arrival) {
 			// A gap in time that the gateway did not see pass is open no longer than such time is granted.
 			t.Gaps = slices.DeleteFunc(t.Gaps, func(g Gap) bool { return g.Lap != 0 || g.Start < t.FirstHeard })
 		}
-		if place, found := t.fillGap(r, m); found {
+		if place, found := t.fillGap(r, m, false); found {
 			return append(out, Placed[B]{b, place})
 		}
 	}
