@@ -135,6 +135,8 @@ type Timeline[B Beat] struct {
 	// If they were steps of the clock, the rest of the backlog lacks that time, and gets it as extra.
 	Skipped int64
 	Flow    Flow
+	// Burst says that those which wait are a burst that has not ended yet.
+	Burst bool
 }
 
 // New returns the timeline of a clock that is first heard now.
@@ -146,6 +148,31 @@ func (t *Timeline[B]) Receive(r *Rules, b B, out []Placed[B]) []Placed[B] {
 	if len(t.Waiting) > 0 {
 		out = t.Tick(r, m.Arrival, out)
 	}
+	if t.bursting() && !t.joinsBurst(r, m) {
+		out = t.Tick(r, m.Arrival, t.endBurst(r, out))
+	}
+	if len(t.Waiting) == 0 {
+		t.Burst = t.opensBurst(m)
+	}
+	if t.Burst {
+		t.wait(r, b)
+		return out
+	}
+	return t.take(r, b, out)
+}
+
+func (t *Timeline[B]) bursting() bool { return t.Burst && len(t.Waiting) > 0 }
+
+func (t *Timeline[B]) newest() Mark { return t.Waiting[len(t.Waiting)-1].Mark() }
+
+func (t *Timeline[B]) wait(r *Rules, b B) {
+	t.Waiting = append(t.Waiting, b)
+	t.lengthen(r, len(t.Waiting)-1)
+}
+
+// take places a heartbeat that is on time or a straggler, and lets any other wait.
+func (t *Timeline[B]) take(r *Rules, b B, out []Placed[B]) []Placed[B] {
+	m := b.Mark()
 	onTime := t.Usual.fits(m)
 	if !t.Streak.fits(m) {
 		t.Streak = streakFrom(m, m.Still && m.Arrival-t.LastHeard > Tolerance)
@@ -169,8 +196,7 @@ func (t *Timeline[B]) Receive(r *Rules, b B, out []Placed[B]) []Placed[B] {
 	if onTime && len(t.Waiting) == 0 {
 		out = t.placeOnTime(r, nil, b, out)
 	} else {
-		t.Waiting = append(t.Waiting, b)
-		t.lengthen(r, len(t.Waiting)-1)
+		t.wait(r, b)
 		if held || onTime && !t.isQueued(len(t.Waiting)-1) {
 			out = t.release(r, held, out)
 		}
@@ -205,7 +231,11 @@ func (t *Timeline[B]) Due(r *Rules) int64 {
 	if len(t.Waiting) == 0 {
 		return Never
 	}
-	return min(t.streakDue(r), t.LastHeard+SilentWindows*r.Window, t.Waiting[0].Mark().Arrival+PatientWindows*r.Window)
+	patience := t.Waiting[0].Mark().Arrival + PatientWindows*r.Window
+	if t.Burst {
+		return min(t.newest().Arrival+t.burstGap(r)+1, patience)
+	}
+	return min(t.streakDue(r), t.LastHeard+SilentWindows*r.Window, patience)
 }
 
 // streakDue returns when the streak is on time without having held for a window. On a clock that stands,
@@ -236,6 +266,8 @@ func (t *Timeline[B]) Tick(r *Rules, now int64, out []Placed[B]) []Placed[B] {
 	switch {
 	case now < t.Due(r):
 		return out
+	case t.Burst:
+		return t.Tick(r, now, t.endBurst(r, out))
 	case now < t.streakDue(r):
 		return t.Flush(r, now < t.LastHeard+SilentWindows*r.Window, out)
 	case !t.Streak.Alone:
@@ -246,6 +278,9 @@ func (t *Timeline[B]) Tick(r *Rules, now int64, out []Placed[B]) []Placed[B] {
 
 // Flush places all that wait, with none on time to follow them. If more may be coming, it leaves them the spare time.
 func (t *Timeline[B]) Flush(r *Rules, draining bool, out []Placed[B]) []Placed[B] {
+	if t.bursting() {
+		out = t.endBurst(r, out)
+	}
 	late := t.Waiting
 	t.Waiting, t.Length = nil, 0
 	out = t.layOut(r, late, nil, draining, out)
