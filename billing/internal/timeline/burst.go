@@ -65,8 +65,11 @@ func (t *Timeline[B]) endBurst(r *Rules, out []Placed[B]) []Placed[B] {
 	for i, b := range burst {
 		m := b.Mark()
 		m.Still = true // Its timestamp says nothing of the rhythm.
-		at := min(start+length*int64(i/perRound+1)/rounds, m.Arrival)
-		out = append(out, Placed[B]{b, t.advance(r, m, Place{At: at, Kind: Estimated})})
+		place := Place{At: min(start+length*int64(i/perRound+1)/rounds, m.Arrival), Kind: Estimated}
+		if place.At == m.Arrival {
+			place.Kind = OnTime
+		}
+		out = append(out, Placed[B]{b, t.advance(r, m, place)})
 	}
 	t.Streak, t.LastHeard = streakFrom(last, false), last.Arrival
 	return out

@@ -1,7 +1,6 @@
 package timeline
 
 import (
-	"cmp"
 	"slices"
 )
 
@@ -147,6 +146,7 @@ func (t *Timeline[B]) measure(r *Rules, late []B, live *Mark) row {
 	if live != nil {
 		marks = append(marks, *live)
 	}
+	t.mendStrays(marks, live != nil)
 	known, gaps, sooner := []int64{}, []int64{}, 0
 	before := t.Last
 	for i, m := range marks {
@@ -204,44 +204,6 @@ func (w *row) ordinaryTime() (total int64) {
 		total += w.ordinary(stride)
 	}
 	return total
-}
-
-// inOrder sorts by timestamp within each boot, if the clock agrees on both sides or a third go backwards.
-func (t *Timeline[B]) inOrder(r *Rules, late []B, live *Mark) []B {
-	clock := Delay{t.Last.At - t.Last.Stamp, t.Last.Boot, t.Begun()}
-	agrees := clock.Known
-	boots, previous, moves, falls := map[uint32]int{}, map[uint32]Mark{}, 0, 0
-	for _, b := range late {
-		m := b.Mark()
-		agrees = agrees && m.Boot == clock.Boot && m.Stamp >= t.Last.Stamp && m.delay() >= clock.Millis-2*Tolerance
-		boots[m.Boot] = cmp.Or(boots[m.Boot], len(boots)+1)
-		// A counter that rose came later, whatever its timestamp says, and so did one that fell most of the way to zero.
-		if p, met := previous[m.Counter]; met && p.Boot == m.Boot && p.Stamp != m.Stamp {
-			moves++
-			if m.Stamp < p.Stamp && m.Total <= p.Total && p.Total/2 <= m.Total {
-				falls++
-			}
-		}
-		previous[m.Counter] = m
-	}
-	// With no heartbeat on time to vouch for the clock, a fall or two may be its steps.
-	if live != nil {
-		agrees = agrees && clock.fits(*live)
-	} else {
-		agrees = agrees && falls > 2
-	}
-	if !agrees && 3*falls <= moves {
-		return late
-	}
-	sorted := slices.SortedStableFunc(slices.Values(late), func(a, b B) int {
-		x, y := a.Mark(), b.Mark()
-		return cmp.Or(cmp.Compare(boots[x.Boot], boots[y.Boot]), cmp.Compare(x.Stamp, y.Stamp))
-	})
-	// A queue holds what happened before it began to drain. If that cannot be, the clock is wrong and the order was right.
-	if w := t.measure(r, sorted, nil); !agrees && t.Begun() && !t.JustStarted(r, w.began) && w.ordinaryTime() > 2*(w.end-t.Last.At) {
-		return late
-	}
-	return sorted
 }
 
 func middle(values []int64) int64 {
