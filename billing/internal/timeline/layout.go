@@ -27,7 +27,7 @@ func (t *Timeline[B]) layOut(r *Rules, late []B, live *Mark, draining bool, out 
 	}
 	late = t.inOrder(r, late, live)
 	w := t.measure(r, late, live)
-	start, end, strides, like := t.plan(r, &w, live != nil, draining)
+	start, end, strides, like := t.plan(r, &w, live, draining)
 
 	level := shrink(strides, max(end-start, 0))
 	switch {
@@ -69,14 +69,14 @@ func (t *Timeline[B]) layOut(r *Rules, late []B, live *Mark, draining bool, out 
 }
 
 // plan chooses the stretch for a row and the strides to lay in it, and what all of its places have in common.
-func (t *Timeline[B]) plan(r *Rules, w *row, followed, draining bool) (start, end int64, strides []int64, like Place) {
+func (t *Timeline[B]) plan(r *Rules, w *row, live *Mark, draining bool) (start, end int64, strides []int64, like Place) {
 	earliest := w.end - r.MaxBacklog
 	start, end, strides, like = max(t.Last.At, earliest), w.end, w.strides, Place{Kind: Spaced}
 	if slices.Contains(strides, unknown) {
 		like.Kind = Estimated
 	}
 	lacking, leeway := start-w.latestStart, Tolerance+w.typical
-	entitled := t.JustStarted(r, w.began) || lacking <= t.Skipped+leeway && t.Skipped > 0
+	entitled := t.JustStarted(r, w.began) || lacking <= t.Skipped+leeway && t.Skipped > 0 || t.outlastsStart() && w.caughtUp(r, live)
 	switch {
 	case !t.Begun() && (!draining || !w.queued):
 		strides, start = w.guesses, max(end-sum(w.guesses), earliest)
@@ -85,7 +85,7 @@ func (t *Timeline[B]) plan(r *Rules, w *row, followed, draining bool) (start, en
 		// Going back by whole windows groups the heartbeats as if nothing had happened.
 		back := floorTo(min(end-sum(w.guesses), w.latestStart)-t.Last.At, r.Window)
 		strides, start, like = w.guesses, max(t.Last.At+back, earliest), Place{Lap: t.Laps, Kind: Extra}
-	case followed || !w.queued && (draining || !t.Proven()):
+	case live != nil || !w.queued && (draining || !t.Proven()):
 		// The end is surer than the start, so the spare time goes in front.
 		if sum(strides) < end-start-Tolerance {
 			strides[0], like.Kind = unknown, Estimated
@@ -148,6 +148,11 @@ func (t *Timeline[B]) measure(r *Rules, late []B, live *Mark) row {
 	}
 	t.mendStrays(marks, live != nil)
 	known, gaps, sooner := []int64{}, []int64{}, 0
+	if live != nil {
+		if rhythm := t.standStill(marks); rhythm > 0 {
+			known = append(known, rhythm)
+		}
+	}
 	before := t.Last
 	for i, m := range marks {
 		stride, gap := r.stride(before, m), abs(m.Arrival-before.Arrival)

@@ -5,7 +5,10 @@ func (t *Timeline[B]) Earliest(r *Rules) int64 {
 	first := t.Waiting[0].Mark().Arrival
 	at := first - t.Length
 	switch {
-	case t.Begun() && (t.JustStarted(r, first) || t.Skipped > 0):
+	case t.piled():
+		// The clock stands, and its rhythm may be as long as they wait for the next.
+		at = first - int64(len(t.Waiting))*SilentWindows*r.Window
+	case t.Begun() && (t.JustStarted(r, first) || t.Skipped > 0 || t.outlastsStart()):
 		at = min(t.Last.At, at-r.Window) // They may get extra time.
 	case t.Begun():
 		at = min(t.Last.At, first)

@@ -25,6 +25,8 @@ const (
 	SilentWindows = 3
 	// PatientWindows is how long they wait in all, and how long a start is recent.
 	PatientWindows = 15
+	// LongestWindows is how long they wait if they are catching up with the gateway's clock.
+	LongestWindows = 4 * PatientWindows
 
 	// Never is what Due returns while nothing waits.
 	Never int64 = math.MaxInt64
@@ -231,7 +233,7 @@ func (t *Timeline[B]) Due(r *Rules) int64 {
 	if len(t.Waiting) == 0 {
 		return Never
 	}
-	patience := t.Waiting[0].Mark().Arrival + PatientWindows*r.Window
+	patience := t.Waiting[0].Mark().Arrival + t.patience(r)
 	if t.Burst {
 		return min(t.newest().Arrival+t.burstGap(r)+1, patience)
 	}
@@ -242,6 +244,8 @@ func (t *Timeline[B]) Due(r *Rules) int64 {
 // that is once no other heartbeat is near. A new clock that shows no backlog waits only for its window's end.
 func (t *Timeline[B]) streakDue(r *Rules) int64 {
 	switch {
+	case t.awaitsRhythm():
+		return Never
 	case t.Streak.Alone:
 		return t.Streak.Since + Tolerance + 1
 	case !t.Begun() && t.Streak.includes(t.Waiting[0].Mark()):
