@@ -64,6 +64,14 @@ func (p *Past) remember(gap Gap) {
 	p.Gaps = slices.Delete(p.Gaps, first, first+1)
 }
 
+// rememberStep adds a silence in which the clock began again or was set back, once by each of the two clocks.
+func (p *Past) rememberStep(from, to Point) {
+	if rhythm, length := p.Rhythm(), to.At-from.At; rhythm > 0 && length > 2*rhythm+Tolerance {
+		p.remember(Gap{From: from.Stamp, To: from.Stamp + length, Start: from.At, End: to.At, Boot: from.Boot, Unsure: true})
+		p.remember(Gap{From: to.Stamp - length, To: to.Stamp, Start: from.At, End: to.At, Boot: to.Boot, Unsure: true})
+	}
+}
+
 // fillGap places a straggler in the gap that it left, which may be an unsure one only if the caller says so.
 func (p *Past) fillGap(r *Rules, m Mark, unsure bool) (Place, bool) {
 	i := slices.IndexFunc(p.Gaps, func(g Gap) bool {

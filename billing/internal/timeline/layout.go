@@ -25,7 +25,7 @@ func (t *Timeline[B]) layOut(r *Rules, late []B, live *Mark, draining bool, out 
 	if late, out = t.fillUnsureGaps(r, late, live, out); len(late) == 0 {
 		return out
 	}
-	late = t.inOrder(r, late, live)
+	late = t.arrange(r, late, live)
 	w := t.measure(r, late, live)
 	start, end, strides, like := t.plan(r, &w, live, draining)
 

@@ -5,6 +5,28 @@ import (
 	"slices"
 )
 
+// arrange puts late heartbeats in the order in which they were made. Live ones that passed a backlog go after it.
+func (t *Timeline[B]) arrange(r *Rules, late []B, live *Mark) []B {
+	if live == nil {
+		return t.inOrder(r, late, nil)
+	}
+	var passed, stream []B
+	next, rhythm, mingled := *live, t.Rhythm(), 0
+	for _, b := range slices.Backward(late) {
+		if m := b.Mark(); m.keepsDelayTo(*live) && m.Stamp <= next.Stamp && !wide(next.Stamp-m.Stamp, rhythm) {
+			stream, next, mingled = append(stream, b), m, len(passed)
+		} else {
+			passed = append(passed, b)
+		}
+	}
+	if mingled < 2 { // One may be a stray.
+		return t.inOrder(r, late, live)
+	}
+	slices.Reverse(passed)
+	slices.Reverse(stream)
+	return append(t.inOrder(r, passed, &next), stream...)
+}
+
 // inOrder sorts by timestamp within each boot, if the clock agrees on both sides, if a third go backwards,
 // or if they then keep one rhythm.
 func (t *Timeline[B]) inOrder(r *Rules, late []B, live *Mark) []B {
@@ -42,8 +64,14 @@ func (t *Timeline[B]) inOrder(r *Rules, late []B, live *Mark) []B {
 		x, y := a.Mark(), b.Mark()
 		return cmp.Or(cmp.Compare(boots[x.Boot], boots[y.Boot]), cmp.Compare(x.Stamp, y.Stamp))
 	})
-	if !agrees && (3*falls <= moves || falls == 1 && moves > 1) && !keepsRhythm(sorted) {
+	switch {
+	case agrees || keepsRhythm(sorted):
+	case 3*falls <= moves || falls == 1 && moves > 1:
 		return late
+	case falls > 8 && moves-falls <= 2:
+		// The queue drained newest first, and the few that did not fall are its clock's steps.
+		copy(sorted, late)
+		slices.Reverse(sorted)
 	}
 	// A queue holds what happened before it began to drain. If that cannot be, the clock is wrong and the order was right.
 	if w := t.measure(r, sorted, nil); !agrees && t.Begun() && !t.JustStarted(r, w.began) && w.ordinaryTime() > 2*(w.end-t.Last.At) {

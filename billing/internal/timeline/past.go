@@ -75,6 +75,9 @@ func (p *Past) advance(r *Rules, m Mark, place Place) Place {
 	if m.Still && place.Kind == OnTime {
 		stride = placed
 	}
+	if begun && stride == unknown && place.Kind == OnTime && last.Stamp != m.Stamp {
+		p.rememberStep(last, p.Last)
+	}
 	if !begun || stride == unknown || stride <= 0 {
 		return place
 	}
