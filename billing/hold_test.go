@@ -71,6 +71,7 @@ func TestUnbilledUsageHoldsBackTheWindowsThatItMayLandIn(t *testing.T) {
 			for _, at := range []int64{0, minute, 2 * minute, 20 * days} {
 				r.readingOf("dev", at, uint64(at/minute))
 			}
+			r.harness.Advance(burstWait)
 			require.True(r.t, r.meter.Busy())
 		}, 7 * days},
 	} {

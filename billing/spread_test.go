@@ -35,6 +35,7 @@ func TestALongAbsenceIsSpreadInBoundedTurnsThroughRestarts(t *testing.T) {
 			r.readingOf(fmt.Sprint(n), at, uint64(90*at/minute))
 		}
 	}
+	r.harness.Advance(burstWait)
 	require.Less(t, len(r.closed), turn)
 	require.Positive(t, r.meter.Counts().Held)
 	require.Less(t, r.drain(r.restart), turn)
@@ -62,6 +63,7 @@ func TestAReplacementSpreadsNothingTwice(t *testing.T) {
 	for _, at := range []int64{0, minute, 2 * minute, 2*minute + away} {
 		lost.readingOf("dev", at, uint64(50*at/minute))
 	}
+	lost.harness.Advance(burstWait)
 	snapshot, before := lost.harness.Snapshot(), lost.total().Bytes
 	sent := len(lost.closed)
 	lost.harness.Advance(200 * time.Millisecond)

@@ -15,6 +15,8 @@ type Gap struct {
 	// Unsure says that a timestamp in the stretch may not be one that is missing, as in gaps that were merged.
 	// A clock that was set back could pass for stragglers, so the gap takes only those that have no other room.
 	Unsure bool
+	// Sought says that a heartbeat which waits may go into the gap.
+	Sought bool
 }
 
 // placeOf measures from the gap's start or, where a clock stepped in it and that overshoots, from its end.
@@ -26,6 +28,10 @@ func (g Gap) placeOf(stamp int64) int64 {
 		return at
 	}
 	return g.End - (g.To - stamp)
+}
+
+func (g Gap) lacks(m Mark) bool {
+	return g.Boot == m.Boot && g.From < m.Stamp && m.Stamp < g.To && g.placeOf(m.Stamp) > g.Start
 }
 
 // between returns the part of the gap between two timestamps.
@@ -74,9 +80,7 @@ func (p *Past) rememberStep(from, to Point) {
 
 // fillGap places a straggler in the gap that it left, which may be an unsure one only if the caller says so.
 func (p *Past) fillGap(r *Rules, m Mark, unsure bool) (Place, bool) {
-	i := slices.IndexFunc(p.Gaps, func(g Gap) bool {
-		return (unsure || !g.Unsure) && g.Boot == m.Boot && g.From < m.Stamp && m.Stamp < g.To && g.placeOf(m.Stamp) > g.Start
-	})
+	i := slices.IndexFunc(p.Gaps, func(g Gap) bool { return (unsure || !g.Unsure) && g.lacks(m) })
 	if i < 0 {
 		return Place{}, false
 	}

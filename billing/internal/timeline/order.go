@@ -36,7 +36,7 @@ func (t *Timeline[B]) inOrder(r *Rules, late []B, live *Mark) []B {
 		// A new clock is known by its first heartbeat, which may itself have overtaken a few.
 		clock, floor = Delay{first.delay(), first.Boot, true}, first.Stamp-r.Window
 	}
-	agrees := t.Begun() || live != nil
+	agrees := true
 	boots, previous, moves, falls := map[uint32]int{}, map[uint32]Mark{}, 0, 0
 	for _, b := range late {
 		m := b.Mark()
@@ -51,11 +51,12 @@ func (t *Timeline[B]) inOrder(r *Rules, late []B, live *Mark) []B {
 		}
 		previous[m.Counter] = m
 	}
+	returns := late[0].Mark().keepsDelayTo(late[len(late)-1].Mark())
 	// With no heartbeat on time to vouch for the clock, a fall or two may be its steps.
 	if live != nil {
 		agrees = agrees && clock.fits(*live)
 	} else {
-		agrees = agrees && falls > 2
+		agrees = agrees && (falls > 2 || !t.Begun() && returns)
 	}
 	if !agrees && falls == 0 {
 		return late
@@ -66,8 +67,10 @@ func (t *Timeline[B]) inOrder(r *Rules, late []B, live *Mark) []B {
 	})
 	switch {
 	case agrees || keepsRhythm(sorted):
-	case 3*falls <= moves || falls == 1 && moves > 1:
+	case 3*falls <= moves:
 		return late
+	case falls == 1 && moves > 1 && (live != nil || returns):
+		return late // One timestamp was wild.
 	case falls > 8 && moves-falls <= 2:
 		// The queue drained newest first, and the few that did not fall are its clock's steps.
 		copy(sorted, late)

@@ -13,6 +13,11 @@ func (t *Timeline[B]) Earliest(r *Rules) int64 {
 	case t.Begun():
 		at = min(t.Last.At, first)
 	}
+	for _, g := range t.Gaps {
+		if g.Sought {
+			at = min(at, g.Start)
+		}
+	}
 	return max(at, first-r.MaxBacklog)
 }
 

@@ -170,6 +170,10 @@ func (t *Timeline[B]) newest() Mark { return t.Waiting[len(t.Waiting)-1].Mark() 
 func (t *Timeline[B]) wait(r *Rules, b B) {
 	t.Waiting = append(t.Waiting, b)
 	t.lengthen(r, len(t.Waiting)-1)
+	m := b.Mark()
+	for i, g := range t.Gaps {
+		t.Gaps[i].Sought = g.Sought && len(t.Waiting) > 1 || g.lacks(m)
+	}
 }
 
 // take places a heartbeat that is on time or a straggler, and lets any other wait.
