@@ -7,8 +7,9 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// burstWait is how long the heartbeat that ends a slow reporter's silence waits for a burst behind it.
-const burstWait = 15*time.Second + time.Millisecond
+// burstWait is how long the heartbeat that ends a slow reporter's silence waits for a burst behind it,
+// up to the tick at which its device wakes.
+const burstWait = 20 * time.Second
 
 func TestMergedGapsAreStoredAsSuch(t *testing.T) {
 	r := newRig(t)
@@ -57,4 +58,22 @@ func TestASlowCountersBacklogOnAStaleGatewayClockRaisesNoBill(t *testing.T) {
 	}
 	require.Zero(t, r.settle().total().Amount)
 	require.EqualValues(t, 29*60*80*MB, r.total().Bytes)
+}
+
+func TestABacklogThatTellsLittleRaisesNoBill(t *testing.T) {
+	for name, c := range map[string]struct {
+		frozen bool
+		faults faults
+	}{
+		"a frozen clock's slow drain":  {true, faults{OutageFrom: 5 * minute, OutageTo: 9 * minute, Spacing: 4 * second}},
+		"a frozen clock's first":       {true, faults{OutageTo: 9 * minute}},
+		"a new device's, newest first": {false, faults{OutageTo: 7*minute - 1, Spacing: 9000, Order: newestFirst}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			tr := plain(10*second, 2*hour, c.faults)
+			tr.Frozen = c.frozen
+			faulty, _ := both(t, tr)
+			require.Zero(t, faulty.total().Amount)
+		})
+	}
 }

@@ -24,14 +24,13 @@ func TestExceptionAVerySlowDrain(t *testing.T) {
 }
 
 func TestExceptionABacklogThatLooksLikeAFastClock(t *testing.T) {
-	requireRaised(t, plain(10*second, 2*hour, faults{OutageTo: 9 * minute, Spacing: 7100}))
+	requireRaised(t, plain(10*second, 2*hour, faults{OutageTo: 20 * minute, Spacing: 8500}))
 }
 
 func TestExceptionAFrozenClock(t *testing.T) {
 	for name, tr := range map[string]*trial{
-		"with a slow drain":           plain(10*second, hour, faults{OutageFrom: 5 * minute, OutageTo: 9 * minute, Spacing: 4 * second}),
-		"with a short interval":       plain(second, 6*minute, faults{OutageFrom: 5*minute - 2*second, OutageTo: 5*minute + second}),
-		"that starts with a backlog ": plain(10*second, hour, faults{OutageTo: 9 * minute}),
+		"with a slow drain":     plain(10*second, hour, faults{OutageFrom: 5 * minute, OutageTo: 9 * minute, Spacing: 8 * second}),
+		"with a short interval": plain(second, 6*minute, faults{OutageFrom: 5*minute - 2*second, OutageTo: 5*minute + second}),
 	} {
 		t.Run(name, func(t *testing.T) {
 			tr.Frozen = true
@@ -41,12 +40,8 @@ func TestExceptionAFrozenClock(t *testing.T) {
 }
 
 func TestExceptionDisorder(t *testing.T) {
-	for name, f := range map[string]faults{
-		"across a step":   {OutageFrom: 5 * minute, OutageTo: 11 * minute, Spacing: 5 * second, Order: newestFirst, DeviceStep: step{650 * second, -2 * minute}},
-		"of a new device": {OutageTo: 7*minute - 1, Spacing: 9000, Order: newestFirst},
-	} {
-		t.Run(name, func(t *testing.T) { requireRaised(t, plain(10*second, 2*hour, f)) })
-	}
+	f := faults{OutageFrom: 5 * minute, OutageTo: 11 * minute, Spacing: 5 * second, Order: newestFirst, DeviceStep: step{650 * second, -2 * minute}}
+	requireRaised(t, plain(10*second, 2*hour, f))
 }
 
 func TestExceptionASpikeThatNothingFollows(t *testing.T) {

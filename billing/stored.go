@@ -130,7 +130,7 @@ func (t *track) append(dst []byte) []byte {
 	dst = appendSteps(t.source().append(dst), instants[:]...)
 	dst = appendSteps(dst, &t.Usual.Millis, &t.Streak.Millis, &t.Streak.Least)
 	dst = wire.Bits(dst, t.Begun(), t.Usual.Known, t.Streak.Known, t.Proven(), t.Streak.Alone, t.Flow.Fast(), t.Flow.Unfinished(), t.still, t.repeating, t.warnedOfSpeed, t.refused != nil,
-		t.Length != 0, t.quota != 0)
+		t.Length != 0, t.quota != 0, t.Burst)
 	dst = wire.Uints(dst, uint64(t.Last.Boot), uint64(t.Usual.Boot), uint64(t.Streak.Boot), uint64(t.lead), t.seq, t.size)
 	dst = wire.Ints(dst, t.Laps, t.Skipped, int64(t.rises))
 	var previous int64
@@ -146,9 +146,7 @@ func (t *track) append(dst []byte) []byte {
 	if t.quota != 0 {
 		dst = wire.Ints(dst, int64(t.quota)-refill*t.latest.arrival)
 	}
-	dst = appendList(dst, t.Gaps, func(g *timeline.Gap, dst []byte) []byte {
-		return wire.Uints(wire.Ints(appendSteps(dst, &g.Start, &g.End, &g.From, &g.To), g.Lap), uint64(g.Boot))
-	})
+	dst = appendList(dst, t.Gaps, appendGap)
 	dst = appendList(dst, t.Waiting, (*beat).append)
 	dst = appendList(dst, t.series, (*series).append)
 	return appendList(dst, t.spreads, (*spread).append)
@@ -162,7 +160,7 @@ func (t *track) read(r *wire.Reader) {
 	readSteps(r, instants[:]...)
 	readSteps(r, &t.Usual.Millis, &t.Streak.Millis, &t.Streak.Least)
 	var begun, proven, fast, unfinished, refused, measured, spent bool
-	r.Bits(&begun, &t.Usual.Known, &t.Streak.Known, &proven, &t.Streak.Alone, &fast, &unfinished, &t.still, &t.repeating, &t.warnedOfSpeed, &refused, &measured, &spent)
+	r.Bits(&begun, &t.Usual.Known, &t.Streak.Known, &proven, &t.Streak.Alone, &fast, &unfinished, &t.still, &t.repeating, &t.warnedOfSpeed, &refused, &measured, &spent, &t.Burst)
 	t.Phase, t.Flow = timeline.PhaseOf(begun, proven), timeline.FlowOf(fast, unfinished)
 	t.Last.Boot, t.Usual.Boot, t.Streak.Boot, t.lead = uint32(r.Uint()), uint32(r.Uint()), uint32(r.Uint()), uint32(r.Uint())
 	t.seq, t.size, t.Laps, t.Skipped, t.rises = r.Uint(), r.Uint(), r.Int(), r.Int(), int8(r.Int())
@@ -180,15 +178,36 @@ func (t *track) read(r *wire.Reader) {
 	if spent {
 		t.quota = windowQuota(refill*t.latest.arrival + r.Int())
 	}
-	t.Gaps = wire.ListOver(r, t.Gaps, func() (g timeline.Gap) {
-		readSteps(r, &g.Start, &g.End, &g.From, &g.To)
-		g.Lap, g.Boot = r.Int(), uint32(r.Uint())
-		return g
-	})
+	t.Gaps = wire.ListOver(r, t.Gaps, func() timeline.Gap { return readGap(r) })
 	t.Waiting = wire.ListOver(r, t.Waiting, func() beat { return readBeat(r) })
 	t.series = wire.ListOver(r, t.series, func() series { return readSeries(r) })
 	t.spreads = wire.ListOver(r, t.spreads, func() spread { return readSpread(r) })
 	t.markRecorded()
+}
+
+// A stored gap's flags are the bits above its boot, where version 2 has none.
+const (
+	unsureGap = 1 << (32 + iota)
+	soughtGap
+)
+
+func appendGap(g *timeline.Gap, dst []byte) []byte {
+	boot := uint64(g.Boot)
+	if g.Unsure {
+		boot |= unsureGap
+	}
+	if g.Sought {
+		boot |= soughtGap
+	}
+	return wire.Uints(wire.Ints(appendSteps(dst, &g.Start, &g.End, &g.From, &g.To), g.Lap), boot)
+}
+
+func readGap(r *wire.Reader) (g timeline.Gap) {
+	readSteps(r, &g.Start, &g.End, &g.From, &g.To)
+	g.Lap = r.Int()
+	boot := r.Uint()
+	g.Boot, g.Unsure, g.Sought = uint32(boot), boot&unsureGap != 0, boot&soughtGap != 0
+	return g
 }
 
 func (s *series) append(dst []byte) []byte {
