@@ -54,8 +54,12 @@ func (v *visit) isPlainlyWhole(t *track, b *beat, place *timeline.Place) bool {
 		return !v.isLong(t.Rhythm())
 	}
 	before := &t.recorded
+	if !before.exists {
+		// A new device's deltas are placed in a row, which may have shown its rhythm already.
+		return t.Rhythm() > 0 && !v.isLong(t.Rhythm())
+	}
 	since := place.At - before.At
-	return before.exists && before.Boot == b.boot() && !v.isLong(max(since, b.stamp-before.Stamp)) &&
+	return before.Boot == b.boot() && !v.isLong(max(since, b.stamp-before.Stamp)) &&
 		(since >= 0 && place.Lap == 0 || !v.isLong(t.Rhythm()))
 }
 

@@ -40,6 +40,14 @@ type invoiceCase struct {
 
 func (c invoiceCase) file(name string) string { return filepath.Join(c.dir, name) }
 
+// settings returns the flag for the case's settings file, if it has one.
+func (c invoiceCase) settings() []string {
+	if _, err := os.Stat(c.file("meterd.toml")); err != nil {
+		return nil
+	}
+	return []string{"--config", c.file("meterd.toml")}
+}
+
 var invoiceCases = []string{"e2e", "testdata", "invoices"}
 
 // eachInvoiceCase runs those of a group's cases that have a catalog.
@@ -77,9 +85,7 @@ func (c invoiceCase) check(t *testing.T, got []printedInvoice) {
 func TestInvoiceCasesThroughRate(t *testing.T) {
 	throughRate := func(t *testing.T, c invoiceCase) {
 		args := []string{"rate", c.file("input.jsonl"), "--catalog", c.file("catalog.toml"), "--invoice", c.Month}
-		if _, err := os.Stat(c.file("meterd.toml")); err == nil {
-			args = append(args, "--config", c.file("meterd.toml"))
-		}
+		args = append(args, c.settings()...)
 		if c.Exit != 0 {
 			require.Empty(t, testenv.Expect(t, c.Exit, c.Message, args...).Stdout)
 			return
@@ -161,7 +167,9 @@ func TestInvoiceCasesThroughAGatewayAndCentral(t *testing.T) {
 				require.Empty(t, testenv.Run(t, "catalog", "history", "--addr", central.GRPC).Stdout)
 				return
 			}
-			c.meter(t, backdatingGateway(t, central, "gw-1").Start())
+			g := backdatingGateway(t, central, "gw-1")
+			g.Args = append(g.Args, c.settings()...)
+			c.meter(t, g.Start())
 			c.check(t, completeInvoices(central, c.Month))
 		})
 	})
