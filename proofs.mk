@@ -2,13 +2,15 @@
 
 .PHONY: soak mutants audit month powercut fuzz flink flink-bench
 
+# The soak runs SEEDS seeds from FIRST on, and lists all that fail.
 SEEDS ?= 10000
+FIRST ?= 1
 AUDIT_SEEDS ?= 10
 POWERCUTS ?= 100
 FUZZTIME ?= 10s
 
 soak:
-	SOAK_SEEDS=$(SEEDS) go test -count 1 -timeout 2h -v -run 'Soak|Replays' ./internal/testing/crashsim
+	SOAK_FIRST=$(FIRST) SOAK_SEEDS=$(SEEDS) go test -count 1 -timeout 2h -v -run 'Soak|Replays' ./internal/testing/crashsim
 
 mutants:
 	MUTANTS=1 go test -count 1 -timeout 30m -v -run Mutant ./internal/testing/crashsim

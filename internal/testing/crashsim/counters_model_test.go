@@ -9,13 +9,13 @@ import (
 // auditCounter demands that a counter is billed for what it used, and no window for more than its time.
 func (m *model) auditCounter(d *device, entries []entry) {
 	var accounts []*account
-	var billed, heartbeats uint64
+	var own []entry
 	for _, e := range entries {
 		if e.Device == d.id {
-			accounts = file(accounts, e, nil)
-			billed, heartbeats = billed+e.Up+e.Down, heartbeats+e.Heartbeats
+			accounts, own = file(accounts, e, nil), append(own, e)
 		}
 	}
+	billed, heartbeats := uint64(sumOf(own).bytes()), sumOf(own).heartbeats
 	least, most := usageOf(d.sent)
 	if billed < least || billed > most {
 		m.violate("promise 1: %s is billed for %d bytes, and not for %d to %d", d.id, billed, least, most)
@@ -56,18 +56,48 @@ func usageOf(readings []*message) (least, most uint64) {
 			hidden += before.up + before.down + readings[i-2].up + readings[i-2].down
 		}
 	}
-	return least - min(hidden, least), most
+	return least - min(hidden+lostInGaps(readings), least), most
 }
 
-// auditShare demands that no fault has crowded a counter's usage into a window.
-func (m *model) auditShare(d *device, a *account) {
-	var bytes uint64
-	for _, e := range a.entries {
-		bytes += e.Up + e.Down
+// lostInGaps returns the one loss that docs/billing.md allows. When a clock without a boot_id jumps into a gap that it left earlier,
+// its readings cannot be told from stragglers until it leaves the gap. The next reading makes up for them, unless the counter has restarted.
+func lostInGaps(readings []*message) (lost uint64) {
+	var gaps [][2]int64
+	var unseen uint64
+	var inGap, restarted bool
+	seen := readings[0]
+	for i, h := range readings[1:] {
+		if h.restarts {
+			lost, unseen, restarted = lost+unseen, 0, true
+		}
+		stride := h.stamp - readings[i].stamp
+		jumped := h.boot == 0 && (stride < 0 || leavesGap(stride))
+		wasInGap := inGap
+		inGap = (inGap || jumped) && slices.ContainsFunc(gaps, func(g [2]int64) bool { return g[0] < h.stamp && h.stamp < g[1] })
+		if inGap {
+			unseen += h.up + h.down
+			continue
+		}
+		if wasInGap && restarted {
+			lost += h.level // The first that shows of a new boot may be too high to pass for a restart.
+		}
+		if leavesGap(h.stamp - seen.stamp) {
+			gaps = append(gaps, [2]int64{seen.stamp, h.stamp})
+		}
+		seen, unseen, restarted = h, 0, false
 	}
+	return lost + unseen
+}
+
+// leavesGap reports that so many milliseconds between two timestamps have room for a reading.
+func leavesGap(stride int64) bool { return 2*stride > 3*interval.Milliseconds() }
+
+// auditShare demands that no fault has crowded a device's even usage into a window.
+func (m *model) auditShare(d *device, a *account) {
+	bytes := uint64(sumOf(a.entries).bytes())
 	span := window + tolerance
 	if m.estimates(d) {
-		span += 2 * interval
+		span += 2 * d.every
 	}
 	most := uint64((typicalUp + typicalDown) * span.Seconds() / interval.Seconds())
 	switch {

@@ -8,12 +8,16 @@ import (
 const interval = 10 * time.Second
 
 // Six deltas of about this size come to the allowance, so one too many in a window shows in its price.
-// A counter rises by as much in each interval, so that its true usage is even.
+// Counters, slow reporters and patchy devices use as much in each interval, so that their true usage is even.
 const typicalUp, typicalDown = 12e6, 3e6
 
-// device sends a heartbeat at each interval.
+// largestDelta is the most that a device uses in an interval.
+const largestDelta = 2 * (typicalUp + typicalDown)
+
+// device sends heartbeats at a steady pace.
 type device struct {
-	id string
+	id    string
+	every time.Duration
 	// counts says that it reports a counter, and restless that it reboots and its clock steps.
 	counts, restless bool
 	// offset is how far its clock is from the true time.
@@ -25,17 +29,29 @@ type device struct {
 	sent     []*message
 	// stuck is an old heartbeat that it sends again now and then.
 	stuck *message
+	// patchy says that its own link drops out. Until cutUntil, its heartbeats go into its backlog.
+	patchy   bool
+	cutUntil time.Time
+	backlog  []*message
 }
+
+func (d *device) isSlow() bool { return d.every > interval }
 
 func (s *simulation) startDevices() {
 	for i := range devices {
-		s.startDevice(&device{id: fmt.Sprint("dev", i)})
+		s.startDevice(&device{id: fmt.Sprint("dev", i), every: interval})
 	}
 	if s.plan.counters {
-		s.startDevice(&device{id: "counter", counts: true, restless: s.plan.restless, up: s.Uint64N(50e9), down: s.Uint64N(50e9)})
+		s.startDevice(&device{id: "counter", every: interval, counts: true, restless: s.plan.restless, up: s.Uint64N(50e9), down: s.Uint64N(50e9)})
 	}
 	if s.plan.restless {
-		s.startDevice(&device{id: "restless", restless: true})
+		s.startDevice(&device{id: "restless", every: interval, restless: true})
+	}
+	if s.plan.slow {
+		s.startSlowReporters()
+	}
+	if s.plan.patchy {
+		s.startPatchyDevices()
 	}
 }
 
@@ -53,15 +69,16 @@ func (s *simulation) startDevice(d *device) {
 		case s.silent:
 			return
 		case time.Now().Before(d.offUntil):
-		case d.counts:
-			s.report(d, typicalUp+s.Uint64N(1000), typicalDown+s.Uint64N(1000))
+		case d.counts || d.isSlow() || d.patchy:
+			intervals := d.every.Seconds() / interval.Seconds()
+			s.report(d, uint64(typicalUp*intervals)+s.Uint64N(1000), uint64(typicalDown*intervals)+s.Uint64N(1000))
 		default:
 			s.report(d, 4e6+s.Uint64N(20e6), s.Uint64N(2*typicalDown))
 		}
 		if d.restless && s.stormy {
 			s.disturb(d)
 		}
-		s.after(interval+s.between(-50*time.Millisecond, 50*time.Millisecond), beat)
+		s.after(d.every+s.between(-50*time.Millisecond, 50*time.Millisecond), beat)
 	}
 	s.after(s.between(0, interval), beat)
 }
@@ -72,7 +89,7 @@ func (s *simulation) report(d *device, up, down uint64) {
 	if d.counts {
 		m.restarts = d.up == 0
 		d.up, d.down = d.up+up, d.down+down
-		up, down = d.up, d.down
+		up, down, m.level = d.up, d.down, d.up+d.down
 	}
 	boot := ""
 	if d.boots > 0 {
@@ -80,7 +97,7 @@ func (s *simulation) report(d *device, up, down uint64) {
 	}
 	m.payload = fmt.Sprintf(`{"device_id":%q,"timestamp":%d,"up_bytes":%d,"down_bytes":%d%s}`, d.id, m.stamp, up, down, boot)
 	d.sent, s.model.heartbeats[d.id] = append(d.sent, m), append(s.model.heartbeats[d.id], m)
-	s.publish(m)
+	s.send(d, m)
 }
 
 // disturb now and then reboots a device, or steps its clock.
@@ -110,7 +127,7 @@ func (s *simulation) disturb(d *device) {
 
 func (s *simulation) retry() {
 	d := s.devices[s.IntN(len(s.devices))]
-	if len(d.sent) == 0 {
+	if len(d.sent) == 0 || len(d.backlog) > 0 {
 		return
 	}
 	if d.stuck == nil {

@@ -11,6 +11,10 @@
 //  2. Each access to the disk waits a random number of nanoseconds, so it has its instant to itself.
 //  3. Each goroutine draws from a generator of its own, and reaches the world only by posting an event.
 //
+// To run 500 seeds from 2000 on, and list all that fail:
+//
+//	make soak FIRST=2000 SEEDS=500
+//
 // To replay a seed, with its trace:
 //
 //	SEED=123 go test -v -run TestSeeds ./internal/testing/crashsim

@@ -27,10 +27,16 @@ type message struct {
 	aheadOfClock bool
 	// up and down are the usage since the heartbeat before, for a counter too.
 	up, down uint64
+	// level is the value of a counter, in both directions together.
+	level uint64
 	// counts says that it is a counter's reading, and restarts that it is the first since a reboot.
 	counts, restarts bool
+	// heldBack says that it waited on its device, while newer ones may have gone ahead.
+	heldBack bool
 	// reached is the disk of the gateway that it was last delivered to.
 	reached *disk
+	// lostWith is the first disk that it reached and that was then lost.
+	lostWith *disk
 	// excused says that it was delivered to a disk that was then lost. It may go unbilled, but not be billed twice.
 	excused bool
 }
@@ -81,7 +87,7 @@ func (m *model) see(shown billing.Entry) {
 	switch was, known := m.seen[e.ID]; {
 	case !known:
 		m.seen[e.ID] = e
-		m.note("entry %s: %s %+v %v, %d heartbeats %v, %d bytes, %s at %s %v", e.ID, e.Device, e.Window, e.Kind, e.Heartbeats, e.Stamps, e.Up+e.Down, e.Amount, e.tariff, e.Flags.Names())
+		m.note("entry %s: %s %+v %v, %d heartbeats %v, %d bytes, %s at %s %v", e.ID, e.Device, e.Window, e.Kind, e.Heartbeats, e.Stamps, sumOf([]entry{e}).bytes(), e.Amount, e.tariff, e.Flags.Names())
 	case !reflect.DeepEqual(was, e):
 		m.violate("promise 3: entry %s was %+v, and is now %+v", e.ID, was, e)
 	}
@@ -117,7 +123,9 @@ func (m *model) checkRestart(l *ledger.Ledger) {
 func (m *model) loseDisk(lost *disk, kept []billing.Entry) {
 	for _, sent := range append(slices.Collect(maps.Values(m.heartbeats)), m.junk) {
 		for _, message := range sent {
-			message.excused = message.excused || message.reached == lost
+			if message.reached == lost {
+				message.excused, message.lostWith = true, cmp.Or(message.lostWith, lost)
+			}
 		}
 	}
 	maps.DeleteFunc(m.seen, func(id billing.EntryID, _ entry) bool {
@@ -173,7 +181,7 @@ func (s *simulation) auditGateway() {
 		if d.counts {
 			m.auditCounter(d, entries)
 		} else {
-			m.auditDevice(d, entries)
+			m.auditDeltas(d, entries)
 		}
 	}
 	if c.Received != c.Accepted+c.Duplicate+c.Rejected || c.Held != 0 || !m.lostDisk && (c.Accepted < sent || c.Accepted > published) {
@@ -186,7 +194,7 @@ func (s *simulation) auditGateway() {
 	}
 }
 
-// excuseRefused excuses the heartbeats that are kept as rejections because their clock went over old timestamps,
+// excuseRefused excuses the heartbeats that are kept as rejections because they came among old timestamps,
 // whose evidence was gone. It returns their number.
 func (m *model) excuseRefused(d *device, rejected map[string]bool) (count int) {
 	if !m.plan.prunes && !m.lostDisk {
@@ -196,7 +204,7 @@ func (m *model) excuseRefused(d *device, rejected map[string]bool) (count int) {
 	for _, h := range d.sent {
 		named := fmt.Sprintf(`{"device_id":%q,"timestamp":%q`, d.id, time.UnixMilli(h.stamp).UTC().Format(time.RFC3339Nano))
 		isNamed := func(payload string) bool { return strings.HasPrefix(payload, named) }
-		if h.stamp < newest && slices.ContainsFunc(slices.Collect(maps.Keys(rejected)), isNamed) {
+		if (h.stamp < newest || h.heldBack) && slices.ContainsFunc(slices.Collect(maps.Keys(rejected)), isNamed) {
 			h.excused = true
 			count++
 		}
@@ -223,74 +231,45 @@ func file(accounts []*account, e entry, billed []*message) []*account {
 	return accounts
 }
 
-// knownRepeats returns a spare copy of each heartbeat that docs/billing.md says may be billed twice:
-// its evidence went with a lost disk, and it came again while a clock that was set back went over old timestamps.
-func (m *model) knownRepeats(d *device) (copies []*message) {
-	for _, h := range d.sent {
-		if h.aheadOfClock {
-			spare := *h
-			spare.excused = true
-			copies = append(copies, &spare)
-		}
-	}
-	return copies
+// sum is what some entries come to, less the bytes that they withdraw.
+type sum struct {
+	up, down   int64
+	heartbeats uint64
 }
 
-// auditDevice finds the very heartbeats behind each entry, by their random byte counts.
-func (m *model) auditDevice(d *device, entries []entry) {
-	unbilled := append(m.knownRepeats(d), d.sent...)
-	var accounts []*account
+func (s sum) bytes() int64 { return s.up + s.down }
+
+func (s sum) reaches(other sum) bool {
+	return s.up >= other.up && s.down >= other.down && s.heartbeats >= other.heartbeats
+}
+
+func (s *sum) add(h *message) {
+	s.up, s.down, s.heartbeats = s.up+int64(h.up), s.down+int64(h.down), s.heartbeats+1
+}
+
+func sumOf(entries []entry) (s sum) {
 	for _, e := range entries {
-		if e.Device != d.id {
-			continue
-		}
-		candidates := slices.DeleteFunc(slices.Clone(unbilled), func(h *message) bool {
-			return h.stamp < e.Stamps.First || h.stamp > e.Stamps.Last || !slices.Contains(m.claims[e.ID], h.stamp)
-		})
-		billed, found := explain(candidates, e.Heartbeats, e.Up, e.Down)
-		if !found {
-			m.violate("promise 1: entry %s is no sum of heartbeats that were sent and not billed before", e.ID)
-			return
-		}
-		unbilled = slices.DeleteFunc(unbilled, func(h *message) bool { return slices.Contains(billed, h) })
-		accounts = file(accounts, e, billed)
+		s.up += int64(e.Up) - int64(e.WithdrawnUp)
+		s.down += int64(e.Down) - int64(e.WithdrawnDown)
+		s.heartbeats += e.Heartbeats
 	}
-	for _, h := range unbilled {
-		if !h.excused {
-			m.violate("promise 1: %s was never billed", h.payload)
-		}
-	}
-	for _, a := range accounts {
-		m.auditPrice(a)
-		m.auditPlace(d, a)
-	}
-}
-
-// explain picks count of the candidates, so that their bytes add up as given.
-func explain(candidates []*message, count, up, down uint64) ([]*message, bool) {
-	if count == 0 || uint64(len(candidates)) < count {
-		return nil, count == 0 && up == 0 && down == 0
-	}
-	rest, last := candidates[:len(candidates)-1], candidates[len(candidates)-1]
-	if last.up <= up && last.down <= down {
-		if picked, found := explain(rest, count-1, up-last.up, down-last.down); found {
-			return append(picked, last), true
-		}
-	}
-	return explain(rest, count, up, down)
+	return s
 }
 
 // auditPrice demands one bill and then adjustments, which sum to the price of the window's bytes.
 func (m *model) auditPrice(a *account) {
 	bill := a.entries[0]
-	var bytes uint64
 	var amount billing.Money
 	for i, e := range a.entries {
-		if bytes, amount = bytes+e.Up+e.Down, amount+e.Amount; (e.Kind == billing.Bill) != (i == 0) || e.tariff != bill.tariff {
+		if amount += e.Amount; (e.Kind == billing.Bill) != (i == 0) || e.tariff != bill.tariff {
 			m.violate("promise 3: entry %s is number %d of its window, yet a %s at %s", e.ID, i+1, e.Kind, e.tariff)
 		}
 	}
-	t := m.tariffs[bill.tariff]
+	total := sumOf(a.entries)
+	if total.up < 0 || total.down < 0 {
+		m.violate("promise 1: the window of entry %s has more bytes withdrawn than billed", bill.ID)
+	}
+	t, bytes := m.tariffs[bill.tariff], uint64(total.bytes())
 	if want := billing.Money(int64(bytes-min(bytes, t.allowance)) * t.nanosPerByte); amount != want {
 		m.violate("promise 1: the window of entry %s has %d bytes, which cost %s and not %s", bill.ID, bytes, want, amount)
 	}
@@ -303,23 +282,4 @@ func (m *model) auditPrice(a *account) {
 // estimates reports that the gateway cannot know just when a device's heartbeats were sent.
 func (m *model) estimates(d *device) bool {
 	return m.plan.clockSteps || !m.plan.warmsUp || m.lostDisk || d.restless
-}
-
-// auditPlace demands that no fault has crowded heartbeats into a window.
-func (m *model) auditPlace(d *device, a *account) {
-	if m.plan.time == billing.ByArrival || len(a.heartbeats) == 0 {
-		return
-	}
-	if m.estimates(d) {
-		// Time is an estimate here, so a window may gain two.
-		if most := int((window+tolerance)/interval) + 1 + 2; len(a.heartbeats) > most {
-			m.violate("promise 2: the window of entry %s holds %d heartbeats, and %d is the most", a.entries[0].ID, len(a.heartbeats), most)
-		}
-		return
-	}
-	for _, h := range a.heartbeats {
-		if !h.sent.After(a.Begins().Add(-tolerance)) || !h.sent.Before(a.Ends().Add(tolerance)) {
-			m.violate("promise 2: %s was sent at %s, and is billed in the window of entry %s", h.payload, h.sent.UTC().Format(time.TimeOnly), a.entries[0].ID)
-		}
-	}
 }

@@ -35,7 +35,8 @@ func runSeed(t *testing.T, seed uint64, dir string) (w *world) {
 
 // runSeeds runs them one at a time, since the simulated disk and network stand in for the whole process.
 func runSeeds(t *testing.T, first, count uint64) (faults map[string]int, total int) {
-	faults, dir, failures := map[string]int{}, t.TempDir(), 0
+	faults, dir := map[string]int{}, t.TempDir()
+	var failed []uint64
 	for seed := first; seed < first+count; seed++ {
 		w := runSeed(t, seed, dir)
 		if count == 1 {
@@ -43,8 +44,8 @@ func runSeeds(t *testing.T, first, count uint64) (faults map[string]int, total i
 		}
 		if w.violation != nil {
 			t.Errorf("seed %d: %v\nreplay: SEED=%d go test -v -run TestSeeds ./internal/testing/crashsim", seed, w.violation, seed)
-			failures++
-			if failures == 20 || os.Getenv("MUTANTS") != "" { // One failure catches a mutant.
+			failed = append(failed, seed)
+			if os.Getenv("MUTANTS") != "" { // One failure catches a mutant.
 				t.FailNow()
 			}
 		}
@@ -60,6 +61,9 @@ func runSeeds(t *testing.T, first, count uint64) (faults map[string]int, total i
 		fmt.Fprintf(&report, "\n%9d %s", faults[kind], kind)
 	}
 	t.Logf("%d seeds, %d faults:%s", count, total, &report)
+	if len(failed) > 0 {
+		t.Errorf("%d seeds fail: %v", len(failed), failed)
+	}
 	return faults, total
 }
 
@@ -74,7 +78,7 @@ func TestSeeds(t *testing.T) {
 		return
 	}
 	faults, _ := runSeeds(t, 1, 300)
-	require.Equal(t, 35, len(faults), "every kind of fault must strike")
+	require.Equal(t, 36, len(faults), "every kind of fault must strike")
 }
 
 // This seed found two such windows sharing one allowance. A change to the dice makes it an ordinary one.
@@ -87,7 +91,8 @@ func TestSoak(t *testing.T) {
 	if !ok {
 		t.Skip("make soak runs it")
 	}
-	_, total := runSeeds(t, 1, seeds)
+	first, _ := setting("SOAK_FIRST")
+	_, total := runSeeds(t, max(first, 1), seeds)
 	require.GreaterOrEqual(t, total, 100*int(seeds))
 }
 

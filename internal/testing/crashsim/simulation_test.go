@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -33,6 +34,8 @@ type plan struct {
 	losesDisks, losesCentral                       bool
 	// These add devices: one that counts, ones that reboot and step their clocks, and sleepers.
 	counters, restless, sleepers bool
+	// These add slow reporters, and devices whose backlogs drain behind their live heartbeats.
+	slow, patchy bool
 	// parallel has the gateway start with 2, 7 and 1 subtasks in turn.
 	parallel bool
 	// listens has a client connect to the gateway's listener, in place of the broker. syncsAlways is mqtt.sync_always.
@@ -92,7 +95,8 @@ func simulate(seed uint64, dir string) *world {
 	s := &simulation{world: newWorld(seed), disk: newDisk(), config: config.Default(config.Gateway)}
 	s.plan = drawPlan(s.dice)
 	s.plan.parallel = seed%2 == 1
-	// The number decides this and not the dice, so that the seeds which tests and docs name stay the runs that they describe.
+	// The number decides these and not the dice, so that the seeds which tests and docs name stay the runs that they describe.
+	s.plan.slow, s.plan.patchy = slices.Contains([]uint64{5, 6, 7}, seed%13), slices.Contains([]uint64{6, 7, 8}, seed%13)
 	if s.plan.listens = seed%7 == 2 || seed%7 == 3; s.plan.listens {
 		s.plan.syncsAlways, s.client = s.oneIn(4), newClient(s)
 	}
@@ -146,6 +150,9 @@ func (s *simulation) run() {
 	if s.plan.warmsUp {
 		s.runFor(s.between(2*window, 3*window))
 	}
+	if s.plan.warmsUp && s.plan.slow {
+		s.runFor(2 * slices.Max(slowIntervals)) // Only its third heartbeat makes a device known.
+	}
 	s.stormy = true
 	s.strike()
 	for _, d := range s.sleepers {
@@ -167,6 +174,7 @@ func (s *simulation) run() {
 	s.note("the uplink is down for good, and all must be billed without it")
 	s.setLink(false)
 	s.runFor(s.between(0, 2*window))
+	s.runUntil(20*window, func() bool { return !s.hasBacklog() })
 	s.silent = true
 	s.runUntil(10*window, func() bool { return s.gateway != nil && len(s.broker.queue) == 0 && s.settled() })
 	if s.violation == nil {

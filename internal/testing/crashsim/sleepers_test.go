@@ -16,7 +16,7 @@ const sleepers = 2
 func (s *simulation) sleep() {
 	s.boot()
 	for i := range sleepers {
-		d := &device{id: fmt.Sprint("sleeper", i), counts: true, up: 1e9}
+		d := &device{id: fmt.Sprint("sleeper", i), every: interval, counts: true, up: 1e9}
 		s.sleepers = append(s.sleepers, d)
 		s.report(d, 0, 0)
 	}
