@@ -19,14 +19,7 @@ import (
 func Reconcile(entries []Closed, from, to int64) (differences []Entry) {
 	r := &reconciliation{from: from, to: to, accounts: map[accountKey]*account{}}
 	deltas, readings := r.read(entries)
-	for _, delta := range deltas {
-		kept := delta.fairest()
-		for _, h := range delta {
-			if h != kept {
-				h.withdraw()
-			}
-		}
-	}
+	reconcileDeltas(deltas)
 	for _, series := range bySeries(readings) {
 		r.reconcileCounter(series)
 	}
@@ -66,6 +59,7 @@ type account struct {
 	accountKey
 	// billed is less takenBack, which the gateway has withdrawn itself, once all entries are read.
 	billed, takenBack counter.Bytes
+	tariff            *Tariff
 	// stamps counts only if heard is set, which says that the window has heartbeats.
 	stamps   Stamps
 	heard    bool
@@ -87,6 +81,7 @@ func (r *reconciliation) account(gateway string, w Window) *account {
 }
 
 func (a *account) take(e *Entry) {
+	a.tariff = e.Tariff
 	a.billed = sum(a.billed, counter.Bytes{Up: e.Up, Down: e.Down})
 	a.takenBack = sum(a.takenBack, counter.Bytes{Up: e.WithdrawnUp, Down: e.WithdrawnDown})
 	if e.Heartbeats == 0 {
@@ -119,17 +114,26 @@ type share struct {
 
 func (h *hearing) gateway() string { return h.home.gateway }
 
-// withdraw takes back what the gateway still bills for the heartbeat, but never more than a window has left.
-func (h *hearing) withdraw() {
-	gone := make(map[*account]counter.Bytes, len(h.takenBack))
+// standing yields the shares, less what the gateway has withdrawn.
+func (h *hearing) standing(yield func(share) bool) {
+	gone := map[*account]counter.Bytes{}
 	for _, s := range h.takenBack {
 		gone[s.account] = sum(gone[s.account], s.bytes)
 	}
 	for _, s := range h.shares {
-		s.withdrawn = least(sum(s.withdrawn, less(s.bytes, gone[s.account])), s.billed)
-		if len(gone) > 0 {
-			gone[s.account] = less(gone[s.account], s.bytes)
+		if taken, found := gone[s.account]; found {
+			s.bytes, gone[s.account] = less(s.bytes, taken), less(taken, s.bytes)
 		}
+		if !yield(s) {
+			return
+		}
+	}
+}
+
+// withdraw takes back what the gateway still bills for the heartbeat, but never more than a window has left.
+func (h *hearing) withdraw() {
+	for s := range h.standing {
+		s.withdrawn = least(sum(s.withdrawn, s.bytes), s.billed)
 	}
 }
 
@@ -143,14 +147,6 @@ func (all hearings) at(gateway string) *hearing {
 		}
 	}
 	return nil
-}
-
-// fairest returns the hearing of a delta that stays billed: the first, unless that has it all in one window and a later one has put that right.
-func (all hearings) fairest() *hearing {
-	if i := slices.IndexFunc(all, func(h *hearing) bool { return len(h.takenBack) > 0 }); i >= 0 && len(all[0].shares) == 1 {
-		return all[i]
-	}
-	return all[0]
 }
 
 // read fills the accounts, and returns the heartbeats that the evidence holds.
@@ -188,8 +184,8 @@ func (r *reconciliation) read(entries []Closed) (deltas, readings []hearings) {
 		a.billed = less(a.billed, a.takenBack)
 	}
 	for _, h := range all {
-		if len(h.takenBack) > 0 {
-			h.rise = rise{}
+		if len(h.takenBack) > 0 && h.metering.source.Cumulative {
+			h.rise = rise{} // The gateway no longer believes the jump.
 		}
 	}
 	for _, heartbeat := range byHeartbeat(all) {

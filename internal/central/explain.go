@@ -150,7 +150,7 @@ func correctionInWords(e *billing.Entry, gateway string, witnesses []billing.Clo
 		steps = append(steps, fmt.Sprintf("+ %d bytes at %s: the heartbeats of all gateways together put them in this window", added, gateway))
 	}
 	if e.Flags&billing.FlagClockStep != 0 {
-		steps = append(steps, "the gateways' clocks disagree, so the window at "+gateway+" keeps an allowance of its own")
+		steps = append(steps, "the gateways' clocks disagree, or their spread usage overlaps, so the window at "+gateway+" keeps an allowance of its own")
 	}
 	return append(steps, "= 0 "+e.Tariff.Currency+"; another adjustment settles the price, if that changes")
 }

@@ -53,6 +53,8 @@ type journey struct {
 	rovers    []*rover
 	now       time.Time
 	downUntil map[*site]int
+	// whole says that no delta is spread. Otherwise each gateway spreads by what it heard, and not as the reference does.
+	whole bool
 	// rash says that a disk may be lost with evidence that central has yet to ask for.
 	rash bool
 	// shunned is a gateway that devices keep away from, because its disk is about to be lost.
@@ -68,6 +70,12 @@ func newJourney(t *testing.T, seed int, clickHouse *testenv.ClickHouse) *journey
 	}
 	for _, id := range []string{"a", "b", "c"} {
 		j.sites = append(j.sites, newSite(t, id, mode, time.Duration(j.Int64N(int64(skew/time.Millisecond)+1))*time.Millisecond))
+	}
+	if j.whole = seed%4 == 0; j.whole {
+		for _, g := range append(slices.Clone(j.sites), j.reference) {
+			g.settings.SpreadLong = false
+			g.harness.Process(billing.Control{Settings: &g.settings}.Input())
+		}
 	}
 	for i := range 12 {
 		d := &rover{
@@ -235,7 +243,7 @@ func (j *journey) audit() {
 		if d.steady {
 			require.Zero(j.t, billed.Amount, "%s is steadily under its allowance, and has %v", about, byMinute(entries))
 		}
-		if j.reference != nil {
+		if j.reference != nil && (j.whole || d.counter != nil) {
 			var whole []billing.Entry
 			for _, i := range j.reference.byDevice[d.id] {
 				whole = append(whole, j.reference.ledger[i].Entry)

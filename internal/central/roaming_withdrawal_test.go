@@ -86,3 +86,32 @@ func TestALateGatewaysFirstDeltaUndoesAllOfAnothersSpread(t *testing.T) {
 	require.True(t, r.a.withdrew() && r.b.withdrew())
 	require.Equal(t, netUsage{Up: 840e6}, netOf(r.entries(books.Filter{})))
 }
+
+func TestAJumpThatGatewaysTookBackStaysUnbilled(t *testing.T) {
+	for name, hearers := range map[string]func(r *trip, reading int) []*site{
+		"both hear everything": func(r *trip, _ int) []*site { return []*site{r.a, r.b} },
+		"it moves on its return": func(r *trip, reading int) []*site {
+			return map[bool][]*site{true: {r.a}, false: {r.b}}[reading < 8]
+		},
+		"it moves after its return": func(r *trip, reading int) []*site {
+			return map[bool][]*site{true: {r.a}, false: {r.b}}[reading < 11]
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := &trip{a: newSite(t, "a", billing.ByProcessing, 0), b: newSite(t, "b", billing.ByProcessing, 0), clock: dawn.Add, source: &billing.Source{Name: "counter", Cumulative: true}}
+			r.territory = newTerritory(t, 0, nil, r.a, r.b)
+			for i, megabytes := range rising(1000, 14) {
+				if 4 <= i && i < 8 {
+					megabytes += 20_000
+				}
+				for _, g := range hearers(r, i) {
+					r.send(g, r.now, megabytes)
+				}
+				r.wait(2 * time.Minute)
+			}
+			r.wait(time.Hour)
+			require.Equal(t, name != "it moves on its return", r.a.withdrew())
+			require.Equal(t, netUsage{Up: 130e6}, netOf(r.entries(books.Filter{})))
+		})
+	}
+}
