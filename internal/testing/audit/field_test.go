@@ -8,11 +8,19 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
 // A cell has so many quiet devices, and as many heavy ones.
 const fieldDevices = 4
+
+// The bounds for each seed. The limit is in CNY.
+const (
+	fieldCells    = 139
+	leastThatHold = 115
+	wrongfulLimit = 200.0
+)
 
 func (r row) fleet(seed uint64, p profile, kind uint64) (fleet []*device) {
 	for i := uint64(0); i < fieldDevices && p != nil; i++ {
@@ -92,6 +100,19 @@ func (s score) plus(r row, v verdict) score {
 	return s
 }
 
+func TestEachExcuseNamesOneOfTheCells(t *testing.T) {
+	var cells []string
+	for _, r := range fieldRows {
+		for _, m := range r.modes {
+			cells = append(cells, cellName(r.name, m))
+		}
+	}
+	require.Len(t, cells, fieldCells)
+	for _, e := range excuses {
+		require.Subset(t, cells, e.cells)
+	}
+}
+
 func TestField(t *testing.T) {
 	var mu sync.Mutex
 	scores := map[uint64]score{}
@@ -99,16 +120,22 @@ func TestField(t *testing.T) {
 		for _, seed := range slices.Sorted(maps.Keys(scores)) {
 			s := scores[seed]
 			t.Logf("seed %d: %d of %d cells hold; quiet devices pay %.0f CNY; %d cells bill unused bytes", seed, s.hold, s.cells, s.wrongful, s.billUnused)
+			assert.LessOrEqual(t, s.cells-s.hold, fieldCells-leastThatHold, "cells that fail on seed %d", seed)
+			assert.Less(t, s.wrongful, wrongfulLimit, "CNY that quiet devices pay on seed %d", seed)
 		}
 	})
 	for _, r := range fieldRows {
 		eachCell(t, r.name, r.modes, func(t *testing.T, seed uint64, m mode) {
 			v := r.judge(t, seed, m)
-			if v.holds() {
+			switch why := excuseFor(r.name, m); {
+			case v.holds():
 				t.Logf("holds: %s, %s: %s", r.name, m, v)
-			} else {
-				t.Logf("fails: %s, %s: %s", r.name, m, v)
+			case why != "":
+				t.Logf("fails: %s, %s: %s. %s", r.name, m, v, why)
+			default:
+				t.Errorf("fails: %s, %s: %s", r.name, m, v)
 			}
+			assert.False(t, v.billsUnused() && !r.blind, "it bills bytes that were not used")
 			mu.Lock()
 			defer mu.Unlock()
 			scores[seed] = scores[seed].plus(r, v)
