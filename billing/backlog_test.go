@@ -68,6 +68,7 @@ func TestABacklogThatTellsLittleRaisesNoBill(t *testing.T) {
 		"a frozen clock's slow drain":  {true, faults{OutageFrom: 5 * minute, OutageTo: 9 * minute, Spacing: 4 * second}},
 		"a frozen clock's first":       {true, faults{OutageTo: 9 * minute}},
 		"a new device's, newest first": {false, faults{OutageTo: 7*minute - 1, Spacing: 9000, Order: newestFirst}},
+		"one that outlasts its start":  {false, faults{OutageTo: 9 * minute, Spacing: 7100}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			tr := plain(10*second, 2*hour, c.faults)

@@ -10,21 +10,48 @@ func (t *Timeline[B]) arrange(r *Rules, late []B, live *Mark) []B {
 	if live == nil {
 		return t.inOrder(r, late, nil)
 	}
-	var passed, stream []B
-	next, rhythm, mingled := *live, t.Rhythm(), 0
+	passed, stream := t.untangle(late, *live)
+	if len(stream) == 0 {
+		return t.inOrder(r, late, live)
+	}
+	return append(t.inOrder(r, passed, new(stream[0].Mark())), stream...)
+}
+
+// untangle parts the unbroken stream of heartbeats that leads up to a live one, at its delay, from those that it passed.
+// It returns nothing unless at least two of those came during the stream: one may be a stray.
+func (t *Timeline[B]) untangle(late []B, live Mark) (passed, stream []B) {
+	next, rhythm, mingled := live, t.Rhythm(), 0
 	for _, b := range slices.Backward(late) {
-		if m := b.Mark(); m.keepsDelayTo(*live) && m.Stamp <= next.Stamp && !wide(next.Stamp-m.Stamp, rhythm) {
+		if m := b.Mark(); m.keepsDelayTo(live) && m.Stamp <= next.Stamp && !wide(next.Stamp-m.Stamp, rhythm) {
 			stream, next, mingled = append(stream, b), m, len(passed)
 		} else {
 			passed = append(passed, b)
 		}
 	}
-	if mingled < 2 { // One may be a stray.
-		return t.inOrder(r, late, live)
+	if mingled < 2 {
+		return nil, nil
 	}
 	slices.Reverse(passed)
 	slices.Reverse(stream)
-	return append(t.inOrder(r, passed, &next), stream...)
+	return passed, stream
+}
+
+// liveAmongWaiting returns the index of a recent waiting heartbeat whose delay has held for a window
+// while a backlog drained behind it, or -1. Of several, it is the one that waited least.
+func (t *Timeline[B]) liveAmongWaiting(r *Rules) int {
+	const recent = 64
+	found := -1
+	for i := len(t.Waiting) - 1; i >= max(len(t.Waiting)-recent, 1); i-- {
+		m := t.Waiting[i].Mark()
+		leaps := wide(abs(m.Stamp-t.Waiting[i-1].Mark().Stamp), t.Rhythm())
+		if !leaps || found >= 0 && m.delay() >= t.Waiting[found].Mark().delay()-Tolerance {
+			continue
+		}
+		if _, stream := t.untangle(t.Waiting[:i], m); len(stream) > 0 && m.Arrival-stream[0].Mark().Arrival >= r.Window {
+			found = i
+		}
+	}
+	return found
 }
 
 // inOrder sorts by timestamp within each boot, if the clock agrees on both sides, if a third go backwards,
@@ -114,7 +141,8 @@ func (t *Timeline[B]) mendStrays(marks []Mark, followed bool) {
 	}
 	// A new device's row is laid back from its last heartbeat, which has only the two before it to be judged by.
 	if n := len(marks); !t.Begun() && !followed && n > 2 {
-		if a, b, last := marks[n-3], marks[n-2], &marks[n-1]; a.keepsDelayTo(b) && b.Arrival-a.Arrival > Tolerance && last.delay() < b.delay() {
+		if a, b, last := marks[n-3], marks[n-2], &marks[n-1]; a.keepsDelayTo(b) && b.Arrival-a.Arrival > Tolerance &&
+			wide(last.Stamp-b.Stamp, b.Stamp-a.Stamp) && last.delay() < b.delay() {
 			last.Stamp = last.Arrival - b.delay()
 		}
 	}

@@ -43,3 +43,17 @@ func TestAFirstBacklogBehindLiveHeartbeatsKeepsItsSpacing(t *testing.T) {
 		}
 	}), 0)
 }
+
+func TestALongBacklogBehindLiveHeartbeatsKeepsItsSpacing(t *testing.T) {
+	// Its first heartbeat comes before the first live one, and each live one comes just behind another of it.
+	for _, step := range []int64{0, -7_200_000} {
+		requireWhereMade(t, steady(8000, func(second int64, b *beat) {
+			if second > 3000 {
+				b.Stamp += step
+			}
+			if 1200 < second && second < 4800 {
+				b.Arrival = 4_801_000 + 500*(second-1205)
+			}
+		}), 0)
+	}
+}

@@ -277,6 +277,9 @@ func (t *Timeline[B]) Tick(r *Rules, now int64, out []Placed[B]) []Placed[B] {
 	case t.Burst:
 		return t.Tick(r, now, t.endBurst(r, out))
 	case now < t.streakDue(r):
+		if i := t.liveAmongWaiting(r); i >= 0 {
+			return t.Tick(r, now, t.releaseUpTo(r, i, out))
+		}
 		return t.Flush(r, now < t.LastHeard+SilentWindows*r.Window, out)
 	case !t.Streak.Alone:
 		t.Usual = Delay{t.Streak.Least, t.Streak.Boot, true}
@@ -309,6 +312,18 @@ func (t *Timeline[B]) release(r *Rules, streak bool, out []Placed[B]) []Placed[B
 	late := waiting[:start]
 	for _, b := range waiting[start:] {
 		out, late = t.placeOnTime(r, late, b, out), nil
+	}
+	return out
+}
+
+// releaseUpTo takes the i-th waiting heartbeat to be on time, lays out those before, and takes those after again.
+func (t *Timeline[B]) releaseUpTo(r *Rules, i int, out []Placed[B]) []Placed[B] {
+	waiting, m := t.Waiting, t.Waiting[i].Mark()
+	t.Waiting, t.Length, t.Streak, t.LastHeard = nil, 0, streakFrom(m, false), m.Arrival
+	t.Usual = t.Streak.Delay
+	out = t.placeOnTime(r, waiting[:i], waiting[i], out)
+	for _, b := range waiting[i+1:] {
+		out = t.take(r, b, out)
 	}
 	return out
 }
