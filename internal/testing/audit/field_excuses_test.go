@@ -43,6 +43,7 @@ var excuses = []excuse{
 		"fake-hwclock, power cycles often/counters",
 		"fake-hwclock, 1 min reports/counters",
 		"bare file, uptime clock, reboots/counters",
+		"1-6 GB a minute, resets each 20-60 s/counters",
 		"counter restored from flash/counters",
 		"modem resets each 20-60 s/counters",
 		"modem resets each 2-10 min/counters",
@@ -50,9 +51,15 @@ var excuses = []excuse{
 		"modem resets each 5-30 min, 5 min reports/counters",
 		"1-6 GB a minute, 5 min reports, resets/counters",
 	}},
-	{"Frequent deltas are billed on arrival, so a minute may gain one heartbeat", []string{
+	{"Frequent heartbeats are billed on arrival, so a minute may gain one", []string{
 		"healthy 10 s, near the allowance/deltas",
 		"queue drains 3% faster than it fills/deltas",
+		"queue drains 3% faster than it fills/counters",
+	}},
+	{"A clock that starts again, or a first backlog, leaves the order and place of some heartbeats in doubt", []string{
+		"fake-hwclock, power cycles often/deltas",
+		"uptime clock restarts into a gap/counters",
+		"behind live, first backlog, newest first/counters",
 	}},
 	{"A true burst sends the same readings", []string{
 		"last reading spikes by 270 MB/counters",

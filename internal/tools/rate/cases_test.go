@@ -39,7 +39,7 @@ func rateWith(t testing.TB, c *config.Config, in io.Reader) (outcome, error) {
 func total(entries []billing.Entry, match func(*billing.Entry) bool) (bytes uint64, amount billing.Money) {
 	for i := range entries {
 		if e := &entries[i]; match == nil || match(e) {
-			bytes, amount = bytes+e.Up+e.Down, amount+e.Amount
+			bytes, amount = bytes+e.Bytes()-e.Withdrawn(), amount+e.Amount
 		}
 	}
 	return bytes, amount
