@@ -41,7 +41,11 @@ func (c *Counter[T]) fitsRestart(rules Rules, used Bytes, r Tagged[T]) bool {
 		return false
 	}
 	deep := 8*used.size() <= c.Base.size() || c.Restarts && 4*used.size() <= 3*c.Base.size()
-	return deep || c.Pace == 0 || used.pace(c.running(rules, r)) <= 2*c.Pace
+	pace := c.Pace
+	if d := c.Doubt; d != nil && d.Jumps == 1 && d.Since == (Bytes{}) && d.Pace > 0 && !c.Restarts {
+		pace = d.Pace // A lone jump may be false, and must not make the whole counter look like one interval's usage.
+	}
+	return deep || pace == 0 || used.pace(c.running(rules, r)) <= 2*pace
 }
 
 // running returns how long the device is known to have run since the base. It may have been off for the rest of a silence.
