@@ -26,6 +26,7 @@ func (v *visit) place(t *track, b beat, sent time.Time) {
 	case v.settings.Time == ByArrival:
 		v.record(t, &b, t.Put(&v.rules, b.Mark(), b.arrival), reasonArrival)
 	case v.settings.Time != ByDevice:
+		t.FollowBoot(b.Mark())
 		v.bill(t, t.Receive(&v.rules, b, v.placed[:0]))
 		if n := len(t.Waiting); n >= maxWaiting || n >= minWaiting && v.allHeld() > heldBudget {
 			v.bill(t, t.Flush(&v.rules, true, v.placed[:0]))

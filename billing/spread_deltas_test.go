@@ -158,6 +158,12 @@ func TestDeltasOfANewBootEachStayWhole(t *testing.T) {
 	}
 }
 
+func TestANewBootOnAClockThatKeptItsTimeIsBilledOnArrival(t *testing.T) {
+	r := newRig(t).reportInBoot("a", 5*second, 150).reportInBoot("b", 10*minute, 150).reportInBoot("c", 11*minute, 150)
+	require.Zero(t, r.meter.Counts().Held)
+	r.expect("1.50", 150, 0, 0, 0, 0, 0, 0, 0, 0, 0, 150, 150)
+}
+
 func TestADeviceFromBeforeTheDefaultGoesOnWithoutAFirstDelta(t *testing.T) {
 	r := newRig(t, unspread).report(0, 60).report(minute, 60).report(2*minute, 60)
 	r.restart()
