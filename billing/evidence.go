@@ -206,6 +206,4 @@ func (c *Closed) Observations() (observations []Observation) {
 	return observations
 }
 
-func sum(a, b counter.Bytes) counter.Bytes {
-	return counter.Bytes{Up: counter.Add(a.Up, b.Up), Down: counter.Add(a.Down, b.Down)}
-}
+func sum(a, b counter.Bytes) counter.Bytes { return a.Plus(b) }

@@ -124,12 +124,7 @@ func (e *Entry) price(w *openWindow, billed windowTotal) {
 	}
 }
 
-func least(a, b counter.Bytes) counter.Bytes {
-	return counter.Bytes{Up: min(a.Up, b.Up), Down: min(a.Down, b.Down)}
-}
+func least(a, b counter.Bytes) counter.Bytes { return a.Least(b) }
 
 // less stops at zero in each direction.
-func less(a, b counter.Bytes) counter.Bytes {
-	b = least(a, b)
-	return counter.Bytes{Up: a.Up - b.Up, Down: a.Down - b.Down}
-}
+func less(a, b counter.Bytes) counter.Bytes { return a.Less(b) }
