@@ -55,10 +55,9 @@ func (h habit) play(random *rand.Rand) (billed, shown, used uint64) {
 			continue
 		}
 		r := Reading{Bytes: Bytes{Down: count}, At: now * 1000, Stamp: now * 1000, Boot: boot}
-		switch rise := total - totalAtLast; {
-		case c == nil:
+		if rise := total - totalAtLast; c == nil {
 			c = &Counter[int]{Base: r}
-		default:
+		} else {
 			all, used = c.Read(rules, Tagged[int]{Reading: r, OnTime: true}, all), used+rise
 			if count <= rise && (count < last || h.bootID) {
 				shown += count

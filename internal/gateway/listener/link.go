@@ -69,9 +69,11 @@ func (k *link) serve() {
 func (k *link) decrypt(arrived []byte) {
 	k.wire.arrived = arrived
 	plain, err := k.loop.decrypted[:0], error(nil)
-	for n := 0; err == nil; plain = plain[:len(plain)+n] {
+	for err == nil {
+		var n int
 		plain = slices.Grow(plain, writeSize)
 		n, err = k.secure.Read(plain[len(plain):cap(plain)])
+		plain = plain[:len(plain)+n]
 	}
 	if k.loop.decrypted = plain; len(plain) > 0 {
 		k.conn.Receive(plain)

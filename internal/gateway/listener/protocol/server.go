@@ -178,11 +178,12 @@ func (s *Server) sweep(asOf time.Duration) {
 func (s *Server) Settle() {
 	s.readClock()
 	for len(s.deferred)+len(s.touched) > 0 {
-		for i := 0; i < len(s.deferred); i++ {
-			s.deferred[i]()
+		for len(s.deferred) > 0 {
+			do := s.deferred[0]
+			s.deferred = s.deferred[1:]
+			do()
 		}
-		s.deferred = nil
-		for i := 0; i < len(s.touched); i++ { // Settling one connection may touch another.
+		for i := 0; i != len(s.touched); i++ { // Settling one connection may add another.
 			s.touched[i].settle()
 		}
 		clear(s.touched)

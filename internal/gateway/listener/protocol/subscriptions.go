@@ -171,7 +171,7 @@ func (s *subscribers) buildFilter(shape, topic string) bool {
 		return false
 	}
 	s.filter = s.filter[:0]
-	level, more := "", true
+	more := true
 	for i, kind := range []byte(shape) {
 		if i > 0 {
 			s.filter = append(s.filter, '/')
@@ -183,6 +183,7 @@ func (s *subscribers) buildFilter(shape, topic string) bool {
 		if !more {
 			return false
 		}
+		var level string
 		if level, topic, more = strings.Cut(topic, "/"); kind == '+' {
 			level = "+"
 		}

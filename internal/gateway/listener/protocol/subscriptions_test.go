@@ -99,7 +99,9 @@ func TestAnAlertIsDeliveredOnceAcknowledgedOrSentAtQoS0(t *testing.T) {
 		require.False(t, alert("one"))
 		one, zero := w.subscriber(login{version: mqtt5}, "one", 1), w.subscriber(login{version: mqtt5}, "zero", 0)
 		zero.room = 0
-		require.True(t, alert("one") && alert("one") && alert("zero"))
+		for _, topic := range []string{"one", "one", "zero"} {
+			require.True(t, alert(topic))
+		}
 		one.send(packet(0x40, two(1), []byte{v5.PubackUnspecifiedError}))
 		require.Zero(t, receipts)
 		one.send(puback(2), puback(2))
