@@ -59,6 +59,9 @@ func (p *Past) strays(m, next Mark) bool {
 
 // Put notes a heartbeat whose place the caller has chosen.
 func (p *Past) Put(r *Rules, m Mark, at int64) Place {
+	if p.succeeds(p.Last, m) {
+		return p.advance(r, m, Place{At: at})
+	}
 	if place, found := p.fillGap(r, m, false); found {
 		place.At = at
 		return place

@@ -186,7 +186,7 @@ func (t *Timeline[B]) take(r *Rules, b B, out []Placed[B]) []Placed[B] {
 	t.Streak.Least = min(t.Streak.Least, m.delay())
 	held := m.Arrival-t.Streak.Since >= r.Window
 	// If late heartbeats keep the same delay for a whole window, the clock was set back. They are not stragglers.
-	if !onTime && !held {
+	if !onTime && !held && !t.succeeds(t.latest(), m) {
 		if !t.JustStarted(r, m.Arrival) {
 			// A gap in time that the gateway did not see pass is open no longer than such time is granted.
 			t.Gaps = slices.DeleteFunc(t.Gaps, func(g Gap) bool { return g.Lap != 0 || g.Start < t.FirstHeard })
