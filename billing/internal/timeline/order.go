@@ -79,11 +79,11 @@ func (t *Timeline[B]) inOrder(r *Rules, late []B, live *Mark) []B {
 		previous[m.Counter] = m
 	}
 	returns := late[0].Mark().keepsDelayTo(late[len(late)-1].Mark())
-	// With no heartbeat on time to vouch for the clock, a fall or two may be its steps.
+	// With no heartbeat on time to vouch for the clock, a fall or two may be its steps, unless they fill holes.
 	if live != nil {
 		agrees = agrees && clock.fits(*live)
 	} else {
-		agrees = agrees && (falls > 2 || !t.Begun() && returns)
+		agrees = agrees && (falls > 2 || falls > 0 && t.fillsHoles(late) || !t.Begun() && returns)
 	}
 	if !agrees && falls == 0 {
 		return late
