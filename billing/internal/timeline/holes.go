@@ -22,3 +22,11 @@ func (t *Timeline[B]) fillsHoles(late []B) bool {
 	}
 	return rhythm > 0
 }
+
+// endsDropout reports that several heartbeats are missing before this one. A delay has not held through
+// such a silence merely because the heartbeats at its two ends were both late.
+func (t *Timeline[B]) endsDropout(r *Rules, m Mark) bool {
+	silence := m.Arrival - t.LastHeard
+	// Stragglers leave LastHeard as it is, so a streak of theirs is not begun again at each one.
+	return t.Proven() && t.Streak.Since <= t.LastHeard && 2*silence > r.Window && silence > 3*t.Rhythm() && t.Rhythm() > 0
+}

@@ -180,7 +180,7 @@ func (t *Timeline[B]) wait(r *Rules, b B) {
 func (t *Timeline[B]) take(r *Rules, b B, out []Placed[B]) []Placed[B] {
 	m := b.Mark()
 	onTime := t.Usual.fits(m)
-	if !t.Streak.fits(m) {
+	if !t.Streak.fits(m) || !onTime && t.endsDropout(r, m) {
 		t.Streak = streakFrom(m, m.Still && m.Arrival-t.LastHeard > Tolerance)
 	}
 	t.Streak.Least = min(t.Streak.Least, m.delay())
