@@ -183,3 +183,8 @@ func TestAHigherReadingWithANewBoot(t *testing.T) {
 		require.Equal(t, c.want*mb, total(Rules{}, values, c.boots...), name)
 	}
 }
+
+func TestACounterInFlashThatWasResetOnceGoesOnThroughAnIdleBoot(t *testing.T) {
+	values := []Bytes{{Up: 90 * mb}, {Up: 2 * mb}, {Up: 4 * mb}, {Up: 6 * mb}, {Up: 8 * mb}, {Up: 10 * mb}, {Up: 10*mb + 500}}
+	require.EqualValues(t, 10*mb+500, total(Rules{}, values, 1, 2, 2, 2, 2, 2, 3))
+}

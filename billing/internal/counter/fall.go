@@ -82,14 +82,14 @@ func (c *Counter[T]) caughtUp(rules Rules, r Tagged[T]) bool {
 }
 
 // beganAbove reports that a higher reading with a new boot counts from zero, as this counter has before,
-// and that this fits the recent pace better than the rise does.
+// and that this fits the recent pace better than the rise does. A rise of next to nothing fits no pace, so the value must fit too.
 func (c *Counter[T]) beganAbove(rules Rules, r Tagged[T]) bool {
 	if !c.RestartsAtBoot || r.Boot == c.Base.Boot || !r.reaches(c.Base.Bytes) || r.Bytes == c.Base.Bytes ||
 		c.Former != nil && c.Former.Boot == r.Boot {
 		return false
 	}
 	length := c.running(rules, r)
-	return c.couldUse(rules, r.Bytes, r) && c.misfit(r.pace(length)) < c.misfit(r.Less(c.Base.Bytes).pace(length))
+	return r.pace(length) <= 4*c.Pace && c.couldUse(rules, r.Bytes, r) && c.misfit(r.pace(length)) < c.misfit(r.Less(c.Base.Bytes).pace(length))
 }
 
 // rebooted reports that the odd reading is what a device would have used since its clock or boot began again.
