@@ -72,7 +72,7 @@ func TestExceptionAReplayedBacklog(t *testing.T) {
 
 func TestExceptionTiersThatGetCheaper(t *testing.T) {
 	play := func(clock, arrival clock) *rig {
-		r := live(t, priced(tier(60, "0.01"), tier(100, "0.001")))
+		r := live(t, unspread, priced(tier(60, "0.01"), tier(100, "0.001")))
 		r.stream(2*minute, 3*minute, 50, clock, arrival)
 		r.stream(4*minute, 6*minute, 10, clock, onTime)
 		return r

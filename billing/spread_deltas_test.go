@@ -67,7 +67,7 @@ func TestADeltaAfterASilence(t *testing.T) {
 		require.Zero(t, r.total().Amount)
 		require.EqualValues(t, 60, r.megabytes()[7])
 	})
-	t.Run("covers the usual interval if it is usual", func(t *testing.T) {
+	t.Run("covers the usual interval if it is usual", func(*testing.T) {
 		before().report(12*minute, 20).expect("0.00", 60, 60, 10, 0, 0, 0, 0, 0, 0, 0, 0, 0, 20)
 	})
 	t.Run("covers it though the one before covered another", func(t *testing.T) {
@@ -178,7 +178,7 @@ func TestBriefDeltasStoreNoMoreThanUnspreadOnes(t *testing.T) {
 		for _, c := range r.closed {
 			sizes = append(sizes, len(c.Evidence))
 		}
-		return append(sizes, len(r.meter.scratch.device.append(nil)))
+		return append(sizes, len(r.meter.scratch.append(nil)))
 	}
 	require.Equal(t, stored(unspread), stored())
 }
