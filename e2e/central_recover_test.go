@@ -152,7 +152,7 @@ func TestADamagedSnapshotIsRefusedAndTheOneBeforeOffered(t *testing.T) {
 		key = "kgw\x00" + string(own[0])
 	}
 	central.Stop()
-	db, err := kv.Open(filepath.Join(central.Dir, "store", "fleet"), kv.Options{Format: 2})
+	db, err := kv.Open(filepath.Join(central.Dir, "store", "fleet"), kv.Options{Format: 3})
 	require.NoError(t, err)
 	require.NoError(t, db.Write(kv.Pair{Key: []byte(key), Value: []byte("rot")}))
 	require.NoError(t, db.Close())

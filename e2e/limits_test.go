@@ -77,7 +77,7 @@ func driveAtLimits(t *testing.T, l limits, each int) {
 func driveCounters(t *testing.T) {
 	const devices, counters = 8, 256
 	in := newExtremeInput(highestLimits, *limitsSeed)
-	g, central := startAtLimits(t, highestLimits, "--payload-mode", "cumulative", "--payload-counter", "counter")
+	g, central := startAtLimits(t, highestLimits, "--payload-mode", "cumulative", "--payload-counter", "counter", "--billing-line-rate", "1000Gbit/s")
 	var baselines, rises []string
 	for _, id := range in.ids[1 : 1+devices] {
 		for range counters {
