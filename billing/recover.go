@@ -16,6 +16,7 @@ func (v *visit) recover(e *Entry) {
 	// What the snapshot had open in this window went into the entry.
 	v.open, v.openChanged = slices.DeleteFunc(v.open, func(w openWindow) bool { return w.Window == e.Window }), true
 	v.closedTo, v.longestWindow = max(v.closedTo, e.Window.Start), max(v.longestWindow, e.Window.Length)
+	v.recovered.include(e.Window)
 	if len(v.tracks) == 0 {
 		v.trackFor(v.settings.soleSource()) // It keeps the place of the last entry for the first source that is heard.
 	}
@@ -90,4 +91,32 @@ func (v *visit) skipShare(p *spread, billed Window) {
 			return
 		}
 	}
+}
+
+// period is the time from one window's start to another's end. The zero period has no window.
+type period struct{ from, to int64 }
+
+func (p *period) include(w Window) {
+	if *p == (period{}) {
+		*p = period{w.Start, w.Start}
+	}
+	p.from, p.to = min(p.from, w.Start), max(p.to, w.Start+w.Length)
+}
+
+// maybeRecovered returns the bytes in a window that a lost gateway may have billed for a spread delta. Only the entry of the
+// delta's own window names it, so if that entry was lost, the delta is accepted again. A counter starts from a new baseline instead.
+func (v *visit) maybeRecovered(t *track, p *spread, w Window) (bytes counter.Bytes) {
+	if p.cumulative || w.Start < v.recovered.from || w.Start >= v.recovered.to || v.err != nil {
+		return bytes
+	}
+	var entries []Closed
+	entries, v.err = v.past().Closed(v.id, w.Start, w.Start, true)
+	// The window of a whole delta does not wait for the next, whose share is then an entry without heartbeats.
+	waited := t.source().Spread || v.isLong(t.Rhythm())
+	for i := range entries {
+		if c := &entries[i]; c.Window == w && c.Evidence == nil && (c.Heartbeats == 0 || waited) {
+			bytes = sum(bytes, counter.Bytes{Up: c.Up, Down: c.Down})
+		}
+	}
+	return bytes
 }

@@ -143,7 +143,7 @@ func (v *visit) fill(t *track, p *spread) bool {
 	window, share, more := v.takeShare(p)
 	if p.flags&takesBack != 0 {
 		v.withdraw(t, &p.beat, window, share)
-	} else if share != (counter.Bytes{}) {
+	} else if share = less(share, v.maybeRecovered(t, p, window)); share != (counter.Bytes{}) {
 		w := v.opened(window, true)
 		v.enter(w, t, &p.beat, exhibit{reason: reasonSpread, share: share, placed: v.label(p.to, p.lap), rise: p.rise()})
 		w.flags |= p.flags

@@ -75,12 +75,15 @@ func appendList[T any](dst []byte, list []T, write func(*T, []byte) []byte) []by
 
 func (d *device) append(dst []byte) []byte {
 	dst = appendSteps(dst, &d.wake, &d.closedTo, &d.newest)
-	dst = wire.Bits(wire.Ints(dst, d.longestWindow, int64(d.idleDays)), d.indexed, d.upgrading, d.tallied, d.hold.active, d.hold.old, d.hold.seen != 0)
+	dst = wire.Bits(wire.Ints(dst, d.longestWindow, int64(d.idleDays)), d.indexed, d.upgrading, d.tallied, d.hold.active, d.hold.old, d.hold.seen != 0, d.recovered != period{})
 	if d.hold.active {
 		dst = wire.Ints(dst, d.hold.start-d.wake)
 	}
 	if h := &d.hold; h.seen != 0 {
 		dst = appendSteps(dst, &h.seen, &h.since, &h.from)
+	}
+	if p := &d.recovered; *p != (period{}) {
+		dst = appendSteps(dst, &p.from, &p.to)
 	}
 	dst = appendList(dst, d.runs, func(r *run, dst []byte) []byte {
 		return wire.Uints(wire.Ints(dst, r.First-d.newest, r.Last-d.newest, r.minLag, r.maxLag), uint64(r.Boot))
@@ -95,14 +98,17 @@ func readDevice(r *wire.Reader) *device { return new(device).read(r) }
 func (d *device) read(r *wire.Reader) *device {
 	readSteps(r, &d.wake, &d.closedTo, &d.newest)
 	d.longestWindow, d.idleDays = r.Int(), int32(r.Int())
-	var heldOld bool
-	d.hold = hold{}
-	r.Bits(&d.indexed, &d.upgrading, &d.tallied, &d.hold.active, &d.hold.old, &heldOld)
+	var heldOld, recovered bool
+	d.hold, d.recovered = hold{}, period{}
+	r.Bits(&d.indexed, &d.upgrading, &d.tallied, &d.hold.active, &d.hold.old, &heldOld, &recovered)
 	if d.hold.active {
 		d.hold.start = d.wake + r.Int()
 	}
 	if h := &d.hold; heldOld {
 		readSteps(r, &h.seen, &h.since, &h.from)
+	}
+	if recovered {
+		readSteps(r, &d.recovered.from, &d.recovered.to)
 	}
 	d.readRuns(r)
 	count := r.Len()

@@ -71,8 +71,7 @@ func (m *model) auditDeltas(d *device, entries []entry) {
 }
 
 // coverInPart reports that some entries hold all of the heartbeats, except for any part of those that are excused.
-// A lost disk takes some windows of a spread delta with it, and central has the others. If the delta then comes again,
-// docs/billing.md says that those are billed twice. The heartbeat itself must still be counted once.
+// A lost disk takes some windows of a spread delta with it, and central has the others.
 func (m *model) coverInPart(parts []entry, heartbeats []*message) bool {
 	var least, most sum
 	for _, h := range heartbeats {
@@ -81,9 +80,6 @@ func (m *model) coverInPart(parts []entry, heartbeats []*message) bool {
 		}
 		if slices.ContainsFunc(parts, func(e entry) bool { return slices.Contains(m.claims[e.ID], h.stamp) }) {
 			most.add(h)
-		}
-		if h.lostWith != nil && h.reached != h.lostWith {
-			most.up, most.down = most.up+int64(h.up), most.down+int64(h.down)
 		}
 	}
 	return sumOf(parts).reaches(least) && most.reaches(sumOf(parts))

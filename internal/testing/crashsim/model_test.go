@@ -35,8 +35,6 @@ type message struct {
 	heldBack bool
 	// reached is the disk of the gateway that it was last delivered to.
 	reached *disk
-	// lostWith is the first disk that it reached and that was then lost.
-	lostWith *disk
 	// excused says that it was delivered to a disk that was then lost. It may go unbilled, but not be billed twice.
 	excused bool
 }
@@ -124,7 +122,7 @@ func (m *model) loseDisk(lost *disk, kept []billing.Entry) {
 	for _, sent := range append(slices.Collect(maps.Values(m.heartbeats)), m.junk) {
 		for _, message := range sent {
 			if message.reached == lost {
-				message.excused, message.lostWith = true, cmp.Or(message.lostWith, lost)
+				message.excused = true
 			}
 		}
 	}
