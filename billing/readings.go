@@ -22,7 +22,11 @@ func (v *visit) read(t *track, s *series, r reading, place timeline.Place, out [
 	if s.Odd != nil || s.Base.Boot != r.Boot || r.Stamp < s.Base.Stamp {
 		rules.Rhythm = t.Rhythm() // No other reading needs it, and it takes a sort.
 	}
-	return s.Read(rules, r, out)
+	fall, ahead := s.Former, s.Ahead
+	if out = s.Read(rules, r, out); fall != nil && s.Ahead.Total() > ahead.Total() {
+		v.noteLeapBack(s, fall, r.Reading)
+	}
+	return out
 }
 
 // interrupts reports that a reading is from another time than the base and the live heartbeat that follows it,

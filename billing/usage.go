@@ -26,6 +26,8 @@ type series struct {
 	first *firstDelta
 	// inDoubt is how the jumps of the counter's doubt were spread.
 	inDoubt []spread
+	// falseLine is set only within a visit, and is not stored.
+	falseLine *falseLine
 }
 
 // origination is the heartbeat behind a reading, and the flags of its place.

@@ -30,6 +30,8 @@ type visit struct {
 	err             error
 	// nextLive is the live heartbeat that follows the one being recorded, if both were placed together.
 	nextLive *placed
+	// leaptBack says that some series has a false line.
+	leaptBack bool
 }
 
 func (m *Meter) visit(c *keyed.Context[Output], now int64) *visit {
@@ -109,6 +111,9 @@ func (v *visit) nextDue() int64 {
 
 // leave writes the state back, and sets the device's one timer.
 func (v *visit) leave() error {
+	if v.leaptBack {
+		v.withdrawFalseLines()
+	}
 	if v.device == nil || v.err != nil {
 		return v.err
 	}

@@ -10,12 +10,17 @@ import (
 // That is less where they were taken before, or their entries are pruned, so a caller that moves bytes must move only those.
 // Bytes that are still open just leave. Those that are billed are withdrawn by an adjustment.
 func (v *visit) withdraw(t *track, b *beat, window Window, bytes counter.Bytes) counter.Bytes {
-	unbilled := v.takeFromOpen(t, b.identity, window, bytes)
-	billed := v.withdrawable(b.identity, window, less(bytes, unbilled))
+	return v.withdrawShare(t, b.identity, b.arrival-v.book.shiftAt(b.arrival), window, bytes)
+}
+
+// withdrawShare is withdraw for a heartbeat as its evidence has it, with its arrival by the gateway's clock.
+func (v *visit) withdrawShare(t *track, id identity, arrived int64, window Window, bytes counter.Bytes) counter.Bytes {
+	unbilled := v.takeFromOpen(t, id, window, bytes)
+	billed := v.withdrawable(id, window, less(bytes, unbilled))
 	if billed != (counter.Bytes{}) {
 		w, source := v.opened(window, true), t.source()
 		w.evidence = w.evidence.add(&exhibit{
-			identity: b.identity, arrived: b.arrival - v.book.shiftAt(b.arrival), placed: window.Start, reason: reasonWithdrawn,
+			identity: id, arrived: arrived, placed: window.Start, reason: reasonWithdrawn,
 			share: billed, rise: rise{Bytes: billed}, source: source.Name, metering: v.settings.metering(source),
 		}, window)
 	}

@@ -110,7 +110,7 @@ func (c *Counter[T]) leapsBack(rules Rules, r Tagged[T]) bool {
 	if f == nil || !r.reaches(f.Bytes) {
 		return false
 	}
-	if c.Base.Bytes == (Bytes{}) && f.runsOn(r.Reading) || f.clockReturns(c.Base, r.Reading) {
+	if c.Base.Bytes == (Bytes{}) && f.runsOn(r.Reading) || f.clockReturns(c.Base, r.Reading) || c.clockLeapsBack(r) {
 		return true
 	}
 	leap, drop := r.size()-c.Base.size(), f.size()-(c.Base.size()-f.Since.size())
@@ -122,13 +122,21 @@ func (c *Counter[T]) leapsBack(rules Rules, r Tagged[T]) bool {
 	return leap-c.Pace*float64(r.At-c.Base.At) > drop/2
 }
 
+// clockLeapsBack reports that the clock went back with the fall and leaps past it again, with a rise that breaks the pace.
+// The readings between were then late ones, however much time seems to have passed.
+func (c *Counter[T]) clockLeapsBack(r Tagged[T]) bool {
+	f, base := c.Former, c.Base
+	return base.Boot == f.Boot && base.Stamp < f.Stamp && f.runsOn(r.Reading) &&
+		r.Stamp-base.Stamp > r.At-base.At+shortest && r.Less(base.Bytes).pace(r.At-base.At) > 2*c.Pace
+}
+
 // undoFall takes the latest fall for a glitch, so that what was billed since comes off the rise from the old level.
 func (c *Counter[T]) undoFall(value Bytes) {
 	f := c.Former
-	c.Base.Bytes = c.offset(f.Bytes, f.Since, value)
-	if f.Since == (Bytes{}) {
-		c.Base = f.Reading
+	if f.Since == (Bytes{}) || c.Base.Stamp < f.Stamp {
+		c.Base = f.Reading // The readings since tell nothing of when the rest was used.
 	}
+	c.Base.Bytes = c.offset(f.Bytes, f.Since, value)
 	c.Former, c.Doubt, c.Restarts, c.RestartsAtBoot = nil, nil, false, false
 }
 
