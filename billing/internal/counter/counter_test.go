@@ -188,3 +188,20 @@ func TestACounterInFlashThatWasResetOnceGoesOnThroughAnIdleBoot(t *testing.T) {
 	values := []Bytes{{Up: 90 * mb}, {Up: 2 * mb}, {Up: 4 * mb}, {Up: 6 * mb}, {Up: 8 * mb}, {Up: 10 * mb}, {Up: 10*mb + 500}}
 	require.EqualValues(t, 10*mb+500, total(Rules{}, values, 1, 2, 2, 2, 2, 2, 3))
 }
+
+func TestACounterInFlashThatWasResetOnceGoesOnWhereARestartFitsToo(t *testing.T) {
+	for name, since := range map[string][]uint64{
+		"idle at two intervals' usage": {10, 20, 21},
+		"idle at three":                {10, 20, 30, 31},
+		"slower at two":                {10, 20, 24},
+		"idle at one and a half":       {4, 14, 15},
+		"idle, and under that":         {2, 12, 13},
+	} {
+		values, boots := []Bytes{{Up: 890 * mb}, {Up: 900 * mb}}, []uint32{1, 1}
+		for _, value := range since {
+			values, boots = append(values, Bytes{Up: value * mb}), append(boots, 2)
+		}
+		boots[len(boots)-1] = 3
+		require.Equal(t, (10+since[len(since)-1])*mb, total(Rules{}, values, boots...), name)
+	}
+}

@@ -82,14 +82,16 @@ func (c *Counter[T]) caughtUp(rules Rules, r Tagged[T]) bool {
 }
 
 // beganAbove reports that a higher reading with a new boot counts from zero, as this counter has before,
-// and that this fits the recent pace better than the rise does. A rise of next to nothing fits no pace, so the value must fit too.
+// and that this fits the recent pace better than the rise does. If the base holds more than one interval's usage,
+// a restart fits no better than a counter in flash that was slow at its boot, and the customer gets the doubt.
 func (c *Counter[T]) beganAbove(rules Rules, r Tagged[T]) bool {
 	if !c.RestartsAtBoot || r.Boot == c.Base.Boot || !r.reaches(c.Base.Bytes) || r.Bytes == c.Base.Bytes ||
 		c.Former != nil && c.Former.Boot == r.Boot {
 		return false
 	}
 	length := c.running(rules, r)
-	return r.pace(length) <= 4*c.Pace && c.couldUse(rules, r.Bytes, r) && c.misfit(r.pace(length)) < c.misfit(r.Less(c.Base.Bytes).pace(length))
+	const jitter = 1.1
+	return c.Base.pace(length) <= jitter*c.Pace && c.couldUse(rules, r.Bytes, r) && c.misfit(r.pace(length)) < c.misfit(r.Less(c.Base.Bytes).pace(length))
 }
 
 // rebooted reports that the odd reading is what a device would have used since its clock or boot began again.
