@@ -38,6 +38,7 @@ func newDevice() *device { return &device{wake: never, newest: never, closedTo: 
 type track struct {
 	described unique.Handle[Source]
 	timeline.Timeline[beat]
+	replay replay
 	series []series
 	// spreads are in the order of their laps, and then of their next windows.
 	spreads []spread
@@ -67,7 +68,7 @@ func (t *track) source() Source { return t.described.Value() }
 
 // held counts the track's heartbeats that are not wholly in windows yet.
 func (t *track) held() int64 {
-	held := len(t.Waiting) + len(t.spreads)
+	held := len(t.Waiting) + len(t.replay.beats) + len(t.spreads)
 	for i := range t.series {
 		if t.series[i].Odd != nil {
 			held++
@@ -98,6 +99,7 @@ func (v *visit) trackFor(source Source) *track {
 	if was := t.source(); was != source {
 		if !was.comparesWith(source) {
 			v.bill(t, t.Flush(&v.rules, false, v.placed[:0]))
+			v.billReplay(t, false)
 			v.dropSeries(t, 0)
 		}
 		t.described = unique.Make(source)

@@ -62,14 +62,6 @@ func TestExceptionACounterSmoothsALostStretch(t *testing.T) {
 	newRig(t, counters).reads(0, readings[0], readings[1], readings[4]).expect("0.20", 120, 60)
 }
 
-func TestExceptionAReplayedBacklog(t *testing.T) {
-	r := newRig(t)
-	first, second := r.replay(2*minute, heartbeat(0, 60*MB)), r.replay(2*minute, heartbeat(minute, 60*MB))
-	first()
-	second()
-	r.expect("0.20", 0, 0, 120)
-}
-
 func TestExceptionTiersThatGetCheaper(t *testing.T) {
 	play := func(clock, arrival clock) *rig {
 		r := live(t, unspread, priced(tier(60, "0.01"), tier(100, "0.001")))

@@ -140,6 +140,9 @@ func (v *visit) earliestUnbilled() (start, patience int64) {
 		reach := func(from, to, lap int64) {
 			start = min(start, v.windowStart(max(from, to-v.rules.MaxBacklog), lap))
 		}
+		if beats := t.replay.beats; len(beats) > 0 {
+			reach(never, beats[0].arrival, 0)
+		}
 		var first int64
 		if waits {
 			first = t.Earliest(&v.rules)

@@ -18,8 +18,10 @@ type placed = timeline.Placed[beat]
 
 // place bills a new heartbeat where the time mode says, or lets it wait until that is known.
 func (v *visit) place(t *track, b beat, sent time.Time) {
-	b.still = t.stands(&b) && !v.settings.Untimed
-	t.latest, t.still = sighting{b.stamp, b.arrival}, b.still
+	t.sight(&b)
+	if v.settings.Untimed {
+		b.still, t.still = false, false
+	}
 	v.recalled.accepted(v.id, b.identity)
 
 	switch onGateway := b.arrival - v.book.shift(); {
@@ -28,7 +30,7 @@ func (v *visit) place(t *track, b beat, sent time.Time) {
 	case v.settings.Time != ByDevice:
 		t.FollowBoot(b.Mark())
 		v.bill(t, t.Receive(&v.rules, b, v.placed[:0]))
-		if n := len(t.Waiting); n >= maxWaiting || n >= minWaiting && v.allHeld() > heldBudget {
+		if v.holdsTooMany(len(t.Waiting)) {
 			v.bill(t, t.Flush(&v.rules, true, v.placed[:0]))
 		}
 	case v.settings.Untimed:
@@ -39,6 +41,16 @@ func (v *visit) place(t *track, b beat, sent time.Time) {
 	default:
 		v.record(t, &b, t.Put(&v.rules, b.Mark(), onGateway), reasonWrongClock)
 	}
+}
+
+func (v *visit) holdsTooMany(waiting int) bool {
+	return waiting >= maxWaiting || waiting >= minWaiting && v.allHeld() > heldBudget
+}
+
+// sight makes a heartbeat the track's latest, and marks it if its clock stands still.
+func (t *track) sight(b *beat) {
+	b.still = t.stands(b)
+	t.latest, t.still = sighting{b.stamp, b.arrival}, b.still
 }
 
 // stands notes the next heartbeat, and reports that its clock stands still. Several counters that share
@@ -52,19 +64,6 @@ func (t *track) stands(b *beat) bool {
 		t.lead = name
 	}
 	return b.arrival-t.stoodSince > tolerance && name == t.lead
-}
-
-// placeReplayed bills a heartbeat that was rejected at first at its original arrival.
-func (v *visit) placeReplayed(t *track, b beat, arrived time.Time) {
-	v.heard.replayed++
-	v.recalled.accepted(v.id, b.identity)
-	v.closedTo = max(v.closedTo, v.book.windowAt(v.now).Start) // It may predate a device that was forgotten.
-	b.arrival = arrived.UnixMilli() + v.book.shift()
-	place := timeline.Place{At: b.arrival}
-	if v.settings.Time == ByDevice {
-		place.At = arrived.UnixMilli()
-	}
-	v.record(t, &b, place, reasonReplayed)
 }
 
 // bill records the heartbeats that a timeline has placed.
@@ -99,7 +98,7 @@ func (v *visit) record(t *track, b *beat, place timeline.Place, reason Reason) {
 		t.series = nil // It would be out of date if spreading were turned on again.
 	}
 	v.advise(t, b, place)
-	if !place.Straggler && reason != reasonReplayed {
+	if !place.Straggler && !reason.isReplayed() {
 		t.recorded = predecessor{timeline.Point{At: place.At, Stamp: b.stamp, Boot: b.boot()}, true}
 	}
 	stamps, lag := Stamps{b.stamp, b.stamp, b.boot()}, x.placed-b.stamp

@@ -19,6 +19,9 @@ const (
 	reasonEstimated  Reason = 14
 	reasonFastClock  Reason = 15
 	reasonWithdrawn  Reason = 16
+
+	reasonReplayedLate       Reason = 17
+	reasonReplayedOwnWindows Reason = 18
 )
 
 var reasons = [...]struct {
@@ -38,6 +41,9 @@ var reasons = [...]struct {
 	reasonFastClock:  {"its clock showed more time than passed: billed in the time that did", FlagEstimated | FlagFastClock},
 	reasonWithdrawn:  {"taken back: a later heartbeat showed that these bytes did not pass in this window", 0},
 
+	reasonReplayedLate:       {"held up, and rejected at first: billed in the stretch that it left empty", FlagReplayed | FlagHeldUp},
+	reasonReplayedOwnWindows: {"held up, and rejected at first: billed in a window with its own allowance", FlagReplayed | FlagHeldUp | FlagEstimated | FlagClockStep},
+
 	// Only evidence of format 1 has these.
 	5:  {text: "held up, and no live heartbeat followed: billed at its timestamp plus the newest one's delay"},
 	6:  {text: "held up in a long first backlog: billed at its own timestamp"},
@@ -53,6 +59,8 @@ var reasonOfKind = [...]Reason{
 
 // isPlace reports that the heartbeat itself is placed in the window, and not only some of its bytes.
 func (r Reason) isPlace() bool { return r != reasonSpread && r != reasonWithdrawn }
+
+func (r Reason) isReplayed() bool { return reasons[r].flags&FlagReplayed != 0 }
 
 func (r Reason) String() string {
 	if int(r) >= len(reasons) {

@@ -146,7 +146,7 @@ func (r *recollection) markRead(s starts) {
 func (v *visit) isUnbilled(id identity) bool {
 	beats, evidence := 0, 0
 	for i := range v.tracks {
-		beats += len(v.tracks[i].Waiting)
+		beats += len(v.tracks[i].Waiting) + len(v.tracks[i].replay.beats)
 	}
 	for i := range v.open {
 		evidence += len(v.open[i].evidence)
@@ -174,9 +174,11 @@ func (v *visit) isUnbilled(id identity) bool {
 // unbilled yields the keys of the heartbeats that wait, and of those in open windows.
 func (v *visit) unbilled(yield func(identity) bool) {
 	for i := range v.tracks {
-		for _, b := range v.tracks[i].Waiting {
-			if !yield(b.key()) {
-				return
+		for _, beats := range [...][]beat{v.tracks[i].Waiting, v.tracks[i].replay.beats} {
+			for _, b := range beats {
+				if !yield(b.key()) {
+					return
+				}
 			}
 		}
 	}

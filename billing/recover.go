@@ -62,11 +62,12 @@ func (v *visit) recoverTrack(t *track, e *Entry) {
 	if e.Heartbeats == 0 {
 		// A share belongs to another source, if there is one, rather than to deltas that are usually whole.
 		if len(t.spreads) == 0 && (t.source().spreads() || v.spreadsDeltas(t) && (len(v.tracks) == 1 || v.isLong(t.Rhythm()))) {
-			t.Waiting = nil // The entry is a share of one of them, and does not say which.
+			t.Waiting, t.replay = nil, replay{} // The entry is a share of one of them, and does not say which.
 		}
 		return
 	}
-	t.Waiting = slices.DeleteFunc(t.Waiting, func(b beat) bool { return s.First <= b.stamp && b.stamp <= s.Last })
+	billed := func(b beat) bool { return s.First <= b.stamp && b.stamp <= s.Last }
+	t.Waiting, t.replay.beats = slices.DeleteFunc(t.Waiting, billed), slices.DeleteFunc(t.replay.beats, billed)
 	// Otherwise a backlog could be laid over the windows that were billed since the snapshot.
 	at := w.Start + w.Lap + min(s.Last-s.First, w.Length-1)
 	if usual := s.Last + t.Usual.Millis; t.Usual.Known && at < usual && usual < w.Start+w.Lap+w.Length {

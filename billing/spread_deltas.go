@@ -65,7 +65,7 @@ func (v *visit) isPlainlyWhole(t *track, b *beat, place *timeline.Place) bool {
 
 // meterDelta spreads a placed delta over the time that it covers. Its results are those of [visit.meter].
 func (v *visit) meterDelta(t *track, b *beat, place timeline.Place, reason Reason) (own counter.Bytes, whole rise, flags Flags) {
-	replayed := reason == reasonReplayed
+	replayed := reason.isReplayed()
 	if !replayed && v.isPlainlyWhole(t, b, &place) {
 		return b.bytes(), rise{}, 0
 	}
@@ -75,7 +75,7 @@ func (v *visit) meterDelta(t *track, b *beat, place timeline.Place, reason Reaso
 	}
 	s, isNew := v.seriesFor(t, &r)
 	late := place.Straggler || replayed && b.arrival < s.heard
-	s.heard = max(s.heard, b.arrival)
+	s.heard = max(s.heard, heardAt(&r))
 	// The timeline knows the delta before, so a device with one series needs none while its deltas stay whole.
 	sole := s.name == "" && !slices.ContainsFunc(t.series, func(s series) bool { return s.name != "" })
 	if before := t.recorded; sole && before.exists && !late && !replayed && (isNew || s.Base.Lap == 0 && s.Base.At < before.At && r.Lap == 0) {

@@ -136,7 +136,7 @@ func (t *track) append(dst []byte) []byte {
 	dst = appendSteps(t.source().append(dst), instants[:]...)
 	dst = appendSteps(dst, &t.Usual.Millis, &t.Streak.Millis, &t.Streak.Least)
 	dst = wire.Bits(dst, t.Begun(), t.Usual.Known, t.Streak.Known, t.Proven(), t.Streak.Alone, t.Flow.Fast(), t.Flow.Unfinished(), t.still, t.repeating, t.warnedOfSpeed, t.refused != nil,
-		t.Length != 0, t.quota != 0, t.Burst)
+		t.Length != 0, t.quota != 0, t.Burst, len(t.replay.beats) > 0)
 	dst = wire.Uints(dst, uint64(t.Last.Boot), uint64(t.Usual.Boot), uint64(t.Streak.Boot), uint64(t.lead), t.seq, t.size)
 	dst = wire.Ints(dst, t.Laps, t.Skipped, int64(t.rises))
 	var previous int64
@@ -152,6 +152,9 @@ func (t *track) append(dst []byte) []byte {
 	if t.quota != 0 {
 		dst = wire.Ints(dst, int64(t.quota)-refill*t.latest.arrival)
 	}
+	if len(t.replay.beats) > 0 {
+		dst = appendList(wire.Ints(dst, t.replay.due), t.replay.beats, (*beat).append)
+	}
 	dst = appendList(dst, t.Gaps, appendGap)
 	dst = appendList(dst, t.Waiting, (*beat).append)
 	dst = appendList(dst, t.series, (*series).append)
@@ -165,8 +168,8 @@ func (t *track) read(r *wire.Reader) {
 	instants := t.instants()
 	readSteps(r, instants[:]...)
 	readSteps(r, &t.Usual.Millis, &t.Streak.Millis, &t.Streak.Least)
-	var begun, proven, fast, unfinished, refused, measured, spent bool
-	r.Bits(&begun, &t.Usual.Known, &t.Streak.Known, &proven, &t.Streak.Alone, &fast, &unfinished, &t.still, &t.repeating, &t.warnedOfSpeed, &refused, &measured, &spent, &t.Burst)
+	var begun, proven, fast, unfinished, refused, measured, spent, replaying bool
+	r.Bits(&begun, &t.Usual.Known, &t.Streak.Known, &proven, &t.Streak.Alone, &fast, &unfinished, &t.still, &t.repeating, &t.warnedOfSpeed, &refused, &measured, &spent, &t.Burst, &replaying)
 	t.Phase, t.Flow = timeline.PhaseOf(begun, proven), timeline.FlowOf(fast, unfinished)
 	t.Last.Boot, t.Usual.Boot, t.Streak.Boot, t.lead = uint32(r.Uint()), uint32(r.Uint()), uint32(r.Uint()), uint32(r.Uint())
 	t.seq, t.size, t.Laps, t.Skipped, t.rises = r.Uint(), r.Uint(), r.Int(), r.Int(), int8(r.Int())
@@ -183,6 +186,10 @@ func (t *track) read(r *wire.Reader) {
 	}
 	if spent {
 		t.quota = windowQuota(refill*t.latest.arrival + r.Int())
+	}
+	if t.replay = (replay{}); replaying {
+		t.replay.due = r.Int()
+		t.replay.beats = wire.ListOver(r, nil, func() beat { return readBeat(r) })
 	}
 	t.Gaps = wire.ListOver(r, t.Gaps, func() timeline.Gap { return readGap(r) })
 	t.Waiting = wire.ListOver(r, t.Waiting, func() beat { return readBeat(r) })

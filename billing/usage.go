@@ -51,7 +51,7 @@ func (v *visit) meter(t *track, b *beat, place timeline.Place, reason Reason) (o
 	}
 	s, first := v.seriesFor(t, &r)
 	late := place.Straggler || b.arrival < s.heard && r.Tag.flags&FlagReplayed != 0
-	s.heard = max(s.heard, b.arrival)
+	s.heard = max(s.heard, heardAt(&r))
 	all := v.used[:0]
 	if !first && !late {
 		all = v.read(t, s, r, place, all)
@@ -75,7 +75,7 @@ func (v *visit) seriesFor(t *track, r *reading) (_ *series, first bool) {
 		return &t.series[i], false
 	}
 	v.dropSeries(t, maxSeries-1)
-	t.series = append(t.series, series{Counter: counter.Counter[origination]{Base: r.Reading}, name: name, began: arrival, earlier: earlier})
+	t.series = append(t.series, series{Counter: counter.Counter[origination]{Base: r.Reading}, name: name, began: heardAt(r), earlier: earlier})
 	return &t.series[len(t.series)-1], true
 }
 

@@ -82,6 +82,9 @@ func (v *visit) meet() {
 // tick does what has come due for one track.
 func (v *visit) tick(t *track) {
 	v.bill(t, t.Tick(&v.rules, v.now, v.placed[:0]))
+	if t.replayDue() <= v.now {
+		v.billReplay(t, false)
+	}
 	for i := range t.series {
 		if s := &t.series[i]; v.now >= v.settlesAt(t, s) {
 			v.settle(t, s)
@@ -100,7 +103,7 @@ func (v *visit) nextDue() int64 {
 	}
 	for i := range v.tracks {
 		t := &v.tracks[i]
-		due = min(due, t.Due(&v.rules))
+		due = min(due, t.Due(&v.rules), t.replayDue())
 		for j := range t.series {
 			due = min(due, v.settlesAt(t, &t.series[j]))
 		}
