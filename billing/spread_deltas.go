@@ -25,6 +25,7 @@ type firstDelta struct {
 	flags   Flags
 	window  Window
 	// room is the time since the place of the previous boot's last delta. The first cannot cover more.
+	// Where that is unknown, it is the longest backlog.
 	room int64
 }
 
@@ -122,7 +123,11 @@ func (v *visit) followOn(t *track, s *series, r *reading, late bool) (own counte
 			if silent || s.Base.Lap != r.Lap {
 				covered = rhythm
 			}
-			v.spreadFirst(t, s, covered)
+			second := covered
+			if silent && !lost {
+				second = r.At - s.Base.At
+			}
+			v.spreadFirst(t, s, max(covered, v.outageIn(s.first, r.Total(), second, covered)))
 		}
 		if lost {
 			s.Base.At, s.Base.Stamp = r.At-rhythm, r.Stamp-rhythm
@@ -157,6 +162,16 @@ func (s *series) isUsual(r *reading, rhythm int64) bool {
 	}
 	intervals := float64(r.At-s.Base.At) / float64(rhythm)
 	return float64(r.Total()) <= recent*min(2, (1+intervals)/2)
+}
+
+// outageIn returns the time that a first delta would have taken at the pace of the second, which has so many bytes in
+// so long a time. It is 0 unless the first is over twice an interval's usage, and is known to follow a silence.
+func (v *visit) outageIn(f *firstDelta, bytes uint64, length, interval int64) int64 {
+	needed := float64(f.bytes().Total()) * float64(length) / float64(max(bytes, 1))
+	if f.room >= v.rules.MaxBacklog || 2*f.room <= 3*interval || needed <= float64(2*interval) {
+		return 0
+	}
+	return int64(min(needed, float64(f.room)))
 }
 
 // spreadFirst moves a boot's first delta out of its window, as far as it passed before that.

@@ -152,6 +152,51 @@ func TestAFirstDeltaCoversNoTimeOfTheBootBefore(t *testing.T) {
 	require.NotContains(t, r.megabytes(), int64(-1))
 }
 
+func TestAFirstDeltaThatIsFarLargerThanTheSecond(t *testing.T) {
+	// The first boot ends at 115 s, and the second begins with a large delta.
+	play := func(t *testing.T, mode option, clock clock, at int64, first, next uint64) *rig {
+		r := newRig(t, mode)
+		for at := 5 * second; at < 2*minute; at += 10 * second {
+			r.reportInBoot("a", at, 15)
+		}
+		for i, size := range append([]uint64{first}, minutesOf(18, next)...) {
+			at := at + int64(i)*10*second
+			h := heartbeat(clock(at), size*MB)
+			h.BootID = "b"
+			r.deliver(at, h)
+		}
+		require.Equal(t, (12*15+first+18*next)*MB, r.settle().total().Bytes)
+		return r
+	}
+	for name, c := range map[string]struct {
+		mode  option
+		clock clock
+	}{
+		"by default":         {timeMode(ByProcessing), onTime},
+		"on an uptime clock": {timeMode(ByProcessing), off(-epoch - 100*second)},
+		"spread":             {spreading, onTime},
+	} {
+		t.Run("covers an outage "+name, func(t *testing.T) {
+			require.Zero(t, play(t, c.mode, c.clock, 715*second, 900, 15).total().Amount)
+			require.Zero(t, play(t, c.mode, c.clock, 715*second, 900, 0).total().Amount)
+		})
+		t.Run("covers only what the second's pace needs "+name, func(t *testing.T) {
+			r := play(t, c.mode, c.clock, 715*second, 300, 50)
+			require.Zero(t, r.megabytes()[9])
+			require.InDelta(t, 25, r.megabytes()[10], 1)
+		})
+		t.Run("covers no more than the silence "+name, func(t *testing.T) {
+			require.InDelta(t, 450, play(t, c.mode, c.clock, 235*second, 900, 15).megabytes()[2], 1)
+		})
+		t.Run("is a burst without a silence "+name, func(t *testing.T) {
+			require.GreaterOrEqual(t, play(t, c.mode, c.clock, 135*second, 900, 15).megabytes()[2], uint64(675))
+		})
+	}
+	t.Run("is a burst from a new device", func(t *testing.T) {
+		newRig(t).report(15*second, 900).report(25*second, 15).expect("8.15", 915)
+	})
+}
+
 func TestDeltasOfANewBootEachStayWhole(t *testing.T) {
 	for _, mode := range []option{timeMode(ByProcessing), spreading} {
 		newRig(t, mode).reportInBoot("a", 0, 150).reportInBoot("b", 2*minute, 150).reportInBoot("c", 4*minute, 150).expect("1.50", 150, 0, 150, 0, 150)
