@@ -107,7 +107,7 @@ func (d Delay) fits(m Mark) bool {
 	return d.Known && !m.Still && d.Boot == m.Boot && abs(d.Millis-m.delay()) <= Tolerance
 }
 
-// Streak is the latest heartbeats whose delays agree with that of the first among them.
+// Streak is the latest heartbeats whose delays all agree. Its Delay is the longest of them, and Least the shortest.
 type Streak struct {
 	Delay
 	Since, Least int64
@@ -115,7 +115,7 @@ type Streak struct {
 	Alone bool
 }
 
-// fits keeps the streak within the tolerance, though its first heartbeat was a little late.
+// fits reports that a heartbeat's delay is within the tolerance of every other in the streak.
 func (s Streak) fits(m Mark) bool { return s.Delay.fits(m) && m.delay()-s.Least <= Tolerance }
 
 // includes reports that a waiting heartbeat did not come before the streak began.
@@ -183,7 +183,7 @@ func (t *Timeline[B]) take(r *Rules, b B, out []Placed[B]) []Placed[B] {
 	if !t.Streak.fits(m) || !onTime && t.endsDropout(r, m) {
 		t.Streak = streakFrom(m, m.Still && m.Arrival-t.LastHeard > Tolerance)
 	}
-	t.Streak.Least = min(t.Streak.Least, m.delay())
+	t.Streak.Least, t.Streak.Millis = min(t.Streak.Least, m.delay()), max(t.Streak.Millis, m.delay())
 	held := m.Arrival-t.Streak.Since >= r.Window
 	// If late heartbeats keep the same delay for a whole window, the clock was set back. They are not stragglers.
 	if !onTime && !held && !t.succeeds(t.latest(), m) {
