@@ -53,7 +53,7 @@ func (v *visit) addRun(added run, rhythm int64) bool {
 	if slices.ContainsFunc(v.runs, func(r run) bool { return r.covers(added.First, added.Boot) && r.covers(added.Last, added.Boot) }) {
 		return false
 	}
-	if len(v.runs) == maxRuns && !v.dropRun(hole) {
+	if len(v.runs) == maxRuns && !v.dropRun(hole, added) {
 		return false
 	}
 	v.runs = append(v.runs, added)
@@ -61,8 +61,8 @@ func (v *visit) addRun(added run, rhythm int64) bool {
 }
 
 // dropRun makes room, by closing the oldest hole, or by joining timestamps that ran on while they
-// were billed far apart, or else by forgetting the oldest run without evidence.
-func (v *visit) dropRun(hole int64) bool {
+// were billed far apart, or by merging two runs without evidence, or else by forgetting the oldest such run.
+func (v *visit) dropRun(hole int64, added run) bool {
 	sameClock := func(a, b run) bool { return a.sameClock(b, v.settings.window()) }
 	runsOn := func(a, b run) bool {
 		joined := a.joined(b)
@@ -76,9 +76,38 @@ func (v *visit) dropRun(hole int64) bool {
 			}
 		}
 	}
-	i := slices.IndexFunc(v.runs, func(r run) bool { return v.history.Pruned(r.Last + r.maxLag) })
+	if v.mergePruned(added) {
+		return true
+	}
+	i := slices.IndexFunc(v.runs, v.isPruned)
 	if i >= 0 {
 		v.runs = slices.Delete(v.runs, i, i+1)
 	}
 	return i >= 0
+}
+
+func (v *visit) isPruned(r run) bool { return v.history.Pruned(r.Last + r.maxLag) }
+
+// mergePruned joins the two nearest runs of one boot that have no evidence. The timestamps between them then count as
+// maybe billed, so it joins none across the run that is being added, where the clock is.
+func (v *visit) mergePruned(added run) bool {
+	first, second, least := 0, 0, idle
+	for i, a := range v.runs {
+		for j, b := range v.runs[:i] {
+			if d := a.distance(b); d < least && a.Boot == b.Boot && a.joined(b).distance(added) > 0 && v.isPruned(a) && v.isPruned(b) {
+				first, second, least = j, i, d
+			}
+		}
+	}
+	if least == idle {
+		return false
+	}
+	a, b := v.runs[first], v.runs[second]
+	merged := a.joined(b)
+	// With this lag, every timestamp of the run leads to a window that is pruned, and the search stays short.
+	merged.maxLag = min(a.Last+a.maxLag, b.Last+b.maxLag) - merged.Last
+	merged.minLag = merged.maxLag
+	v.runs[first] = merged
+	v.runs = slices.Delete(v.runs, second, second+1)
+	return true
 }
