@@ -39,7 +39,7 @@ func TestWriteFixtures(t *testing.T) {
 	dir := testenv.Root("e2e", "testdata", "formats", *newFixtures)
 	require.NoError(t, os.MkdirAll(filepath.Dir(dir), 0o755))
 	require.NoError(t, os.Mkdir(dir, 0o755))
-	for name, write := range map[string]func(fixtures){"pair": fixtures.writePair, "fleet": fixtures.writeFleet} {
+	for name, write := range map[string]func(fixtures){"pair": fixtures.writePair, "fleet": fixtures.writeFleet, "pruned": fixtures.writePruned} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			write(fixtures{t, dir})
