@@ -104,16 +104,16 @@ func (p *period) include(w Window) {
 	p.from, p.to = min(p.from, w.Start), max(p.to, w.Start+w.Length)
 }
 
-// maybeRecovered returns the bytes in a window that a lost gateway may have billed for a spread delta. Only the entry of the
-// delta's own window names it, so if that entry was lost, the delta is accepted again. A counter starts from a new baseline instead.
+// maybeRecovered returns the bytes in a window that a lost gateway may have billed for some spread usage. Only the entry of a
+// heartbeat's own window names it, so if that entry was lost, it is accepted again. It may then be a counter's new baseline.
 func (v *visit) maybeRecovered(t *track, p *spread, w Window) (bytes counter.Bytes) {
-	if p.cumulative || w.Start < v.recovered.from || w.Start >= v.recovered.to || v.err != nil {
+	if w.Start < v.recovered.from || w.Start >= v.recovered.to || v.err != nil {
 		return bytes
 	}
 	var entries []Closed
 	entries, v.err = v.past().Closed(v.id, w.Start, w.Start, true)
 	// The window of a whole delta does not wait for the next, whose share is then an entry without heartbeats.
-	waited := t.source().Spread || v.isLong(t.Rhythm())
+	waited := p.cumulative || t.source().Spread || v.isLong(t.Rhythm())
 	for i := range entries {
 		if c := &entries[i]; c.Window == w && c.Evidence == nil && (c.Heartbeats == 0 || waited) {
 			bytes = sum(bytes, counter.Bytes{Up: c.Up, Down: c.Down})

@@ -58,3 +58,26 @@ func TestARecoveredEntryOfWholeDeltasTakesNothingFromTheNextDelta(t *testing.T) 
 	r.report(5*minute+25*second, 180)
 	require.EqualValues(t, 180*MB, r.settle().total().Bytes-recovered)
 }
+
+// Central got the minutes of a counter's last rise, but not the entry that names its reading.
+// An old reading that comes again is then the replacement's baseline.
+func TestACountersRiseOverRecoveredMinutesIsBilledOnce(t *testing.T) {
+	lost := newRig(t, counters)
+	lost.deliver(20*second, heartbeat(20*second, 1000*MB))
+	snapshot := lost.harness.Snapshot()
+	lost.deliver(5*minute+20*second, heartbeat(5*minute+20*second, 1450*MB))
+	lost.settle()
+
+	r := newRig(t, counters)
+	r.harness.Restore(snapshot)
+	r.clock(6*minute, 0)
+	for _, c := range lost.closed {
+		if c.Heartbeats == 0 {
+			r.control(Control{Recovered: &c.Entry})
+		}
+	}
+	require.EqualValues(t, 420*MB, r.total().Bytes)
+	r.deliver(6*minute, heartbeat(30*second, 1015*MB))
+	r.deliver(6*minute+20*second, heartbeat(6*minute+20*second, 1540*MB))
+	require.EqualValues(t, 540*MB, r.settle().total().Bytes)
+}

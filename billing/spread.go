@@ -57,7 +57,11 @@ func (v *visit) spreadUsage(t *track, s *series, all []used, r *reading) (own co
 		s.keepInDoubt(&all[i], p)
 		if r != nil && all[i].To.Reading == r.Reading && p.lap == r.Lap && p.to == r.At {
 			whole, flags = p.rise(), flags|p.flags
-			own = sum(own, v.takeLastShare(&p))
+			share := v.takeLastShare(&p)
+			if window, _ := v.locate(p.to, p.lap); p.cumulative {
+				share = less(share, v.maybeRecovered(t, &p, window))
+			}
+			own = sum(own, share)
 		}
 		v.spread(t, p)
 	}
