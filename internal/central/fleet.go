@@ -42,6 +42,8 @@ type member struct {
 	SetAside    uint64        `json:"set_aside,omitempty"`
 	Problem     string        `json:"problem,omitempty"`
 	ProblemAt   time.Time     `json:"problem_at,omitzero"`
+	// retiredAt is when this process retired it.
+	retiredAt time.Time
 	// Attends says that the gateway's build hears questions.
 	Attends bool `json:"attends,omitempty"`
 	// CatalogHash is that of the catalog which the gateway last said it has.
@@ -145,4 +147,15 @@ func (f *fleet) publish(members map[string]*member) {
 	maps.Copy(f.members, members)
 	close(f.changed)
 	f.changed = make(chan struct{})
+}
+
+// lastWords is how long after its retirement a gateway's progress marks may be ones that were already in the stream.
+const lastWords = 10 * roundTime
+
+func (m *member) retire(now time.Time) { m.Retired, m.retiredAt = true, now }
+
+// hear notes a message, which shows that a retired gateway is back.
+func (m *member) hear(now time.Time, newEntries bool) {
+	m.LastContact, m.Unheard = now.UTC(), false
+	m.Retired = m.Retired && !newEntries && now.Sub(m.retiredAt) < lastWords
 }

@@ -235,8 +235,8 @@ func (r *round) follow(m *member, p *parcel, receipt *exchange.Receipt) error {
 		r.complain(m, "two gateways share this id, or one was cloned or rolled back: "+receipt.Reason)
 		return nil
 	}
-	m.LastContact, m.Retired, m.Window, log.Host = time.Now().UTC(), false, p.Window, p.Host
-	m.Unheard = false
+	m.hear(time.Now(), len(fresh) > 0)
+	m.Window, log.Host = p.Window, p.Host
 	r.noteHeld(m, p.Held)
 	if verdict == exchange.Gap {
 		if m.SetAside > 0 && m.Problem != "" {

@@ -102,7 +102,7 @@ func (s *service) RetireGateway(ctx context.Context, req *pb.RetireGatewayReques
 		return nil, fmt.Errorf("%w: central has never heard from a gateway %q", books.ErrNotFound, req.GetGatewayId())
 	}
 	_, err := s.inRound(ctx, func(r *round) error {
-		r.edit(req.GetGatewayId()).Retired = true
+		r.edit(req.GetGatewayId()).retire(time.Now())
 		return nil
 	})
 	return &pb.RetireGatewayResponse{}, err
