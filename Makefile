@@ -4,6 +4,8 @@ export PATH := $(TOOLS):$(PATH)
 export CGO_ENABLED := 0
 export GOFLAGS := -trimpath -gcflags=all=-dwarf=false
 
+# The linter's cache holds absolute paths, so one that two checkouts share reports faults in files that are not there.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 # conda-forge must have this version too.
 LINTER_VERSION := 2.12.2
 
