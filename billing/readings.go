@@ -9,7 +9,10 @@ import (
 
 // read gives a counter its next reading, and appends to out the usage that is now known.
 func (v *visit) read(t *track, s *series, r reading, place timeline.Place, out []used) []used {
-	if v.interrupts(t, s.Base, r.Reading) {
+	rules := t.source().counting(v.settings)
+	if place.Straggler || v.interrupts(t, s.Base, r.Reading) {
+		rules.Rhythm = t.Rhythm()
+		s.Pass(rules, r.Reading)
 		return out
 	}
 	if place.Stray {
@@ -18,8 +21,7 @@ func (v *visit) read(t *track, s *series, r reading, place timeline.Place, out [
 	} else if v.settings.Time == ByArrival || t.JustStarted(&v.rules, r.Tag.arrival) {
 		r.Unseen = v.unseen(s.Base, r.Reading)
 	}
-	rules := t.source().counting(v.settings)
-	if s.Odd != nil || s.Base.Boot != r.Boot || r.Stamp < s.Base.Stamp {
+	if s.Odd != nil || s.Former != nil && r.Total() >= s.Former.Total() || s.Base.Boot != r.Boot || r.Stamp < s.Base.Stamp {
 		rules.Rhythm = t.Rhythm() // No other reading needs it, and it takes a sort.
 	}
 	fall, ahead := s.Former, s.Ahead

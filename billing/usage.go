@@ -50,7 +50,7 @@ func (v *visit) meter(t *track, b *beat, place timeline.Place, reason Reason) (o
 		Tag:     origination{*b, reasons[reason].flags},
 	}
 	s, first := v.seriesFor(t, &r)
-	late := place.Straggler || b.arrival < s.heard && r.Tag.flags&FlagReplayed != 0
+	late := b.arrival < s.heard && r.Tag.flags&FlagReplayed != 0
 	s.heard = max(s.heard, heardAt(&r))
 	all := v.used[:0]
 	if !first && !late {

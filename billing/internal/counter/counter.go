@@ -98,6 +98,8 @@ type Counter[T any] struct {
 	Ahead Bytes
 	// Restarts says that the latest fall was counted from zero, and RestartsAtBoot that such a fall came with a new boot.
 	Restarts, RestartsAtBoot bool
+	// NearZero says that a reading since the base was passed over as late, though it could be the first of a new count.
+	NearZero bool
 	// Overtaker is the latest, for deltas.
 	Overtaker *Overtaker
 	// Pace is the bytes of a millisecond in the latest usage.
@@ -109,8 +111,7 @@ func (c *Counter[T]) Read(rules Rules, r Tagged[T], out []Usage[T]) []Usage[T] {
 	if !c.takes(rules, r.Bytes) {
 		return out
 	}
-	followsReboot := c.rebooted(rules) && r.reaches(c.Odd.Bytes)
-	if c.isLate(rules, r) && !followsReboot {
+	if c.isLate(rules, r) && !c.followsReboot(rules, r) {
 		return out
 	}
 	if odd := c.Odd; odd != nil {
@@ -123,7 +124,11 @@ func (c *Counter[T]) Read(rules Rules, r Tagged[T], out []Usage[T]) []Usage[T] {
 		}
 		caughtUp := c.caughtUp(rules, r)
 		if pace, follows := c.confirms(rules, r); follows || caughtUp {
+			from := c.Base.At
 			out = c.settle(rules, pace, out)
+			if r.Unseen < 0 {
+				r.Unseen = min(r.Unseen+c.Base.At-from, 0) // Some of the time that it discounts lies before the new base.
+			}
 		}
 		if c.Odd = nil; caughtUp && c.Former != nil && r.reaches(c.Former.Bytes) {
 			c.Former = nil // It climbed past that level, and did not leap back to it.
@@ -140,6 +145,11 @@ func (c *Counter[T]) Read(rules Rules, r Tagged[T], out []Usage[T]) []Usage[T] {
 	}
 	c.Odd, c.OddUntil = new(r), r.At
 	return out
+}
+
+// Pass takes a reading that seems late, and so bills nothing. The device may instead have restarted with an old time on its clock.
+func (c *Counter[T]) Pass(rules Rules, r Reading) {
+	c.NearZero = c.NearZero || r.Bytes != Bytes{} && !r.reaches(c.Base.Bytes) && r.pace(rules.Rhythm) <= 2*c.Pace
 }
 
 // takes reports that a value is a reading. All ones is a failed read, unless that direction has never read anything else.
@@ -222,6 +232,9 @@ func (c *Counter[T]) Settle(rules Rules, out []Usage[T]) []Usage[T] {
 func (c *Counter[T]) settle(rules Rules, next float64, out []Usage[T]) []Usage[T] {
 	if !c.Odd.reaches(c.Base.Bytes) {
 		c.Pace = max(c.Pace, next)
+		if c.Doubt != nil && c.Doubt.keepsOnAt(next) {
+			c.Doubt = nil
+		}
 	}
 	out = c.believeOdd(rules, out)
 	c.Pace, c.Base.At = max(c.Pace, next), max(c.Base.At, c.OddUntil)
@@ -266,6 +279,6 @@ func (c *Counter[T]) believe(rules Rules, r Tagged[T], used Bytes, kind Kind, ou
 	} else if f != nil {
 		f.Since = f.Since.Plus(used)
 	}
-	c.Base, c.Odd = r.Reading, nil
+	c.Base, c.Odd, c.NearZero = r.Reading, nil, false
 	return append(out, u)
 }

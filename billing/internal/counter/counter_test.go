@@ -84,6 +84,7 @@ func TestTheRules(t *testing.T) {
 		"also two in a row":                                {[]uint64{500, 3500, 9000, 9010, 540}, []uint64{0, 20, 0, 10, 10}},
 		"also one that was too fast":                       {[]uint64{500, 50_000, silence, 530}, []uint64{0, 0, 0, 30}},
 		"but not for one stale reading":                    {[]uint64{500, 3500, 3510, 515, 3530}, []uint64{0, 3000, 10, 0, 20}},
+		"nor if the jumps' pace goes on":                   {[]uint64{90, 790, 1490, 2190, 260, 960}, []uint64{0, 700, 700, 700, 260, 700}},
 		"nor for a restart":                                {[]uint64{500, 3500, 3510, 8, 18}, []uint64{0, 3000, 10, 8, 10}},
 
 		"a restart may catch up at once":                  {[]uint64{2, 12, 5, 15, 25}, []uint64{0, 10, 5, 10, 10}},
@@ -204,4 +205,13 @@ func TestACounterInFlashThatWasResetOnceGoesOnWhereARestartFitsToo(t *testing.T)
 		boots[len(boots)-1] = 3
 		require.Equal(t, (10+since[len(since)-1])*mb, total(Rules{}, values, boots...), name)
 	}
+}
+
+func TestTimeThatAReadingDiscountsIsNotTakenFromTheBootBeforeIt(t *testing.T) {
+	rules, c := Rules{Pace: 1667, LineRate: lineRate, Rhythm: 10_000}, Counter[int]{Base: Reading{Bytes: Bytes{Up: 375 * mb}, Boot: 1}, Pace: 1500}
+	all := c.Read(rules, Tagged[int]{Reading: Reading{Bytes: Bytes{Up: 15 * mb}, At: 45_000, Boot: 2}}, nil)
+	all = c.Read(rules, Tagged[int]{Reading: Reading{Bytes: Bytes{Up: 14 * mb, Down: 8 * mb}, At: 90_000, Boot: 3}, Unseen: -80_000}, all)
+	all = c.Settle(rules, all)
+	require.Len(t, all, 2)
+	require.EqualValues(t, 22*mb, all[1].Total())
 }

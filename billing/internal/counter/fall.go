@@ -40,9 +40,10 @@ func (c *Counter[T]) fitsRestart(rules Rules, used Bytes, r Tagged[T]) bool {
 	if !c.couldUse(rules, used, r) {
 		return false
 	}
-	deep := 8*used.size() <= c.Base.size() || c.Restarts && 4*used.size() <= 3*c.Base.size()
+	deep := c.NearZero || 8*used.size() <= c.Base.size() || c.Restarts && 4*used.size() <= 3*c.Base.size()
 	pace := c.Pace
-	if d := c.Doubt; d != nil && d.Jumps == 1 && d.Since == (Bytes{}) && d.Pace > 0 && !c.Restarts {
+	if d := c.Doubt; d != nil && d.Jumps == 1 && d.Since == (Bytes{}) && d.Pace > 0 && !c.Restarts &&
+		(c.Base.runsOn(r.Reading) || r.reaches(d.Line.Bytes)) {
 		pace = d.Pace // A lone jump may be false, and must not make the whole counter look like one interval's usage.
 	}
 	return deep || pace == 0 || used.pace(c.running(rules, r)) <= 2*pace
@@ -100,6 +101,16 @@ func (c *Counter[T]) rebooted(rules Rules) bool {
 	return odd != nil && !c.Base.runsOn(odd.Reading) && odd.Bytes != Bytes{} && c.couldUse(rules, odd.Bytes, *odd)
 }
 
+// followsReboot reports that a reading goes on from an odd one that came with a reboot. The device may have become busy
+// meanwhile, so the rise between the two vouches for the odd one too.
+func (c *Counter[T]) followsReboot(rules Rules, r Tagged[T]) bool {
+	odd := c.Odd
+	if odd == nil || !r.reaches(odd.Bytes) {
+		return false
+	}
+	return c.rebooted(rules) || !c.Base.runsOn(odd.Reading) && odd.runsOn(r.Reading) && odd.Bytes != Bytes{} && odd.size() <= 2*r.Less(odd.Bytes).size()
+}
+
 // clockReturns reports that the clock of a later reading runs on from this one, as if the one between had only been late.
 func (r Reading) clockReturns(between, later Reading) bool {
 	drift := later.Stamp - r.Stamp - (later.At - r.At)
@@ -112,7 +123,7 @@ func (c *Counter[T]) leapsBack(rules Rules, r Tagged[T]) bool {
 	if f == nil || !r.reaches(f.Bytes) {
 		return false
 	}
-	if c.Base.Bytes == (Bytes{}) && f.runsOn(r.Reading) || f.clockReturns(c.Base, r.Reading) || c.clockLeapsBack(r) {
+	if c.Base.Bytes == (Bytes{}) && f.runsOn(r.Reading) || c.wereLate(rules, r) {
 		return true
 	}
 	leap, drop := r.size()-c.Base.size(), f.size()-(c.Base.size()-f.Since.size())
@@ -124,8 +135,15 @@ func (c *Counter[T]) leapsBack(rules Rules, r Tagged[T]) bool {
 	return leap-c.Pace*float64(r.At-c.Base.At) > drop/2
 }
 
+// wereLate reports that the readings since the fall were late ones, as the return of the old clock shows.
+// A clock that is set after a reboot returns too, but then the counter only takes its next step.
+func (c *Counter[T]) wereLate(rules Rules, r Tagged[T]) bool {
+	f := c.Former
+	steps := f.Since == c.Base.Bytes && r.Less(c.Base.Bytes).pace(c.running(rules, r)) <= 2*c.Pace
+	return f.clockReturns(c.Base, r.Reading) && !steps || c.clockLeapsBack(r)
+}
+
 // clockLeapsBack reports that the clock went back with the fall and leaps past it again, with a rise that breaks the pace.
-// The readings between were then late ones, however much time seems to have passed.
 func (c *Counter[T]) clockLeapsBack(r Tagged[T]) bool {
 	f, base := c.Former, c.Base
 	return base.Boot == f.Boot && base.Stamp < f.Stamp && f.runsOn(r.Reading) &&

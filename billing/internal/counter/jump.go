@@ -46,6 +46,12 @@ func (c *Counter[T]) weigh(rules Rules, u *Usage[T], out []Usage[T]) []Usage[T] 
 	return out
 }
 
+// keepsOnAt reports that a pace is that of several jumps in a row. They then show a busy device, and no false line.
+func (d *Doubt) keepsOnAt(pace float64) bool {
+	jumps := d.Billed.pace(d.Until - d.Line.At)
+	return d.Jumps > 1 && jumps <= 2*pace && pace <= 2*jumps
+}
+
 // isOnOldLine reports that a reading has fallen to where the counter would be without the jumps in doubt.
 func (c *Counter[T]) isOnOldLine(rules Rules, r Tagged[T]) bool {
 	d := c.Doubt
