@@ -112,8 +112,9 @@ func (t *Timeline[B]) fillUnsureGaps(r *Rules, late []B, live *Mark, out []Place
 	if w := t.measure(r, late, live); w.ordinaryTime() <= w.end-t.Last.At+Tolerance {
 		return late, out
 	}
-	for _, b := range late {
-		if m := b.Mark(); !m.Still && !t.Usual.fits(m) {
+	setBack := t.goOverOldTime(late)
+	for i, b := range late {
+		if m := b.Mark(); !m.Still && !t.Usual.fits(m) && !setBack[i] {
 			if place, found := t.fillGap(r, m, true); found {
 				out = append(out, Placed[B]{b, place})
 				continue
@@ -122,4 +123,19 @@ func (t *Timeline[B]) fillUnsureGaps(r *Rules, late []B, live *Mark, out []Place
 		rest = append(rest, b)
 	}
 	return rest, out
+}
+
+// goOverOldTime marks the heartbeats that lead without a break to an old timestamp which no gap lacks.
+// Stragglers end where their gap does, so these are from a clock that was set back.
+func (t *Timeline[B]) goOverOldTime(late []B) []bool {
+	marks, rhythm := make([]bool, len(late)), t.Rhythm()
+	for i, b := range slices.Backward(late) {
+		m := b.Mark()
+		marks[i] = m.Boot == t.Last.Boot && m.Stamp < t.Last.Stamp && !slices.ContainsFunc(t.Gaps, func(g Gap) bool { return g.lacks(m) })
+		if i+1 < len(late) && marks[i+1] {
+			next := late[i+1].Mark()
+			marks[i] = marks[i] || m.Boot == next.Boot && m.Stamp <= next.Stamp && !wide(next.Stamp-m.Stamp, rhythm)
+		}
+	}
+	return marks
 }

@@ -72,3 +72,22 @@ func TestAClockThatIsSetBackOverMergedGapsIsOnTime(t *testing.T) {
 	})
 	requireWhereMade(t, slices.DeleteFunc(all, func(s sent) bool { return inDropout(s.made / 1000) }), 0)
 }
+
+func TestAClockThatRunsOnOutOfAnUnsureGapLeavesNoStragglersInIt(t *testing.T) {
+	// A reboot leaves such a gap before the timestamp 65 s. The next comes in a backlog, which lacks 200 s of the gateway's time.
+	all := steady(800, func(second int64, b *beat) {
+		switch {
+		case second > 600:
+			b.Stamp, b.Arrival = b.Stamp-570_000, max(b.Arrival-200_000, 530_000+second)
+		case second > 500:
+			b.Stamp, b.Arrival = b.Stamp-200_000, 530_000+second
+		case second > 260:
+			b.Stamp -= 200_000
+		default:
+			b.Stamp += 9_000_000
+		}
+	})
+	for _, p := range placeAll(t, slices.DeleteFunc(all, func(s sent) bool { return 200_000 < s.made && s.made < 260_000 })) {
+		require.False(t, p.Straggler, "%+v", p)
+	}
+}

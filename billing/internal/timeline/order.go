@@ -93,7 +93,7 @@ func (t *Timeline[B]) inOrder(r *Rules, late []B, live *Mark) []B {
 		return cmp.Or(cmp.Compare(boots[x.Boot], boots[y.Boot]), cmp.Compare(x.Stamp, y.Stamp))
 	})
 	switch {
-	case agrees || keepsRhythm(sorted):
+	case agrees || keepsRhythm(sorted, t.Rhythm()):
 	case 3*falls <= moves:
 		return late
 	case falls == 1 && moves > 1 && (live != nil || returns):
@@ -110,9 +110,10 @@ func (t *Timeline[B]) inOrder(r *Rules, late []B, live *Mark) []B {
 	return sorted
 }
 
-// keepsRhythm reports that the first counter's heartbeats are evenly spaced, apart from a few that are missing.
+// keepsRhythm reports that the first counter's heartbeats are evenly spaced, apart from a few that are missing,
+// and no closer than the rhythm that is known.
 // Sorting across a clock's step would crowd some together, or leave a long hole.
-func keepsRhythm[B Beat](sorted []B) bool {
+func keepsRhythm[B Beat](sorted []B, rhythm int64) bool {
 	var strides []int64
 	before := sorted[0].Mark()
 	for _, b := range sorted[1:] {
@@ -121,7 +122,7 @@ func keepsRhythm[B Beat](sorted []B) bool {
 		}
 	}
 	typical := middle(strides)
-	return len(strides) > 2 && !wide(typical, slices.Min(strides)) && slices.Max(strides) < 3*typical
+	return len(strides) > 2 && !wide(max(typical, rhythm), slices.Min(strides)) && slices.Max(strides) < 3*typical
 }
 
 // mendStrays gives each heartbeat whose timestamp lies outside those of its two neighbours one between them.

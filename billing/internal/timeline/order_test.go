@@ -57,3 +57,14 @@ func TestALongBacklogBehindLiveHeartbeatsKeepsItsSpacing(t *testing.T) {
 		}), 0)
 	}
 }
+
+func TestABacklogAcrossAStepBackIsNotSortedIntoADoubleRhythm(t *testing.T) {
+	requireWhereMade(t, steady(1500, func(second int64, b *beat) {
+		if second > 1360 {
+			b.Stamp -= 144_300
+		}
+		if 1200 < second && second < 1450 {
+			b.Arrival = 1_450_000 + second
+		}
+	}), 10)
+}
