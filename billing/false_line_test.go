@@ -35,6 +35,12 @@ func TestStragglersAtTheirOriginalPaceBillNoByteTwice(t *testing.T) {
 		"idle meanwhile": func(at int64, level uint64) []read { return climb(read{at, at, level + 10}, at+300) },
 		"clock paused":   func(at int64, level uint64) []read { return climb(read{at, 1810, level + 10}, at+300) },
 		"one reading":    func(at int64, level uint64) []read { return []read{{at, at, level + 10}} },
+		"busier, and queued": func(at int64, level uint64) (queued []read) {
+			for made := int64(1810); made <= at+300; made += 10 {
+				queued = append(queued, read{max(at, made), made, level + uint64(made-1800)*3/2})
+			}
+			return queued
+		},
 		"queued": func(at int64, level uint64) []read {
 			queued := climb(read{1810, 1810, level + 10}, at+300)
 			for i := range queued {
@@ -53,9 +59,7 @@ func TestStragglersAtTheirOriginalPaceBillNoByteTwice(t *testing.T) {
 					r.restart()
 					r.reads(0, after...).settle()
 					require.Equal(t, (after[len(after)-1].value-start)*MB, r.total().Bytes)
-					if start > 0 && name != "queued" { // In the others, bytes that stay billed crowd one minute.
-						require.Zero(t, r.total().Amount)
-					}
+					require.Zero(t, r.total().Amount, r.transcript())
 				})
 			}
 		}

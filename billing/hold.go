@@ -147,7 +147,7 @@ func (v *visit) earliestUnbilled() (start, patience int64) {
 		if waits {
 			first = t.Earliest(&v.rules)
 			reach(first, first, 0)
-			if deltas {
+			if deltas || t.source().Cumulative {
 				reach(first-v.firstCover(t), first, 0)
 			}
 		}
@@ -171,14 +171,18 @@ func (v *visit) earliestUnbilled() (start, patience int64) {
 	return start, patience
 }
 
-// firstCover returns how much time before its own place the earliest of the deltas that wait may be spread over.
-// A boot's first covers as much as passes until the second, and one that begins extra time covers a rhythm.
+// firstCover returns how much time before its own place the usage of the earliest heartbeat that waits may be spread over.
+// A boot's first delta covers as much as passes until the second. Usage that begins extra time or is squeezed covers a rhythm,
+// which those that wait may set.
 func (v *visit) firstCover(t *track) int64 {
 	cover := t.Rhythm()
+	if t.Begun() {
+		cover = max(cover, min(t.Length, (timeline.LongestWindows+timeline.PatientWindows)*v.rules.Window, t.Waiting[0].stamp-t.Last.Stamp))
+	}
 	if n := len(t.Waiting); n > 1 {
 		cover = max(cover, t.Length/int64(n-1), min(abs(t.Waiting[1].stamp-t.Waiting[0].stamp), t.Length))
 	}
-	if !t.source().Spread && !v.isLong(cover) {
+	if !t.source().spreads() && !v.isLong(cover) {
 		return 0
 	}
 	return cover

@@ -24,9 +24,9 @@ func (v *visit) read(t *track, s *series, r reading, place timeline.Place, out [
 	if s.Odd != nil || s.Former != nil && r.Total() >= s.Former.Total() || s.Base.Boot != r.Boot || r.Stamp < s.Base.Stamp {
 		rules.Rhythm = t.Rhythm() // No other reading needs it, and it takes a sort.
 	}
-	fall, ahead := s.Former, s.Ahead
-	if out = s.Read(rules, r, out); fall != nil && s.Ahead.Total() > ahead.Total() {
-		v.noteLeapBack(s, fall, r.Reading)
+	fall, ahead, before := s.Former, s.Ahead, s.Base
+	if out = s.Read(rules, r, out); fall != nil && s.Former == nil {
+		v.noteLeapBack(s, fall, before, &r, out, s.Ahead.Total() > ahead.Total())
 	}
 	return out
 }
@@ -34,7 +34,8 @@ func (v *visit) read(t *track, s *series, r reading, place timeline.Place, out [
 // interrupts reports that a reading is from another time than the base and the live heartbeat that follows it,
 // though those two are close together. Whatever place it was given, the live readings cover its bytes.
 func (v *visit) interrupts(t *track, base, r counter.Reading) bool {
-	if v.nextLive == nil {
+	// A place in extra time may lie anywhere, so it shows no closeness to one outside.
+	if v.nextLive == nil || v.nextLive.Lap != 0 && v.nextLive.Lap != base.Lap {
 		return false
 	}
 	live, near := &v.nextLive.Beat, max(timeline.SilentWindows*t.Rhythm(), v.rules.Window)

@@ -66,3 +66,17 @@ func TestOldReadingsAmongLiveOnesBillNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestABacklogThatGoesOverOldTimestampsIsNotTakenForLateReadings(t *testing.T) {
+	// The gateway has lost 200 s, and the device's clock was set back by 170 s.
+	r := newRig(t, counters).reads(0, climb(read{0, 0, 5000}, 300)...)
+	for _, x := range climb(read{310, 310, 5310}, 900) {
+		if x.stamp > 330 {
+			x.stamp -= 171
+		}
+		x.arrival = max(x.arrival-171, 339)
+		r.reads(0, x)
+	}
+	require.EqualValues(t, 900*MB, r.settle().total().Bytes)
+	require.Zero(t, r.total().Amount, r.transcript())
+}

@@ -53,6 +53,9 @@ func (v *visit) spreadUsage(t *track, s *series, all []used, r *reading) (own co
 			v.takeBack(t, s, all[i].Bytes)
 			continue
 		}
+		if !v.overLimit(all[i].Bytes) && s.falseLine.gather(&all[i]) {
+			continue
+		}
 		p := v.stretch(t, s, &all[i])
 		s.keepInDoubt(&all[i], p)
 		if r != nil && all[i].To.Reading == r.Reading && p.lap == r.Lap && p.to == r.At {
@@ -91,6 +94,8 @@ func (v *visit) stretch(t *track, s *series, u *used) spread {
 			length = min(length, timeline.PatientWindows*v.rules.Window)
 		}
 	}
+	v.noteSpare(s, from, to, rhythm)
+	var lacks int64
 	switch stride := to.Stamp - from.Stamp; {
 	case unseen > 2*max(rhythm, tolerance) && (t.Proven() || t.Steady()) && t.JustStarted(&v.rules, p.arrival) &&
 		size > max(s.rate, t.source().counting(v.settings).Pace)*float64(length+rhythm):
@@ -100,8 +105,13 @@ func (v *visit) stretch(t *track, s *series, u *used) spread {
 	case stride > 0 && stride <= 2*rhythm:
 		// No reading is missing. A gateway's clock that jumped by days must not make an entry for each window.
 		length = min(length, stride+timeline.PatientWindows*v.rules.Window)
+		fallthrough
+	default:
+		if lacks = v.lacking(t, s, from, to, rhythm); lacks > 0 && !v.costsMore(s, &p, length, lacks) {
+			lacks = 0
+		}
 	}
-	length = min(length, v.rules.MaxBacklog)
+	length = min(length+lacks, v.rules.MaxBacklog)
 	s.rate = size / float64(max(length, 1))
 	if !p.cumulative {
 		if length = v.limitDelta(t, counter.Reading{Bytes: p.total, At: to.At, Lap: to.Lap}, length); length == 0 {
@@ -113,10 +123,13 @@ func (v *visit) stretch(t *track, s *series, u *used) spread {
 		t.Laps++
 		p.lap = t.Laps
 	}
+	if p.from = to.At - length; lacks > 0 && length > max(to.At-from.At, 0) {
+		v.lend(t, s, &p, from.At, lacks)
+	}
 	if p.lap != 0 {
 		p.flags |= reasons[reasonOwnWindows].flags
 	}
-	if p.from = to.At - length; p.total != (counter.Bytes{}) {
+	if p.total != (counter.Bytes{}) {
 		v.fitToQueue(t, &p)
 	}
 	p.next, p.until = p.from, p.to

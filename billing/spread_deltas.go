@@ -92,7 +92,8 @@ func (v *visit) meterDelta(t *track, b *beat, place timeline.Place, reason Reaso
 	}
 	if !s.whole {
 		v.noteSpreading()
-	} else if sole && !t.source().Spread && s.first == nil && s.Overtaker == nil && r.Lap == 0 && !replayed {
+	} else if sole && !t.source().Spread && s.first == nil && s.Overtaker == nil && r.Lap == 0 && !replayed &&
+		(s.lead.millis == 0 || !v.isLong(t.Rhythm())) {
 		t.series = nil
 	}
 	return own, whole, flags
@@ -119,7 +120,7 @@ func (v *visit) followOn(t *track, s *series, r *reading, late bool) (own counte
 		silent := s.Base.Lap == r.Lap && 2*(r.At-s.Base.At) > 3*rhythm && rhythm > 0
 		lost := silent && !t.source().Spread && s.isUsual(r, rhythm)
 		if s.first != nil {
-			covered := abs(r.At - s.Base.At)
+			covered := abs(r.At-s.Base.At) + v.lacking(t, s, s.Base, r.Reading, rhythm)
 			if silent || s.Base.Lap != r.Lap {
 				covered = rhythm
 			}
@@ -130,6 +131,7 @@ func (v *visit) followOn(t *track, s *series, r *reading, late bool) (own counte
 			v.spreadFirst(t, s, max(covered, v.outageIn(s.first, r.Total(), second, covered)))
 		}
 		if lost {
+			v.noteSpare(s, s.Base, r.Reading, rhythm)
 			s.Base.At, s.Base.Stamp = r.At-rhythm, r.Stamp-rhythm
 		}
 	}

@@ -226,7 +226,7 @@ func readGap(r *wire.Reader) (g timeline.Gap) {
 func (s *series) append(dst []byte) []byte {
 	dst = appendSteps(wire.Text(dst, s.name), &s.began, &s.heard)
 	dst = wire.Bits(dst, s.earlier, s.Odd != nil, s.Former != nil, s.Overtaker != nil, s.whole, s.first != nil,
-		s.Doubt != nil, s.Ahead != counter.Bytes{}, s.Restarts, s.RestartsAtBoot, s.NearZero)
+		s.Doubt != nil, s.Ahead != counter.Bytes{}, s.Restarts, s.RestartsAtBoot, s.NearZero, s.lead != lead{})
 	dst = wire.Uints(appendReading(dst, &s.Base), math.Float64bits(s.Pace), math.Float64bits(s.rate))
 	if odd := s.Odd; odd != nil {
 		dst = wire.Ints(odd.Tag.append(appendReading(dst, &odd.Reading)), odd.Unseen, int64(odd.Tag.flags), s.OddUntil)
@@ -247,14 +247,17 @@ func (s *series) append(dst []byte) []byte {
 	if s.Ahead != (counter.Bytes{}) {
 		dst = wire.Uints(dst, s.Ahead.Up, s.Ahead.Down)
 	}
+	if l := &s.lead; *l != (lead{}) {
+		dst = wire.Ints(appendSteps(dst, &l.at, &l.until), l.millis, l.lap)
+	}
 	return dst
 }
 
 func readSeries(r *wire.Reader) series {
 	s := series{name: r.Text()}
 	readSteps(r, &s.began, &s.heard)
-	var odd, former, overtaker, first, doubt, ahead bool
-	r.Bits(&s.earlier, &odd, &former, &overtaker, &s.whole, &first, &doubt, &ahead, &s.Restarts, &s.RestartsAtBoot, &s.NearZero)
+	var odd, former, overtaker, first, doubt, ahead, leads bool
+	r.Bits(&s.earlier, &odd, &former, &overtaker, &s.whole, &first, &doubt, &ahead, &s.Restarts, &s.RestartsAtBoot, &s.NearZero, &leads)
 	s.Base, s.Pace, s.rate = readReading(r), math.Float64frombits(r.Uint()), math.Float64frombits(r.Uint())
 	if odd {
 		s.Odd = &reading{Reading: readReading(r), Tag: origination{beat: readBeat(r)}}
@@ -277,6 +280,10 @@ func readSeries(r *wire.Reader) series {
 	}
 	if ahead {
 		s.Ahead = readBytes(r)
+	}
+	if l := &s.lead; leads {
+		readSteps(r, &l.at, &l.until)
+		r.Ints(&l.millis, &l.lap)
 	}
 	return s
 }

@@ -24,6 +24,7 @@ type series struct {
 	// whole says that the latest delta was not spread, so no window waits for the next.
 	whole bool
 	first *firstDelta
+	lead  lead
 	// inDoubt is how the jumps of the counter's doubt were spread.
 	inDoubt []spread
 	// falseLine is set only within a visit, and is not stored.
