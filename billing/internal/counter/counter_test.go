@@ -89,6 +89,8 @@ func TestTheRules(t *testing.T) {
 
 		"a restart may catch up at once":                  {[]uint64{2, 12, 5, 15, 25}, []uint64{0, 10, 5, 10, 10}},
 		"a glitch that keeps the pace is none":            {[]uint64{2, 12, 5, 32, 42}, []uint64{0, 10, 0, 20, 10}},
+		"nor is one before a lull":                        {[]uint64{20, 30, 2, 31, 32}, []uint64{0, 10, 0, 1, 1}},
+		"unless the counter has restarted before":         {[]uint64{900, 10, 20, 30, 2, 31}, []uint64{0, 10, 10, 10, 2, 29}},
 		"nor is one of an idle counter":                   {[]uint64{2, 12, 5, 12}, []uint64{0, 10, 0, 0}},
 		"one jump sets no pace for a restart":             {[]uint64{1000, 1010, 2000, silence, 1400, 2400, 2410}, []uint64{0, 10, 990, 0, 0, 400, 10}},
 		"a restart may be followed by another":            {[]uint64{500, 510, 8, 4, 14}, []uint64{0, 10, 8, 4, 10}},

@@ -79,7 +79,11 @@ func (c *Counter[T]) caughtUp(rules Rules, r Tagged[T]) bool {
 	}
 	restart := c.misfit(r.Less(odd.Bytes).pace(r.At - c.OddUntil))
 	glitch := c.misfit(r.Less(c.Base.Bytes).pace(c.running(rules, *odd) + r.At - odd.At))
-	return restart < min(glitch, 4)
+	worst := 1.5 // A glitch before a lull sends the same readings, so only a close fit is believed without other signs.
+	if c.Restarts || !c.Base.runsOn(odd.Reading) {
+		worst = 4
+	}
+	return restart < min(glitch, worst)
 }
 
 // beganAbove reports that a higher reading with a new boot counts from zero, as this counter has before,
