@@ -14,7 +14,7 @@ func rising(first read, by uint64, count int) (readings []read) {
 	return readings
 }
 
-// These devices send no boot_id, and their clocks are wrong from a boot until NTP answers.
+// These devices send no boot_id, and their clocks may be wrong from a boot until NTP answers.
 func TestARestartIsBilledWhateverItsClockDoes(t *testing.T) {
 	const in1970 = -epoch/second + 30
 	for name, c := range map[string]struct {
@@ -30,6 +30,9 @@ func TestARestartIsBilledWhateverItsClockDoes(t *testing.T) {
 		"a burst begins just before it": {[][]read{
 			rising(read{0, 0, 300}, 1, 121), {{1210, 1210, 480}}, rising(read{1270, in1970, 90}, 90, 3),
 		}, 180 + 270},
+		"it is busy from its boot, and passes the old level at once": {[][]read{
+			rising(read{0, 0, 100}, 1, 121), {{1210, 1210, 90}, {1220, 1220, 390}}, rising(read{1230, 1230, 690}, 300, 2),
+		}, 120 + 990},
 		"its first readings are stamped in a gap": {[][]read{
 			rising(read{0, 0, 100}, 1, 100), rising(read{1100, 1100, 210}, 10, 10),
 			rising(read{1260, 1030, 10}, 10, 4), rising(read{1300, 1300, 50}, 10, 3),

@@ -92,8 +92,10 @@ type Counter[T any] struct {
 	Odd *Tagged[T]
 	// OddUntil is the place of the last reading that had the odd one's value.
 	OddUntil int64
-	Former   *Fall
-	Doubt    *Doubt
+	// Dip is a fall just before the odd reading, which passed for a glitch.
+	Dip    *Reading
+	Former *Fall
+	Doubt  *Doubt
 	// Ahead is what was billed twice between a false fall and the leap back. It comes off the next rises.
 	Ahead Bytes
 	// Restarts says that the latest fall was counted from zero, and RestartsAtBoot that such a fall came with a new boot.
@@ -114,6 +116,7 @@ func (c *Counter[T]) Read(rules Rules, r Tagged[T], out []Usage[T]) []Usage[T] {
 	if c.isLate(rules, r) && !c.followsReboot(rules, r) {
 		return out
 	}
+	var dip *Reading
 	if odd := c.Odd; odd != nil {
 		if odd.Bytes == r.Bytes {
 			c.OddUntil = r.At // A value that is stuck proves nothing.
@@ -129,6 +132,8 @@ func (c *Counter[T]) Read(rules Rules, r Tagged[T], out []Usage[T]) []Usage[T] {
 			if r.Unseen < 0 {
 				r.Unseen = min(r.Unseen+c.Base.At-from, 0) // Some of the time that it discounts lies before the new base.
 			}
+		} else if c.Base.reaches(odd.Bytes) && odd.Bytes != (Bytes{}) {
+			dip = &odd.Reading
 		}
 		if c.Odd = nil; caughtUp && c.Former != nil && r.reaches(c.Former.Bytes) {
 			c.Former = nil // It climbed past that level, and did not leap back to it.
@@ -143,7 +148,7 @@ func (c *Counter[T]) Read(rules Rules, r Tagged[T], out []Usage[T]) []Usage[T] {
 	if used, inLine := c.inLine(rules, r); inLine {
 		return c.believe(rules, r, used, Ordinary, out)
 	}
-	c.Odd, c.OddUntil = new(r), r.At
+	c.Odd, c.OddUntil, c.Dip = new(r), r.At, dip
 	return out
 }
 
@@ -236,7 +241,12 @@ func (c *Counter[T]) settle(rules Rules, next float64, out []Usage[T]) []Usage[T
 			c.Doubt = nil
 		}
 	}
-	out = c.believeOdd(rules, out)
+	if c.roseFromDip(rules, next) {
+		c.Restarts, c.Doubt = true, nil
+		out = c.believe(rules, *c.Odd, c.Odd.Bytes, Restart, out)
+	} else {
+		out = c.believeOdd(rules, out)
+	}
 	c.Pace, c.Base.At = max(c.Pace, next), max(c.Base.At, c.OddUntil)
 	return out
 }
@@ -279,6 +289,6 @@ func (c *Counter[T]) believe(rules Rules, r Tagged[T], used Bytes, kind Kind, ou
 	} else if f != nil {
 		f.Since = f.Since.Plus(used)
 	}
-	c.Base, c.Odd, c.NearZero = r.Reading, nil, false
+	c.Base, c.Odd, c.Dip, c.NearZero = r.Reading, nil, nil, false
 	return append(out, u)
 }

@@ -2,6 +2,9 @@ package counter
 
 import "math"
 
+// jitter is the factor by which a steady pace may vary.
+const jitter = 1.1
+
 // Fall is the reading before a fall that was believed, and what has been billed since.
 type Fall struct {
 	Reading
@@ -86,6 +89,17 @@ func (c *Counter[T]) caughtUp(rules Rules, r Tagged[T]) bool {
 	return restart < min(glitch, worst)
 }
 
+// roseFromDip reports that the dip was a restart after all, at a pace that was not known yet:
+// the rise from it to the odd reading has just the pace at which the next one followed.
+func (c *Counter[T]) roseFromDip(rules Rules, next float64) bool {
+	dip, odd := c.Dip, c.Odd
+	if dip == nil || !odd.reaches(c.Base.Bytes) || !rules.carries(odd.Bytes, c.since(*odd)) {
+		return false
+	}
+	pace := odd.Less(dip.Bytes).pace(odd.At - dip.At)
+	return pace <= jitter*next && next <= jitter*pace && dip.pace(dip.At-c.Base.At) <= jitter*next
+}
+
 // beganAbove reports that a higher reading with a new boot counts from zero, as this counter has before,
 // and that this fits the recent pace better than the rise does. If the base holds more than one interval's usage,
 // a restart fits no better than a counter in flash that was slow at its boot, and the customer gets the doubt.
@@ -95,7 +109,6 @@ func (c *Counter[T]) beganAbove(rules Rules, r Tagged[T]) bool {
 		return false
 	}
 	length := c.running(rules, r)
-	const jitter = 1.1
 	return c.Base.pace(length) <= jitter*c.Pace && c.couldUse(rules, r.Bytes, r) && c.misfit(r.pace(length)) < c.misfit(r.Less(c.Base.Bytes).pace(length))
 }
 
