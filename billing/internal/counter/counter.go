@@ -102,6 +102,8 @@ type Counter[T any] struct {
 	Restarts, RestartsAtBoot bool
 	// NearZero says that a reading since the base was passed over as late, though it could be the first of a new count.
 	NearZero bool
+	// Peak is the highest value of the base's boot that was passed over as late, until a live reading speaks for it.
+	Peak Bytes
 	// Overtaker is the latest, for deltas.
 	Overtaker *Overtaker
 	// Pace is the bytes of a millisecond in the latest usage.
@@ -152,9 +154,13 @@ func (c *Counter[T]) Read(rules Rules, r Tagged[T], out []Usage[T]) []Usage[T] {
 	return out
 }
 
-// Pass takes a reading that seems late, and so bills nothing. The device may instead have restarted with an old time on its clock.
+// Pass takes a reading that seems late, and so bills nothing. It may instead be a live one, with an old time on its clock.
 func (c *Counter[T]) Pass(rules Rules, r Reading) {
 	c.NearZero = c.NearZero || r.Bytes != Bytes{} && !r.reaches(c.Base.Bytes) && r.pace(rules.Rhythm) <= 2*c.Pace
+	fell := c.Former != nil && c.Former.Boot == r.Boot
+	if r.Boot != 0 && r.Boot == c.Base.Boot && !fell && r.reaches(c.Base.Bytes) && r.reaches(c.Peak) {
+		c.Peak = r.Bytes
+	}
 }
 
 // takes reports that a value is a reading. All ones is a failed read, unless that direction has never read anything else.
@@ -288,6 +294,9 @@ func (c *Counter[T]) believe(rules Rules, r Tagged[T], used Bytes, kind Kind, ou
 		c.Former = nil
 	} else if f != nil {
 		f.Since = f.Since.Plus(used)
+	}
+	if r.OnTime || r.reaches(c.Peak) || kind == Restart {
+		c.Peak = Bytes{}
 	}
 	c.Base, c.Odd, c.Dip, c.NearZero = r.Reading, nil, nil, false
 	return append(out, u)

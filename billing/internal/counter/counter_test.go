@@ -220,3 +220,25 @@ func TestTimeThatAReadingDiscountsIsNotTakenFromTheBootBeforeIt(t *testing.T) {
 	require.Len(t, all, 2)
 	require.EqualValues(t, 22*mb, all[1].Total())
 }
+
+func TestABootsLastReadingsAreBilledThoughTheyPassedForLate(t *testing.T) {
+	rules := Rules{Pace: 1667, LineRate: lineRate, Rhythm: 10_000}
+	for name, c := range map[string]struct {
+		late   Reading
+		onTime bool
+		want   uint64
+	}{
+		"they are the highest":            {Reading{Bytes: Bytes{Up: 940 * mb}, Boot: 1}, false, 40 + 8},
+		"not if a live one is lower":      {Reading{Bytes: Bytes{Up: 940 * mb}, Boot: 1}, true, 10 + 8},
+		"nor if they are of another boot": {Reading{Bytes: Bytes{Up: 940 * mb}, Boot: 7}, false, 10 + 8},
+		"nor if they are out of line":     {Reading{Bytes: Bytes{Up: 9400 * mb}, Boot: 1}, false, 10 + 8},
+	} {
+		counter := Counter[int]{Base: Reading{Bytes: Bytes{Up: 900 * mb}, Boot: 1}}
+		counter.Pass(rules, c.late)
+		all := counter.Read(rules, Tagged[int]{Reading: Reading{Bytes: Bytes{Up: 910 * mb}, At: 10_000, Stamp: 10_000, Boot: 1}, OnTime: c.onTime}, nil)
+		all = counter.Read(rules, Tagged[int]{Reading: Reading{Bytes: Bytes{Up: 8 * mb}, At: 70_000, Boot: 2}}, all)
+		all = counter.Settle(rules, all)
+		require.Len(t, all, 2, name)
+		require.Equal(t, c.want*mb, all[0].Total()+all[1].Total(), name)
+	}
+}

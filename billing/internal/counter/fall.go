@@ -29,7 +29,13 @@ func (c *Counter[T]) believeFall(rules Rules, r Tagged[T], out []Usage[T]) []Usa
 		used = Bytes{}
 	}
 	c.Doubt = nil
-	out = c.believe(rules, r, used, Restart, out)
+	// No live reading will cover what the old boot's last ones added, if they passed for late.
+	last := c.Peak.Less(base.Bytes)
+	if base.Boot == r.Boot || !c.couldUse(rules, last, r) {
+		last = Bytes{}
+	}
+	base.Bytes = base.Plus(last)
+	out = c.believe(rules, r, used.Plus(last), Restart, out)
 	// The higher level stays remembered through a second new baseline, and while little has been counted since.
 	if f := c.Former; f == nil || used != (Bytes{}) && 16*f.Since.size() > f.size() {
 		c.Former = &Fall{base, used}
