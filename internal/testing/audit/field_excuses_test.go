@@ -38,12 +38,9 @@ var excuses = []excuse{
 		"monthly reset in an outage/counters",
 	}},
 	{"A fall that does not fit the recent pace may be a glitch or a saved count, so the customer gets the doubt and some bytes are missed", []string{
-		"boots in 1970, NTP in seconds/counters",
 		"boots in 1970, power cycles often/counters",
 		"fake-hwclock, power cycles often/counters",
 		"fake-hwclock, 1 min reports/counters",
-		"bare file, uptime clock, reboots/counters",
-		"1-6 GB a minute, resets each 20-60 s/counters",
 		"counter restored from flash/counters",
 		"modem resets each 20-60 s/counters",
 		"modem resets each 2-10 min/counters",
