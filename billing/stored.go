@@ -226,10 +226,13 @@ func readGap(r *wire.Reader) (g timeline.Gap) {
 func (s *series) append(dst []byte) []byte {
 	dst = appendSteps(wire.Text(dst, s.name), &s.began, &s.heard)
 	dst = wire.Bits(dst, s.earlier, s.Odd != nil, s.Former != nil, s.Overtaker != nil, s.whole, s.first != nil,
-		s.Doubt != nil, s.Ahead != counter.Bytes{}, s.Restarts, s.RestartsAtBoot, s.NearZero, s.lead != lead{})
+		s.Doubt != nil, s.Ahead != counter.Bytes{}, s.Restarts, s.RestartsAtBoot, s.NearZero, s.lead != lead{}, s.Dip != nil, s.Peak != counter.Bytes{})
 	dst = wire.Uints(appendReading(dst, &s.Base), math.Float64bits(s.Pace), math.Float64bits(s.rate))
 	if odd := s.Odd; odd != nil {
 		dst = wire.Ints(odd.Tag.append(appendReading(dst, &odd.Reading)), odd.Unseen, int64(odd.Tag.flags), s.OddUntil)
+	}
+	if s.Dip != nil {
+		dst = appendReading(dst, s.Dip)
 	}
 	if f := s.Former; f != nil {
 		dst = wire.Uints(appendReading(dst, &f.Reading), f.Since.Up, f.Since.Down)
@@ -244,6 +247,9 @@ func (s *series) append(dst []byte) []byte {
 		dst = wire.Uints(appendReading(dst, &d.Line), math.Float64bits(d.Pace), d.Billed.Up, d.Billed.Down, d.Since.Up, d.Since.Down)
 		dst = appendList(wire.Ints(dst, int64(d.Jumps), d.Until), s.inDoubt, (*spread).append)
 	}
+	if s.Peak != (counter.Bytes{}) {
+		dst = wire.Uints(dst, s.Peak.Up, s.Peak.Down)
+	}
 	if s.Ahead != (counter.Bytes{}) {
 		dst = wire.Uints(dst, s.Ahead.Up, s.Ahead.Down)
 	}
@@ -256,12 +262,15 @@ func (s *series) append(dst []byte) []byte {
 func readSeries(r *wire.Reader) series {
 	s := series{name: r.Text()}
 	readSteps(r, &s.began, &s.heard)
-	var odd, former, overtaker, first, doubt, ahead, leads bool
-	r.Bits(&s.earlier, &odd, &former, &overtaker, &s.whole, &first, &doubt, &ahead, &s.Restarts, &s.RestartsAtBoot, &s.NearZero, &leads)
+	var odd, former, overtaker, first, doubt, ahead, leads, dip, peak bool
+	r.Bits(&s.earlier, &odd, &former, &overtaker, &s.whole, &first, &doubt, &ahead, &s.Restarts, &s.RestartsAtBoot, &s.NearZero, &leads, &dip, &peak)
 	s.Base, s.Pace, s.rate = readReading(r), math.Float64frombits(r.Uint()), math.Float64frombits(r.Uint())
 	if odd {
 		s.Odd = &reading{Reading: readReading(r), Tag: origination{beat: readBeat(r)}}
 		s.Odd.Unseen, s.Odd.Tag.flags, s.OddUntil = r.Int(), Flags(r.Int()), r.Int()
+	}
+	if dip {
+		s.Dip = new(readReading(r))
 	}
 	if former {
 		s.Former = &counter.Fall{Reading: readReading(r), Since: readBytes(r)}
@@ -277,6 +286,9 @@ func readSeries(r *wire.Reader) series {
 	if doubt {
 		s.Doubt = &counter.Doubt{Line: readReading(r), Pace: math.Float64frombits(r.Uint()), Billed: readBytes(r), Since: readBytes(r), Jumps: int(r.Int()), Until: r.Int()}
 		s.inDoubt = wire.ListOver(r, nil, func() spread { return readSpread(r) })
+	}
+	if peak {
+		s.Peak = readBytes(r)
 	}
 	if ahead {
 		s.Ahead = readBytes(r)
