@@ -68,13 +68,13 @@ func TestOldReadingsAmongLiveOnesBillNothing(t *testing.T) {
 }
 
 func TestABacklogThatGoesOverOldTimestampsIsNotTakenForLateReadings(t *testing.T) {
-	// The gateway has lost 200 s, and the device's clock was set back by 170 s.
+	// The gateway has lost 205 s, and the device's clock is set back by as much.
 	r := newRig(t, counters).reads(0, climb(read{0, 0, 5000}, 300)...)
 	for _, x := range climb(read{310, 310, 5310}, 900) {
 		if x.stamp > 330 {
-			x.stamp -= 171
+			x.stamp -= 205
 		}
-		x.arrival = max(x.arrival-171, 339)
+		x.arrival = max(x.arrival-205, 305)
 		r.reads(0, x)
 	}
 	require.EqualValues(t, 900*MB, r.settle().total().Bytes)
