@@ -22,7 +22,7 @@ type device struct {
 	runs          []run
 	tracks        []track
 	hold          hold
-	recovered     period // the windows of the entries that a recovery brought back
+	unnamed       *unnamed // nil unless a recovery brought entries back
 
 	idleDays int32
 	indexed  bool // some heartbeat is found by its fingerprint

@@ -54,6 +54,7 @@ func (v *visit) receive(h *Heartbeat) {
 	}
 	v.heard.accepted++
 	v.newest, v.idleDays = max(v.newest, b.stamp), 0
+	v.unnamed.resume(b.stamp)
 	t.repeating, t.refused = found == maybeBilled, nil
 	if h.Arrived.IsZero() {
 		v.place(t, b, h.Timestamp)

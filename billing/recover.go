@@ -16,18 +16,22 @@ func (v *visit) recover(e *Entry) {
 	// What the snapshot had open in this window went into the entry.
 	v.open, v.openChanged = slices.DeleteFunc(v.open, func(w openWindow) bool { return w.Window == e.Window }), true
 	v.closedTo, v.longestWindow = max(v.closedTo, e.Window.Start), max(v.longestWindow, e.Window.Length)
-	v.recovered.include(e.Window)
 	if len(v.tracks) == 0 {
 		v.trackFor(v.settings.soleSource()) // It keeps the place of the last entry for the first source that is heard.
 	}
 	var rhythm int64
 	var still bool
+	unexplained := counter.Bytes{Up: e.Up, Down: e.Down}
 	for i := range v.tracks {
 		t := &v.tracks[i]
+		for j := range t.spreads {
+			unexplained = less(unexplained, v.skipShare(&t.spreads[j], e.Window))
+		}
 		v.recoverTrack(t, e)
 		t.markRecorded()
 		rhythm, still = max(rhythm, t.Rhythm()), still || t.still
 	}
+	v.noteUnnamed(e, unexplained)
 	if e.Heartbeats == 0 {
 		return
 	}
@@ -55,15 +59,8 @@ func (v *visit) recover(e *Entry) {
 func (v *visit) recoverTrack(t *track, e *Entry) {
 	w, s := e.Window, e.Stamps
 	t.series = nil // The counters have moved on.
-	for i := range t.spreads {
-		v.skipShare(&t.spreads[i], w)
-	}
 	t.Laps = max(t.Laps, -w.Lap)
 	if e.Heartbeats == 0 {
-		// A share belongs to another source, if there is one, rather than to deltas that are usually whole.
-		if len(t.spreads) == 0 && (t.source().spreads() || v.spreadsDeltas(t) && (len(v.tracks) == 1 || v.isLong(t.Rhythm()))) {
-			t.Waiting, t.replay = nil, replay{} // The entry is a share of one of them, and does not say which.
-		}
 		return
 	}
 	billed := func(b beat) bool { return s.First <= b.stamp && b.stamp <= s.Last }
@@ -79,45 +76,18 @@ func (v *visit) recoverTrack(t *track, e *Entry) {
 	}
 }
 
-// skipShare passes over a window, if that is the next to which the spread gives anything.
-func (v *visit) skipShare(p *spread, billed Window) {
+// skipShare passes over a window, if that is the next to which the spread gives anything. It returns that share.
+func (v *visit) skipShare(p *spread, billed Window) counter.Bytes {
 	for rest, more := *p, true; more; {
 		var w Window
 		var share counter.Bytes
-		w, share, more = v.takeShare(&rest)
-		if w == billed {
+		if w, share, more = v.takeShare(&rest); w == billed {
 			*p = rest
+			return share
 		}
 		if w.Start >= billed.Start || share != (counter.Bytes{}) {
-			return
+			break
 		}
 	}
-}
-
-// period is the time from one window's start to another's end. The zero period has no window.
-type period struct{ from, to int64 }
-
-func (p *period) include(w Window) {
-	if *p == (period{}) {
-		*p = period{w.Start, w.Start}
-	}
-	p.from, p.to = min(p.from, w.Start), max(p.to, w.Start+w.Length)
-}
-
-// maybeRecovered returns the bytes in a window that a lost gateway may have billed for some spread usage. Only the entry of a
-// heartbeat's own window names it, so if that entry was lost, it is accepted again. It may then be a counter's new baseline.
-func (v *visit) maybeRecovered(t *track, p *spread, w Window) (bytes counter.Bytes) {
-	if w.Start < v.recovered.from || w.Start >= v.recovered.to || v.err != nil {
-		return bytes
-	}
-	var entries []Closed
-	entries, v.err = v.past().Closed(v.id, w.Start, w.Start, true)
-	// The window of a whole delta does not wait for the next, whose share is then an entry without heartbeats.
-	waited := p.cumulative || t.source().Spread || v.isLong(t.Rhythm())
-	for i := range entries {
-		if c := &entries[i]; c.Window == w && c.Evidence == nil && (c.Heartbeats == 0 || waited) {
-			bytes = sum(bytes, counter.Bytes{Up: c.Up, Down: c.Down})
-		}
-	}
-	return bytes
+	return counter.Bytes{}
 }

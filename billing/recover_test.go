@@ -2,6 +2,7 @@ package billing
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -59,8 +60,8 @@ func TestARecoveredEntryOfWholeDeltasTakesNothingFromTheNextDelta(t *testing.T) 
 	require.EqualValues(t, 180*MB, r.settle().total().Bytes-recovered)
 }
 
-// Central got the minutes of a counter's last rise, but not the entry that names its reading.
-// An old reading that comes again is then the replacement's baseline.
+// Central got the minutes of a counter's last rise, but not the entry that names its reading. An old reading is then the
+// replacement's baseline. Nothing tells how much of the rise came before it, so all those minutes may be in the next.
 func TestACountersRiseOverRecoveredMinutesIsBilledOnce(t *testing.T) {
 	lost := newRig(t, counters)
 	lost.deliver(20*second, heartbeat(20*second, 1000*MB))
@@ -68,16 +69,95 @@ func TestACountersRiseOverRecoveredMinutesIsBilledOnce(t *testing.T) {
 	lost.deliver(5*minute+20*second, heartbeat(5*minute+20*second, 1450*MB))
 	lost.settle()
 
-	r := newRig(t, counters)
-	r.harness.Restore(snapshot)
-	r.clock(6*minute, 0)
-	for _, c := range lost.closed {
+	for _, before := range []uint64{0, 15 * MB} {
+		r := newRig(t, counters)
+		r.harness.Restore(snapshot)
+		r.clock(6*minute, 0)
+		for _, c := range lost.closed {
+			if c.Heartbeats == 0 {
+				r.control(Control{Recovered: &c.Entry})
+			}
+		}
+		require.EqualValues(t, 420*MB, r.total().Bytes)
+		r.deliver(6*minute, heartbeat(30*second, 1000*MB+before))
+		r.deliver(6*minute+20*second, heartbeat(6*minute+20*second, 1540*MB))
+		require.Equal(t, 540*MB-before, r.settle().total().Bytes)
+	}
+}
+
+// replacedAt is a replacement without a snapshot, which starts at some time with the given entries.
+func replacedAt(t *testing.T, at int64, entries []Closed, options ...option) *rig {
+	r := newRig(t, options...)
+	r.clock(at, 0)
+	for _, c := range entries {
+		r.control(Control{Recovered: &c.Entry})
+	}
+	return r
+}
+
+func TestARecoveredByteComesOffOneRiseOnly(t *testing.T) {
+	lost := newRig(t, counters, timeMode(ByDevice))
+	lost.deliver(0, heartbeat(0, 1000*MB))
+	lost.deliver(10*second, heartbeat(10*second, 1005*MB))
+
+	r := replacedAt(t, 5*minute, lost.settle().closed, counters, timeMode(ByDevice))
+	for i := range int64(4) {
+		r.deliver(5*minute, heartbeat((2+i)*10*second, uint64(1010+10*i)*MB))
+	}
+	require.EqualValues(t, 30*MB, r.settle().total().Bytes, "5 recovered, and 30 less those 5")
+}
+
+func TestABacklogsReadingIsNoBaselineForMinutesThatAreRecovered(t *testing.T) {
+	lost := newRig(t, counters, timeMode(ByDevice))
+	for _, at := range []int64{0, 3 * minute, 4 * minute, 5 * minute} {
+		lost.deliver(at, heartbeat(at, uint64(1000+at/second)*MB))
+	}
+
+	r := replacedAt(t, 6*minute, lost.settle().closed, counters, timeMode(ByDevice))
+	r.deliver(6*minute, heartbeat(minute, 1060*MB), heartbeat(6*minute, 1360*MB))
+	r.deliver(7*minute, heartbeat(7*minute, 1420*MB))
+	require.EqualValues(t, 360*MB, r.settle().total().Bytes, "only the minute before the first live reading is lost")
+}
+
+// Central got a share of a delta, but not the entry that names it. The delta comes again behind later ones, and stays whole.
+func TestADeltaThatComesAgainBehindLaterOnesIsBilledOnce(t *testing.T) {
+	lost := live(t)
+	snapshot, before := lost.harness.Snapshot(), len(lost.closed)
+	lost.deliver(4*minute+30*second, heartbeat(4*minute+30*second, 200*MB))
+	shares := slices.DeleteFunc(slices.Clone(lost.settle().closed[before:]), func(c Closed) bool {
+		return c.Window.Start > lost.closed[before].Window.Start+minute
+	})
+	require.Zero(t, shares[len(shares)-1].Heartbeats)
+
+	billed := func(again ...Heartbeat) uint64 {
+		r := replacement(t, snapshot, shares)
+		for at := 10 * minute; at < 12*minute; at += 10 * second {
+			r.deliver(at, heartbeat(at, MB))
+		}
+		r.restart()
+		r.deliver(12*minute, again...)
+		return r.settle().total().Bytes
+	}
+	var recovered uint64
+	for _, c := range shares {
 		if c.Heartbeats == 0 {
-			r.control(Control{Recovered: &c.Entry})
+			recovered += c.Up
 		}
 	}
-	require.EqualValues(t, 420*MB, r.total().Bytes)
-	r.deliver(6*minute, heartbeat(30*second, 1015*MB))
-	r.deliver(6*minute+20*second, heartbeat(6*minute+20*second, 1540*MB))
-	require.EqualValues(t, 540*MB, r.settle().total().Bytes)
+	require.Equal(t, 200*MB-recovered, billed(heartbeat(4*minute+30*second, 200*MB))-billed())
+}
+
+// Central got one minute from the middle of a rise. The backlog that the rise covered then comes to the replacement.
+func TestABacklogAddsNothingToARecoveredMinuteOfARise(t *testing.T) {
+	lost := newRig(t, counters, timeMode(ByDevice))
+	lost.deliver(0, heartbeat(0, 1000*MB))
+	lost.deliver(5*minute, heartbeat(5*minute, 1300*MB))
+	kept := slices.DeleteFunc(lost.settle().closed, func(c Closed) bool { return c.Window.Start != epoch && c.Window.Start != epoch+4*minute })
+	require.Len(t, kept, 3, "the baseline, its minute, and the last whole one")
+
+	r := replacedAt(t, 6*minute, kept, counters, timeMode(ByDevice))
+	for at := minute; at <= 6*minute; at += 30 * second {
+		r.deliver(6*minute, heartbeat(at, uint64(1000+at/second)*MB))
+	}
+	require.EqualValues(t, 60*MB, r.settle().windows()[kept[2].Window].Bytes)
 }

@@ -60,11 +60,7 @@ func (v *visit) spreadUsage(t *track, s *series, all []used, r *reading) (own co
 		s.keepInDoubt(&all[i], p)
 		if r != nil && all[i].To.Reading == r.Reading && p.lap == r.Lap && p.to == r.At {
 			whole, flags = p.rise(), flags|p.flags
-			share := v.takeLastShare(&p)
-			if window, _ := v.locate(p.to, p.lap); p.cumulative {
-				share = less(share, v.maybeRecovered(t, &p, window))
-			}
-			own = sum(own, share)
+			own = sum(own, v.takeLastShare(&p))
 		}
 		v.spread(t, p)
 	}
@@ -129,7 +125,7 @@ func (v *visit) stretch(t *track, s *series, u *used) spread {
 	if p.lap != 0 {
 		p.flags |= reasons[reasonOwnWindows].flags
 	}
-	if p.total != (counter.Bytes{}) {
+	if v.skipUnnamed(t, &p, from.Stamp); p.total != (counter.Bytes{}) {
 		v.fitToQueue(t, &p)
 	}
 	p.next, p.until = p.from, p.to
@@ -160,7 +156,7 @@ func (v *visit) fill(t *track, p *spread) bool {
 	window, share, more := v.takeShare(p)
 	if p.flags&takesBack != 0 {
 		v.withdraw(t, &p.beat, window, share)
-	} else if share = less(share, v.maybeRecovered(t, p, window)); share != (counter.Bytes{}) {
+	} else if share != (counter.Bytes{}) {
 		w := v.opened(window, true)
 		v.enter(w, t, &p.beat, exhibit{reason: reasonSpread, share: share, placed: v.label(p.to, p.lap), rise: p.rise()})
 		w.flags |= p.flags

@@ -68,7 +68,8 @@ func (v *visit) isPlainlyWhole(t *track, b *beat, place *timeline.Place) bool {
 func (v *visit) meterDelta(t *track, b *beat, place timeline.Place, reason Reason) (own counter.Bytes, whole rise, flags Flags) {
 	replayed := reason.isReplayed()
 	if !replayed && v.isPlainlyWhole(t, b, &place) {
-		return b.bytes(), rise{}, 0
+		own = v.lessUnnamed(t, b, b.bytes(), idle, idle) // It spans no recovered window.
+		return own, rise{Bytes: own}, 0
 	}
 	r := reading{
 		Reading: counter.Reading{Bytes: b.bytes(), At: place.At, Lap: place.Lap, Stamp: b.stamp, Boot: b.boot()},

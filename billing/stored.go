@@ -75,15 +75,15 @@ func appendList[T any](dst []byte, list []T, write func(*T, []byte) []byte) []by
 
 func (d *device) append(dst []byte) []byte {
 	dst = appendSteps(dst, &d.wake, &d.closedTo, &d.newest)
-	dst = wire.Bits(wire.Ints(dst, d.longestWindow, int64(d.idleDays)), d.indexed, d.upgrading, d.tallied, d.hold.active, d.hold.old, d.hold.seen != 0, d.recovered != period{})
+	dst = wire.Bits(wire.Ints(dst, d.longestWindow, int64(d.idleDays)), d.indexed, d.upgrading, d.tallied, d.hold.active, d.hold.old, d.hold.seen != 0, d.unnamed != nil)
 	if d.hold.active {
 		dst = wire.Ints(dst, d.hold.start-d.wake)
 	}
 	if h := &d.hold; h.seen != 0 {
 		dst = appendSteps(dst, &h.seen, &h.since, &h.from)
 	}
-	if p := &d.recovered; *p != (period{}) {
-		dst = appendSteps(dst, &p.from, &p.to)
+	if u := d.unnamed; u != nil {
+		dst = wire.Uints(wire.Ints(dst, u.since, u.from, u.to, u.named, u.resumed), u.shares.Up, u.shares.Down, u.mixed.Up, u.mixed.Down)
 	}
 	dst = appendList(dst, d.runs, func(r *run, dst []byte) []byte {
 		return wire.Uints(wire.Ints(dst, r.First-d.newest, r.Last-d.newest, r.minLag, r.maxLag), uint64(r.Boot))
@@ -99,7 +99,7 @@ func (d *device) read(r *wire.Reader) *device {
 	readSteps(r, &d.wake, &d.closedTo, &d.newest)
 	d.longestWindow, d.idleDays = r.Int(), int32(r.Int())
 	var heldOld, recovered bool
-	d.hold, d.recovered = hold{}, period{}
+	d.hold, d.unnamed = hold{}, nil
 	r.Bits(&d.indexed, &d.upgrading, &d.tallied, &d.hold.active, &d.hold.old, &heldOld, &recovered)
 	if d.hold.active {
 		d.hold.start = d.wake + r.Int()
@@ -108,7 +108,7 @@ func (d *device) read(r *wire.Reader) *device {
 		readSteps(r, &h.seen, &h.since, &h.from)
 	}
 	if recovered {
-		readSteps(r, &d.recovered.from, &d.recovered.to)
+		d.unnamed = &unnamed{since: r.Int(), from: r.Int(), to: r.Int(), named: r.Int(), resumed: r.Int(), shares: readBytes(r), mixed: readBytes(r)}
 	}
 	d.readRuns(r)
 	count := r.Len()

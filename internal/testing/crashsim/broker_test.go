@@ -67,7 +67,8 @@ func (s *simulation) deliver() {
 	if q == nil {
 		return
 	}
-	q.inFlight, q.reached = true, s.disk
+	q.inFlight = true
+	s.model.deliver(q.message, s.disk)
 	g.receive(q.message, func() {
 		if answered = true; connection == b.connection {
 			s.acknowledged(q, connection)

@@ -77,7 +77,8 @@ func (c *client) publish(q *queued) {
 		c.packetID++ // A run has far too few messages for it to wrap.
 		q.packetID = c.packetID
 	}
-	q.inFlight, q.reached = true, c.s.disk
+	q.inFlight = true
+	c.s.model.deliver(q.message, c.s.disk)
 	topic, payload := q.topic(), []byte(q.payload)
 	c.send(
 		&v3.PublishPacket{FixedHeader: v3.FixedHeader{MessageType: v3.Publish, Qos: c.qos, Dup: again}, MessageID: q.packetID, TopicName: topic, Payload: payload},

@@ -40,7 +40,7 @@ func usageOf(readings []*message) (least, most uint64) {
 	for i := 1; i < len(readings); i++ {
 		before, h := readings[i-1], readings[i]
 		most += h.up + h.down
-		if !h.excused && !before.excused {
+		if !h.excused && !before.excused && !h.baseless {
 			least += h.up + h.down
 		}
 		if h.restarts {

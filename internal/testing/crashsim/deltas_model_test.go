@@ -37,7 +37,7 @@ func (m *model) auditDeltas(d *device, entries []entry) {
 		return billed, found
 	}
 	var accounts []*account
-	var parts []entry
+	var parts, unnamed []entry
 	for _, e := range entries {
 		if e.Device != d.id {
 			continue
@@ -45,12 +45,14 @@ func (m *model) auditDeltas(d *device, entries []entry) {
 		billed, whole := bill(e)
 		if !whole {
 			parts = append(parts, e)
+		} else if m.unnamed[e.ID] && (d.isSlow() || d.patchy) { // Live heartbeats around a backlog look like a slow reporter's.
+			unnamed = append(unnamed, e)
 		}
 		accounts = file(accounts, e, billed)
 	}
 	_, found := bill(parts...)
 	if !found && m.lostDisk {
-		found, unbilled = m.coverInPart(parts, unbilled), nil
+		found, unbilled = m.coverInPart(parts, unnamed, unbilled), nil
 	}
 	if !found || len(parts) > 0 && !m.maySpread(d) {
 		m.violate("promise 1: entry %s is no sum of heartbeats that were sent and not billed before, alone or with the other %d like it", parts[0].ID, len(parts)-1)
@@ -72,8 +74,11 @@ func (m *model) auditDeltas(d *device, entries []entry) {
 
 // coverInPart reports that some entries hold all of the heartbeats, except for any part of those that are excused.
 // A lost disk takes some windows of a spread delta with it, and central has the others.
-func (m *model) coverInPart(parts []entry, heartbeats []*message) bool {
-	var least, most sum
+// A slow reporter's last entry before that looks the same whether it has only its own heartbeats' bytes, or also a share of
+// the next. So the next may be billed less by the bytes of those entries, which are given as unnamed where they are not parts.
+func (m *model) coverInPart(parts, unnamed []entry, heartbeats []*message) bool {
+	var most sum
+	least := sum{up: -sumOf(unnamed).up, down: -sumOf(unnamed).down}
 	for _, h := range heartbeats {
 		if !h.excused {
 			least.add(h)

@@ -37,6 +37,8 @@ type message struct {
 	reached *disk
 	// excused says that it was delivered to a disk that was then lost. It may go unbilled, but not be billed twice.
 	excused bool
+	// baseless says that it is no later than the first new reading to reach a replacement, so nothing shows its rise.
+	baseless bool
 }
 
 type tariff struct {
@@ -68,15 +70,19 @@ type model struct {
 	// claims are the timestamps that each entry's evidence names. They only narrow the search for its heartbeats.
 	claims map[billing.EntryID][]int64
 	// shown is the last position that the present disk's ledger has shown.
-	shown      uint64
-	lostDisk   bool
+	shown    uint64
+	lostDisk bool
+	// resumed holds the devices of which the present replacement has had a new heartbeat.
+	resumed map[string]bool
+	// unnamed holds the entries that may have a share of a heartbeat whose own entry went with a disk.
+	unnamed    map[billing.EntryID]bool
 	firstReady time.Time
 }
 
 func newModel(w *world, p plan) *model {
 	return &model{
 		world: w, plan: p, heartbeats: map[string][]*message{}, tariffs: map[string]tariff{},
-		seen: map[billing.EntryID]entry{}, claims: map[billing.EntryID][]int64{},
+		seen: map[billing.EntryID]entry{}, claims: map[billing.EntryID][]int64{}, unnamed: map[billing.EntryID]bool{},
 	}
 }
 
@@ -129,7 +135,31 @@ func (m *model) loseDisk(lost *disk, kept []billing.Entry) {
 	maps.DeleteFunc(m.seen, func(id billing.EntryID, _ entry) bool {
 		return !slices.ContainsFunc(kept, func(e billing.Entry) bool { return e.ID == id })
 	})
-	m.shown, m.lostDisk = 0, true
+	m.shown, m.lostDisk, m.resumed = 0, true, map[string]bool{}
+	last := map[string]billing.Window{}
+	for _, e := range kept {
+		if w, known := last[e.Device]; e.Heartbeats > 0 && (!known || e.Window.Start+e.Window.Lap > w.Start+w.Lap) {
+			last[e.Device] = e.Window
+		}
+	}
+	for _, e := range kept {
+		if e.Window == last[e.Device] {
+			m.unnamed[e.ID] = true
+		}
+	}
+}
+
+// deliver notes that a message has reached a gateway. Entries hold no counter's value, so a replacement's first reading
+// is a baseline. A backlog behind it looks the same whether or not the lost gateway billed a rise that covers it.
+func (m *model) deliver(h *message, to *disk) {
+	if m.lostDisk && h.counts && h.reached == nil && !m.resumed[h.device] {
+		m.resumed[h.device] = true
+		sent := m.heartbeats[h.device]
+		for _, earlier := range sent[:slices.Index(sent, h)+1] {
+			earlier.baseless = earlier.baseless || earlier.reached == nil
+		}
+	}
+	h.reached = to
 }
 
 // settled reports that the gateway holds no unbilled usage: nothing waits, and the last window has closed.
