@@ -155,9 +155,11 @@ func TestABacklogAddsNothingToARecoveredMinuteOfARise(t *testing.T) {
 	kept := slices.DeleteFunc(lost.settle().closed, func(c Closed) bool { return c.Window.Start != epoch && c.Window.Start != epoch+4*minute })
 	require.Len(t, kept, 3, "the baseline, its minute, and the last whole one")
 
-	r := replacedAt(t, 6*minute, kept, counters, timeMode(ByDevice))
-	for at := minute; at <= 6*minute; at += 30 * second {
-		r.deliver(6*minute, heartbeat(at, uint64(1000+at/second)*MB))
+	for _, entries := range [][]Closed{kept, kept[2:]} {
+		r := replacedAt(t, 6*minute, entries, counters, timeMode(ByDevice))
+		for at := minute; at <= 6*minute; at += 30 * second {
+			r.deliver(6*minute, heartbeat(at, uint64(1000+2*at/second)*MB))
+		}
+		require.EqualValues(t, 60*MB, r.settle().windows()[kept[2].Window].Bytes)
 	}
-	require.EqualValues(t, 60*MB, r.settle().windows()[kept[2].Window].Bytes)
 }

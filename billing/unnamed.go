@@ -74,7 +74,7 @@ func (v *visit) skipUnnamed(t *track, p *spread, after int64) {
 		return
 	}
 	// A backlog's earlier rises may have used the shares up, in windows that central lacks.
-	hasShares := u.shares != (counter.Bytes{}) || p.cumulative && u.to > u.from+v.rules.Window
+	hasShares := u.shares != (counter.Bytes{}) || p.cumulative && (u.named == never || u.to > u.from+v.rules.Window)
 	crossesShares := hasShares && p.from < u.to && p.to > u.from
 	left := v.lessUnnamed(t, &p.beat, p.total, p.from, p.to)
 	if crossesShares && v.windowsWait(t) {

@@ -45,7 +45,7 @@ func (m *model) auditDeltas(d *device, entries []entry) {
 		billed, whole := bill(e)
 		if !whole {
 			parts = append(parts, e)
-		} else if m.unnamed[e.ID] && (d.isSlow() || d.patchy) { // Live heartbeats around a backlog look like a slow reporter's.
+		} else if m.unnamed[e.ID] {
 			unnamed = append(unnamed, e)
 		}
 		accounts = file(accounts, e, billed)
@@ -76,6 +76,7 @@ func (m *model) auditDeltas(d *device, entries []entry) {
 // A lost disk takes some windows of a spread delta with it, and central has the others.
 // A slow reporter's last entry before that looks the same whether it has only its own heartbeats' bytes, or also a share of
 // the next. So the next may be billed less by the bytes of those entries, which are given as unnamed where they are not parts.
+// Any device looks slow to a replacement that has heard it only across the gaps of a backlog or a lost disk.
 func (m *model) coverInPart(parts, unnamed []entry, heartbeats []*message) bool {
 	var most sum
 	least := sum{up: -sumOf(unnamed).up, down: -sumOf(unnamed).down}
