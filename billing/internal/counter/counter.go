@@ -285,7 +285,8 @@ func (c *Counter[T]) believe(rules Rules, r Tagged[T], used Bytes, kind Kind, ou
 	} else {
 		u.Bytes, c.Ahead = used.Less(c.Ahead), c.Ahead.Less(used)
 	}
-	if pace := used.pace(c.since(r)); kind == Restart {
+	// Time that a reading discounts makes it harder to believe, and must not make the device look faster.
+	if pace := used.pace(c.since(r) - min(r.Unseen, 0)); kind == Restart {
 		c.Pace = max(c.Pace, pace) // A restart hides part of its interval, so it cannot show a slower pace.
 	} else if pace > 0 {
 		c.Pace = pace

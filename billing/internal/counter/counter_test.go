@@ -242,3 +242,12 @@ func TestABootsLastReadingsAreBilledThoughTheyPassedForLate(t *testing.T) {
 		require.Equal(t, c.want*mb, all[0].Total()+all[1].Total(), name)
 	}
 }
+
+func TestAReadingFromAnEarlierBootMakesNoRestartOfTheNext(t *testing.T) {
+	rules, c := Rules{Pace: 1667, LineRate: lineRate, Rhythm: 10_000}, Counter[int]{Base: Reading{Bytes: Bytes{Up: 30 * mb}}, Pace: 1500, Restarts: true}
+	all := c.Read(rules, Tagged[int]{Reading: Reading{Bytes: Bytes{Up: 75 * mb}, At: 36_000, Stamp: 10_000}, Unseen: -26_000}, nil)
+	all = c.Read(rules, Tagged[int]{Reading: Reading{Bytes: Bytes{Up: 60 * mb}, At: 47_000, Stamp: 20_000}}, all)
+	all = c.Read(rules, Tagged[int]{Reading: Reading{Bytes: Bytes{Up: 76 * mb}, At: 57_000, Stamp: 30_000}}, all)
+	require.Len(t, all, 2)
+	require.EqualValues(t, 46*mb, all[0].Total()+all[1].Total())
+}
