@@ -163,3 +163,20 @@ func TestABacklogAddsNothingToARecoveredMinuteOfARise(t *testing.T) {
 		require.EqualValues(t, 60*MB, r.settle().windows()[kept[2].Window].Bytes)
 	}
 }
+
+// The counter's first reading went with a disk, and comes again within a backlog that has room for the time since.
+func TestALostReadingThatComesAgainInABacklogIsNoRestart(t *testing.T) {
+	r := newRig(t, counters)
+	var backlog []Heartbeat
+	for i := int64(10); i < 60; i++ {
+		stamp := i * 10 * second
+		if i > 28 {
+			stamp -= 155 * second // Its clock is set back.
+		}
+		if backlog = append(backlog, heartbeat(stamp, uint64(15*i)*MB)); i == 40 {
+			backlog = append(backlog, heartbeat(10*second, 15*MB))
+		}
+	}
+	r.deliver(10*minute, backlog...)
+	require.EqualValues(t, 49*15*MB, r.settle().total().Bytes)
+}

@@ -88,6 +88,10 @@ func (c *Counter[T]) caughtUp(rules Rules, r Tagged[T]) bool {
 	}
 	restart := c.misfit(r.Less(odd.Bytes).pace(r.At - c.OddUntil))
 	glitch := c.misfit(r.Less(c.Base.Bytes).pace(c.running(rules, *odd) + r.At - odd.At))
+	if stride := r.Stamp - c.Base.Stamp; odd.Stamp < c.Base.Stamp && c.Base.runsOn(r.Reading) && stride > 0 {
+		// An old reading that comes again may be given time that never passed, which the clock around it shows.
+		glitch = min(glitch, c.misfit(r.Less(c.Base.Bytes).pace(stride)))
+	}
 	worst := 1.5 // A glitch before a lull sends the same readings, so only a close fit is believed without other signs.
 	if c.Restarts || !c.Base.runsOn(odd.Reading) {
 		worst = 4
