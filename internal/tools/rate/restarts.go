@@ -3,6 +3,7 @@ package rate
 import (
 	"cmp"
 	"context"
+	"math"
 
 	"github.com/meterd/meterd/billing"
 )
@@ -35,6 +36,13 @@ func readingOf(h *billing.Heartbeat, lag int64) reading {
 	return reading{h.Timestamp.UnixMilli(), lag, h.Up, h.Down, h.BootID}
 }
 
+// paceTo returns the bytes of a millisecond up to a later reading. It is negative if the counter fell.
+func (r reading) paceTo(later reading) float64 {
+	return (later.total() - r.total()) / float64(later.stamp-r.stamp)
+}
+
+func (r reading) total() float64 { return float64(r.up) + float64(r.down) }
+
 // clock is what one counter's timestamps show.
 type clock struct {
 	// These follow the file's order.
@@ -44,6 +52,10 @@ type clock struct {
 	readings int
 	// falls counts the steps back, and beginnings those that go to the start of a clock that was never set.
 	falls, beginnings int
+	// fromZero counts those at which the counter falls to two intervals' usage or less.
+	fromZero int
+	// slowest and fastest are paces between lines that follow each other.
+	slowest, fastest float64
 
 	// These follow the order of the timestamps.
 	before *reading
@@ -51,6 +63,8 @@ type clock struct {
 	crowded int
 	// contradicts says that two such parts cannot be from one run of the counter.
 	contradicts bool
+	// seams counts the times that one part follows another, and misfits those with a rise at a pace that no part has.
+	seams, misfits int
 }
 
 // stride is the counter's interval. It is the shorter of the last two, since one may span a silence.
@@ -62,7 +76,7 @@ func (c *clock) stride() int64 {
 func (all clocks) follow(h *billing.Heartbeat) int64 {
 	c := all[keyOf(h)]
 	if c == nil {
-		c = &clock{last: readingOf(h, 0), earliest: h.Timestamp.UnixMilli()}
+		c = &clock{last: readingOf(h, 0), earliest: h.Timestamp.UnixMilli(), slowest: math.Inf(1)}
 		all[keyOf(h)] = c
 	}
 	r, stride, reached := readingOf(h, c.last.lag), c.stride(), c.last.stamp+c.last.lag
@@ -72,6 +86,9 @@ func (all clocks) follow(h *billing.Heartbeat) int64 {
 		if r.stamp < firstSetClock && (r.boot != c.last.boot || r.boot == "" && r.stamp <= c.earliest+stride) {
 			c.beginnings++
 		}
+		if r.total() < c.last.total() && r.total() <= 2*float64(stride)*c.fastest {
+			c.fromZero++
+		}
 		if r.stamp < longestUptime {
 			stride = max(stride, r.stamp) // At least its uptime has passed.
 		}
@@ -80,6 +97,9 @@ func (all clocks) follow(h *billing.Heartbeat) int64 {
 		r.lag = max(reached+1-r.stamp, 0) // The clock was set again.
 	case step > 0:
 		c.strides = [2]int64{step, c.strides[0]}
+		if pace := c.last.paceTo(r); pace >= 0 {
+			c.slowest, c.fastest = min(c.slowest, pace), max(c.fastest, pace)
+		}
 	}
 	c.last, c.earliest, c.readings = r, min(c.earliest, r.stamp), c.readings+1
 	return r.lag
@@ -111,13 +131,21 @@ func (all clocks) compare(h *billing.Heartbeat, lag int64) {
 	if 2*apart <= c.stride() {
 		c.crowded++
 	}
+	c.seams++
+	if pace := before.paceTo(r); pace >= 0 && (2*pace < c.slowest || pace > 2*c.fastest) {
+		c.misfits++
+	}
 	c.contradicts = c.contradicts || apart == 0 || r.up < before.up || r.down < before.down || r.boot != before.boot
 }
 
 // startsAgain reports that restarts explain a counter's steps back. Late lines, or files joined in the wrong order, would fit together when sorted.
 func (all clocks) startsAgain(h *billing.Heartbeat) bool {
 	c := all[keyOf(h)]
-	return c != nil && (2*c.beginnings >= c.falls || c.contradicts && c.crowded >= c.falls)
+	if c == nil {
+		return false
+	}
+	breaksPace := c.misfits > 0 && 2*c.misfits >= c.seams
+	return 2*c.beginnings >= c.falls || c.contradicts && c.crowded >= c.falls || breaksPace && c.fromZero == c.falls
 }
 
 // reorder returns a sorter that has the readings of restarting clocks in the file's order, and all others as they were.

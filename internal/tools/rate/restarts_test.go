@@ -42,6 +42,9 @@ func TestBareCountersKeepTheFilesOrderWhereTheirClockStartsAgain(t *testing.T) {
 		"a long boot, then a short":  {[][]string{counting(uptime(5000), 12, 5000, 10), counting(uptime(10), 12, 10, 10)}, 110 + 120},
 		"a boot that is heard late":  {[][]string{counting(uptime(10), 60, 15, 15), counting(uptime(302), 12, 300, 10)}, 59*15 + 410},
 		"the same date at each boot": {[][]string{counting(start, 30, 15, 15), counting(start, 20, 12, 12)}, 29*15 + 20*12},
+		"an earlier date":            {[][]string{counting(start, 12, 1000, 10), counting(start.Add(-2*time.Minute), 6, 9, 10)}, 110 + 59},
+		"a far earlier date":         {[][]string{counting(start, 12, 1000, 10), counting(start.Add(-24*time.Hour), 6, 9, 10)}, 110 + 59},
+		"dates and values in turns":  {[][]string{counting(start, 12, 8, 15), counting(start.Add(3*time.Second), 11, 9, 15)}, 165 + 159},
 		"a saved time":               {[][]string{counting(start, 60, 500, 15), counting(start.Add(303*time.Second), 20, 12, 12)}, 59*15 + 20*12},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -75,5 +78,17 @@ func TestBareCountersThatAreOnlyOutOfOrderAreSorted(t *testing.T) {
 		for i, file := range files {
 			require.Equal(t, want, rateCounters(t, file...).entries, "file %d from %s", i, from)
 		}
+	}
+}
+
+func TestPartsOfOneCountFromZeroAreSorted(t *testing.T) {
+	all := counting(start, 60, 0, 15)
+	var even, odd []string
+	for pair := range slices.Chunk(all, 2) {
+		even, odd = append(even, pair[0]), append(odd, pair[1])
+	}
+	for i, file := range [][][]string{{all[30:], all[:30]}, {all[40:], all[:20]}, {odd, even}, {all[2:], all[:2]}} {
+		bytes, _ := total(rateCounters(t, file...).entries, nil)
+		require.EqualValues(t, 59*15e6, bytes, "file %d", i)
 	}
 }
