@@ -73,3 +73,55 @@ func TestExceptionAClockThatJumpsIntoAGapCannotBeToldFromStragglers(t *testing.T
 	r := newRig(t, counters).reads(-epoch, input...)
 	require.Equal(t, honest.used*MB, r.settle().total().Bytes, "the customer gets the doubt")
 }
+
+func TestHeartbeatsThatWereMissedBeforeTheRhythmWasKnownAreStragglers(t *testing.T) {
+	for _, missed := range [][]int64{{1}, {1, 2}, {1, 3}, {1, 2, 4, 5}, {1, 2, 3, 4, 5, 6}} {
+		for _, after := range []int64{12, 40, 100} {
+			for _, cumulative := range []bool{false, true} {
+				r := newRig(t, func(s *Settings) { s.Cumulative = cumulative })
+				send := func(n, arrival int64) {
+					bytes := uint64(15 * MB)
+					if cumulative {
+						bytes *= uint64(n)
+					}
+					r.deliver(arrival, heartbeat((5+10*n)*second, bytes))
+				}
+				for n := range after + 9 {
+					if !slices.Contains(missed, n) {
+						send(n, (5+10*n)*second)
+					}
+					if n == after {
+						for i, late := range missed {
+							send(late, (6+10*n+int64(i))*second)
+						}
+					}
+				}
+				want := (after + 9) * 15 * MB
+				if cumulative {
+					want -= 15 * MB
+				}
+				total := r.settle().total()
+				require.EqualValues(t, want, total.Bytes, "%v after %d, cumulative: %v", missed, after, cumulative)
+				require.Zero(t, total.Amount, "%v after %d, cumulative: %v", missed, after, cumulative)
+			}
+		}
+	}
+}
+
+// The late readings lie between ones that were heard, so no gap takes them.
+func TestLateReadingsInExtraTimeAreNoRestart(t *testing.T) {
+	r := newRig(t, counters).reads(0, climb(read{5, 5, 0}, 85)...)
+	r.reads(0, read{86, 10, 5}, read{87, 20, 15}).reads(0, climb(read{95, 95, 90}, 135)...)
+	require.EqualValues(t, 130*MB, r.settle().total().Bytes)
+}
+
+// The delay grows by 4 s, which is spare time. The backlog ends in a hole, which its stragglers fill.
+func TestSpareTimeTakesNoneFromAHoleInTheBacklog(t *testing.T) {
+	r := newRig(t, counters).reads(0, climb(read{5, 5, 0}, 1005)...)
+	for _, late := range climb(read{1015, 1015, 1010}, 1045) {
+		r.reads(0, read{1200, late.stamp, late.value})
+	}
+	r.reads(0, climb(read{1309, 1305, 1300}, 1409)...)
+	require.EqualValues(t, 1400*MB, r.settle().total().Bytes)
+	require.Zero(t, r.total().Amount)
+}

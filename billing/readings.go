@@ -34,11 +34,14 @@ func (v *visit) read(t *track, s *series, r reading, place timeline.Place, out [
 // interrupts reports that a reading is from another time than the base and the live heartbeat that follows it,
 // though those two are close together. Whatever place it was given, the live readings cover its bytes.
 func (v *visit) interrupts(t *track, base, r counter.Reading) bool {
-	// A place in extra time may lie anywhere, so it shows no closeness to one outside.
-	if v.nextLive == nil || v.nextLive.Lap != 0 && v.nextLive.Lap != base.Lap {
+	if v.nextLive == nil {
 		return false
 	}
 	live, near := &v.nextLive.Beat, max(timeline.SilentWindows*t.Rhythm(), v.rules.Window)
+	// A place in extra time may lie anywhere, so it shows no closeness to one outside. The values must show the old line then.
+	if lap := v.nextLive.Lap; lap != 0 && lap != base.Lap && (r.Total() >= base.Total() || live.bytes().Total() < base.Total()) {
+		return false
+	}
 	stride := live.stamp - base.Stamp
 	goesOn := live.boot() == base.Boot && 0 < stride && stride <= near && v.nextLive.At-base.At <= near
 	return goesOn && (r.Boot != base.Boot || r.Stamp < base.Stamp || r.Stamp > live.stamp)

@@ -78,6 +78,27 @@ func (p *Past) rememberStep(from, to Point) {
 	}
 }
 
+// rememberFirstGaps adds those of a clock's first strides that were no gaps by the former rhythm, and are by the present one.
+// The strides must lead back to the first heartbeat, or else the clock has stepped among them.
+func (t *Timeline[B]) rememberFirstGaps(former int64) {
+	var length int64
+	for _, stride := range t.Strides {
+		length += int64(stride)
+	}
+	if abs(t.Last.At-length-t.FirstHeard) > Tolerance {
+		return
+	}
+	rhythm, gap := t.Rhythm(), Gap{To: t.Last.Stamp - length, End: t.FirstHeard, Boot: t.Last.Boot}
+	for _, s := range slices.Backward(t.Strides[:]) {
+		stride := int64(s)
+		gap = gap.between(gap.To, gap.To+stride, gap.End, gap.End+stride)
+		known := slices.ContainsFunc(t.Gaps, func(g Gap) bool { return g.From < gap.To && gap.From < g.To })
+		if wide(stride, rhythm) && !wide(stride, former) && !known {
+			t.remember(gap)
+		}
+	}
+}
+
 // fillGap places a straggler in the gap that it left, which may be an unsure one only if the caller says so.
 func (p *Past) fillGap(r *Rules, m Mark, unsure bool) (Place, bool) {
 	i := slices.IndexFunc(p.Gaps, func(g Gap) bool { return (unsure || !g.Unsure) && g.lacks(m) })

@@ -87,8 +87,8 @@ func (t *Timeline[B]) plan(r *Rules, w *row, live *Mark, draining bool) (start, 
 		strides, start, like = w.guesses, max(t.Last.At+back, earliest), Place{Lap: t.Laps, Kind: Extra}
 	case live != nil || !w.queued && (draining || !t.Proven()):
 		// The end is surer than the start, so the spare time goes in front.
-		if sum(strides) < end-start-Tolerance {
-			strides[0], like.Kind = unknown, Estimated
+		if spare := end - start - sum(strides); spare > Tolerance {
+			strides[0], like.Kind = strides[0]+spare, Estimated
 		}
 	case draining:
 		strides = w.guesses // What is still to come needs the spare time.

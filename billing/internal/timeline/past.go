@@ -58,48 +58,55 @@ func (p *Past) strays(m, next Mark) bool {
 }
 
 // Put notes a heartbeat whose place the caller has chosen.
-func (p *Past) Put(r *Rules, m Mark, at int64) Place {
-	if p.succeeds(p.Last, m) {
-		return p.advance(r, m, Place{At: at})
+func (t *Timeline[B]) Put(r *Rules, m Mark, at int64) Place {
+	if t.succeeds(t.Last, m) {
+		return t.advance(r, m, Place{At: at})
 	}
-	if place, found := p.fillGap(r, m, false); found {
+	if place, found := t.fillGap(r, m, false); found {
 		place.At = at
 		return place
 	}
-	return p.advance(r, m, Place{At: at})
+	return t.advance(r, m, Place{At: at})
 }
 
 // advance makes a heartbeat the last one placed, and adds to its place what the one before tells.
-func (p *Past) advance(r *Rules, m Mark, place Place) Place {
-	last, begun := p.Last, p.Begun()
-	p.Last = Point{place.At, m.Arrival, m.Stamp, m.Boot}
-	p.Begin()
+func (t *Timeline[B]) advance(r *Rules, m Mark, place Place) Place {
+	last, begun := t.Last, t.Begun()
+	t.Last = Point{place.At, m.Arrival, m.Stamp, m.Boot}
+	t.Begin()
 	stride, placed := r.stride(last, m), place.At-last.At
 	if m.Still && place.Kind == OnTime {
 		stride = placed
 	}
 	if begun && stride == unknown && place.Kind == OnTime && last.Stamp != m.Stamp {
-		p.rememberStep(last, p.Last)
+		t.rememberStep(last, t.Last)
 	}
 	if !begun || stride == unknown || stride <= 0 {
 		return place
 	}
 	// The rhythm is no shorter than the shortest stride, which spares most heartbeats the sorting.
 	var rhythm int64
-	if wide(stride, int64(slices.Min(p.Strides[:]))) {
-		rhythm = p.Rhythm()
+	if wide(stride, int64(slices.Min(t.Strides[:]))) {
+		rhythm = t.Rhythm()
 	}
 	if rhythm > 0 && wide(min(stride, placed), rhythm) && !m.Still {
-		p.remember(Gap{From: last.Stamp, To: m.Stamp, Start: last.At, End: place.At, Lap: place.Lap, Boot: m.Boot})
-		if p.Steady() && abs(stride-placed) <= Tolerance && stride > rhythm+Tolerance {
+		t.remember(Gap{From: last.Stamp, To: m.Stamp, Start: last.At, End: place.At, Lap: place.Lap, Boot: m.Boot})
+		if t.Steady() && abs(stride-placed) <= Tolerance && stride > rhythm+Tolerance {
 			place.Missing = (stride+rhythm/2)/rhythm - 1
 		}
-		if p.Proven() && place.Kind != OnTime {
+		if t.Proven() && place.Kind != OnTime {
 			return place // A backlog that comes in pieces has holes, which say nothing of the rhythm.
 		}
 	}
-	copy(p.Strides[1:], p.Strides[:])
-	p.Strides[0] = uint32(min(stride, math.MaxUint32))
+	learning := t.Strides[len(t.Strides)-1] == 0
+	if learning {
+		rhythm = t.Rhythm()
+	}
+	copy(t.Strides[1:], t.Strides[:])
+	t.Strides[0] = uint32(min(stride, math.MaxUint32))
+	if learning && place.Lap == 0 {
+		t.rememberFirstGaps(rhythm)
+	}
 	return place
 }
 
