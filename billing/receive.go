@@ -19,6 +19,10 @@ func (v *visit) receive(h *Heartbeat) {
 		v.rejectHeartbeat(h, FormHeartbeat, fmt.Sprintf("its bytes are over limits.usage (%d)", v.settings.MaxUsage))
 		return
 	}
+	if rules := (counter.Rules{UnitBits: source.UnitBits}); !source.Cumulative && (rules.IsAllOnes(h.Up) || rules.IsAllOnes(h.Down)) {
+		v.rejectHeartbeat(h, FormFinal, "a byte count is all ones, which is what a failed read gives")
+		return
+	}
 	if v.device == nil {
 		v.takeTurn()
 	}

@@ -166,13 +166,13 @@ func (c *Counter[T]) Pass(rules Rules, r Reading) {
 // takes reports that a value is a reading. All ones is a failed read, unless that direction has never read anything else.
 // Its first true value is then its baseline.
 func (c *Counter[T]) takes(rules Rules, value Bytes) bool {
-	if rules.isAllOnes(value.Up) && value.Up != c.Base.Up || rules.isAllOnes(value.Down) && value.Down != c.Base.Down {
+	if rules.IsAllOnes(value.Up) && value.Up != c.Base.Up || rules.IsAllOnes(value.Down) && value.Down != c.Base.Down {
 		return false
 	}
-	if rules.isAllOnes(c.Base.Up) {
+	if rules.IsAllOnes(c.Base.Up) {
 		c.Base.Up = value.Up
 	}
-	if rules.isAllOnes(c.Base.Down) {
+	if rules.IsAllOnes(c.Base.Down) {
 		c.Base.Down = value.Down
 	}
 	return true
@@ -231,12 +231,18 @@ func (c *Counter[T]) confirms(rules Rules, r Tagged[T]) (pace float64, follows b
 	return pace, !r.reaches(c.Base.Bytes) && (r.reaches(odd.Bytes) || startsAgain)
 }
 
-// Settle believes the odd reading, if there is one.
+// Settle believes the odd reading, if there is one. Its repeats then count as a rise of nothing.
 func (c *Counter[T]) Settle(rules Rules, out []Usage[T]) []Usage[T] {
 	if c.Odd == nil {
 		return out
 	}
-	return c.settle(rules, 0, out)
+	last := *c.Odd
+	repeated := c.OddUntil > last.At
+	if out = c.settle(rules, 0, out); repeated {
+		last.At = c.Base.At
+		out = c.weigh(rules, &Usage[T]{From: c.Base, To: last}, out)
+	}
+	return out
 }
 
 // settle believes the odd reading, given the pace at which the next one followed.

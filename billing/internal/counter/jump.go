@@ -15,11 +15,11 @@ type Doubt struct {
 	Billed, Since Bytes
 }
 
-// weigh notes what some usage adds to the doubt. It takes back a jump from zero if the next rise is far slower,
+// weigh notes what some usage adds to the doubt. It takes back a jump from zero if the next rise is far slower or none,
 // since the device then read zero only because its modem had not answered yet.
 func (c *Counter[T]) weigh(rules Rules, u *Usage[T], out []Usage[T]) []Usage[T] {
 	d, jumped := c.Doubt, u.Kind == Jump || u.Kind == TooFast
-	follows := d != nil && d.Since == Bytes{} && u.Bytes != Bytes{}
+	follows := d != nil && d.Since == Bytes{}
 	if follows && d.Jumps == 1 && d.Line.Bytes == (Bytes{}) && 4*u.pace(u.To.At-d.Until) < d.Billed.pace(d.Until-d.Line.At) {
 		out = append(out, Usage[T]{Bytes: d.Billed, To: u.To, Kind: TakeBack})
 		d, follows = nil, false

@@ -21,8 +21,8 @@ type Rules struct {
 	Rhythm int64
 }
 
-// isAllOnes reports that a count of bytes was read as all ones, in 32 or 64 bits.
-func (rules Rules) isAllOnes(count uint64) bool {
+// IsAllOnes reports that a count of bytes was read as all ones, in 32 or 64 bits.
+func (rules Rules) IsAllOnes(count uint64) bool {
 	return count == math.MaxUint32*cmp.Or(rules.UnitBits, 8)/8 || count == math.MaxUint64/8 && rules.UnitBits == 1 || count == math.MaxUint64
 }
 
