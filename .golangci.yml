@@ -57,7 +57,13 @@ linters:
           files: ["${base-path}/internal/books/**", "!$test"]
           deny: *module
           allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing,
-            &books github.com/meterd/meterd/internal/books]
+            &books github.com/meterd/meterd/internal/books,
+            &charging github.com/meterd/meterd/internal/charging/]
+        charging:
+          list-mode: lax
+          files: ["${base-path}/internal/charging/**", "!$test"]
+          deny: *module
+          allow: [*storage, *parse, *billing, *books, *charging]
         ingest:
           list-mode: lax
           files: ["${base-path}/ingest/**", "!$test"]
@@ -68,12 +74,12 @@ linters:
           list-mode: lax
           files: ["${base-path}/internal/exchange/**", "${base-path}/internal/config/**", "!$test"]
           deny: *module
-          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *ingest]
+          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest]
         serve:
           list-mode: lax
           files: ["${base-path}/internal/serve/**", "!$test"]
           deny: *module
-          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *ingest,
+          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest,
             &exchange github.com/meterd/meterd/internal/exchange,
             &config github.com/meterd/meterd/internal/config,
             &serve github.com/meterd/meterd/internal/serve]
@@ -81,25 +87,25 @@ linters:
           list-mode: lax
           files: ["${base-path}/upload/**", "!$test"]
           deny: *module
-          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *ingest, *exchange, *config]
+          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *exchange, *config]
         gateway:
           list-mode: lax
           files: ["${base-path}/internal/gateway/**", "!$test"]
           deny: *module
-          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *ingest, *exchange, *config, *serve,
+          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *exchange, *config, *serve,
             &upload github.com/meterd/meterd/upload,
             &gateway github.com/meterd/meterd/internal/gateway]
         central:
           list-mode: lax
           files: ["${base-path}/internal/central/**", "!$test"]
           deny: *module
-          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *ingest, *exchange, *config, *serve, *upload,
+          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *exchange, *config, *serve, *upload,
             &central github.com/meterd/meterd/internal/central]
         tools-and-commands:
           list-mode: lax
           files: ["${base-path}/internal/tools/**", "${base-path}/cmd/**", "!$test"]
           deny: *module
-          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *ingest, *exchange, *config, *serve, *upload, *gateway, *central,
+          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *exchange, *config, *serve, *upload, *gateway, *central,
             &tools github.com/meterd/meterd/internal/tools/]
 formatters:
   enable: [gofmt]

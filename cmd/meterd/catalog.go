@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/meterd/meterd/internal/books/catalog"
+	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/serve/api"
 	"github.com/meterd/meterd/internal/tools/client"

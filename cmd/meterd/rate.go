@@ -11,8 +11,8 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/catalog"
-	"github.com/meterd/meterd/internal/books/invoice"
+	"github.com/meterd/meterd/internal/charging/catalog"
+	"github.com/meterd/meterd/internal/charging/invoice"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/serve/api"
 	"github.com/meterd/meterd/internal/tools/rate"

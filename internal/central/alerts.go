@@ -4,29 +4,29 @@ import (
 	"context"
 	"time"
 
-	"github.com/meterd/meterd/internal/books/alert"
-	"github.com/meterd/meterd/internal/central/watch"
+	"github.com/meterd/meterd/internal/books/alertlist"
+	"github.com/meterd/meterd/internal/central/alerts"
 	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/serve/notify"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
-// alerts are central's own list, what raises them, and what delivers them.
-type alerts struct {
-	list     *alert.List
-	watch    *watch.Watch
+// alerting is central's own list of alerts, what raises them, and what delivers them.
+type alerting struct {
+	list     *alertlist.List
+	watch    *alerts.Watch
 	couriers *notify.Couriers
 }
 
 func (s *Central) openAlerts() (err error) {
 	a := &s.alerts
-	if a.list, err = alert.OpenList(s.db); err != nil {
+	if a.list, err = alertlist.Open(s.db); err != nil {
 		return err
 	}
 	if a.couriers, err = notify.NewCouriers(a.list, &s.config.Alerts, s.logger); err != nil {
 		return err
 	}
-	a.watch, err = watch.Open(watch.Config{
+	a.watch, err = alerts.Open(alerts.Config{
 		Store: s.entries, Settled: s.accounts.Settled, Fleet: s.standing, Bases: centralFleet{centralBooks{s}}.Bases,
 		DB: s.db, List: a.list, Logger: s.logger,
 	})
@@ -34,7 +34,7 @@ func (s *Central) openAlerts() (err error) {
 }
 
 // standing takes the marks first, so that the frontier holds all the entries behind them.
-func (s *Central) standing() watch.Fleet {
+func (s *Central) standing() alerts.Fleet {
 	marks := map[string]time.Time{}
 	members, _ := s.all()
 	for _, m := range members {
@@ -44,11 +44,11 @@ func (s *Central) standing() watch.Fleet {
 			marks[m.ID] = m.Mark
 		}
 	}
-	return watch.Fleet{Marks: marks, Frontier: centralFleet{centralBooks{s}}.Frontier()}
+	return alerts.Fleet{Marks: marks, Frontier: centralFleet{centralBooks{s}}.Frontier()}
 }
 
 // problems is empty without [Run].
-func (a *alerts) problems() []string {
+func (a *alerting) problems() []string {
 	if a.watch == nil {
 		return nil
 	}

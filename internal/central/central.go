@@ -45,7 +45,7 @@ type Central struct {
 	fleet
 	statements *books.Statements
 	accounts   *accounts.Accounts
-	alerts     alerts
+	alerts     alerting
 	opened     time.Time
 	press      press
 	devices    deviceCredentials

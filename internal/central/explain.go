@@ -8,7 +8,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/settle"
+	"github.com/meterd/meterd/internal/charging/roaming"
 	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/serve/api"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
@@ -113,12 +113,12 @@ func (s *Central) explainOwn(ctx context.Context, entry *billing.Entry, window [
 			earlierAmount += e.Amount
 		}
 	}
-	allowances := settle.Allowances(window)
+	allowances := roaming.Allowances(window)
 	for _, a := range allowances {
 		explained.EarlierBytes += a.Bytes
 	}
 	explained.EarlierAmount = earlierAmount.String()
-	if gateway, corrects := settle.Corrected(entry, witnesses); corrects {
+	if gateway, corrects := roaming.Corrected(entry, witnesses); corrects {
 		explained.Arithmetic = correctionInWords(entry, gateway, witnesses)
 	} else {
 		explained.Arithmetic = priceInWords(entry, allowances, earlierAmount, explained)
@@ -155,7 +155,7 @@ func correctionInWords(e *billing.Entry, gateway string, witnesses []billing.Clo
 	return append(steps, "= 0 "+e.Tariff.Currency+"; another adjustment settles the price, if that changes")
 }
 
-func priceInWords(e *billing.Entry, allowances []settle.Allowance, earlier billing.Money, explained *pb.ExplainEntryResponse) (steps []string) {
+func priceInWords(e *billing.Entry, allowances []roaming.Allowance, earlier billing.Money, explained *pb.ExplainEntryResponse) (steps []string) {
 	result := fmt.Sprintf("= %s %s", e.Amount, e.Tariff.Currency)
 	if e.Flags&billing.FlagCredit != 0 {
 		return []string{"a credit undoes all that the window was charged by then", result}

@@ -13,10 +13,10 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/catalog"
-	"github.com/meterd/meterd/internal/books/invoice"
-	"github.com/meterd/meterd/internal/books/settle"
 	"github.com/meterd/meterd/internal/central/accounts"
+	"github.com/meterd/meterd/internal/charging/catalog"
+	"github.com/meterd/meterd/internal/charging/invoice"
+	"github.com/meterd/meterd/internal/charging/rating"
 	"github.com/meterd/meterd/internal/serve/api"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -154,7 +154,7 @@ func (s gatewayService) Credit(ctx context.Context, req *pb.CreditRequest) (*pb.
 	if err != nil {
 		return nil, err
 	}
-	credit := settle.Credit{Device: filter.Device, Reason: reason}
+	credit := rating.Credit{Device: filter.Device, Reason: reason}
 	credit.From, credit.To = filter.Bounds()
 	credited, err := s.accounts.Credit(ctx, credit, req.GetDryRun())
 	return &pb.CreditResponse{

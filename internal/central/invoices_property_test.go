@@ -17,9 +17,9 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/invoice"
-	"github.com/meterd/meterd/internal/books/settle"
 	"github.com/meterd/meterd/internal/central/accounts"
+	"github.com/meterd/meterd/internal/charging/invoice"
+	"github.com/meterd/meterd/internal/charging/rating"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/storage/archive"
@@ -370,8 +370,8 @@ func (s *story) openInvoices() (months [][]invoice.Invoice) {
 	return months
 }
 
-func (c modelCredit) given() settle.Credit {
-	return settle.Credit{Device: c.device, From: c.from.UnixMilli(), To: c.to.UnixMilli(), Reason: "outage"}
+func (c modelCredit) given() rating.Credit {
+	return rating.Credit{Device: c.device, From: c.from.UnixMilli(), To: c.to.UnixMilli(), Reason: "outage"}
 }
 
 func (s *story) giveCredit(c modelCredit) {

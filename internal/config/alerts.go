@@ -13,7 +13,7 @@ import (
 	webhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/meterd/meterd/ingest"
-	"github.com/meterd/meterd/internal/books/alert"
+	"github.com/meterd/meterd/internal/charging/alert"
 )
 
 // shortestSecret is the least that Standard Webhooks allows, in bytes. Its library takes any.

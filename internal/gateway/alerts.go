@@ -7,7 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/meterd/meterd/internal/books/alert"
+	"github.com/meterd/meterd/internal/books/alertlist"
+	"github.com/meterd/meterd/internal/charging/alert"
 	"github.com/meterd/meterd/internal/gateway/alerting"
 	"github.com/meterd/meterd/internal/mqttconn"
 	"github.com/meterd/meterd/internal/serve/notify"
@@ -16,7 +17,7 @@ import (
 
 // alertSource feeds the alerting operator. Without a running gateway it has no rules.
 type alertSource struct {
-	list  *alert.List
+	list  *alertlist.List
 	rules atomic.Pointer[alerting.Rules]
 	// listeningSince is nil while the gateway cannot hear devices.
 	listeningSince atomic.Pointer[time.Time]

@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/books/catalog"
+	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/gateway/shelf"
 	"github.com/meterd/meterd/internal/storage/kv"
 )

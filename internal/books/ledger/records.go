@@ -5,7 +5,7 @@ import (
 	"context"
 
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/alert"
+	"github.com/meterd/meterd/internal/books/alertlist"
 	"github.com/meterd/meterd/internal/storage/kv"
 )
 
@@ -25,7 +25,7 @@ func (l *Ledger) Closings() books.ClosingsRecord { return books.ClosingsIn(l.db)
 func (l *Ledger) Shelves() (db *kv.DB, prefix string) { return l.db, "shelf/" }
 
 // Alerts opens the list of those that the gateway has raised.
-func (l *Ledger) Alerts() (*alert.List, error) { return alert.OpenList(l.db) }
+func (l *Ledger) Alerts() (*alertlist.List, error) { return alertlist.Open(l.db) }
 
 // Load fills an empty ledger with the pairs of another ledger's [Ledger.View].
 func (l *Ledger) Load(fill func(put func(key, value []byte)) error) error {

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/invoice"
+	"github.com/meterd/meterd/internal/charging/invoice"
 )
 
 // Closing asks to close a month.

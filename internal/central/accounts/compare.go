@@ -7,9 +7,9 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/catalog"
-	"github.com/meterd/meterd/internal/books/invoice"
-	"github.com/meterd/meterd/internal/books/settle"
+	"github.com/meterd/meterd/internal/charging/catalog"
+	"github.com/meterd/meterd/internal/charging/invoice"
+	"github.com/meterd/meterd/internal/charging/rating"
 )
 
 // comparison is the open months before and after a change: the next catalog, or a credit.
@@ -109,7 +109,7 @@ func (c *comparison) settleInMemory(ctx context.Context) error {
 	}
 	return a.windows(ctx, spans, c.after.within, func(entries []billing.Entry) error {
 		for _, side := range sides {
-			for _, adjustment := range (settle.Rules{Catalog: side.catalog, Credits: s.credits}).Price(entries) {
+			for _, adjustment := range (rating.Rules{Catalog: side.catalog, Credits: s.credits}).Price(entries) {
 				for _, tally := range side.unwritten {
 					tally.Add(&adjustment)
 				}

@@ -6,12 +6,12 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/invoice"
-	"github.com/meterd/meterd/internal/books/settle"
+	"github.com/meterd/meterd/internal/charging/invoice"
+	"github.com/meterd/meterd/internal/charging/rating"
 )
 
 // creditChanges returns how the open invoices would differ with one more credit, and the adjustments planned for it.
-func (a *Accounts) creditChanges(ctx context.Context, credit settle.Credit, planned []billing.Entry) ([]invoice.Difference, error) {
+func (a *Accounts) creditChanges(ctx context.Context, credit rating.Credit, planned []billing.Entry) ([]invoice.Difference, error) {
 	s := a.current()
 	credited := *s
 	credited.credits, credited.progress.Reopened = s.credits.With(credit), slices.Clone(s.progress.Reopened)

@@ -8,8 +8,8 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/invoice"
-	"github.com/meterd/meterd/internal/books/settle"
+	"github.com/meterd/meterd/internal/charging/invoice"
+	"github.com/meterd/meterd/internal/charging/rating"
 )
 
 // maxDeviceLength is past any id that a gateway takes.
@@ -26,7 +26,7 @@ type Credited struct {
 }
 
 // Credit keeps a credit, or with dryRun only says what it would do.
-func (a *Accounts) Credit(ctx context.Context, credit settle.Credit, dryRun bool) (done Credited, _ error) {
+func (a *Accounts) Credit(ctx context.Context, credit rating.Credit, dryRun bool) (done Credited, _ error) {
 	err := a.exclusively(ctx, func() (err error) {
 		if a.current().catalog == nil {
 			return errNoCatalog
@@ -57,10 +57,10 @@ func (a *Accounts) Credit(ctx context.Context, credit settle.Credit, dryRun bool
 	return done, err
 }
 
-func (a *Accounts) planCredit(ctx context.Context, credit settle.Credit) (planned []billing.Entry, _ error) {
+func (a *Accounts) planCredit(ctx context.Context, credit rating.Credit) (planned []billing.Entry, _ error) {
 	s := *a.current()
 	s.credits = s.credits.With(credit)
-	err := a.eachWindow(ctx, &s, spansOf([]settle.Credit{credit}), s.progress.Settled, func(rules settle.Rules, entries []billing.Entry) error {
+	err := a.eachWindow(ctx, &s, spansOf([]rating.Credit{credit}), s.progress.Settled, func(rules rating.Rules, entries []billing.Entry) error {
 		for _, e := range rules.Price(entries) {
 			e.ID.Gateway = books.CentralID
 			planned = append(planned, e)
@@ -70,7 +70,7 @@ func (a *Accounts) planCredit(ctx context.Context, credit settle.Credit) (planne
 	return planned, err
 }
 
-func (a *Accounts) makeCredit(ctx context.Context, credit settle.Credit) (made []billing.Entry, _ error) {
+func (a *Accounts) makeCredit(ctx context.Context, credit rating.Credit) (made []billing.Entry, _ error) {
 	isNew := books.Filter{Gateway: books.CentralID, Past: a.fleet.Frontier()}.Matcher()
 	if err := a.keepCredits(credit); err != nil {
 		return nil, err
@@ -79,7 +79,7 @@ func (a *Accounts) makeCredit(ctx context.Context, credit settle.Credit) (made [
 	if err := a.settle(ctx); err != nil {
 		return nil, err
 	}
-	err := a.windows(ctx, spansOf([]settle.Credit{credit}), a.fleet.Frontier(), func(entries []billing.Entry) error {
+	err := a.windows(ctx, spansOf([]rating.Credit{credit}), a.fleet.Frontier(), func(entries []billing.Entry) error {
 		for i := range entries {
 			if isNew(&entries[i]) {
 				made = append(made, entries[i])
@@ -90,13 +90,13 @@ func (a *Accounts) makeCredit(ctx context.Context, credit settle.Credit) (made [
 	return made, err
 }
 
-func (a *Accounts) keepCredits(credits ...settle.Credit) error {
+func (a *Accounts) keepCredits(credits ...rating.Credit) error {
 	if len(credits) == 0 {
 		return nil
 	}
 	s := a.current()
 	number := s.progress.Credits + uint64(len(s.freshCredits))
-	nextName := func(settle.Credit) string {
+	nextName := func(rating.Credit) string {
 		number++
 		return recordName(number)
 	}

@@ -5,9 +5,9 @@ import (
 	"slices"
 
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/catalog"
-	"github.com/meterd/meterd/internal/books/invoice"
-	"github.com/meterd/meterd/internal/books/settle"
+	"github.com/meterd/meterd/internal/charging/catalog"
+	"github.com/meterd/meterd/internal/charging/invoice"
+	"github.com/meterd/meterd/internal/charging/rating"
 )
 
 // draft draws up invoices from the entries within one frontier.
@@ -86,7 +86,7 @@ func (d *draft) cuts(b *invoice.Builder) func(device string) []int64 {
 		return b.Cuts
 	}
 	from, to := b.Month.From.UnixMilli(), b.Month.To.UnixMilli()
-	return func(device string) []int64 { return settle.MergeCuts(b.Cuts(device), d.rival.Cuts(device, from, to)) }
+	return func(device string) []int64 { return rating.MergeCuts(b.Cuts(device), d.rival.Cuts(device, from, to)) }
 }
 
 func (d *draft) builder(basis invoice.Basis) *invoice.Builder {

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/invoice"
+	"github.com/meterd/meterd/internal/charging/invoice"
 )
 
 // patience is how long a reader waits for settling, before it takes invoices that say they are incomplete.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/settle"
+	"github.com/meterd/meterd/internal/charging/roaming"
 	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/internal/storage/wire"
 )
@@ -29,11 +29,11 @@ const (
 // move is some windows of a device with new entries that may have to do with another gateway's.
 // It is stored for as long as it waits for evidence.
 type move struct {
-	Device  string         `json:"device"`
-	Changed settle.Stretch `json:"changed"`
+	Device  string          `json:"device"`
+	Changed roaming.Stretch `json:"changed"`
 
 	// The rest comes from its last review.
-	affected          settle.Stretch
+	affected          roaming.Stretch
 	gateways, awaited []string
 	reviewed          time.Time
 }
@@ -99,7 +99,7 @@ func (p *pass) settleBytes(ctx context.Context) error {
 		// The first catalog leaves the closed months alone.
 		p.next.BytesFrom, _ = s.open().Bounds()
 	}
-	homes := &homes{db: p.db, changed: map[string]settle.Home{}}
+	homes := &homes{db: p.db, changed: map[string]roaming.Home{}}
 	found, err := p.findMoves(ctx, homes)
 	if err != nil {
 		return err
@@ -161,7 +161,7 @@ func (p *pass) findMoves(ctx context.Context, homes *homes) (moves []move, _ err
 				if err != nil {
 					return err
 				}
-				m := move{Device: e.Device, Changed: settle.Stretch{From: e.Window.Start, To: e.Window.Start + 1}}
+				m := move{Device: e.Device, Changed: roaming.Stretch{From: e.Window.Start, To: e.Window.Start + 1}}
 				if !expected && e.Window.Start >= p.next.BytesFrom && (len(moves) == 0 || !moves[len(moves)-1].absorb(&m)) {
 					moves = append(moves, m)
 				}
@@ -178,10 +178,10 @@ func (p *pass) findMoves(ctx context.Context, homes *homes) (moves []move, _ err
 // homes reads devices' homes, and holds the changes of one pass.
 type homes struct {
 	db      *kv.DB
-	changed map[string]settle.Home
+	changed map[string]roaming.Home
 	// device is the last one that was read, since a device's entries come together.
 	device string
-	home   settle.Home
+	home   roaming.Home
 }
 
 // expect reports whether a new entry is at its device's home. If not, the device has none until a review finds one.
@@ -194,8 +194,8 @@ func (h *homes) expect(e *billing.Entry) (bool, error) {
 	if h.home.Expects(e) {
 		return true, nil
 	}
-	if h.home != (settle.Home{}) {
-		h.set(e.Device, settle.Home{})
+	if h.home != (roaming.Home{}) {
+		h.set(e.Device, roaming.Home{})
 	}
 	return false, nil
 }
@@ -207,17 +207,17 @@ func (h *homes) read(e *billing.Entry) error {
 	}
 	data, err := h.db.Get([]byte(homePrefix + e.Device))
 	if errors.Is(err, kv.ErrNotFound) {
-		h.set(e.Device, settle.FirstHome(e.ID.Gateway))
+		h.set(e.Device, roaming.FirstHome(e.ID.Gateway))
 		return nil
 	} else if err != nil {
 		return err
 	}
 	r := wire.Read(data)
-	h.device, h.home = e.Device, settle.Home{Gateway: r.Text(), From: r.Int(), Stamp: r.Int()}
+	h.device, h.home = e.Device, roaming.Home{Gateway: r.Text(), From: r.Int(), Stamp: r.Int()}
 	return r.Close()
 }
 
-func (h *homes) set(device string, home settle.Home) {
+func (h *homes) set(device string, home roaming.Home) {
 	h.device, h.home, h.changed[device] = device, home, home
 }
 
@@ -238,7 +238,7 @@ func (a *Accounts) yetToAnswer(gateways []string) []string {
 func (a *Accounts) evidenceAwaited(s *state, month books.BillingMonth) (causes []string) {
 	var gateways []string
 	for i := range s.moves {
-		if m := &s.moves[i]; m.affected.Overlaps(settle.Stretch{From: month.From.UnixMilli(), To: month.To.UnixMilli()}) {
+		if m := &s.moves[i]; m.affected.Overlaps(roaming.Stretch{From: month.From.UnixMilli(), To: month.To.UnixMilli()}) {
 			gateways, causes = append(gateways, m.awaited...), []string{"central to settle roaming devices"}
 		}
 	}

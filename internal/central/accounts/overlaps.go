@@ -7,8 +7,8 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/settle"
 	"github.com/meterd/meterd/internal/books/warehouse"
+	"github.com/meterd/meterd/internal/charging/roaming"
 )
 
 // Overlap is a window in which a device was at several gateways, and how far that is settled.
@@ -50,7 +50,7 @@ func (a *Accounts) Overlaps(ctx context.Context, f books.Filter, billedTwice []w
 		}
 		return nil
 	})
-	var asked settle.Stretch
+	var asked roaming.Stretch
 	asked.From, asked.To = f.Bounds()
 	var gaps []Overlap
 	for _, m := range s.moves {

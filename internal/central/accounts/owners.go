@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/settle"
+	"github.com/meterd/meterd/internal/charging/rating"
 )
 
 // OwnerStore is a [Store] that people query by themselves, and that so needs to know whose each entry is.
@@ -40,7 +40,7 @@ func (p *pass) listAllOwners(ctx context.Context, s *state) error {
 	return p.listOwnersIn(ctx, s, f)
 }
 
-func (p *pass) listCreditedOwners(ctx context.Context, s *state, credits []settle.Credit) error {
+func (p *pass) listCreditedOwners(ctx context.Context, s *state, credits []rating.Credit) error {
 	done := map[string]bool{}
 	for _, credit := range credits {
 		if !done[credit.Device] {
@@ -141,7 +141,7 @@ func (p *pass) stretches(s *state, e era, span books.Span) (stretches []books.Ow
 	for edge := months.PeriodStart(span.To - 1); edge > span.From; edge = months.PeriodStart(edge - 1) {
 		starts = append(starts, edge)
 	}
-	for _, from := range settle.MergeCuts(starts, c.Cuts(span.Device, span.From, span.To), s.credits.Cuts(span.Device, span.From, span.To)) {
+	for _, from := range rating.MergeCuts(starts, c.Cuts(span.Device, span.From, span.To), s.credits.Cuts(span.Device, span.From, span.To)) {
 		month := cmp.Or(e.closed, monthName(from, c.Zone()))
 		if e.closed == "" && len(s.closed) > 0 {
 			month = max(month, s.firstOpenMonth())

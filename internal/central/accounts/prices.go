@@ -9,8 +9,8 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/catalog"
-	"github.com/meterd/meterd/internal/books/settle"
+	"github.com/meterd/meterd/internal/charging/catalog"
+	"github.com/meterd/meterd/internal/charging/rating"
 )
 
 // These bound the memory of one query.
@@ -97,7 +97,7 @@ func (a *Accounts) repriced(ctx context.Context, s *state, within books.Frontier
 	open.Within = within
 	from, to := open.Bounds()
 	err := a.store.Sums(ctx, open, noCuts, func(device string, _ []books.Sum) error {
-		spans = append(spans, settle.Repriced(books.Span{Device: device, From: from, To: to}, before, after)...)
+		spans = append(spans, rating.Repriced(books.Span{Device: device, From: from, To: to}, before, after)...)
 		return nil
 	})
 	return spans, err
@@ -119,7 +119,7 @@ func (p *pass) priceCredits(ctx context.Context) error {
 }
 
 // spansOf returns the credits' windows as spans that do not overlap.
-func spansOf(credits []settle.Credit) (spans []books.Span) {
+func spansOf(credits []rating.Credit) (spans []books.Span) {
 	for _, credit := range credits {
 		spans = append(spans, books.Span{Device: credit.Device, From: credit.From, To: credit.To})
 	}
@@ -147,9 +147,9 @@ func (p *pass) price(ctx context.Context, spans []books.Span) error {
 			p.reopen(e.closed)
 		}
 	}
-	var found []settle.Credit
-	err := p.eachWindow(ctx, s, spans, p.within(), func(rules settle.Rules, entries []billing.Entry) error {
-		if credit, recorded := settle.CreditAmong(entries); recorded && rules.Catalog != nil {
+	var found []rating.Credit
+	err := p.eachWindow(ctx, s, spans, p.within(), func(rules rating.Rules, entries []billing.Entry) error {
+		if credit, recorded := rating.CreditAmong(entries); recorded && rules.Catalog != nil {
 			if _, known := s.credits.Reason(credit.Device, credit.From); !known {
 				found = append(found, credit)
 			}
@@ -166,9 +166,9 @@ func (p *pass) price(ctx context.Context, spans []books.Span) error {
 }
 
 // eachWindow visits the entries of each window start in the spans that may need an adjustment, with the rules of its era.
-func (a *Accounts) eachWindow(ctx context.Context, s *state, spans []books.Span, within books.Frontier, visit func(settle.Rules, []billing.Entry) error) error {
+func (a *Accounts) eachWindow(ctx context.Context, s *state, spans []books.Span, within books.Frontier, visit func(rating.Rules, []billing.Entry) error) error {
 	for _, e := range s.eras() {
-		rules := settle.Rules{Credits: s.credits}
+		rules := rating.Rules{Credits: s.credits}
 		var parts []books.Span
 		for _, whole := range spans {
 			span, in := e.clip(whole)
@@ -182,7 +182,7 @@ func (a *Accounts) eachWindow(ctx context.Context, s *state, spans []books.Span,
 				}
 			}
 			if rules.Catalog != nil {
-				parts = append(parts, settle.Repriced(span, nil, rules.Catalog)...)
+				parts = append(parts, rating.Repriced(span, nil, rules.Catalog)...)
 			} else if len(s.credits.Between(span.Device, span.From, span.To)) > 0 {
 				span.Free = math.MaxUint64
 				parts = append(parts, span)

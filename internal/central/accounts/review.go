@@ -7,7 +7,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/settle"
+	"github.com/meterd/meterd/internal/charging/roaming"
 )
 
 // reviewsAtOnce bounds the histories that are in memory together.
@@ -43,15 +43,15 @@ func (p *pass) reviewAll(ctx context.Context, moves []move, homes *homes) (waiti
 // inquest is the review of one move.
 type inquest struct {
 	move
-	history settle.History
+	history roaming.History
 	// needs is the stretch that the history is to hold next.
-	needs   settle.Stretch
+	needs   roaming.Stretch
 	lacking bool
 }
 
 func newInquest(m move) *inquest {
-	q := &inquest{move: m, needs: settle.FirstLook(m.Changed)}
-	q.history.Stretch = settle.Stretch{From: m.Changed.From, To: m.Changed.From}
+	q := &inquest{move: m, needs: roaming.FirstLook(m.Changed)}
+	q.history.Stretch = roaming.Stretch{From: m.Changed.From, To: m.Changed.From}
 	return q
 }
 
@@ -142,7 +142,7 @@ func gatewaysOf(witnesses []billing.Closed) (gateways []string) {
 
 // Witnesses returns the gateways' entries that say most about one of central's own, without their evidence.
 func (a *Accounts) Witnesses(ctx context.Context, e *billing.Entry) ([]billing.Closed, error) {
-	q, within := newInquest(move{Device: e.Device, Changed: settle.Stretch{From: e.Window.Start, To: e.Window.Start + 1}}), a.fleet.Frontier()
+	q, within := newInquest(move{Device: e.Device, Changed: roaming.Stretch{From: e.Window.Start, To: e.Window.Start + 1}}), a.fleet.Frontier()
 	for {
 		if err := a.extend(ctx, []*inquest{q}, within); err != nil {
 			return nil, err

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/catalog"
-	"github.com/meterd/meterd/internal/books/settle"
+	"github.com/meterd/meterd/internal/charging/catalog"
+	"github.com/meterd/meterd/internal/charging/rating"
 	"github.com/meterd/meterd/internal/storage/kv"
 )
 
@@ -14,14 +14,14 @@ import (
 type records struct {
 	// versions and credits are named by their numbers, from 1.
 	versions  kv.Table[Version]
-	credits   kv.Table[settle.Credit]
+	credits   kv.Table[rating.Credit]
 	progress  kv.Record[progress]
 	overruled kv.Record[[]string]
 }
 
 func recordsIn(db *kv.DB) records {
 	return records{
-		kv.NewTable[Version](db, "books/version/"), kv.NewTable[settle.Credit](db, "books/credit/"),
+		kv.NewTable[Version](db, "books/version/"), kv.NewTable[rating.Credit](db, "books/credit/"),
 		kv.NewRecord[progress](db, "books/progress"), kv.NewRecord[[]string](db, "books/overruled"),
 	}
 }
@@ -38,9 +38,9 @@ type state struct {
 	// overruled holds the hashes of gateways' catalogs that central lacks, and that an apply has replaced.
 	overruled []string
 	closed    []books.Closing
-	credits   settle.Credits
+	credits   rating.Credits
 	// freshCredits are the newest ones, whose windows are not settled yet.
-	freshCredits []settle.Credit
+	freshCredits []rating.Credit
 	// moves wait for evidence.
 	moves    []move
 	progress progress

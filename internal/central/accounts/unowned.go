@@ -12,8 +12,8 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/catalog"
-	"github.com/meterd/meterd/internal/books/invoice"
+	"github.com/meterd/meterd/internal/charging/catalog"
+	"github.com/meterd/meterd/internal/charging/invoice"
 )
 
 // unownedUsage objects to closing invoices, with their breakdown, on which devices that no one owns have bytes or owe anything.

@@ -10,8 +10,9 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/alert"
-	"github.com/meterd/meterd/internal/books/catalog"
+	"github.com/meterd/meterd/internal/books/alertlist"
+	"github.com/meterd/meterd/internal/charging/alert"
+	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/state"
 )
@@ -35,7 +36,7 @@ type Gateway struct {
 	Rules func() *Rules
 	// Listening is how long the gateway has been able to hear devices without a break.
 	Listening func() time.Duration
-	List      *alert.List
+	List      *alertlist.List
 }
 
 type callback = *keyed.Context[billing.Output]

@@ -11,8 +11,9 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/alert"
-	"github.com/meterd/meterd/internal/books/catalog"
+	"github.com/meterd/meterd/internal/books/alertlist"
+	"github.com/meterd/meterd/internal/charging/alert"
+	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/internal/testing/testenv"
 	"github.com/meterd/meterd/keyed"
@@ -40,7 +41,7 @@ func newRig(t testing.TB, rules *Rules) *rig {
 	db, err := kv.Open(t.TempDir(), kv.Options{Format: 1, Scratch: true})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, db.Close()) })
-	list, err := alert.OpenList(db)
+	list, err := alertlist.Open(db)
 	require.NoError(t, err)
 	r := &rig{t: t, listening: 24 * time.Hour}
 	r.gateway = Gateway{Rules: func() *Rules { return rules }, Listening: func() time.Duration { return r.listening }, List: list}

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/books/alert"
+	"github.com/meterd/meterd/internal/charging/alert"
 	"github.com/meterd/meterd/internal/storage/wire"
 	"github.com/meterd/meterd/state"
 )

@@ -9,8 +9,8 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/alert"
-	"github.com/meterd/meterd/internal/books/catalog"
+	"github.com/meterd/meterd/internal/charging/alert"
+	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/storage/wire"
 	"github.com/meterd/meterd/state"
 )

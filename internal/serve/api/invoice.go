@@ -6,8 +6,8 @@ import (
 	"github.com/shopspring/decimal"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/books/invoice"
-	"github.com/meterd/meterd/internal/books/settle"
+	"github.com/meterd/meterd/internal/charging/invoice"
+	"github.com/meterd/meterd/internal/charging/rating"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -35,7 +35,7 @@ func oneInvoice(v *invoice.Invoice, m *invoice.Month) *pb.Invoice {
 			}
 			return device
 		}),
-		Credits: Map(v.Credits, func(c *settle.Credit) *pb.InvoiceCredit {
+		Credits: Map(v.Credits, func(c *rating.Credit) *pb.InvoiceCredit {
 			return &pb.InvoiceCredit{DeviceId: c.Device, From: Timestamp(time.UnixMilli(c.From)), To: Timestamp(time.UnixMilli(c.To)), Reason: c.Reason}
 		}),
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/time/rate"
 
-	"github.com/meterd/meterd/internal/books/alert"
+	"github.com/meterd/meterd/internal/books/alertlist"
 )
 
 const (
@@ -63,7 +63,7 @@ func (l *lane) record(delivered bool, err error) {
 // before it are passed, and are retried in a lane of their own, where they hold up nothing.
 type courier struct {
 	Channel
-	list    *alert.List
+	list    *alertlist.List
 	timeout time.Duration
 	logger  *slog.Logger
 	failure atomic.Pointer[string]
@@ -76,7 +76,7 @@ type courier struct {
 	gone      bool
 }
 
-func newCourier(channel Channel, list *alert.List, timeout time.Duration, logger *slog.Logger) *courier {
+func newCourier(channel Channel, list *alertlist.List, timeout time.Duration, logger *slog.Logger) *courier {
 	return &courier{
 		Channel: channel, list: list, timeout: timeout, logger: logger,
 		pace: rate.NewLimiter(perSecond, 1), next: newLane(), passed: newLane(), failed: map[uint64]bool{},

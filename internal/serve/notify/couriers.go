@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/meterd/meterd/internal/books/alert"
+	"github.com/meterd/meterd/internal/books/alertlist"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/serve/metrics"
 )
@@ -27,13 +27,13 @@ type Channel struct {
 
 // Couriers deliver a list on each channel.
 type Couriers struct {
-	list     *alert.List
+	list     *alertlist.List
 	logger   *slog.Logger
 	couriers []*courier
 }
 
 // NewCouriers takes the webhook and the command from the settings. Call it before any alert is raised.
-func NewCouriers(list *alert.List, settings *config.Alerts, logger *slog.Logger, channels ...Channel) (*Couriers, error) {
+func NewCouriers(list *alertlist.List, settings *config.Alerts, logger *slog.Logger, channels ...Channel) (*Couriers, error) {
 	signer, err := settings.Signer()
 	if err != nil {
 		return nil, err

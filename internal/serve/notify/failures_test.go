@@ -18,7 +18,7 @@ import (
 	webhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/meterd/meterd/internal/books/alert"
+	"github.com/meterd/meterd/internal/books/alertlist"
 	"github.com/meterd/meterd/internal/config"
 )
 
@@ -34,7 +34,7 @@ type deliveries struct {
 	taken    []int
 }
 
-func deliver(t *testing.T, list *alert.List, answer func(device int) error) *deliveries {
+func deliver(t *testing.T, list *alertlist.List, answer func(device int) error) *deliveries {
 	d := &deliveries{}
 	var err error
 	d.Couriers, err = NewCouriers(list, &config.Alerts{Timeout: time.Second}, slog.New(slog.DiscardHandler), Channel{name: "command", send: func(_ context.Context, id string, _ []byte) error {

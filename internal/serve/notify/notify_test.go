@@ -10,7 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/meterd/meterd/internal/books/alert"
+	"github.com/meterd/meterd/internal/books/alertlist"
+	"github.com/meterd/meterd/internal/charging/alert"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/storage/kv"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
@@ -23,15 +24,15 @@ func storeOf(t *testing.T) *kv.DB {
 	return db
 }
 
-func listOf(t *testing.T) *alert.List { return listIn(t, storeOf(t)) }
+func listOf(t *testing.T) *alertlist.List { return listIn(t, storeOf(t)) }
 
-func listIn(t *testing.T, db *kv.DB) *alert.List {
-	list, err := alert.OpenList(db)
+func listIn(t *testing.T, db *kv.DB) *alertlist.List {
+	list, err := alertlist.Open(db)
 	require.NoError(t, err)
 	return list
 }
 
-func raise(t *testing.T, list *alert.List, from, to int) {
+func raise(t *testing.T, list *alertlist.List, from, to int) {
 	var alerts []alert.Alert
 	for i := from; i < to; i++ {
 		alerts = append(alerts, (&alert.Rule{Name: "a"}).Raise(alert.Subject{Device: fmt.Sprint(i)}, 0, alert.Usage{}))

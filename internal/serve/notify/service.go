@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/alert"
+	"github.com/meterd/meterd/internal/books/alertlist"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -22,7 +22,7 @@ const (
 // Service lists a server's alerts.
 type Service struct {
 	pb.UnimplementedAlertServiceServer
-	List *alert.List
+	List *alertlist.List
 	// Elsewhere answers a request that names a gateway. It returns nil to leave that to this list.
 	Elsewhere func(context.Context, *pb.ListAlertsRequest) (*pb.ListAlertsResponse, error)
 }

@@ -4,7 +4,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/meterd/meterd/internal/books/catalog"
+	"github.com/meterd/meterd/internal/charging/catalog"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/catalog"
+	"github.com/meterd/meterd/internal/charging/catalog"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 

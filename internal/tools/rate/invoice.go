@@ -2,7 +2,7 @@ package rate
 
 import (
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/invoice"
+	"github.com/meterd/meterd/internal/charging/invoice"
 )
 
 // Invoicer draws up a month's invoices from a file's entries, which the same catalog must have priced.

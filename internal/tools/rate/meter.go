@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/books/catalog"
 	"github.com/meterd/meterd/internal/books/ledger"
+	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/keyed"
 )

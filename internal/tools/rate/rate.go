@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/books/catalog"
+	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/config"
 )
 

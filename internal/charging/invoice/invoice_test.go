@@ -10,8 +10,8 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/catalog"
-	"github.com/meterd/meterd/internal/books/settle"
+	"github.com/meterd/meterd/internal/charging/catalog"
+	"github.com/meterd/meterd/internal/charging/rating"
 )
 
 const plans = `time_zone = "UTC"
@@ -97,14 +97,14 @@ func TestBytesAreNetOfWhatWasWithdrawn(t *testing.T) {
 func TestACreditKeepsTheFeeAndCountsTowardNothing(t *testing.T) {
 	basis := march(t, plans)
 	basis.Breakdown = true
-	basis.Credits = settle.Credits{}.With(settle.Credit{Device: "sold", From: day(5), To: day(12), Reason: "runaway"})
+	basis.Credits = rating.Credits{}.With(rating.Credit{Device: "sold", From: day(5), To: day(12), Reason: "runaway"})
 	invoices := build(basis, used("sold", 4, 1100, 0), used("sold", 5, 9000, 0), used("sold", 11, 9000, 0))
 	require.Equal(t, []string{
 		"acme fee pool: 1, 0 MB, 0.13", "acme usage pool: 1, 1100 MB, 1",
 		"birch fee pool: 1, 0 MB, 0.13", "birch usage pool: 1, 0 MB, 0",
 	}, lines(invoices))
-	require.Equal(t, []settle.Credit{{Device: "sold", From: day(5), To: day(10), Reason: "runaway"}}, invoices[0].Credits)
-	require.Equal(t, []settle.Credit{{Device: "sold", From: day(10), To: day(12), Reason: "runaway"}}, invoices[1].Credits)
+	require.Equal(t, []rating.Credit{{Device: "sold", From: day(5), To: day(10), Reason: "runaway"}}, invoices[0].Credits)
+	require.Equal(t, []rating.Credit{{Device: "sold", From: day(10), To: day(12), Reason: "runaway"}}, invoices[1].Credits)
 	require.Equal(t, "[{sold pool 1100000000 true 0 0.125}]", fmt.Sprint(invoices[0].Devices))
 }
 
@@ -161,7 +161,7 @@ func TestAbsurdBytesReachOnlyTheirOwnersInvoiceAndACreditUndoesThem(t *testing.T
 	require.Equal(t, append([]string{"acme fee pool: 2, 0 MB, 0.25", "acme usage pool: 2, 9223372036854 MB, 184467440717.1"}, birch...), lines(absurd))
 
 	for _, device := range []string{"truck-1", "truck-2"} {
-		basis.Credits = basis.Credits.With(settle.Credit{Device: device, From: day(2), To: day(3), Reason: "cannot be true"})
+		basis.Credits = basis.Credits.With(rating.Credit{Device: device, From: day(2), To: day(3), Reason: "cannot be true"})
 	}
 	credited := build(basis, usage...)
 	require.Equal(t, append([]string{"acme fee pool: 2, 0 MB, 0.25", "acme usage pool: 2, 2100 MB, 1"}, birch...), lines(credited))

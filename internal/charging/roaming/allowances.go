@@ -1,4 +1,4 @@
-package settle
+package roaming
 
 import (
 	"cmp"
@@ -57,7 +57,7 @@ func meteredWindows(entries []billing.Entry) (windows []metered) {
 			corrections = append(corrections, e)
 			continue
 		}
-		mark := markOf(e.ID.Gateway)
+		mark := MarkOf(e.ID.Gateway)
 		at := slices.IndexFunc(windows, func(m metered) bool { return m.mark == mark && m.window == e.Window })
 		if at < 0 {
 			at = len(windows)

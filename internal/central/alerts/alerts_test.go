@@ -1,4 +1,4 @@
-package watch
+package alerts
 
 import (
 	"fmt"
@@ -12,10 +12,10 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/alert"
-	"github.com/meterd/meterd/internal/books/catalog"
-	"github.com/meterd/meterd/internal/books/settle"
+	"github.com/meterd/meterd/internal/books/alertlist"
 	"github.com/meterd/meterd/internal/books/warehouse"
+	"github.com/meterd/meterd/internal/charging/catalog"
+	"github.com/meterd/meterd/internal/charging/rating"
 	"github.com/meterd/meterd/internal/storage/kv"
 )
 
@@ -43,7 +43,7 @@ type rig struct {
 	t       *testing.T
 	entries warehouse.Store
 	catalog *catalog.Catalog
-	credits settle.Credits
+	credits rating.Credits
 	fleet   Fleet
 	shown   uint64
 }
@@ -59,11 +59,11 @@ func newRig(t *testing.T, alerts string) *rig {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, r.entries.Close()); require.NoError(t, db.Close()) })
 	require.NoError(t, r.entries.Prepare(t.Context()))
-	list, err := alert.OpenList(db)
+	list, err := alertlist.Open(db)
 	require.NoError(t, err)
 	r.Watch, err = Open(Config{
 		Store: r.entries, DB: db, List: list, Bases: func() books.Frontier { return nil },
-		Settled: func() (*catalog.Catalog, settle.Credits, books.Frontier) {
+		Settled: func() (*catalog.Catalog, rating.Credits, books.Frontier) {
 			return r.catalog, r.credits, maps.Clone(r.fleet.Frontier)
 		},
 		Fleet: func() Fleet { return Fleet{maps.Clone(r.fleet.Marks), maps.Clone(r.fleet.Frontier)} },
@@ -103,7 +103,7 @@ func (r *rig) expect(alerts ...string) {
 
 func TestOnlyTheSumOfTwoGatewaysCrossesALine(t *testing.T) {
 	r := newRig(t, "[[alert]]\nname = 'dear'\ndevices = ['cam-*']\nper = 'hour'\namount = '1.00'")
-	r.credits = r.credits.With(settle.Credit{Device: "cam-2", From: start.UnixMilli(), To: start.Add(time.Hour).UnixMilli()})
+	r.credits = r.credits.With(rating.Credit{Device: "cam-2", From: start.UnixMilli(), To: start.Add(time.Hour).UnixMilli()})
 	r.bill("a", "cam-1", 0, 160)
 	r.bill("a", "cam-1", 60, 160)
 	r.bill("a", "cam-2", 0, 900)

@@ -5,7 +5,7 @@ import (
 	"math/bits"
 	"slices"
 
-	"github.com/meterd/meterd/internal/books/alert"
+	"github.com/meterd/meterd/internal/charging/alert"
 )
 
 // Alerts returns the catalog's rules. The caller must not change them.

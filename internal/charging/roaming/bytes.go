@@ -1,4 +1,4 @@
-package settle
+package roaming
 
 import (
 	"cmp"
@@ -9,7 +9,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/catalog"
+	"github.com/meterd/meterd/internal/charging/catalog"
 )
 
 // Home says which of a device's new entries need no review: those that go on at one gateway, in order.
@@ -68,7 +68,8 @@ func IsCorrection(e *billing.Entry) bool {
 	return e.ID.Gateway == books.CentralID && e.Stamps.Boot != 0
 }
 
-func markOf(gateway string) uint32 { return uint32(xxhash.Sum64String(gateway)) | 1 }
+// MarkOf is the number by which a correction names a gateway.
+func MarkOf(gateway string) uint32 { return uint32(xxhash.Sum64String(gateway)) | 1 }
 
 // shortfall is what central has yet to add to one gateway's window. The counts wrap, and are read as signed.
 type shortfall struct {
@@ -99,7 +100,7 @@ func (r Review) Bytes(witnesses []billing.Closed, c *catalog.Catalog) (adjustmen
 	}
 	var device string
 	for _, e := range billing.Reconcile(witnesses, r.Affected.From, r.Affected.To) {
-		s := of(e.Window, markOf(e.ID.Gateway))
+		s := of(e.Window, MarkOf(e.ID.Gateway))
 		s.up, s.down = e.Up-e.WithdrawnUp, e.Down-e.WithdrawnDown
 		s.stamp, s.flags, device = e.Stamps.First, e.Flags, e.Device
 	}
@@ -132,7 +133,7 @@ func (s *shortfall) entry(device string, others []billing.Entry, c *catalog.Cata
 		Device: device, Window: s.window, Kind: billing.Adjustment, Flags: s.flags,
 		Stamps: billing.Stamps{First: s.stamp, Last: s.stamp, Boot: s.mark}, Tariff: c.Terms(device, s.window.Start).Tariff.Window(),
 	}
-	if i := slices.IndexFunc(others, func(o billing.Entry) bool { return markOf(o.ID.Gateway) == s.mark && o.Window == s.window }); i >= 0 {
+	if i := slices.IndexFunc(others, func(o billing.Entry) bool { return MarkOf(o.ID.Gateway) == s.mark && o.Window == s.window }); i >= 0 {
 		e.Tariff = others[i].Tariff
 	}
 	e.Up, e.WithdrawnUp = split(s.up)

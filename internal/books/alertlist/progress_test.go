@@ -1,4 +1,4 @@
-package alert
+package alertlist
 
 import (
 	"testing"
@@ -14,7 +14,7 @@ func TestProgressIsSharedWithABuildThatOnlyDeliversInOrder(t *testing.T) {
 	defer func() { require.NoError(t, db.Close()) }()
 	reopen := func(deliveredInOrder uint64) *List {
 		require.NoError(t, kv.PutJSON(db, []byte("alert/delivered"), map[string]uint64{"topic": deliveredInOrder}))
-		list, err := OpenList(db)
+		list, err := Open(db)
 		require.NoError(t, err)
 		return list
 	}

@@ -1,4 +1,4 @@
-package settle
+package rating
 
 import (
 	"cmp"

@@ -1,4 +1,5 @@
-package settle
+// Package roaming turns what several gateways heard into the true bytes of each window. It has no I/O and no clock.
+package roaming
 
 import (
 	"cmp"

@@ -1,7 +1,7 @@
-// Package watch raises central's alerts: every rule of the catalog, on settled usage. It reads each new entry once,
+// Package alerts raises central's alerts: every rule of the catalog, on settled usage. It reads each new entry once,
 // to learn which periods have changed and when each device was last heard, and then judges those periods whole.
 // Judging twice raises the same ids, so a crash only repeats some work.
-package watch
+package alerts
 
 import (
 	"context"
@@ -12,9 +12,9 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/alert"
-	"github.com/meterd/meterd/internal/books/catalog"
-	"github.com/meterd/meterd/internal/books/settle"
+	"github.com/meterd/meterd/internal/books/alertlist"
+	"github.com/meterd/meterd/internal/charging/catalog"
+	"github.com/meterd/meterd/internal/charging/rating"
 	"github.com/meterd/meterd/internal/storage/kv"
 )
 
@@ -35,13 +35,13 @@ type Store interface {
 type Config struct {
 	Store Store
 	// Settled gives a nil catalog before the first. While a new one is being settled, the frontier is nil too.
-	Settled func() (*catalog.Catalog, settle.Credits, books.Frontier)
+	Settled func() (*catalog.Catalog, rating.Credits, books.Frontier)
 	// Fleet gives where the gateways stand.
 	Fleet func() Fleet
 	// Bases gives the number before each log's first entry.
 	Bases  func() books.Frontier
 	DB     *kv.DB
-	List   *alert.List
+	List   *alertlist.List
 	Logger *slog.Logger
 }
 

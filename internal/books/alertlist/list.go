@@ -1,4 +1,5 @@
-package alert
+// Package alertlist keeps the alerts that a server has raised, and how far each channel has delivered them.
+package alertlist
 
 import (
 	"encoding/json"
@@ -9,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/meterd/meterd/internal/charging/alert"
 	"github.com/meterd/meterd/internal/storage/kv"
 )
 
@@ -37,11 +39,11 @@ type List struct {
 // Numbered is an alert, and its place in a list.
 type Numbered struct {
 	Number uint64
-	Alert
+	alert.Alert
 }
 
-// OpenList reads the list that a store holds among its other keys.
-func OpenList(db *kv.DB) (_ *List, err error) {
+// Open reads the list that a store holds among its other keys.
+func Open(db *kv.DB) (_ *List, err error) {
 	l := &List{db: db, progress: map[string]Progress{}, grown: make(chan struct{})}
 	if l.last, err = kv.GetJSON[uint64](db, []byte(lastKey)); err != nil {
 		return nil, err
@@ -50,7 +52,7 @@ func OpenList(db *kv.DB) (_ *List, err error) {
 }
 
 // Add lists the alerts whose ids are new, and returns once they are synced.
-func (l *List) Add(alerts ...Alert) error {
+func (l *List) Add(alerts ...alert.Alert) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	batch, last, added := l.db.Batch(), l.last, map[string]bool{}
@@ -105,7 +107,7 @@ func (l *List) From(number uint64, backward bool) iter.Seq2[Numbered, error] {
 }
 
 // Get returns the alert with a number.
-func (l *List) Get(number uint64) (a Alert, _ error) {
+func (l *List) Get(number uint64) (a alert.Alert, _ error) {
 	data, err := l.db.Get(kv.Key(numberPrefix, number))
 	if err == nil {
 		err = json.Unmarshal(data, &a)
@@ -135,7 +137,7 @@ func (l *List) Prune(now time.Time) error {
 }
 
 // Stage stores alerts without listing them, under numbers that follow after. It returns the last of those numbers.
-func (l *List) Stage(after uint64, alerts []Alert) (uint64, error) {
+func (l *List) Stage(after uint64, alerts []alert.Alert) (uint64, error) {
 	const together = 50 // Even with the longest ids, that many fit in one write.
 	batch := l.db.Batch()
 	for some := range slices.Chunk(alerts, together) {
@@ -152,10 +154,10 @@ func (l *List) Stage(after uint64, alerts []Alert) (uint64, error) {
 // Release lists what is staged up to a number, and discards what is staged past it. It is safe to repeat after a crash.
 func (l *List) Release(upTo uint64) error {
 	const atOnce = 10_000
-	var released []Alert
+	var released []alert.Alert
 	var staged [][]byte
 	for pair, err := range l.db.Scan(kv.Range{Prefix: stagedPrefix}) {
-		var some []Alert
+		var some []alert.Alert
 		if err == nil && kv.Number(pair.Key) <= upTo {
 			err = json.Unmarshal(pair.Value, &some)
 		}

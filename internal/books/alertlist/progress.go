@@ -1,4 +1,4 @@
-package alert
+package alertlist
 
 import (
 	"encoding/json"

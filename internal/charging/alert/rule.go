@@ -1,4 +1,4 @@
-// Package alert says what an alert is, and keeps the list of those that a server has raised.
+// Package alert says what an alert is, and when a rule raises one.
 // Gateways and central judge usage by the same [Rule], and so arrive at the same id.
 package alert
 

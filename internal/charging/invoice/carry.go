@@ -3,7 +3,7 @@ package invoice
 import (
 	"slices"
 
-	"github.com/meterd/meterd/internal/books/catalog"
+	"github.com/meterd/meterd/internal/charging/catalog"
 )
 
 // Carry works out what closed months add to the first open one.

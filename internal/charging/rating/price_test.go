@@ -1,4 +1,4 @@
-package settle
+package rating
 
 import (
 	"fmt"
@@ -11,7 +11,8 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/catalog"
+	"github.com/meterd/meterd/internal/charging/catalog"
+	"github.com/meterd/meterd/internal/charging/roaming"
 )
 
 const (
@@ -64,7 +65,9 @@ func TestWhatSettlingAdds(t *testing.T) {
 	credit := func(e *billing.Entry) { e.Flags, e.Reason, e.Heartbeats = billing.FlagCredit, "test rig", 0 }
 	withdrawn := func(e *billing.Entry) { e.Up, e.WithdrawnUp = 0, e.Up }
 	corrects := func(gateway string, stamp int64) func(*billing.Entry) {
-		return func(e *billing.Entry) { e.Stamps = billing.Stamps{First: stamp, Last: stamp, Boot: markOf(gateway)} }
+		return func(e *billing.Entry) {
+			e.Stamps = billing.Stamps{First: stamp, Last: stamp, Boot: roaming.MarkOf(gateway)}
+		}
 	}
 	most := func(e *billing.Entry) { e.Amount = math.MaxInt64 }
 	type entries = []billing.Entry

@@ -1,10 +1,10 @@
-package settle
+package rating
 
 import (
 	"slices"
 
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/catalog"
+	"github.com/meterd/meterd/internal/charging/catalog"
 )
 
 // MergeCuts joins lists of instants into one, in order.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/books/alert"
+	"github.com/meterd/meterd/internal/charging/alert"
 )
 
 // The ends of time, for an assignment or a tariff that names none.

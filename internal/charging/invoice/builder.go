@@ -7,8 +7,8 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/catalog"
-	"github.com/meterd/meterd/internal/books/settle"
+	"github.com/meterd/meterd/internal/charging/catalog"
+	"github.com/meterd/meterd/internal/charging/rating"
 )
 
 // Basis is all that a month's invoices depend on, but for the usage.
@@ -16,7 +16,7 @@ type Basis struct {
 	Month books.BillingMonth
 	// Catalog may be nil with AsBilled. No one then owns anything.
 	Catalog *catalog.Catalog
-	Credits settle.Credits
+	Credits rating.Credits
 	// AsBilled keeps the entries' own amounts and currencies, and adds no fee or monthly price.
 	AsBilled bool
 	// Breakdown lists each invoice's devices and credits.
@@ -52,7 +52,7 @@ type account struct {
 	pooledBytes uint64
 
 	breakdown []Device
-	credits   []settle.Credit
+	credits   []rating.Credit
 }
 
 // share is one device's part in an account.
@@ -85,7 +85,7 @@ func (b *Builder) Cuts(device string) []int64 {
 	if b.Catalog == nil {
 		return credits
 	}
-	return settle.MergeCuts(credits, b.Catalog.Cuts(device, b.from, b.to))
+	return rating.MergeCuts(credits, b.Catalog.Cuts(device, b.from, b.to))
 }
 
 // Add takes all of one device's sums for the month, kept apart at least at its [Builder.Cuts].

@@ -5,7 +5,7 @@ import (
 
 	"github.com/shopspring/decimal"
 
-	"github.com/meterd/meterd/internal/books/catalog"
+	"github.com/meterd/meterd/internal/charging/catalog"
 )
 
 // Difference is an invoice that would have other lines under another catalog. Its total may be the same.

@@ -10,8 +10,8 @@ import (
 	"github.com/shopspring/decimal"
 
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/catalog"
-	"github.com/meterd/meterd/internal/books/settle"
+	"github.com/meterd/meterd/internal/charging/catalog"
+	"github.com/meterd/meterd/internal/charging/rating"
 )
 
 // Kind says what a line charges for.
@@ -50,7 +50,7 @@ type Invoice struct {
 	Lines  []Line `json:"lines"`
 	// Devices and Credits are the breakdown, which is there only if it was asked for.
 	Devices []Device        `json:"devices,omitempty"`
-	Credits []settle.Credit `json:"credits,omitempty"`
+	Credits []rating.Credit `json:"credits,omitempty"`
 }
 
 // Line is one kind of charge under one tariff.
@@ -117,7 +117,7 @@ func (s set) sorted() []Invoice {
 			return cmp.Or(cmp.Compare(a.Month, b.Month), cmp.Compare(a.Tariff, b.Tariff), cmp.Compare(a.Kind, b.Kind))
 		})
 		slices.SortFunc(v.Devices, func(a, b Device) int { return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Tariff, b.Tariff)) })
-		slices.SortStableFunc(v.Credits, func(a, b settle.Credit) int {
+		slices.SortStableFunc(v.Credits, func(a, b rating.Credit) int {
 			return cmp.Or(cmp.Compare(a.Device, b.Device), cmp.Compare(a.From, b.From))
 		})
 		invoices = append(invoices, *v)

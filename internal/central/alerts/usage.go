@@ -1,4 +1,4 @@
-package watch
+package alerts
 
 import (
 	"cmp"
@@ -10,9 +10,9 @@ import (
 	"github.com/shopspring/decimal"
 
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/alert"
-	"github.com/meterd/meterd/internal/books/catalog"
-	"github.com/meterd/meterd/internal/books/settle"
+	"github.com/meterd/meterd/internal/charging/alert"
+	"github.com/meterd/meterd/internal/charging/catalog"
+	"github.com/meterd/meterd/internal/charging/rating"
 )
 
 // period is one hour, day or month. Its instants are in Unix milliseconds.
@@ -92,14 +92,14 @@ type pool struct {
 type judgement struct {
 	*changedMonth
 	catalog *catalog.Catalog
-	credits settle.Credits
+	credits rating.Credits
 	// shared has the figures of customers and pools, and own those of the device in hand.
 	shared, own map[meter]alert.Usage
 	pools       map[alert.Subject]*pool
 	alerts      []alert.Alert
 }
 
-func newJudgement(c *catalog.Catalog, credits settle.Credits, month *changedMonth) *judgement {
+func newJudgement(c *catalog.Catalog, credits rating.Credits, month *changedMonth) *judgement {
 	return &judgement{
 		changedMonth: month, catalog: c, credits: credits,
 		shared: map[meter]alert.Usage{}, own: map[meter]alert.Usage{}, pools: map[alert.Subject]*pool{},
@@ -114,7 +114,7 @@ func (j *judgement) judge(ctx context.Context, store Store, within books.Frontie
 	slices.Sort(edges)
 	edges = slices.DeleteFunc(slices.Compact(edges), func(at int64) bool { return at <= j.from || at >= j.to })
 	cuts := func(device string) []int64 {
-		return settle.MergeCuts(edges, settle.MergeCuts(j.credits.Cuts(device, j.from, j.to), j.catalog.Cuts(device, j.from, j.to)))
+		return rating.MergeCuts(edges, rating.MergeCuts(j.credits.Cuts(device, j.from, j.to), j.catalog.Cuts(device, j.from, j.to)))
 	}
 	month := books.Filter{From: time.UnixMilli(j.from), To: time.UnixMilli(j.to), Within: within}
 	if err := store.Sums(ctx, month, cuts, j.addDevice); err != nil {

@@ -1,4 +1,4 @@
-package watch
+package alerts
 
 import (
 	"maps"
@@ -6,8 +6,9 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/alert"
-	"github.com/meterd/meterd/internal/books/catalog"
+	"github.com/meterd/meterd/internal/books/alertlist"
+	"github.com/meterd/meterd/internal/charging/alert"
+	"github.com/meterd/meterd/internal/charging/catalog"
 )
 
 // Fleet is where the gateways stand at one moment.
@@ -63,7 +64,7 @@ func (s *silence) hear(c *catalog.Catalog, e *billing.Entry) {
 }
 
 // judge measures each silence on the clock of the gateway that last heard the device.
-func (s *silence) judge(c *catalog.Catalog, now Fleet, read books.Frontier, list *alert.List) error {
+func (s *silence) judge(c *catalog.Catalog, now Fleet, read books.Frontier, list *alertlist.List) error {
 	for gateway, mark := range now.Marks {
 		if mark.IsZero() {
 			delete(s.listening, gateway)

@@ -1,6 +1,6 @@
-// Package settle works out the adjustments that bring a window's entries to what the catalog asks.
+// Package rating works out the adjustments that bring a window's entries to what the catalog asks.
 // It has no I/O and no clock. Given its own adjustments back, it finds nothing more to do.
-package settle
+package rating
 
 import (
 	"cmp"
@@ -11,7 +11,8 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/catalog"
+	"github.com/meterd/meterd/internal/charging/catalog"
+	"github.com/meterd/meterd/internal/charging/roaming"
 )
 
 // Rules say what windows should cost.
@@ -40,8 +41,8 @@ func (r Rules) Price(entries []billing.Entry) []billing.Entry {
 		if len(entries) == 1 && isPricedBy(&entries[0], tariff) {
 			return nil
 		}
-		for _, sharing := range allowances(meteredWindows(entries)) {
-			owed.charge(sharing, tariff)
+		for _, sharing := range roaming.Allowances(entries) {
+			owed.charge(sharing.Windows, tariff)
 		}
 	}
 	for i := range entries {
@@ -59,7 +60,7 @@ func (r Rules) Price(entries []billing.Entry) []billing.Entry {
 
 // isPricedBy spares nearly every window the general case.
 func isPricedBy(e *billing.Entry, tariff *billing.Tariff) bool {
-	amount, _ := tariff.Price(net(bytesOf(e)))
+	amount, _ := tariff.Price(e.Bytes() - min(e.Bytes(), e.Withdrawn()))
 	return amount == e.Amount && (amount == 0 || e.Tariff.Currency == tariff.Currency)
 }
 
@@ -86,13 +87,13 @@ func (ds *differences) add(window billing.Window, tariff *billing.Tariff, amount
 }
 
 // charge prices windows that share an allowance. Each pays what it adds to those before it.
-func (ds *differences) charge(sharing []metered, tariff *billing.Tariff) {
+func (ds *differences) charge(sharing []roaming.WindowBytes, tariff *billing.Tariff) {
 	var bytes uint64
 	var before billing.Money
 	for _, m := range sharing {
-		bytes = books.AddBytes(bytes, net(m.billed, m.withdrawn))
+		bytes = books.AddBytes(bytes, m.Bytes)
 		after, _ := tariff.Price(bytes)
-		ds.add(m.window, tariff, (after - before).Decimal()).capped = after == math.MaxInt64
+		ds.add(m.Window, tariff, (after - before).Decimal()).capped = after == math.MaxInt64
 		before = after
 	}
 }

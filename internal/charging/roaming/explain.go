@@ -1,4 +1,4 @@
-package settle
+package roaming
 
 import (
 	"slices"
@@ -11,15 +11,23 @@ import (
 type Allowance struct {
 	Gateways []string
 	Bytes    uint64
+	Windows  []WindowBytes
 }
 
-// Allowances groups all of one device's entries that have one window start, as [Rules.Price] does.
+// WindowBytes is what one gateway's window holds, less what was withdrawn from it.
+type WindowBytes struct {
+	Window billing.Window
+	Bytes  uint64
+}
+
+// Allowances groups all of one device's entries that have one window start.
 func Allowances(entries []billing.Entry) (all []Allowance) {
 	for _, group := range allowances(meteredWindows(entries)) {
 		var a Allowance
 		for _, m := range group {
 			a.Bytes = books.AddBytes(a.Bytes, net(m.billed, m.withdrawn))
-			if i := slices.IndexFunc(entries, func(e billing.Entry) bool { return markOf(e.ID.Gateway) == m.mark }); i >= 0 {
+			a.Windows = append(a.Windows, WindowBytes{m.window, net(m.billed, m.withdrawn)})
+			if i := slices.IndexFunc(entries, func(e billing.Entry) bool { return MarkOf(e.ID.Gateway) == m.mark }); i >= 0 {
 				a.Gateways = append(a.Gateways, entries[i].ID.Gateway)
 			}
 		}
@@ -31,7 +39,7 @@ func Allowances(entries []billing.Entry) (all []Allowance) {
 
 // Corrected reports whether one of central's entries is about a gateway's bytes, and names that gateway if it is among the witnesses.
 func Corrected(e *billing.Entry, witnesses []billing.Closed) (gateway string, corrects bool) {
-	if i := slices.IndexFunc(witnesses, func(c billing.Closed) bool { return markOf(c.ID.Gateway) == e.Stamps.Boot }); i >= 0 {
+	if i := slices.IndexFunc(witnesses, func(c billing.Closed) bool { return MarkOf(c.ID.Gateway) == e.Stamps.Boot }); i >= 0 {
 		return witnesses[i].ID.Gateway, IsCorrection(e)
 	}
 	return "a gateway", IsCorrection(e)
