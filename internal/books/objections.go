@@ -89,3 +89,12 @@ func (s *Statements) skippedBy(ctx context.Context, month BillingMonth, closed c
 	}
 	return []Objection{{"it skips the entries of " + strings.Join(months, " to ") + never, "close " + months[0] + " first"}}, nil
 }
+
+// SomeOf lists the first few gateways.
+func SomeOf(gateways []string) string {
+	const shown = 10
+	if len(gateways) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(gateways[:shown], ", "), len(gateways)-shown)
+	}
+	return strings.Join(gateways, ", ")
+}

@@ -42,3 +42,6 @@ func AddNetBytes(a, b int64) int64 {
 	positive := func(n int64) uint64 { return uint64(max(n, 0)) }
 	return NetBytes(positive(a)+positive(b), positive(-a)+positive(-b))
 }
+
+// NoCuts keeps none of a device's sums apart.
+func NoCuts(string) []int64 { return nil }

@@ -27,7 +27,7 @@ func (s *Central) openAlerts() (err error) {
 		return err
 	}
 	a.watch, err = alerts.Open(alerts.Config{
-		Store: s.entries, Settled: s.accounts.Settled, Fleet: s.standing, Bases: centralFleet{centralBooks{s}}.Bases,
+		Store: s.entries, Settled: s.settler.Settled, Fleet: s.standing, Bases: centralFleet{centralBooks{s}}.Bases,
 		DB: s.db, List: a.list, Logger: s.logger,
 	})
 	return err

@@ -15,7 +15,7 @@ import (
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/entrypack"
-	"github.com/meterd/meterd/internal/central/accounts"
+	"github.com/meterd/meterd/internal/central/settling"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/serve/api"
 	"github.com/meterd/meterd/internal/storage/archive"
@@ -127,7 +127,7 @@ func (s *Central) fill(ctx context.Context, backup io.Reader) (count int, _ erro
 	if err := batch.Flush(); err != nil {
 		return 0, err
 	}
-	if err := cmp.Or(accounts.Restored(s.db), s.load(s.db)); err != nil {
+	if err := cmp.Or(settling.Restored(s.db), s.load(s.db)); err != nil {
 		return 0, err
 	}
 	if err := s.finishIntent(ctx); err != nil {

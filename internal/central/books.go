@@ -115,7 +115,7 @@ func (b centralBooks) Completeness(gateway string, to time.Time) (c books.Comple
 }
 
 func (b centralBooks) CatalogZone() string {
-	if newest := b.s.accounts.Catalog(); newest != nil {
+	if newest := b.s.settler.Current().Catalog; newest != nil {
 		return newest.Zone().String()
 	}
 	return ""

@@ -17,7 +17,9 @@ import (
 
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/warehouse"
-	"github.com/meterd/meterd/internal/central/accounts"
+	"github.com/meterd/meterd/internal/central/months"
+	"github.com/meterd/meterd/internal/central/settling"
+	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/serve"
@@ -44,7 +46,8 @@ type Central struct {
 	entries warehouse.Store
 	fleet
 	statements *books.Statements
-	accounts   *accounts.Accounts
+	settler    *settling.Settler
+	months     *months.Months
 	alerts     alerting
 	opened     time.Time
 	press      press
@@ -93,9 +96,10 @@ func open(c *config.Config, dir string, logger *slog.Logger) (*Central, error) {
 		return nil, errors.Join(err, db.Close())
 	}
 	s.opened, s.statements = time.Now(), books.NewStatements(centralBooks{s}, books.ClosingsIn(db))
-	if s.accounts, err = accounts.Open(db, centralFleet{centralBooks{s}}, s.entries, s.statements, logger); err != nil {
+	if s.settler, err = settling.Open(db, centralFleet{centralBooks{s}}, s.entries, s.statements, logger); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
+	s.months = months.New(s.settler, db, centralFleet{centralBooks{s}}, s.entries, s.statements, logger)
 	return s, nil
 }
 
@@ -160,11 +164,11 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 
 	reader, own := centralBooks{s}, &service{Central: s}
 	shared := &api.Ledger{Books: reader, Statements: s.statements, Status: s.getStatus}
-	console := page.Central{Fleet: own, CatalogVersion: s.accounts.CatalogVersion}
-	console.Catalog = s.accounts.Catalog
-	console.Ledger = ledgerService{shared, s.accounts}
-	console.Invoices = &invoiceService{accounts: s.accounts, tokenName: front.TokenName}
-	console.Gateway = gatewayService{central: s, accounts: s.accounts}
+	console := page.Central{Fleet: own, CatalogVersion: func(number int) (*catalog.Catalog, error) { return s.settler.Current().CatalogOf(number) }}
+	console.Catalog = func() *catalog.Catalog { return s.settler.Current().Catalog }
+	console.Ledger = ledgerService{shared, s.settler, s.months}
+	console.Invoices = &invoiceService{settler: s.settler, months: s.months, tokenName: front.TokenName}
+	console.Gateway = gatewayService{central: s, months: s.months}
 	console.Alerts = s.alertService()
 	pb.RegisterLedgerServiceServer(front.GRPC, console.Ledger)
 	pb.RegisterInvoiceServiceServer(front.GRPC, console.Invoices)
@@ -181,7 +185,7 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 	logger.Info("central started", "data", c.DataDir, "store", s.storeName(), "grpc", front.GRPCAddr(), "http", front.HTTPAddr())
 	loops.Go(func() error { s.followDisk(running, conn.embedded); return nil })
 	loops.Go(func() error { return s.consume(running, conn.Conn) })
-	loops.Go(func() error { return s.accounts.Run(running) })
+	loops.Go(func() error { return s.settler.Run(running) })
 	loops.Go(func() error { s.distribute(running); return nil })
 	loops.Go(func() error { s.alerts.watch.Run(running); return nil })
 	loops.Go(func() error { s.alerts.couriers.Run(running); return nil })

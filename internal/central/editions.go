@@ -18,7 +18,8 @@ type offer struct {
 // offers returns what is on offer, and a channel that is closed when the catalog may have changed.
 func (s *Central) offers() (map[exchange.Series]offer, <-chan struct{}) {
 	offers := map[exchange.Series]offer{}
-	newest, changed := s.accounts.Offer()
+	state := s.settler.Current()
+	newest, changed := state.Offer(), state.Replaced
 	if newest != nil {
 		offers[exchange.Catalogs] = offer{newest.Hash, newest.Part}
 	}
@@ -78,7 +79,7 @@ func (m *member) held(series exchange.Series) string {
 func (r *round) noteHeld(m *member, held map[exchange.Series]string) {
 	m.Attends, m.DevicesHash = held != nil, held[exchange.Devices]
 	// A catalog that central lacks is still missing after the gateway that had it is replaced.
-	if hash := held[exchange.Catalogs]; hash != "" || r.accounts.VersionOf(m.CatalogHash) > 0 {
+	if hash := held[exchange.Catalogs]; hash != "" || r.settler.Current().VersionOf(m.CatalogHash) > 0 {
 		m.CatalogHash = hash
 	}
 }

@@ -83,7 +83,7 @@ func (s *Central) findEntry(ctx context.Context, id billing.EntryID) (entry *bil
 // explainOwn explains one of central's adjustments by what every gateway heard in its window.
 func (s *Central) explainOwn(ctx context.Context, entry *billing.Entry, window []billing.Entry) (*pb.ExplainEntryResponse, error) {
 	window = slices.DeleteFunc(window, func(e billing.Entry) bool { return e.ID.Gateway == books.CentralID && !isBefore(e.ID, entry.ID) })
-	witnesses, err := s.accounts.Witnesses(ctx, entry)
+	witnesses, err := s.settler.Witnesses(ctx, entry)
 	if err != nil {
 		return nil, err
 	}

@@ -125,7 +125,7 @@ func (s *Central) insistOnEvidence(ctx context.Context, gateway string) {
 		}
 		err := s.takeEvidence(ctx, gateway, s.ask)
 		if err == nil {
-			s.accounts.Hurry()
+			s.settler.Hurry()
 			return
 		}
 		if !warned && ctx.Err() == nil && !errors.Is(err, exchange.ErrOffline) {

@@ -13,7 +13,9 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/central/accounts"
+	"github.com/meterd/meterd/internal/central/catalogs"
+	"github.com/meterd/meterd/internal/central/months"
+	"github.com/meterd/meterd/internal/central/settling"
 	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/charging/invoice"
 	"github.com/meterd/meterd/internal/charging/rating"
@@ -24,15 +26,16 @@ import (
 // invoiceService serves the catalog and the invoices.
 type invoiceService struct {
 	pb.UnimplementedInvoiceServiceServer
-	accounts *accounts.Accounts
+	settler *settling.Settler
+	months  *months.Months
 	// tokenName names the token of a call, if it has one with a name.
 	tokenName func(context.Context) string
 }
 
-var outcomes = map[accounts.Outcome]pb.ApplyOutcome{
-	accounts.Applied:       pb.ApplyOutcome_APPLY_OUTCOME_APPLIED,
-	accounts.Unchanged:     pb.ApplyOutcome_APPLY_OUTCOME_UNCHANGED,
-	accounts.NeedsBackdate: pb.ApplyOutcome_APPLY_OUTCOME_NEEDS_BACKDATE,
+var outcomes = map[months.Outcome]pb.ApplyOutcome{
+	months.Applied:       pb.ApplyOutcome_APPLY_OUTCOME_APPLIED,
+	months.Unchanged:     pb.ApplyOutcome_APPLY_OUTCOME_UNCHANGED,
+	months.NeedsBackdate: pb.ApplyOutcome_APPLY_OUTCOME_NEEDS_BACKDATE,
 }
 
 func (s *invoiceService) ApplyCatalog(stream grpc.ClientStreamingServer[pb.ApplyCatalogRequest, pb.ApplyCatalogResponse]) error {
@@ -43,7 +46,7 @@ func (s *invoiceService) ApplyCatalog(stream grpc.ClientStreamingServer[pb.Apply
 	if name := s.tokenName(stream.Context()); name != "" {
 		application.By = strings.TrimSpace(application.By + " with token " + name)
 	}
-	verdict, err := s.accounts.Apply(stream.Context(), application)
+	verdict, err := s.months.Apply(stream.Context(), application)
 	if err != nil {
 		return err
 	}
@@ -52,9 +55,9 @@ func (s *invoiceService) ApplyCatalog(stream grpc.ClientStreamingServer[pb.Apply
 	})
 }
 
-func receiveApplication(receive func() (*pb.ApplyCatalogRequest, error)) (*accounts.Application, error) {
+func receiveApplication(receive func() (*pb.ApplyCatalogRequest, error)) (*catalogs.Application, error) {
 	const bufferSize, maxBy = 256 << 10, 200
-	application := &accounts.Application{}
+	application := &catalogs.Application{}
 	toml, sheet := bufio.NewWriterSize(&application.TOML, bufferSize), bufio.NewWriterSize(&application.Sheet, bufferSize)
 	var tomlBytes, sheetBytes int
 	for first := true; ; first = false {
@@ -80,7 +83,7 @@ func receiveApplication(receive func() (*pb.ApplyCatalogRequest, error)) (*accou
 	}
 }
 
-func catalogVersion(v *accounts.Version) *pb.CatalogVersion {
+func catalogVersion(v *catalogs.Version) *pb.CatalogVersion {
 	return &pb.CatalogVersion{
 		Version: int64(v.Number), AppliedAt: api.Timestamp(v.At), AppliedBy: v.By, Hash: v.Hash, TimeZone: v.Zone,
 		Tariffs: int64(v.Size.Tariffs), Customers: int64(v.Size.Customers), Assignments: int64(v.Size.Assignments), Backdated: v.Backdated,
@@ -88,7 +91,7 @@ func catalogVersion(v *accounts.Version) *pb.CatalogVersion {
 }
 
 func (s *invoiceService) GetCatalog(req *pb.GetCatalogRequest, stream grpc.ServerStreamingServer[pb.GetCatalogResponse]) error {
-	version, file, err := s.accounts.Source(req.GetVersion(), req.GetAssignments())
+	version, file, err := s.settler.Current().Source(req.GetVersion(), req.GetAssignments())
 	if err != nil {
 		return err
 	}
@@ -101,17 +104,17 @@ func (s *invoiceService) GetCatalog(req *pb.GetCatalogRequest, stream grpc.Serve
 }
 
 func (s *invoiceService) ListCatalogVersions(context.Context, *pb.ListCatalogVersionsRequest) (*pb.ListCatalogVersionsResponse, error) {
-	return &pb.ListCatalogVersionsResponse{Versions: api.Map(s.accounts.Versions(), catalogVersion)}, nil
+	return &pb.ListCatalogVersionsResponse{Versions: api.Map(s.settler.Current().Versions, catalogVersion)}, nil
 }
 
 func (s *invoiceService) ListInvoices(ctx context.Context, req *pb.ListInvoicesRequest) (*pb.ListInvoicesResponse, error) {
-	month, err := s.accounts.Invoices(ctx, accounts.Query{Month: req.GetMonth(), Simulated: req.GetIncludeSimulated(), Breakdown: req.GetDevices()})
+	month, err := s.months.Invoices(ctx, months.Query{Month: req.GetMonth(), Simulated: req.GetIncludeSimulated(), Breakdown: req.GetDevices()})
 	if err != nil {
 		return nil, err
 	}
 	if id := req.GetCustomerId(); req.CustomerId != nil {
 		month.Invoices = slices.DeleteFunc(month.Invoices, func(v invoice.Invoice) bool { return v.Customer.ID != id })
-		if _, listed := s.accounts.Catalog().Customer(id); !listed && len(month.Invoices) == 0 {
+		if _, listed := s.settler.Current().Catalog.Customer(id); !listed && len(month.Invoices) == 0 {
 			return nil, fmt.Errorf("%w: the catalog has no customer with the id %.100q", books.ErrNotFound, id)
 		}
 	}
@@ -121,32 +124,33 @@ func (s *invoiceService) ListInvoices(ctx context.Context, req *pb.ListInvoicesR
 // ledgerService is the shared one, but for the months, which at central follow the catalog.
 type ledgerService struct {
 	*api.Ledger
-	accounts *accounts.Accounts
+	settler *settling.Settler
+	months  *months.Months
 }
 
 func (s ledgerService) GetStatement(ctx context.Context, req *pb.GetStatementRequest) (*pb.GetStatementResponse, error) {
-	month, err := s.accounts.Month(req.GetMonth(), req.GetTimeZone())
+	month, err := s.months.Month(req.GetMonth(), req.GetTimeZone())
 	if err != nil {
 		return nil, err
 	}
 	statement, err := s.Ledger.GetStatement(ctx, &pb.GetStatementRequest{Month: month.Name, TimeZone: month.Zone, IncludeSimulated: req.GetIncludeSimulated()})
-	if err == nil && s.accounts.KeepsGatewayPrices(month) {
+	if err == nil && s.settler.Current().KeepsGatewayPrices(month) {
 		statement.Note = ""
 	}
 	return statement, err
 }
 
 func (s ledgerService) ClosePeriod(ctx context.Context, req *pb.ClosePeriodRequest) (*pb.ClosePeriodResponse, error) {
-	closing := accounts.Closing{Month: req.GetMonth(), Zone: req.GetTimeZone(), Force: req.GetForce(), Simulated: req.GetIncludeSimulated()}
-	overrode, err := s.accounts.Close(ctx, closing)
+	closing := months.Closing{Month: req.GetMonth(), Zone: req.GetTimeZone(), Force: req.GetForce(), Simulated: req.GetIncludeSimulated()}
+	overrode, err := s.months.Close(ctx, closing)
 	return &pb.ClosePeriodResponse{Overrode: overrode}, err
 }
 
 // gatewayService is the part of a gateway's service that central has too.
 type gatewayService struct {
 	pb.UnimplementedGatewayServiceServer
-	central  *Central
-	accounts *accounts.Accounts
+	central *Central
+	months  *months.Months
 }
 
 func (s gatewayService) Credit(ctx context.Context, req *pb.CreditRequest) (*pb.CreditResponse, error) {
@@ -156,7 +160,7 @@ func (s gatewayService) Credit(ctx context.Context, req *pb.CreditRequest) (*pb.
 	}
 	credit := rating.Credit{Device: filter.Device, Reason: reason}
 	credit.From, credit.To = filter.Bounds()
-	credited, err := s.accounts.Credit(ctx, credit, req.GetDryRun())
+	credited, err := s.months.Credit(ctx, credit, req.GetDryRun())
 	return &pb.CreditResponse{
 		Entries: api.Map(credited.Adjustments, api.Entry), Differences: api.Map(credited.Differences, api.InvoiceDifference),
 		UnknownDevice: !credited.Known, CoversLaterUsage: true,

@@ -17,7 +17,8 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/central/accounts"
+	"github.com/meterd/meterd/internal/central/catalogs"
+	"github.com/meterd/meterd/internal/central/months"
 	"github.com/meterd/meterd/internal/charging/invoice"
 	"github.com/meterd/meterd/internal/charging/rating"
 	"github.com/meterd/meterd/internal/config"
@@ -248,7 +249,7 @@ func (s *story) deliver() {
 }
 
 func (s *story) settle() {
-	s.survives(func() error { return s.central.accounts.Settle(s.t.Context()) })
+	s.survives(func() error { return s.central.settler.Settle(s.t.Context()) })
 }
 
 // crashWhileSettling has more usage come before the next pass, which so has other adjustments to make.
@@ -257,7 +258,7 @@ func (s *story) crashWhileSettling() {
 	s.fuse = fuse{left: 1 + s.IntN(4), reaches: s.IntN(2) == 0}
 	s.settle()
 	s.meter()
-	require.NoError(s.t, s.central.accounts.Settle(s.t.Context()))
+	require.NoError(s.t, s.central.settler.Settle(s.t.Context()))
 	s.checkWindows()
 }
 
@@ -292,24 +293,24 @@ func (s *story) apply() {
 			next.assignments = next.assignments[1:]
 		}
 	}
-	application := func(backdate, dryRun bool) *accounts.Application {
-		a := &accounts.Application{Backdate: backdate, DryRun: dryRun}
+	application := func(backdate, dryRun bool) *catalogs.Application {
+		a := &catalogs.Application{Backdate: backdate, DryRun: dryRun}
 		_, err := a.TOML.Write([]byte(next.toml()))
 		require.NoError(s.t, err)
 		return a
 	}
-	var foreseen accounts.Verdict
+	var foreseen months.Verdict
 	foresees := s.IntN(2) == 0
 	if foresees {
 		var err error
-		foreseen, err = s.central.accounts.Apply(s.t.Context(), application(false, true))
+		foreseen, err = s.central.months.Apply(s.t.Context(), application(false, true))
 		require.NoError(s.t, err)
 		if s.catalog != nil && (len(s.closed) == 0 || s.closed[0].catalog != nil) {
-			require.Equal(s.t, s.backdates(next), foreseen.Outcome == accounts.NeedsBackdate, "whether it needs --backdate, with %v", foreseen.Differences)
+			require.Equal(s.t, s.backdates(next), foreseen.Outcome == months.NeedsBackdate, "whether it needs --backdate, with %v", foreseen.Differences)
 		}
 	}
 	s.insist(func() error {
-		_, err := s.central.accounts.Apply(s.t.Context(), application(true, false))
+		_, err := s.central.months.Apply(s.t.Context(), application(true, false))
 		return err
 	})
 	if s.catalog = next; foresees {
@@ -352,7 +353,7 @@ func (s *story) credit() {
 		s.giveCredit(c)
 		return
 	}
-	foreseen, err := s.central.accounts.Credit(s.t.Context(), c.given(), true)
+	foreseen, err := s.central.months.Credit(s.t.Context(), c.given(), true)
 	require.NoError(s.t, err)
 	before := s.openInvoices()
 	s.giveCredit(c)
@@ -376,7 +377,7 @@ func (c modelCredit) given() rating.Credit {
 
 func (s *story) giveCredit(c modelCredit) {
 	s.insist(func() error {
-		_, err := s.central.accounts.Credit(s.t.Context(), c.given(), false)
+		_, err := s.central.months.Credit(s.t.Context(), c.given(), false)
 		return err
 	})
 	s.credits = append(slices.Clip(s.credits), c)
@@ -387,7 +388,7 @@ func (s *story) closeMonth() {
 	if i == len(modelMonths)-1 {
 		return
 	}
-	month, request := closedMonth{catalog: s.catalog}, accounts.Closing{Month: nameOf(i), Force: true}
+	month, request := closedMonth{catalog: s.catalog}, months.Closing{Month: nameOf(i), Force: true}
 	if s.catalog == nil {
 		request.Zone = s.zone.String()
 		month.from, month.to = s.edges(i, s.zone)
@@ -396,7 +397,7 @@ func (s *story) closeMonth() {
 		month.from, month.to = s.edges(i, s.catalog.zone)
 	}
 	s.insist(func() error {
-		_, err := s.central.accounts.Close(s.t.Context(), request)
+		_, err := s.central.months.Close(s.t.Context(), request)
 		return err
 	})
 	s.closed = append(slices.Clip(s.closed), month)
@@ -446,8 +447,8 @@ func (s *story) restore() {
 }
 
 func (s *story) invoices(month string) *invoice.Month {
-	require.NoError(s.t, s.central.accounts.Settle(s.t.Context()))
-	invoices, err := s.central.accounts.Invoices(s.t.Context(), accounts.Query{Month: month, Breakdown: true})
+	require.NoError(s.t, s.central.settler.Settle(s.t.Context()))
+	invoices, err := s.central.months.Invoices(s.t.Context(), months.Query{Month: month, Breakdown: true})
 	require.NoError(s.t, err)
 	require.Empty(s.t, invoices.WaitingFor)
 	return invoices

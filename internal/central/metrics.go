@@ -17,7 +17,7 @@ func (s *Central) collectMetrics(_ context.Context, scrape metrics.Scrape) error
 	s.alerts.couriers.Collect(scrape)
 	members, _ := s.all()
 	members = slices.DeleteFunc(members, func(m *member) bool { return m.ID == books.CentralID })
-	scrape.Flag("central_settling_stopped", "Whether central cannot settle.", s.accounts.Problem() != nil)
+	scrape.Flag("central_settling_stopped", "Whether central cannot settle.", s.settler.Problem() != nil)
 	scrape.Gauge("central_gateways", "Gateways that central has heard from.", float64(len(members)))
 	for _, m := range members {
 		scrape.Counter("central_entries", "Entries stored.", float64(m.Entries), "gateway", m.ID)

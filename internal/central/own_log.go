@@ -21,7 +21,7 @@ const intentKey = "own/intent"
 // hearingTime is how long a restored central waits for its gateways to say which catalogs they have.
 const hearingTime = 30 * time.Second
 
-// centralFleet is central as package accounts needs it.
+// centralFleet is central as package settling needs it.
 type centralFleet struct{ centralBooks }
 
 func (f centralFleet) Changed() <-chan struct{} {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/central/accounts"
+	"github.com/meterd/meterd/internal/central/catalogs"
 	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/testing/testenv"
 	"github.com/meterd/meterd/keyed"
@@ -151,10 +151,10 @@ func newTerritory(t *testing.T, seed int, clickHouse *testenv.ClickHouse, sites 
 
 func (w *territory) applyStandardCatalog() {
 	w.insist(func() error {
-		application := &accounts.Application{}
+		application := &catalogs.Application{}
 		_, err := application.TOML.Write([]byte(standardCatalog))
 		require.NoError(w.t, err)
-		_, err = w.central.accounts.Apply(w.t.Context(), application)
+		_, err = w.central.months.Apply(w.t.Context(), application)
 		return err
 	})
 }
@@ -192,7 +192,7 @@ func (w *territory) catchUp() {
 	}
 	isAsked := func(g *site) bool { return !g.offline && w.central.inquiry.wantsFrom(g.id) }
 	for {
-		w.insist(func() error { return w.central.accounts.Settle(w.t.Context()) })
+		w.insist(func() error { return w.central.settler.Settle(w.t.Context()) })
 		if !slices.ContainsFunc(w.sites, isAsked) {
 			return
 		}

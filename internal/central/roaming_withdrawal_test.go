@@ -41,7 +41,7 @@ func TestAFirstDeltaThatTwoGatewaysHeardEndsAtItsTrueBytes(t *testing.T) {
 				for r.sites = both; order == "one by one" && int(r.a.sent.Seq+r.b.sent.Seq) < len(r.a.ledger)+len(r.b.ledger); {
 					for _, g := range both {
 						r.upload(g, 1)
-						r.insist(func() error { return r.central.accounts.Settle(t.Context()) })
+						r.insist(func() error { return r.central.settler.Settle(t.Context()) })
 						r.question(g)
 					}
 				}

@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/central/accounts"
+	"github.com/meterd/meterd/internal/central/settling"
 	"github.com/meterd/meterd/internal/serve"
 	"github.com/meterd/meterd/internal/serve/api"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
@@ -25,7 +25,7 @@ func (s *Central) status(context.Context) (*pb.GetStatusResponse, error) {
 	if problem := s.currentProblem(); problem != nil {
 		status.State, status.Problems = "WAITING", []string{problem.Error()}
 	}
-	if problem := s.accounts.Problem(); problem != nil {
+	if problem := s.settler.Problem(); problem != nil {
 		status.Problems = append(status.Problems, problem.Error())
 	}
 	status.Problems = append(status.Problems, s.alerts.problems()...)
@@ -62,7 +62,7 @@ func (s *service) ListGateways(context.Context, *pb.ListGatewaysRequest) (*pb.Li
 			GatewayId: m.ID, Epoch: m.epoch(), LastContact: api.Timestamp(m.LastContact), ProgressMark: api.Timestamp(m.Mark),
 			NewestSnapshot: api.Timestamp(m.newestSnapshot().Taken), Entries: m.Entries, Behind: m.behind(time.Time{}),
 			Retired: m.Retired, BatchesSetAside: m.SetAside, Problem: m.Problem,
-			CatalogVersion: int64(s.accounts.VersionOf(m.CatalogHash)), Window: durationpb.New(m.Window), CredentialsBehind: s.devices.lackedBy(m),
+			CatalogVersion: int64(s.settler.Current().VersionOf(m.CatalogHash)), Window: durationpb.New(m.Window), CredentialsBehind: s.devices.lackedBy(m),
 		})
 	}
 	return resp, nil
@@ -77,11 +77,11 @@ func (s *service) ListOverlaps(ctx context.Context, req *pb.ListOverlapsRequest)
 	if err != nil {
 		return nil, err
 	}
-	overlaps, err := s.accounts.Overlaps(ctx, filter, billedTwice)
+	overlaps, err := s.settler.Overlaps(ctx, filter, billedTwice)
 	return &pb.ListOverlapsResponse{Overlaps: api.Map(overlaps, overlap)}, err
 }
 
-func overlap(o *accounts.Overlap) *pb.Overlap {
+func overlap(o *settling.Overlap) *pb.Overlap {
 	converted := &pb.Overlap{
 		DeviceId: o.Device, WindowStart: api.Timestamp(time.UnixMilli(o.Start)), GatewayIds: o.Gateways,
 		State: pb.OverlapState_OVERLAP_STATE_UNSETTLED, WaitingFor: o.WaitingFor, AddedBytes: o.Added, WithdrawnBytes: o.Withdrawn,

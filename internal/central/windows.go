@@ -9,8 +9,8 @@ import (
 
 // cutWindows gives a problem for each length of window that gateways use and the catalog's midnights cut.
 func (s *Central) cutWindows(members []*member) (problems []string) {
-	catalog := s.accounts.Catalog()
-	if catalog == nil {
+	newest := s.settler.Current().Catalog
+	if newest == nil {
 		return nil
 	}
 	users := map[time.Duration][]string{}
@@ -20,7 +20,7 @@ func (s *Central) cutWindows(members []*member) (problems []string) {
 		}
 	}
 	for _, window := range slices.Sorted(maps.Keys(users)) {
-		if err := catalog.CheckWindow(window, time.Now()); err != nil {
+		if err := newest.CheckWindow(window, time.Now()); err != nil {
 			gateways := users[window][0]
 			if others := len(users[window]) - 1; others > 0 {
 				gateways += fmt.Sprintf(" and %d more", others)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/meterd/meterd/internal/central/accounts"
+	"github.com/meterd/meterd/internal/central/catalogs"
 )
 
 func TestAWindowThatTheCatalogsMidnightsCutIsAProblem(t *testing.T) {
@@ -28,9 +28,9 @@ func TestAWindowThatTheCatalogsMidnightsCutIsAProblem(t *testing.T) {
 	report("gw-3", time.Hour)
 	require.NotContains(t, problems(), "billing.window")
 
-	application := &accounts.Application{}
+	application := &catalogs.Application{}
 	fmt.Fprint(&application.TOML, strings.Replace(standardCatalog, "UTC", "Asia/Kolkata", 1))
-	_, err := s.accounts.Apply(t.Context(), application)
+	_, err := s.months.Apply(t.Context(), application)
 	require.NoError(t, err)
 	require.Regexp(t, `gw-2 and 1 more: .*Asia/Kolkata.* billing.window`, problems())
 	require.NotContains(t, problems(), "gw-1")

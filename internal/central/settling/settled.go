@@ -1,4 +1,4 @@
-package accounts
+package settling
 
 import (
 	"github.com/meterd/meterd/internal/books"
@@ -8,13 +8,13 @@ import (
 
 // Settled returns the newest catalog, the credits, and the entries whose windows are settled under them.
 // The catalog is nil before the first. While a pass has yet to catch up with a new one, the frontier is nil too.
-func (a *Accounts) Settled() (*catalog.Catalog, rating.Credits, books.Frontier) {
-	s := a.current()
-	if s.progress.Version != s.version() {
-		return nil, s.credits, nil
+func (a *Settler) Settled() (*catalog.Catalog, rating.Credits, books.Frontier) {
+	s := a.Current()
+	if s.Progress.Version != s.Version() {
+		return nil, s.Credits, nil
 	}
-	if s.progress.Settled == nil {
-		return s.catalog, s.credits, books.Frontier{}
+	if s.Progress.Settled == nil {
+		return s.Catalog, s.Credits, books.Frontier{}
 	}
-	return s.catalog, s.credits, s.progress.Settled
+	return s.Catalog, s.Credits, s.Progress.Settled
 }

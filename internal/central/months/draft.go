@@ -1,10 +1,11 @@
-package accounts
+package months
 
 import (
 	"context"
 	"slices"
 
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/central/settling"
 	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/charging/invoice"
 	"github.com/meterd/meterd/internal/charging/rating"
@@ -12,8 +13,8 @@ import (
 
 // draft draws up invoices from the entries within one frontier.
 type draft struct {
-	*Accounts
-	s      *state
+	*Months
+	s      *settling.State
 	within books.Frontier
 	// catalog is that of the open months. It is nil for the time before the first.
 	catalog              *catalog.Catalog
@@ -35,14 +36,14 @@ func (d *draft) openMonth(ctx context.Context, month books.BillingMonth) ([]invo
 	basis := invoice.Basis{Month: month, Catalog: d.catalog, AsBilled: d.catalog == nil, Breakdown: d.breakdown}
 	invoices, leftOut, err := d.build(ctx, basis, nil, d.simulated)
 	d.simulatedLeftOut = leftOut
-	if err != nil || len(d.s.closed) == 0 || !month.From.Equal(d.s.open().From) {
+	if err != nil || len(d.s.Closed) == 0 || !month.From.Equal(d.s.Open().From) {
 		return invoices, err
 	}
 	carry := invoice.NewCarry()
-	for i := range d.s.closed {
+	for i := range d.s.Closed {
 		// Before the first pass, nothing is known of which months have changed.
-		if d.s.progress.Version == 0 || slices.Contains(d.s.progress.Reopened, d.s.closed[i].Name) {
-			if err := d.carryFrom(ctx, d.s.closed[i:], carry); err != nil {
+		if d.s.Progress.Version == 0 || slices.Contains(d.s.Progress.Reopened, d.s.Closed[i].Name) {
+			if err := d.carryFrom(ctx, d.s.Closed[i:], carry); err != nil {
 				return nil, err
 			}
 		}
@@ -59,12 +60,12 @@ func (d *draft) carryFrom(ctx context.Context, closed []books.Closing, carry *in
 		carry.Late(late)
 		return err
 	}
-	closedWith, err := d.catalogOf(d.s, month.CatalogVersion)
+	closedWith, err := d.s.CatalogOf(month.CatalogVersion)
 	if err != nil {
 		return err
 	}
 	// A catalog that is being tried out has no say in this month.
-	plain := &draft{Accounts: d.Accounts, s: d.s, within: d.within}
+	plain := &draft{Months: d.Months, s: d.s, within: d.within}
 	today, _, err := plain.build(ctx, invoice.Basis{Month: month.BillingMonth, Catalog: closedWith}, nil, month.Simulated)
 	if err != nil {
 		return err
@@ -90,7 +91,7 @@ func (d *draft) cuts(b *invoice.Builder) func(device string) []int64 {
 }
 
 func (d *draft) builder(basis invoice.Basis) *invoice.Builder {
-	basis.Credits = d.s.credits
+	basis.Credits = d.s.Credits
 	return invoice.NewBuilder(basis)
 }
 
@@ -99,7 +100,7 @@ func (d *draft) newTally(month books.BillingMonth) *invoice.Tally {
 	return invoice.NewTally(month, d.cuts(d.builder(invoice.Basis{Month: month, Catalog: d.catalog})))
 }
 
-// sums is [Store.Sums], with the month's unwritten adjustments.
+// sums is [settling.Store.Sums], with the month's unwritten adjustments.
 func (d *draft) sums(ctx context.Context, filter books.Filter, b *invoice.Builder, visit func(device string, sums []books.Sum)) error {
 	unwritten, pending := d.unwritten[b.Month.Name], map[string]bool{}
 	if unwritten != nil {

@@ -1,4 +1,4 @@
-package accounts
+package months
 
 import (
 	"context"
@@ -7,6 +7,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/central/settling"
 	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/charging/invoice"
 	"github.com/meterd/meterd/internal/charging/rating"
@@ -25,11 +26,11 @@ type side struct {
 
 // compare returns how the open invoices would differ under another catalog, and whether that is
 // by more than devices getting an owner. The first catalog changes no invoice, since there is none.
-func (a *Accounts) compare(ctx context.Context, s *state, next *catalog.Catalog) (_ []invoice.Difference, backdates bool, _ error) {
-	within := a.fleet.Frontier()
+func (m *Months) compare(ctx context.Context, s *settling.State, next *catalog.Catalog) (_ []invoice.Difference, backdates bool, _ error) {
+	within := m.fleet.Frontier()
 	c := comparison{
-		before: side{draft: &draft{Accounts: a, s: s, within: within, catalog: s.catalog, rival: next}},
-		after:  side{draft: &draft{Accounts: a, s: s, within: within, catalog: next, rival: s.catalog}},
+		before: side{draft: &draft{Months: m, s: s, within: within, catalog: s.Catalog, rival: next}},
+		after:  side{draft: &draft{Months: m, s: s, within: within, catalog: next, rival: s.Catalog}},
 	}
 	if err := c.findMonths(ctx); err != nil {
 		return nil, false, err
@@ -38,11 +39,11 @@ func (a *Accounts) compare(ctx context.Context, s *state, next *catalog.Catalog)
 		return nil, false, err
 	}
 	differences, err := c.differences(ctx)
-	if err != nil || len(differences) == 0 || s.catalog == nil {
+	if err != nil || len(differences) == 0 || s.Catalog == nil {
 		return differences, false, err
 	}
 	gainsOwner := func(device string, at int64) bool {
-		return s.catalog.Terms(device, at).Customer.ID == "" && next.Terms(device, at).Customer.ID != ""
+		return s.Catalog.Terms(device, at).Customer.ID == "" && next.Terms(device, at).Customer.ID != ""
 	}
 	c.before.leftOut, c.after.leftOut = gainsOwner, gainsOwner
 	others, err := c.differences(ctx)
@@ -52,21 +53,21 @@ func (a *Accounts) compare(ctx context.Context, s *state, next *catalog.Catalog)
 // findMonths lists the open months that may have an invoice on either side.
 func (c *comparison) findMonths(ctx context.Context) error {
 	s, zones := c.after.s, []*time.Location{c.after.catalog.Zone(), c.after.catalog.Zone()}
-	if s.catalog != nil {
-		zones[0] = s.catalog.Zone()
+	if s.Catalog != nil {
+		zones[0] = s.Catalog.Zone()
 	}
 	var names []string
 	for _, zone := range slices.CompactFunc(slices.Clone(zones), func(a, b *time.Location) bool { return a.String() == b.String() }) {
-		totals, err := c.after.store.Totals(ctx, s.open(), books.Grouping{Period: books.Month, Zone: zone})
+		totals, err := c.after.store.Totals(ctx, s.Open(), books.Grouping{Period: books.Month, Zone: zone})
 		if err != nil {
 			return err
 		}
 		for _, total := range totals {
-			names = append(names, monthName(total.PeriodStart, zone))
+			names = append(names, settling.MonthName(total.PeriodStart, zone))
 		}
 	}
-	if len(s.closed) > 0 {
-		first := s.firstOpenMonth()
+	if len(s.Closed) > 0 {
+		first := s.FirstOpenMonth()
 		names = append(slices.DeleteFunc(names, func(name string) bool { return name < first }), first)
 	}
 	slices.Sort(names)
@@ -82,34 +83,22 @@ func (c *comparison) findMonths(ctx context.Context) error {
 	return nil
 }
 
-const monthLayout = "2006-01"
-
-func monthName(at int64, zone *time.Location) string {
-	return time.UnixMilli(at).In(zone).Format(monthLayout)
-}
-
-// firstOpenMonth names the month after the last closed one.
-func (s *state) firstOpenMonth() string {
-	last, _ := time.Parse(monthLayout, s.closed[len(s.closed)-1].Name) // It was written so.
-	return last.AddDate(0, 1, 0).Format(monthLayout)
-}
-
 // settleInMemory gives each side the adjustments that it would need where the two price windows differently.
 func (c *comparison) settleInMemory(ctx context.Context) error {
-	a, s, sides := c.after.Accounts, c.after.s, []side{c.before, c.after}
+	m, s, sides := c.after.Months, c.after.s, []side{c.before, c.after}
 	for _, side := range sides {
 		side.unwritten = map[string]*invoice.Tally{}
 		for _, month := range side.months {
 			side.unwritten[month.Name] = side.newTally(month)
 		}
 	}
-	spans, err := a.repriced(ctx, s, c.after.within, s.catalog, c.after.catalog)
+	spans, err := m.settler.Repriced(ctx, s, c.after.within, s.Catalog, c.after.catalog)
 	if err != nil {
 		return err
 	}
-	return a.windows(ctx, spans, c.after.within, func(entries []billing.Entry) error {
+	return m.settler.Windows(ctx, spans, c.after.within, func(entries []billing.Entry) error {
 		for _, side := range sides {
-			for _, adjustment := range (rating.Rules{Catalog: side.catalog, Credits: s.credits}).Price(entries) {
+			for _, adjustment := range (rating.Rules{Catalog: side.catalog, Credits: s.Credits}).Price(entries) {
 				for _, tally := range side.unwritten {
 					tally.Add(&adjustment)
 				}

@@ -1,4 +1,4 @@
-package accounts
+package months
 
 import (
 	"cmp"
@@ -44,7 +44,7 @@ func (d *draft) unownedUsage(ctx context.Context, month books.BillingMonth, invo
 		})
 	}
 	for _, name := range slices.Sorted(maps.Keys(carriedFrom)) {
-		closed := d.s.closing(name)
+		closed := d.s.Closing(name)
 		late, err := d.lateUsage(ctx, closed)
 		if err != nil {
 			return nil, err
@@ -59,12 +59,12 @@ func (d *draft) unownedUsage(ctx context.Context, month books.BillingMonth, invo
 
 // lateUsage breaks down what has come for a closed month since the last closing.
 func (d *draft) lateUsage(ctx context.Context, closed *books.Closing) ([]invoice.Invoice, error) {
-	closedWith, err := d.catalogOf(d.s, cmp.Or(closed.CatalogVersion, d.s.version()))
+	closedWith, err := d.s.CatalogOf(cmp.Or(closed.CatalogVersion, d.s.Version()))
 	if err != nil {
 		return nil, err
 	}
 	basis := invoice.Basis{Month: closed.BillingMonth, Catalog: closedWith, AsBilled: closed.CatalogVersion == 0, Breakdown: true}
-	late, _, err := d.build(ctx, basis, d.s.closed[len(d.s.closed)-1].Frontier, d.simulated || closed.Simulated)
+	late, _, err := d.build(ctx, basis, d.s.Closed[len(d.s.Closed)-1].Frontier, d.simulated || closed.Simulated)
 	return late, err
 }
 

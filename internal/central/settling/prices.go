@@ -1,4 +1,4 @@
-package accounts
+package settling
 
 import (
 	"cmp"
@@ -22,18 +22,18 @@ const (
 // settlePrices looks only where something has changed: at the windows that a new catalog prices
 // otherwise, at those with new entries, and at those of new credits.
 func (p *pass) settlePrices(ctx context.Context) error {
-	s, upTo := p.current(), p.within()
+	s, upTo := p.Current(), p.within()
 	if p.next.Version == 0 {
 		// The first catalog looks at every open window, and leaves the closed months' prices alone.
 		p.next.Settled = upTo
-		for _, month := range s.closed {
+		for _, month := range s.Closed {
 			p.reopen(month.Name)
 		}
 	}
 	if err := p.listAllOwners(ctx, s); err != nil {
 		return err
 	}
-	if p.next.Version != s.version() {
+	if p.next.Version != s.Version() {
 		if err := p.priceCatalog(ctx, s); err != nil {
 			return err
 		}
@@ -74,42 +74,40 @@ func (p *pass) reopen(month string) {
 	}
 }
 
-func (p *pass) priceCatalog(ctx context.Context, s *state) (err error) {
+func (p *pass) priceCatalog(ctx context.Context, s *State) (err error) {
 	// A pass that failed may have left windows at any version in between, so then none is assumed.
 	var before *catalog.Catalog
-	if p.next.Version == s.version()-1 {
-		if before, err = p.catalogOf(s, p.next.Version); err != nil {
+	if p.next.Version == s.Version()-1 {
+		if before, err = s.CatalogOf(p.next.Version); err != nil {
 			return err
 		}
-		p.older.Remove(p.next.Version)
+		s.Forget(p.next.Version)
 	}
-	spans, err := p.repriced(ctx, s, p.within(), before, s.catalog)
+	spans, err := p.Repriced(ctx, s, p.within(), before, s.Catalog)
 	if err != nil {
 		return err
 	}
-	p.next.Version = s.version()
+	p.next.Version = s.Version()
 	return p.price(ctx, spans)
 }
 
-// repriced returns the spans of the open months in which two catalogs price windows differently.
-func (a *Accounts) repriced(ctx context.Context, s *state, within books.Frontier, before, after *catalog.Catalog) (spans []books.Span, _ error) {
-	open := s.open()
+// Repriced returns the spans of the open months in which two catalogs price windows differently.
+func (a *Settler) Repriced(ctx context.Context, s *State, within books.Frontier, before, after *catalog.Catalog) (spans []books.Span, _ error) {
+	open := s.Open()
 	open.Within = within
 	from, to := open.Bounds()
-	err := a.store.Sums(ctx, open, noCuts, func(device string, _ []books.Sum) error {
+	err := a.store.Sums(ctx, open, books.NoCuts, func(device string, _ []books.Sum) error {
 		spans = append(spans, rating.Repriced(books.Span{Device: device, From: from, To: to}, before, after)...)
 		return nil
 	})
 	return spans, err
 }
 
-func noCuts(string) []int64 { return nil }
-
 // priceCredits goes on until none is left, since the windows of one may hold the entry that records another.
 func (p *pass) priceCredits(ctx context.Context) error {
-	for done := 0; done < len(p.current().freshCredits); {
-		fresh := p.current().freshCredits[done:]
-		if err := cmp.Or(p.price(ctx, spansOf(fresh)), p.listCreditedOwners(ctx, p.current(), fresh)); err != nil {
+	for done := 0; done < len(p.Current().freshCredits); {
+		fresh := p.Current().freshCredits[done:]
+		if err := cmp.Or(p.price(ctx, spansOf(fresh)), p.listCreditedOwners(ctx, p.Current(), fresh)); err != nil {
 			return err
 		}
 		done += len(fresh)
@@ -141,7 +139,7 @@ func sortSpans(spans []books.Span) {
 
 // price settles the windows in spans that do not overlap, and keeps the credits that their entries record.
 func (p *pass) price(ctx context.Context, spans []books.Span) error {
-	s := p.current()
+	s := p.Current()
 	for _, e := range s.eras() {
 		if slices.ContainsFunc(spans, func(span books.Span) bool { _, in := e.clip(span); return in }) {
 			p.reopen(e.closed)
@@ -150,7 +148,7 @@ func (p *pass) price(ctx context.Context, spans []books.Span) error {
 	var found []rating.Credit
 	err := p.eachWindow(ctx, s, spans, p.within(), func(rules rating.Rules, entries []billing.Entry) error {
 		if credit, recorded := rating.CreditAmong(entries); recorded && rules.Catalog != nil {
-			if _, known := s.credits.Reason(credit.Device, credit.From); !known {
+			if _, known := s.Credits.Reason(credit.Device, credit.From); !known {
 				found = append(found, credit)
 			}
 		}
@@ -166,9 +164,9 @@ func (p *pass) price(ctx context.Context, spans []books.Span) error {
 }
 
 // eachWindow visits the entries of each window start in the spans that may need an adjustment, with the rules of its era.
-func (a *Accounts) eachWindow(ctx context.Context, s *state, spans []books.Span, within books.Frontier, visit func(rating.Rules, []billing.Entry) error) error {
+func (a *Settler) eachWindow(ctx context.Context, s *State, spans []books.Span, within books.Frontier, visit func(rating.Rules, []billing.Entry) error) error {
 	for _, e := range s.eras() {
-		rules := rating.Rules{Credits: s.credits}
+		rules := rating.Rules{Credits: s.Credits}
 		var parts []books.Span
 		for _, whole := range spans {
 			span, in := e.clip(whole)
@@ -177,26 +175,26 @@ func (a *Accounts) eachWindow(ctx context.Context, s *state, spans []books.Span,
 			}
 			var err error
 			if rules.Catalog == nil {
-				if rules.Catalog, err = a.catalogOf(s, e.version); err != nil {
+				if rules.Catalog, err = s.CatalogOf(e.version); err != nil {
 					return err
 				}
 			}
 			if rules.Catalog != nil {
 				parts = append(parts, rating.Repriced(span, nil, rules.Catalog)...)
-			} else if len(s.credits.Between(span.Device, span.From, span.To)) > 0 {
+			} else if len(s.Credits.Between(span.Device, span.From, span.To)) > 0 {
 				span.Free = math.MaxUint64
 				parts = append(parts, span)
 			}
 		}
-		if err := a.windows(ctx, parts, within, func(entries []billing.Entry) error { return visit(rules, entries) }); err != nil {
+		if err := a.Windows(ctx, parts, within, func(entries []billing.Entry) error { return visit(rules, entries) }); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// windows is [Store.Windows] for any number of spans, in any order.
-func (a *Accounts) windows(ctx context.Context, spans []books.Span, within books.Frontier, visit func([]billing.Entry) error) error {
+// Windows is [Store.Windows] for any number of spans, in any order.
+func (a *Settler) Windows(ctx context.Context, spans []books.Span, within books.Frontier, visit func([]billing.Entry) error) error {
 	sortSpans(spans)
 	for some := range slices.Chunk(spans, spansAtOnce) {
 		if err := a.store.Windows(ctx, some, within, visit); err != nil {

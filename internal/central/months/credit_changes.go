@@ -1,4 +1,4 @@
-package accounts
+package months
 
 import (
 	"context"
@@ -11,13 +11,13 @@ import (
 )
 
 // creditChanges returns how the open invoices would differ with one more credit, and the adjustments planned for it.
-func (a *Accounts) creditChanges(ctx context.Context, credit rating.Credit, planned []billing.Entry) ([]invoice.Difference, error) {
-	s := a.current()
+func (m *Months) creditChanges(ctx context.Context, credit rating.Credit, planned []billing.Entry) ([]invoice.Difference, error) {
+	s := m.settler.Current()
 	credited := *s
-	credited.credits, credited.progress.Reopened = s.credits.With(credit), slices.Clone(s.progress.Reopened)
+	credited.Credits, credited.Progress.Reopened = s.Credits.With(credit), slices.Clone(s.Progress.Reopened)
 	c := comparison{
-		before: side{draft: &draft{Accounts: a, s: s, within: s.progress.Settled, catalog: s.catalog}},
-		after:  side{draft: &draft{Accounts: a, s: &credited, within: s.progress.Settled, catalog: s.catalog, unwritten: map[string]*invoice.Tally{}}},
+		before: side{draft: &draft{Months: m, s: s, within: s.Progress.Settled, catalog: s.Catalog}},
+		after:  side{draft: &draft{Months: m, s: &credited, within: s.Progress.Settled, catalog: s.Catalog, unwritten: map[string]*invoice.Tally{}}},
 	}
 	if err := c.findMonths(ctx); err != nil {
 		return nil, err
@@ -26,11 +26,11 @@ func (a *Accounts) creditChanges(ctx context.Context, credit rating.Credit, plan
 		return credit.From < month.To.UnixMilli() && month.From.UnixMilli() < credit.To
 	}
 	reopens := false
-	for _, closed := range s.closed {
+	for _, closed := range s.Closed {
 		if !isCredited(closed.BillingMonth) {
 			continue
 		}
-		reopens, credited.progress.Reopened = true, append(credited.progress.Reopened, closed.Name)
+		reopens, credited.Progress.Reopened = true, append(credited.Progress.Reopened, closed.Name)
 		// Only a month that closed with no catalog carries adjustments over. Any other is priced again from its bytes.
 		if closed.CatalogVersion == 0 {
 			tally := c.after.newTally(closed.BillingMonth)
@@ -41,7 +41,7 @@ func (a *Accounts) creditChanges(ctx context.Context, credit rating.Credit, plan
 		}
 	}
 	c.after.months = slices.DeleteFunc(c.after.months, func(month books.BillingMonth) bool {
-		return !isCredited(month) && (!reopens || month.Name != s.firstOpenMonth())
+		return !isCredited(month) && (!reopens || month.Name != s.FirstOpenMonth())
 	})
 	c.before.months = c.after.months
 	return c.differences(ctx)

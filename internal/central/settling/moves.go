@@ -1,4 +1,4 @@
-package accounts
+package settling
 
 import (
 	"cmp"
@@ -64,7 +64,7 @@ func joinMoves(moves []move) (joined []move) {
 	return joined
 }
 
-func (a *Accounts) loadMoves() ([]move, error) {
+func (a *Settler) loadMoves() ([]move, error) {
 	moves, err := kv.NewTable[move](a.db, movePrefix).All()
 	for i := range moves {
 		moves[i].affected = moves[i].Changed
@@ -73,7 +73,7 @@ func (a *Accounts) loadMoves() ([]move, error) {
 }
 
 // sortOut tells the moves whose gateways have answered from those that still wait.
-func (a *Accounts) sortOut(moves []move) (due, waiting []move) {
+func (a *Settler) sortOut(moves []move) (due, waiting []move) {
 	asking := map[string]bool{}
 	isAsked := func(gateway string) bool {
 		if _, known := asking[gateway]; !known {
@@ -94,10 +94,10 @@ func (a *Accounts) sortOut(moves []move) (due, waiting []move) {
 // settleBytes reviews the new entries that are not at their device's home, and the moves whose evidence has come.
 // The adjustments are stored first, then the moves that wait, and then the homes, so a crash only repeats work.
 func (p *pass) settleBytes(ctx context.Context) error {
-	s := p.current()
+	s := p.Current()
 	if p.next.Version == 0 {
 		// The first catalog leaves the closed months alone.
-		p.next.BytesFrom, _ = s.open().Bounds()
+		p.next.BytesFrom, _ = s.Open().Bounds()
 	}
 	homes := &homes{db: p.db, changed: map[string]roaming.Home{}}
 	found, err := p.findMoves(ctx, homes)
@@ -151,7 +151,7 @@ func (p *pass) findMoves(ctx context.Context, homes *homes) (moves []move, _ err
 			return nil, err
 		}
 		isNew := books.Filter{Past: past}.Matcher()
-		err = p.windows(ctx, spans, next, func(entries []billing.Entry) error {
+		err = p.Windows(ctx, spans, next, func(entries []billing.Entry) error {
 			for i := range entries {
 				e := &entries[i]
 				if e.ID.Gateway == books.CentralID || !isNew(e) {
@@ -229,13 +229,13 @@ func (h *homes) save(batch *kv.Batch) {
 }
 
 // yetToAnswer returns those of some gateways that are still being asked for evidence.
-func (a *Accounts) yetToAnswer(gateways []string) []string {
+func (a *Settler) yetToAnswer(gateways []string) []string {
 	gateways = slices.Compact(slices.Sorted(slices.Values(gateways)))
 	return slices.DeleteFunc(gateways, func(gateway string) bool { return !a.fleet.IsAsking(gateway) })
 }
 
-// evidenceAwaited says what keeps a month's roaming from being settled.
-func (a *Accounts) evidenceAwaited(s *state, month books.BillingMonth) (causes []string) {
+// EvidenceAwaited says what keeps a month's roaming from being settled.
+func (a *Settler) EvidenceAwaited(s *State, month books.BillingMonth) (causes []string) {
 	var gateways []string
 	for i := range s.moves {
 		if m := &s.moves[i]; m.affected.Overlaps(roaming.Stretch{From: month.From.UnixMilli(), To: month.To.UnixMilli()}) {
@@ -243,12 +243,12 @@ func (a *Accounts) evidenceAwaited(s *state, month books.BillingMonth) (causes [
 		}
 	}
 	if gateways = a.yetToAnswer(gateways); len(gateways) > 0 {
-		return []string{"evidence of roaming devices from " + someOf(gateways)}
+		return []string{"evidence of roaming devices from " + books.SomeOf(gateways)}
 	}
 	return causes
 }
 
 // expectsEvidence reports that evidence was asked for so lately that it is probably on its way.
-func (s *state) expectsEvidence() bool {
+func (s *State) expectsEvidence() bool {
 	return slices.ContainsFunc(s.moves, func(m move) bool { return m.reviewed.IsZero() || time.Since(m.reviewed) < patience })
 }

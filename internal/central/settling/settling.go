@@ -1,9 +1,9 @@
-// Package accounts is central's side of billing: the catalog's versions, credits, settling, and invoices.
-// The rules are in the packages catalog, settle and invoice. This one feeds them, and keeps what they give.
+// Package settling keeps central's entries right: it adds adjustments for roaming, for the catalog's prices and for credits.
+// The rules are in the packages roaming and rating. This one feeds them, and stores what they give.
 //
 // One change or one pass of settling runs at a time. Each stores its work, and then publishes a new
 // state, so readers never wait for the lock.
-package accounts
+package settling
 
 import (
 	"context"
@@ -12,11 +12,9 @@ import (
 	"sync"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/charging/catalog"
+	"github.com/meterd/meterd/internal/central/catalogs"
 	"github.com/meterd/meterd/internal/storage/kv"
 )
 
@@ -50,8 +48,8 @@ type Store interface {
 	Windows(ctx context.Context, spans []books.Span, within books.Frontier, visit func(entries []billing.Entry) error) error
 }
 
-// Accounts is safe for concurrent use.
-type Accounts struct {
+// Settler is safe for concurrent use.
+type Settler struct {
 	db         *kv.DB
 	records    records
 	fleet      Fleet
@@ -63,23 +61,20 @@ type Accounts struct {
 	busy chan struct{}
 	// urgent asks for the next pass at once.
 	urgent chan struct{}
-	// older holds catalogs of closed months. Each may take tens of megabytes.
-	older *lru.Cache[int, *catalog.Catalog]
 	// listed holds the months whose owners this process has given to the store, by device.
 	listed map[deviceMonth]bool
 
 	mu    sync.Mutex
-	state *state
+	state *State
 	// failure is why the last pass failed, if it did.
 	failure error
 }
 
 // Open reads what db holds. The closed months are those of statements.
-func Open(db *kv.DB, fleet Fleet, store Store, statements *books.Statements, logger *slog.Logger) (*Accounts, error) {
-	older, _ := lru.New[int, *catalog.Catalog](2) // New fails only on a size below 1.
-	a := &Accounts{
+func Open(db *kv.DB, fleet Fleet, store Store, statements *books.Statements, logger *slog.Logger) (*Settler, error) {
+	a := &Settler{
 		db: db, records: recordsIn(db), fleet: fleet, store: store, statements: statements, logger: logger,
-		busy: make(chan struct{}, 1), urgent: make(chan struct{}, 1), older: older, listed: map[deviceMonth]bool{},
+		busy: make(chan struct{}, 1), urgent: make(chan struct{}, 1), listed: map[deviceMonth]bool{},
 	}
 	var err error
 	if a.state, err = a.load(); err != nil {
@@ -88,8 +83,8 @@ func Open(db *kv.DB, fleet Fleet, store Store, statements *books.Statements, log
 	return a, nil
 }
 
-// exclusively runs work while nothing else changes the accounts.
-func (a *Accounts) exclusively(ctx context.Context, work func() error) error {
+// Exclusively runs work under the lock, so that nothing else changes the state.
+func (a *Settler) Exclusively(ctx context.Context, work func() error) error {
 	select {
 	case a.busy <- struct{}{}:
 	case <-ctx.Done():
@@ -99,22 +94,44 @@ func (a *Accounts) exclusively(ctx context.Context, work func() error) error {
 	return work()
 }
 
-func (a *Accounts) current() *state {
+// Current returns the newest state.
+func (a *Settler) Current() *State {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.state
 }
 
 // publish replaces the state with a changed copy. The change must be stored already.
-func (a *Accounts) publish(change func(*state)) *state {
+func (a *Settler) publish(change func(*State)) *State {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	next := *a.state
 	change(&next)
-	next.replaced = make(chan struct{})
-	close(a.state.replaced)
+	next.Replaced = make(chan struct{})
+	close(a.state.Replaced)
 	a.state = &next
 	return a.state
 }
 
-var errNoCatalog = fmt.Errorf("%w: central has no catalog; give it one with meterd catalog apply", books.ErrRefused)
+// ChangeCatalogs publishes the history that change has stored. The caller holds the lock.
+func (a *Settler) ChangeCatalogs(change func(catalogs.History) (catalogs.History, error)) error {
+	history, err := change(a.Current().History)
+	if err == nil {
+		a.publish(func(s *State) { s.History = history })
+	}
+	return err
+}
+
+// FollowClosing publishes a closing, which has carried over all that had changed.
+// After a crash before this, the reopened months are only priced again for nothing.
+func (a *Settler) FollowClosing() error {
+	closed, err := a.statements.Closings()
+	if err != nil {
+		return err
+	}
+	s := a.publish(func(s *State) { s.Closed, s.Progress.Reopened = closed, nil })
+	if s.Catalog == nil {
+		return nil
+	}
+	return a.records.progress.Put(s.Progress)
+}

@@ -1,4 +1,4 @@
-package accounts
+package settling
 
 import (
 	"context"
@@ -82,7 +82,7 @@ func (p *pass) review(ctx context.Context, moves []move, homes *homes) (waiting 
 	return waiting, nil
 }
 
-func (a *Accounts) extend(ctx context.Context, open []*inquest, within books.Frontier) error {
+func (a *Settler) extend(ctx context.Context, open []*inquest, within books.Frontier) error {
 	var spans []books.Span
 	for _, q := range open {
 		if has := q.history.Stretch; has.From == has.To {
@@ -93,7 +93,7 @@ func (a *Accounts) extend(ctx context.Context, open []*inquest, within books.Fro
 	}
 	spans = slices.DeleteFunc(spans, func(s books.Span) bool { return s.From >= s.To })
 	added := map[string][]billing.Entry{}
-	err := a.windows(ctx, spans, within, func(entries []billing.Entry) error {
+	err := a.Windows(ctx, spans, within, func(entries []billing.Entry) error {
 		added[entries[0].Device] = append(added[entries[0].Device], entries...)
 		return nil
 	})
@@ -127,7 +127,7 @@ func (p *pass) decide(ctx context.Context, q *inquest, homes *homes) (bool, erro
 		q.lacking = true
 		return p.decide(ctx, q, homes)
 	}
-	return true, p.add(ctx, review.Bytes(witnesses, p.current().catalog))
+	return true, p.add(ctx, review.Bytes(witnesses, p.Current().Catalog))
 }
 
 func gatewaysOf(witnesses []billing.Closed) (gateways []string) {
@@ -141,7 +141,7 @@ func gatewaysOf(witnesses []billing.Closed) (gateways []string) {
 }
 
 // Witnesses returns the gateways' entries that say most about one of central's own, without their evidence.
-func (a *Accounts) Witnesses(ctx context.Context, e *billing.Entry) ([]billing.Closed, error) {
+func (a *Settler) Witnesses(ctx context.Context, e *billing.Entry) ([]billing.Closed, error) {
 	q, within := newInquest(move{Device: e.Device, Changed: roaming.Stretch{From: e.Window.Start, To: e.Window.Start + 1}}), a.fleet.Frontier()
 	for {
 		if err := a.extend(ctx, []*inquest{q}, within); err != nil {

@@ -1,4 +1,4 @@
-package accounts
+package settling
 
 import (
 	"context"
@@ -11,6 +11,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/central/catalogs"
 	"github.com/meterd/meterd/internal/storage/kv"
 )
 
@@ -18,7 +19,7 @@ import (
 const passEvery = time.Second
 
 // Run settles whatever changes, until ctx ends or central's disk fails. It tries again after any other failure.
-func (a *Accounts) Run(ctx context.Context) error {
+func (a *Settler) Run(ctx context.Context) error {
 	for {
 		changed := a.fleet.Changed()
 		err := a.Settle(ctx)
@@ -47,7 +48,7 @@ func (a *Accounts) Run(ctx context.Context) error {
 }
 
 // Hurry asks for the next pass at once.
-func (a *Accounts) Hurry() {
+func (a *Settler) Hurry() {
 	select {
 	case a.urgent <- struct{}{}:
 	default:
@@ -55,7 +56,7 @@ func (a *Accounts) Hurry() {
 }
 
 // report logs a failure when it begins, changes or ends.
-func (a *Accounts) report(failure error) {
+func (a *Settler) report(failure error) {
 	a.mu.Lock()
 	was := a.failure
 	a.failure = failure
@@ -68,31 +69,31 @@ func (a *Accounts) report(failure error) {
 }
 
 // Problem says why central does not settle, or is nil if it does.
-func (a *Accounts) Problem() error {
-	if err := a.outdated(a.current()); err != nil {
+func (a *Settler) Problem() error {
+	if err := a.Current().Outdated(); err != nil {
 		return err
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if _, past := errors.AsType[outdatedError](a.failure); past || a.failure == nil {
+	if _, past := errors.AsType[catalogs.OutdatedError](a.failure); past || a.failure == nil {
 		return nil
 	}
 	return fmt.Errorf("not settling: %w", a.failure)
 }
 
 // Settle runs one pass, after which all that was stored before it is settled.
-func (a *Accounts) Settle(ctx context.Context) error {
-	return a.exclusively(ctx, func() error {
-		if unheard := a.fleet.Unheard(); len(unheard) > 0 && a.current().catalog != nil {
-			return fmt.Errorf("central was restored, and waits to hear which catalog %s has", someOf(unheard))
+func (a *Settler) Settle(ctx context.Context) error {
+	return a.Exclusively(ctx, func() error {
+		if unheard := a.fleet.Unheard(); len(unheard) > 0 && a.Current().Catalog != nil {
+			return fmt.Errorf("central was restored, and waits to hear which catalog %s has", books.SomeOf(unheard))
 		}
-		return a.settle(ctx)
+		return a.Pass(ctx)
 	})
 }
 
 // pass is one round of settling.
 type pass struct {
-	*Accounts
+	*Settler
 	// gateways bounds the gateways' entries for the whole pass.
 	gateways books.Frontier
 	// next is the progress that the pass will store.
@@ -106,17 +107,18 @@ type pass struct {
 // steps run in this order. They know nothing of each other: each sees the entries of those before it as any others.
 var steps = []func(*pass, context.Context) error{(*pass).settleBytes, (*pass).settlePrices}
 
-func (a *Accounts) settle(ctx context.Context) error {
+// Pass is [Settler.Settle] for a caller who holds the lock. It does not wait to hear from gateways after a restore.
+func (a *Settler) Pass(ctx context.Context) error {
 	// The frontier comes first, so that the check covers the catalog of every gateway with an entry in it.
-	frontier, s := a.fleet.Frontier(), a.current()
-	if err := a.outdated(s); err != nil || s.catalog == nil {
+	frontier, s := a.fleet.Frontier(), a.Current()
+	if err := s.Outdated(); err != nil || s.Catalog == nil {
 		return err
 	}
 	if err := a.fleet.OpenLog(ctx); err != nil {
 		return err
 	}
-	p := &pass{Accounts: a, gateways: frontier, next: s.progress}
-	if due, _ := a.sortOut(s.moves); len(due) == 0 && s.isSettled(p.within()) && s.progress.OwnersListed {
+	p := &pass{Settler: a, gateways: frontier, next: s.Progress}
+	if due, _ := a.sortOut(s.moves); len(due) == 0 && s.IsSettled(p.within()) && s.Progress.OwnersListed {
 		return nil
 	}
 	p.next.Reopened = slices.Clone(p.next.Reopened)
@@ -129,7 +131,7 @@ func (a *Accounts) settle(ctx context.Context) error {
 	if err := a.records.progress.Put(p.next); err != nil {
 		return err
 	}
-	a.publish(func(s *state) { s.progress, s.moves, s.freshCredits = p.next, p.moves, nil })
+	a.publish(func(s *State) { s.Progress, s.moves, s.freshCredits = p.next, p.moves, nil })
 	return nil
 }
 
@@ -183,4 +185,25 @@ func Restored(db *kv.DB) error {
 	}
 	restored.OwnersListed = false
 	return record.Put(restored)
+}
+
+// patience is how long a reader waits for settling, before it takes invoices that say they are incomplete.
+const patience = 3 * time.Second
+
+// Await returns the first state in which a frontier is settled, or the latest if that takes too long.
+func (a *Settler) Await(ctx context.Context, within books.Frontier) *State {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for {
+		s := a.Current()
+		if s.IsSettled(within) && !s.expectsEvidence() || s.Outdated() != nil {
+			return s
+		}
+		a.Hurry()
+		select {
+		case <-s.Replaced:
+		case <-ctx.Done():
+			return s
+		}
+	}
 }

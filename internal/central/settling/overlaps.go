@@ -1,4 +1,4 @@
-package accounts
+package settling
 
 import (
 	"cmp"
@@ -23,23 +23,23 @@ type Overlap struct {
 
 // Overlaps says how far the windows that several gateways billed are settled. It adds the changes of gateway
 // that wait for evidence and have no such window, as a gap has none.
-func (a *Accounts) Overlaps(ctx context.Context, f books.Filter, billedTwice []warehouse.Overlap) ([]Overlap, error) {
-	within, s := a.fleet.Frontier(), a.current()
+func (a *Settler) Overlaps(ctx context.Context, f books.Filter, billedTwice []warehouse.Overlap) ([]Overlap, error) {
+	within, s := a.fleet.Frontier(), a.Current()
 	overlaps, spans := make([]Overlap, len(billedTwice)), make([]books.Span, len(billedTwice))
 	byDevice := map[string][]*Overlap{}
 	for i, o := range billedTwice {
 		overlaps[i], spans[i] = Overlap{Overlap: o}, books.Span{Device: o.Device, From: o.Start, To: o.Start + 1}
 		byDevice[o.Device] = append(byDevice[o.Device], &overlaps[i])
 	}
-	if s.catalog == nil {
+	if s.Catalog == nil {
 		return overlaps, nil
 	}
-	isSettled := books.Filter{Within: s.progress.Settled}.Matcher()
-	err := a.windows(ctx, spans, within, func(entries []billing.Entry) error {
+	isSettled := books.Filter{Within: s.Progress.Settled}.Matcher()
+	err := a.Windows(ctx, spans, within, func(entries []billing.Entry) error {
 		own, start := byDevice[entries[0].Device], entries[0].Window.Start
 		at, _ := slices.BinarySearchFunc(own, start, func(o *Overlap, start int64) int { return cmp.Compare(o.Start, start) })
 		o := own[at]
-		o.Settled = s.progress.Version > 0 && start >= s.progress.BytesFrom
+		o.Settled = s.Progress.Version > 0 && start >= s.Progress.BytesFrom
 		for i := range entries {
 			e := &entries[i]
 			o.Settled = o.Settled && isSettled(e)

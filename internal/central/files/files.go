@@ -1,4 +1,5 @@
-package accounts
+// Package files keeps bytes of any length in central's own store.
+package files
 
 import (
 	"bufio"
@@ -51,11 +52,11 @@ func (r *fileReader) Read(p []byte) (_ int, err error) {
 	return n, nil
 }
 
-// putFile is not atomic. A file counts only once the record that names it is stored.
-func (a *Accounts) putFile(name string, f *File) error {
-	prefix, batch := filePrefix+name+"/", a.db.Batch()
+// Put is not atomic. A file counts only once the record that names it is stored.
+func Put(db *kv.DB, name string, f *File) error {
+	prefix, batch := filePrefix+name+"/", db.Batch()
 	// An attempt that crashed may have left more parts than this one has.
-	for pair, err := range a.db.Scan(kv.Range{Prefix: prefix, From: kv.Key(prefix, uint64(len(f.parts))), KeysOnly: true}) {
+	for pair, err := range db.Scan(kv.Range{Prefix: prefix, From: kv.Key(prefix, uint64(len(f.parts))), KeysOnly: true}) {
 		if err != nil {
 			return err
 		}
@@ -67,9 +68,10 @@ func (a *Accounts) putFile(name string, f *File) error {
 	return batch.Flush()
 }
 
-func (a *Accounts) getFile(name string) (*File, error) {
+// Get reads a file. One that was never stored is empty.
+func Get(db *kv.DB, name string) (*File, error) {
 	f := &File{}
-	for pair, err := range a.db.Scan(kv.Range{Prefix: filePrefix + name + "/"}) {
+	for pair, err := range db.Scan(kv.Range{Prefix: filePrefix + name + "/"}) {
 		if err != nil {
 			return nil, err
 		}
@@ -78,17 +80,19 @@ func (a *Accounts) getFile(name string) (*File, error) {
 	return f, nil
 }
 
-func putJSONFile[T any](a *Accounts, name string, value T) error {
+// PutJSON stores a value as a file.
+func PutJSON[T any](db *kv.DB, name string, value T) error {
 	f := &File{}
 	w := bufio.NewWriterSize(f, partSize)
 	if err := cmp.Or(json.NewEncoder(w).Encode(value), w.Flush()); err != nil {
 		return err
 	}
-	return a.putFile(name, f)
+	return Put(db, name, f)
 }
 
-func getJSONFile[T any](a *Accounts, name string) (value T, _ error) {
-	f, err := a.getFile(name)
+// GetJSON reads what [PutJSON] stored.
+func GetJSON[T any](db *kv.DB, name string) (value T, _ error) {
+	f, err := Get(db, name)
 	if err != nil {
 		return value, err
 	}

@@ -1,4 +1,4 @@
-package accounts
+package settling
 
 import (
 	"cmp"
@@ -27,20 +27,20 @@ var utcMonths = books.Grouping{Device: true, Period: books.Month}
 func nextUTCMonth(start int64) int64 { return time.UnixMilli(start).UTC().AddDate(0, 1, 0).UnixMilli() }
 
 // listAllOwners lists them for every month the first time, and for the open ones after a new catalog.
-func (p *pass) listAllOwners(ctx context.Context, s *state) error {
+func (p *pass) listAllOwners(ctx context.Context, s *State) error {
 	var f books.Filter
 	if p.next.OwnersListed {
-		if p.next.Version == s.version() {
+		if p.next.Version == s.Version() {
 			return nil
 		}
-		f = s.open()
+		f = s.Open()
 	}
 	p.next.OwnersListed = true
 	clear(p.listed)
 	return p.listOwnersIn(ctx, s, f)
 }
 
-func (p *pass) listCreditedOwners(ctx context.Context, s *state, credits []rating.Credit) error {
+func (p *pass) listCreditedOwners(ctx context.Context, s *State, credits []rating.Credit) error {
 	done := map[string]bool{}
 	for _, credit := range credits {
 		if !done[credit.Device] {
@@ -54,7 +54,7 @@ func (p *pass) listCreditedOwners(ctx context.Context, s *state, credits []ratin
 }
 
 // listOwnersIn goes a month at a time, which bounds memory.
-func (p *pass) listOwnersIn(ctx context.Context, s *state, f books.Filter) error {
+func (p *pass) listOwnersIn(ctx context.Context, s *State, f books.Filter) error {
 	if _, wanted := p.store.(OwnerStore); !wanted {
 		return nil
 	}
@@ -65,7 +65,7 @@ func (p *pass) listOwnersIn(ctx context.Context, s *state, f books.Filter) error
 	for _, total := range slices.CompactFunc(totals, func(a, b books.Total) bool { return a.PeriodStart == b.PeriodStart }) {
 		var months []deviceMonth
 		inMonth := books.Filter{Device: f.Device, From: time.UnixMilli(total.PeriodStart), To: time.UnixMilli(nextUTCMonth(total.PeriodStart)), Within: p.fleet.Frontier()}
-		err := p.store.Sums(ctx, inMonth, noCuts, func(device string, _ []books.Sum) error {
+		err := p.store.Sums(ctx, inMonth, books.NoCuts, func(device string, _ []books.Sum) error {
 			months = append(months, deviceMonth{device, total.PeriodStart})
 			return nil
 		})
@@ -77,7 +77,7 @@ func (p *pass) listOwnersIn(ctx context.Context, s *state, f books.Filter) error
 }
 
 // listNewOwners lists them for the devices that may be new to a month.
-func (p *pass) listNewOwners(ctx context.Context, s *state, spans []books.Span) error {
+func (p *pass) listNewOwners(ctx context.Context, s *State, spans []books.Span) error {
 	const maxRemembered = 500_000
 	if _, wanted := p.store.(OwnerStore); !wanted {
 		return nil
@@ -106,7 +106,7 @@ func (p *pass) listNewOwners(ctx context.Context, s *state, spans []books.Span) 
 }
 
 // listOwners takes them in the order of their months, so that each closed month's catalog is read once.
-func (p *pass) listOwners(ctx context.Context, s *state, months []deviceMonth) error {
+func (p *pass) listOwners(ctx context.Context, s *State, months []deviceMonth) error {
 	const rowsAtOnce = 20_000
 	eras := s.eras()
 	for some := range slices.Chunk(months, rowsAtOnce) {
@@ -131,23 +131,23 @@ func (p *pass) listOwners(ctx context.Context, s *state, months []deviceMonth) e
 }
 
 // stretches divides a span of one era, and of at most one month in UTC, wherever its terms change.
-func (p *pass) stretches(s *state, e era, span books.Span) (stretches []books.Ownership, _ error) {
-	c, err := p.catalogOf(s, e.version)
+func (p *pass) stretches(s *State, e era, span books.Span) (stretches []books.Ownership, _ error) {
+	c, err := s.CatalogOf(e.version)
 	if c == nil {
 		return []books.Ownership{{From: span.From}}, err
 	}
-	months := books.Grouping{Period: books.Month, Zone: c.Zone()}
+	byMonth := books.Grouping{Period: books.Month, Zone: c.Zone()}
 	starts := []int64{span.From}
-	for edge := months.PeriodStart(span.To - 1); edge > span.From; edge = months.PeriodStart(edge - 1) {
+	for edge := byMonth.PeriodStart(span.To - 1); edge > span.From; edge = byMonth.PeriodStart(edge - 1) {
 		starts = append(starts, edge)
 	}
-	for _, from := range rating.MergeCuts(starts, c.Cuts(span.Device, span.From, span.To), s.credits.Cuts(span.Device, span.From, span.To)) {
-		month := cmp.Or(e.closed, monthName(from, c.Zone()))
-		if e.closed == "" && len(s.closed) > 0 {
-			month = max(month, s.firstOpenMonth())
+	for _, from := range rating.MergeCuts(starts, c.Cuts(span.Device, span.From, span.To), s.Credits.Cuts(span.Device, span.From, span.To)) {
+		month := cmp.Or(e.closed, MonthName(from, c.Zone()))
+		if e.closed == "" && len(s.Closed) > 0 {
+			month = max(month, s.FirstOpenMonth())
 		}
 		terms := c.Terms(span.Device, from)
-		_, credited := s.credits.Reason(span.Device, from)
+		_, credited := s.Credits.Reason(span.Device, from)
 		stretches = append(stretches, books.Ownership{
 			From: from, Month: month, CustomerID: terms.Customer.ID, CustomerName: terms.Customer.Name,
 			Tariff: terms.Tariff.Name, Currency: terms.Tariff.Currency, Credited: credited,

@@ -1,0 +1,99 @@
+package months
+
+import (
+	"context"
+	"time"
+
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/central/catalogs"
+	"github.com/meterd/meterd/internal/central/files"
+	"github.com/meterd/meterd/internal/central/settling"
+	"github.com/meterd/meterd/internal/charging/invoice"
+)
+
+// Query asks for a month's invoices.
+type Query struct {
+	Month                string
+	Simulated, Breakdown bool
+}
+
+// Month reads a month as statements have it, except that an open one is by default in the catalog's zone.
+func (m *Months) Month(name, zone string) (books.BillingMonth, error) {
+	month, err := m.statements.Month(name, zone)
+	if s := m.settler.Current(); err == nil && zone == "" && s.Catalog != nil && s.Closing(month.Name) == nil {
+		return m.statements.Month(name, s.Catalog.Zone().String())
+	}
+	return month, err
+}
+
+// Invoices returns a month's invoices. A month that keeps the gateways' prices has no customers or tariffs.
+func (m *Months) Invoices(ctx context.Context, q Query) (*invoice.Month, error) {
+	if m.settler.Current().Catalog == nil {
+		return nil, catalogs.ErrNone
+	}
+	month, err := m.Month(q.Month, "")
+	if err != nil {
+		return nil, err
+	}
+	// The gateways are judged first, so that the answer claims no more than its entries show.
+	waitingFor := m.waitingFor(month)
+	d := &draft{Months: m, s: m.settler.Current(), within: m.fleet.Frontier(), simulated: q.Simulated, breakdown: q.Breakdown}
+	if d.s.Closing(month.Name) == nil {
+		d.s = m.settler.Await(ctx, d.within)
+	}
+	if closed := d.s.Closing(month.Name); closed != nil && closed.CatalogVersion > 0 {
+		return m.closedMonth(month.Name, q.Breakdown)
+	} else if closed != nil {
+		return d.closedWithoutCatalog(ctx, closed)
+	}
+	// A closing or a catalog during the wait may have moved the month's edges.
+	if month, err = m.Month(q.Month, ""); err != nil {
+		return nil, err
+	}
+	if d.s.IsSettled(d.within) && d.s.Outdated() == nil {
+		d.within = d.s.Progress.Settled
+	} else if problem := m.settler.Problem(); problem != nil {
+		waitingFor = append(waitingFor, "central to settle ("+problem.Error()+")")
+	} else {
+		waitingFor = append(waitingFor, "central to settle new entries, credits or prices")
+	}
+	answer := &invoice.Month{BillingMonth: month, WaitingFor: append(waitingFor, m.settler.EvidenceAwaited(d.s, month)...)}
+	if len(d.s.Closed) == 0 || month.From.After(d.s.Closed[0].From) {
+		d.catalog, answer.CatalogVersion = d.s.Catalog, d.s.Version()
+	}
+	answer.Invoices, err = d.openMonth(ctx, month)
+	answer.SimulatedLeftOut = d.simulatedLeftOut
+	return answer, err
+}
+
+func (d *draft) closedWithoutCatalog(ctx context.Context, closed *books.Closing) (*invoice.Month, error) {
+	// Later credits must not change the month.
+	d.within, d.s = closed.Frontier, &settling.State{}
+	invoices, _, err := d.build(ctx, invoice.Basis{Month: closed.BillingMonth, AsBilled: true, Breakdown: d.breakdown}, nil, d.simulated)
+	return &invoice.Month{BillingMonth: closed.BillingMonth, Invoices: invoices, ClosedAt: closed.At}, err
+}
+
+// waitingFor says what keeps a month's usage from being all there.
+func (m *Months) waitingFor(month books.BillingMonth) (causes []string) {
+	if time.Now().Before(month.To) {
+		causes = append(causes, "the month's end")
+	}
+	if behind := m.fleet.Completeness("", month.To).Behind; len(behind) == 1 {
+		causes = append(causes, "gateway "+behind[0])
+	} else if len(behind) > 1 {
+		causes = append(causes, "gateways "+books.SomeOf(behind))
+	}
+	return causes
+}
+
+// A closed month is stored twice, so that reading its lines does not take reading every device.
+func monthFile(name string, breakdown bool) string {
+	if breakdown {
+		return "devices/" + name
+	}
+	return "invoices/" + name
+}
+
+func (m *Months) closedMonth(name string, breakdown bool) (*invoice.Month, error) {
+	return files.GetJSON[*invoice.Month](m.db, monthFile(name, breakdown))
+}
