@@ -139,6 +139,8 @@ type Entry struct {
 	// WithdrawnUp and WithdrawnDown take back bytes that other entries of the window counted.
 	WithdrawnUp   uint64 `json:"withdrawn_up,omitempty"`
 	WithdrawnDown uint64 `json:"withdrawn_down,omitempty"`
+	// Corrects is set in an adjustment of central's that puts a gateway's bytes right, to that gateway's id.
+	Corrects string `json:"corrects,omitempty"`
 }
 
 // Bytes is up plus down. Like every count of bytes, it stops at the most that it holds.

@@ -68,7 +68,7 @@ func cutVersion(pack []byte) (version int, frame []byte) {
 	return int(pack[0]), pack[1:]
 }
 
-// Withdraws reports whether some entry of a pack withdraws bytes.
+// Withdraws reports whether some entry of a gateway's pack withdraws bytes.
 func Withdraws(pack []byte) bool {
 	version, _ := cutVersion(pack)
 	return version > 1
@@ -80,7 +80,7 @@ func Size(entries []billing.Entry) (size int) {
 	counted := map[*billing.Tariff]bool{}
 	for i := range entries {
 		e := &entries[i]
-		size += numbers + len(e.ID.Gateway) + len(e.Device) + len(e.Reason)
+		size += numbers + len(e.ID.Gateway) + len(e.Device) + len(e.Reason) + len(e.Corrects)
 		if !counted[e.Tariff] {
 			size += len(TariffJSON(e.Tariff))
 			counted[e.Tariff] = true

@@ -15,11 +15,12 @@ const (
 	priceColumn
 	stampsColumn
 	withdrawnColumn
+	correctsColumn
 	columnCount
 )
 
 // lastColumn holds the last column of each version, from version 1.
-var lastColumn = []int{stampsColumn, withdrawnColumn}
+var lastColumn = []int{stampsColumn, withdrawnColumn, correctsColumn}
 
 // code writes or reads each field of an entry, so the two directions cannot disagree.
 func (c *coder) code(e, previous *billing.Entry) {
@@ -44,6 +45,7 @@ func (c *coder) code(e, previous *billing.Entry) {
 	difference(c, stampsColumn, &e.Stamps.Boot, 0)
 	number(c, withdrawnColumn, &e.WithdrawnUp)
 	number(c, withdrawnColumn, &e.WithdrawnDown)
+	c.wholeText(correctsColumn, &e.Corrects)
 }
 
 // coder moves fields into a pack's columns or, if reading is set, out of them.

@@ -27,7 +27,7 @@ func (r *row) columns() []column {
 		bind("amount_nanos", (*int64)(&r.Amount)), bind("currency", &r.currency), bind("tariff", &r.tariffName),
 		bind("tariff_json", &r.tariffJSON), bind("flags", &r.flags), bind("reason", &r.Reason),
 		bind("first_stamp", &r.Stamps.First), bind("last_stamp", &r.Stamps.Last), bind("boot", &r.Stamps.Boot),
-		bind("withdrawn_up_bytes", &r.WithdrawnUp), bind("withdrawn_down_bytes", &r.WithdrawnDown),
+		bind("withdrawn_up_bytes", &r.WithdrawnUp), bind("withdrawn_down_bytes", &r.WithdrawnDown), bind("corrects", &r.Corrects),
 	}
 }
 

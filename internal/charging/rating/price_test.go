@@ -12,7 +12,6 @@ import (
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/charging/catalog"
-	"github.com/meterd/meterd/internal/charging/roaming"
 )
 
 const (
@@ -66,7 +65,7 @@ func TestWhatSettlingAdds(t *testing.T) {
 	withdrawn := func(e *billing.Entry) { e.Up, e.WithdrawnUp = 0, e.Up }
 	corrects := func(gateway string, stamp int64) func(*billing.Entry) {
 		return func(e *billing.Entry) {
-			e.Stamps = billing.Stamps{First: stamp, Last: stamp, Boot: roaming.MarkOf(gateway)}
+			e.Stamps, e.Corrects = billing.Stamps{First: stamp, Last: stamp}, gateway
 		}
 	}
 	most := func(e *billing.Entry) { e.Amount = math.MaxInt64 }

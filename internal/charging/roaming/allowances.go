@@ -81,10 +81,10 @@ func meteredWindows(entries []billing.Entry) (windows []metered) {
 
 // correct adds a correction to the gateway's window that it is about, which that gateway need not have billed.
 func correct(windows []metered, e *billing.Entry) []metered {
-	at := slices.IndexFunc(windows, func(m metered) bool { return m.mark == e.Stamps.Boot && m.window == e.Window })
+	at := slices.IndexFunc(windows, func(m metered) bool { return m.mark == correctedMark(e) && m.window == e.Window })
 	if at < 0 {
 		at = len(windows)
-		windows = append(windows, metered{mark: e.Stamps.Boot, window: e.Window, stamps: noStamps})
+		windows = append(windows, metered{mark: correctedMark(e), window: e.Window, stamps: noStamps})
 	}
 	m := &windows[at]
 	m.add(e)

@@ -62,19 +62,29 @@ func (r Review) Witnesses() (witnesses []billing.Closed) {
 	return witnesses
 }
 
-// IsCorrection reports that an entry is one of central's that puts a gateway's bytes right. Having no heartbeats, it uses
-// its Stamps otherwise: Boot is the mark of that gateway, and First is the device's time at which added bytes begin, or 0.
+// IsCorrection reports that an entry is one of central's that puts a gateway's bytes right. It has no heartbeats,
+// so its Stamps hold the device's time at which added bytes begin, or 0.
 func IsCorrection(e *billing.Entry) bool {
-	return e.ID.Gateway == books.CentralID && e.Stamps.Boot != 0
+	return e.ID.Gateway == books.CentralID && correctedMark(e) != 0
 }
 
-// MarkOf is the number by which a correction names a gateway.
+// correctedMark returns the mark of the gateway that an entry of central's corrects, or 0.
+// Corrections that earlier builds stored have no Corrects, and hold the mark in Stamps.Boot.
+func correctedMark(e *billing.Entry) uint32 {
+	if e.Corrects == "" {
+		return e.Stamps.Boot
+	}
+	return MarkOf(e.Corrects)
+}
+
+// MarkOf is a hash of a gateway's id. Gateways are compared by it, since some stored corrections hold nothing else.
 func MarkOf(gateway string) uint32 { return uint32(xxhash.Sum64String(gateway)) | 1 }
 
 // shortfall is what central has yet to add to one gateway's window. The counts wrap, and are read as signed.
 type shortfall struct {
 	window   billing.Window
 	mark     uint32
+	gateway  string
 	up, down uint64
 	stamp    int64
 	// flags are those that the window should have, and flagged those that corrections have given it.
@@ -102,14 +112,14 @@ func (r Review) Bytes(witnesses []billing.Closed, c *catalog.Catalog) (adjustmen
 	for _, e := range billing.Reconcile(witnesses, r.Affected.From, r.Affected.To) {
 		s := of(e.Window, MarkOf(e.ID.Gateway))
 		s.up, s.down = e.Up-e.WithdrawnUp, e.Down-e.WithdrawnDown
-		s.stamp, s.flags, device = e.Stamps.First, e.Flags, e.Device
+		s.gateway, s.stamp, s.flags, device = e.ID.Gateway, e.Stamps.First, e.Flags, e.Device
 	}
 	for _, e := range r.history.in(r.Affected) {
 		if IsCorrection(&e) {
-			s := of(e.Window, e.Stamps.Boot)
+			s := of(e.Window, correctedMark(&e))
 			s.up -= e.Up - e.WithdrawnUp
 			s.down -= e.Down - e.WithdrawnDown
-			s.flagged, device = s.flagged|e.Flags, e.Device
+			s.gateway, s.flagged, device = cmp.Or(s.gateway, e.Corrects), s.flagged|e.Flags, e.Device
 		}
 	}
 	for _, s := range shortfalls {
@@ -130,11 +140,14 @@ func sharesAllowance(entries []billing.Entry, s *shortfall) bool {
 // entry takes the tariff of the window that it corrects, so that a statement has both on one line.
 func (s *shortfall) entry(device string, others []billing.Entry, c *catalog.Catalog) billing.Entry {
 	e := billing.Entry{
-		Device: device, Window: s.window, Kind: billing.Adjustment, Flags: s.flags,
-		Stamps: billing.Stamps{First: s.stamp, Last: s.stamp, Boot: s.mark}, Tariff: c.Terms(device, s.window.Start).Tariff.Window(),
+		Device: device, Window: s.window, Kind: billing.Adjustment, Flags: s.flags, Corrects: s.gateway,
+		Stamps: billing.Stamps{First: s.stamp, Last: s.stamp}, Tariff: c.Terms(device, s.window.Start).Tariff.Window(),
 	}
 	if i := slices.IndexFunc(others, func(o billing.Entry) bool { return MarkOf(o.ID.Gateway) == s.mark && o.Window == s.window }); i >= 0 {
-		e.Tariff = others[i].Tariff
+		e.Corrects, e.Tariff = others[i].ID.Gateway, others[i].Tariff
+	}
+	if e.Corrects == "" { // It undoes a correction that has only a mark.
+		e.Stamps.Boot = s.mark
 	}
 	e.Up, e.WithdrawnUp = split(s.up)
 	e.Down, e.WithdrawnDown = split(s.down)

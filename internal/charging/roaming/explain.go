@@ -1,6 +1,7 @@
 package roaming
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/meterd/meterd/billing"
@@ -37,12 +38,12 @@ func Allowances(entries []billing.Entry) (all []Allowance) {
 	return all
 }
 
-// Corrected reports whether one of central's entries is about a gateway's bytes, and names that gateway if it is among the witnesses.
+// Corrected reports whether one of central's entries is about a gateway's bytes, and names that gateway.
 func Corrected(e *billing.Entry, witnesses []billing.Closed) (gateway string, corrects bool) {
-	if i := slices.IndexFunc(witnesses, func(c billing.Closed) bool { return MarkOf(c.ID.Gateway) == e.Stamps.Boot }); i >= 0 {
+	if i := slices.IndexFunc(witnesses, func(c billing.Closed) bool { return MarkOf(c.ID.Gateway) == correctedMark(e) }); i >= 0 {
 		return witnesses[i].ID.Gateway, IsCorrection(e)
 	}
-	return "a gateway", IsCorrection(e)
+	return cmp.Or(e.Corrects, "a gateway"), IsCorrection(e)
 }
 
 // Nearest returns the witnesses that say most about one of central's entries: those of its window and, for a correction,

@@ -20,7 +20,7 @@ import (
 )
 
 // hidden are the fields that users do not see.
-var hidden = []string{"Stamps.First", "Stamps.Last", "Stamps.Boot"}
+var hidden = []string{"Stamps.First", "Stamps.Last", "Stamps.Boot", "Corrects"}
 
 func plain() billing.Entry {
 	return billing.Entry{
