@@ -23,8 +23,6 @@ type Heartbeat struct {
 	// GuessedSeconds says that the timestamp was read as seconds for its size alone.
 	// It may be milliseconds on a clock that has run since boot for over 11 days.
 	GuessedSeconds bool `json:"guessed_seconds,omitempty"`
-	// Superseded says that a newer heartbeat of the device came in the same message. The meter does not need it.
-	Superseded bool `json:"superseded,omitempty"`
 	// Arrived is set for a replayed rejection, to when it first came by the gateway's clock.
 	Arrived time.Time `json:"arrived,omitzero"`
 	// Source is nil for the one source that [Settings] describe.
@@ -132,7 +130,7 @@ func appendInput(dst []byte, in Input) ([]byte, error) {
 	h := &in.Heartbeat
 	extras := h.BootID != "" || h.Counter != ""
 	unusual := h.EventID != "" || h.Repeats != 0
-	dst = wire.Bits(dst, in.Control != nil, h.HasSeq, extras, h.GuessedSeconds, h.Superseded, !h.Arrived.IsZero(), h.Source != nil, h.NoClock, unusual, h.Retained)
+	dst = wire.Bits(dst, in.Control != nil, h.HasSeq, extras, h.GuessedSeconds, false, !h.Arrived.IsZero(), h.Source != nil, h.NoClock, unusual, h.Retained)
 	if in.Control != nil {
 		data, err := json.Marshal(in.Control)
 		return append(dst, data...), err
@@ -158,10 +156,11 @@ func appendInput(dst []byte, in Input) ([]byte, error) {
 }
 
 // decodeInput reads every version, since later ones only added fields that a bit announces.
+// Stored journals may have the fifth bit set, so it can take no new meaning.
 func decodeInput(_ int, src []byte) (in Input, _ error) {
-	var control, extras, replayed, sourced, unusual bool
+	var control, extras, replayed, sourced, unusual, unused bool
 	h, r := &in.Heartbeat, wire.Read(src)
-	r.Bits(&control, &h.HasSeq, &extras, &h.GuessedSeconds, &h.Superseded, &replayed, &sourced, &h.NoClock, &unusual, &h.Retained)
+	r.Bits(&control, &h.HasSeq, &extras, &h.GuessedSeconds, &unused, &replayed, &sourced, &h.NoClock, &unusual, &h.Retained)
 	if control {
 		decoded := &Control{}
 		return Input{Control: decoded}, json.Unmarshal(r.Rest(), decoded)

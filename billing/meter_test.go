@@ -182,7 +182,7 @@ func TestTheJournalKeepsEveryField(t *testing.T) {
 	codec, at := InputCodec(), time.Unix(1772359200, 123456789).UTC()
 	for _, in := range []Input{
 		{Heartbeat: heartbeat(0, 1)},
-		{Heartbeat: Heartbeat{"d", at, 1 << 63, 2, 3, true, "boot", "eth0", true, true, at.Truncate(time.Millisecond), &Source{"s", true, true, true, 32, 1}, "e", true, time.Hour, true}},
+		{Heartbeat: Heartbeat{"d", at, 1 << 63, 2, 3, true, "boot", "eth0", true, at.Truncate(time.Millisecond), &Source{"s", true, true, true, 32, 1}, "e", true, time.Hour, true}},
 		Control{Rejection: &Rejection{Topic: "t", Cause: "c", Form: FormMessage, Payload: []byte{0xff}}}.Input(),
 		Control{ClockStep: &clockStep{1, 2, 3, 4, 5}}.Input(),
 	} {

@@ -237,9 +237,7 @@ func TestABatchIsBilledWhereEachHeartbeatWouldHaveArrived(t *testing.T) {
 	r := newRig(t)
 	for end := 2*minute - 5*second; end < 6*minute; end += 2 * minute {
 		for at := end - 110*second; at <= end; at += 10 * second {
-			h := heartbeat(at, 15*MB)
-			h.Superseded = at < end
-			r.deliver(end, h)
+			r.deliver(end, heartbeat(at, 15*MB))
 		}
 	}
 	r.expect("0.00", 90, 90, 90, 90, 90, 90)

@@ -27,6 +27,12 @@ func (*fixedOutbox) Mark(context.Context) (time.Time, uint64)     { return time.
 func (*fixedOutbox) Snapshot() (*checkpoint.Image, uint64, error) { return nil, 0, nil }
 func (*fixedOutbox) Save(upload.Progress) error                   { return nil }
 
+func (*fixedOutbox) Unbilled(context.Context) (time.Time, uint64) { return time.Time{}, 0 }
+func (*fixedOutbox) Held() map[exchange.Series]string             { return nil }
+func (*fixedOutbox) Attend(context.Context, exchange.Link)        {}
+
+func (*fixedOutbox) Proofs([]billing.Entry, int) ([]exchange.Proof, int, error) { return nil, 0, nil }
+
 func (o *fixedOutbox) Entries(after uint64, limit int) ([]billing.Entry, error) {
 	return o.entries[after:min(int(after)+limit, len(o.entries))], nil
 }

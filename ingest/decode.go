@@ -78,9 +78,6 @@ func (d *Decoder) decodeAny(dst []billing.Input, topic, payload string) (_ []bil
 	if err := m.read(); err != nil {
 		return append(dst, d.rejection("", topic, text, billing.FormMessage, err)), 0
 	}
-	if len(m.accepted) > 1 {
-		markSuperseded(m.inputs)
-	}
 	return append(dst, m.inputs...), m.skipped
 }
 
@@ -113,19 +110,6 @@ func (d *Decoder) Redecode(kept *billing.Rejection) (inputs []billing.Input) {
 }
 
 func text(s string) gjson.Result { return gjson.Result{Type: gjson.String, Str: s} }
-
-func markSuperseded(batch []billing.Input) {
-	newest := map[string]time.Time{}
-	for i := range batch {
-		if h := &batch[i].Heartbeat; h.Timestamp.After(newest[h.Device]) {
-			newest[h.Device] = h.Timestamp
-		}
-	}
-	for i := range batch {
-		h := &batch[i].Heartbeat
-		h.Superseded = h.Timestamp.Before(newest[h.Device])
-	}
-}
 
 // detach copies the texts of heartbeats out of their message.
 func detach(inputs []billing.Input) {

@@ -148,7 +148,7 @@ func TestABadRecordInABatchIsRejectedAlone(t *testing.T) {
 	bad := with("up_bytes", "-1")
 	inputs := decoderWith(t, nil).Decode(nil, "", "["+with("timestamp", "5")+","+bad+","+plainPayload+"]")
 	require.Len(t, inputs, 3)
-	require.True(t, inputs[0].Heartbeat.Superseded)
+	require.EqualValues(t, 5, accepted(t, inputs[:1]).Timestamp.UnixMilli())
 	require.Equal(t, &billing.Rejection{Device: "d", Cause: "up_bytes -1 is negative", Form: billing.FormRecord, Payload: []byte(bad)}, inputs[1].Control.Rejection)
 	require.Equal(t, plainHeartbeat, inputs[2].Heartbeat)
 }

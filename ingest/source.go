@@ -37,8 +37,6 @@ type SourceConfig struct {
 	TLS *tls.Config
 	// ClientID names the broker's session, and so the queue that fills while the source is away.
 	ClientID string
-	// Topic is the filter to subscribe to, until [Source.SetTopics] names others.
-	Topic string
 	// HadSession says that an earlier run subscribed, so that a missing session means loss.
 	HadSession bool
 	// Inflight, if set, is the broker's in-flight window. The source then saves CPU by letting messages
@@ -77,12 +75,12 @@ type Source struct {
 	blockage error
 }
 
-// NewSource makes a source, which connects when Run is called.
+// NewSource makes a source, which connects when Run is called. Call [Source.SetTopics] first.
 func NewSource(config SourceConfig) *Source {
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	return &Source{
 		config: config, subscribed: make(chan struct{}, 1), retopic: make(chan struct{}, 1),
-		topics: []string{config.Topic}, status: SourceStatus{Problem: errors.New("connecting")},
+		status: SourceStatus{Problem: errors.New("connecting")},
 	}
 }
 

@@ -32,7 +32,7 @@ func TestASessionEndsWhenTheBrokerHangsUpDuringTheSubscription(t *testing.T) {
 	// Only some attempts meet the race, and each of those would hang for longer than this.
 	ctx, cancel := context.WithTimeout(t.Context(), 29*time.Second)
 	defer cancel()
-	source := NewSource(SourceConfig{URL: listener.Addr().String(), ClientID: "gw", Topic: DefaultTopic, Logger: slog.New(slog.DiscardHandler)})
+	source := subscriber(SourceConfig{URL: listener.Addr().String(), ClientID: "gw", Logger: slog.New(slog.DiscardHandler)})
 	for range 300 {
 		require.Error(t, source.session(ctx))
 		require.NoError(t, ctx.Err())
@@ -73,8 +73,8 @@ func TestABacklogOnTheTopicProvesTheSubscription(t *testing.T) {
 			defer stop()
 			var source *Source
 			seen := make(chan SourceStatus, 1)
-			source = NewSource(SourceConfig{
-				URL: listener.Addr().String(), ClientID: "gw", Topic: DefaultTopic, Logger: slog.New(slog.DiscardHandler),
+			source = subscriber(SourceConfig{
+				URL: listener.Addr().String(), ClientID: "gw", Logger: slog.New(slog.DiscardHandler),
 				Deliver: func(context.Context, string, string, bool, func()) error {
 					seen <- source.Status()
 					stop()
@@ -114,8 +114,8 @@ func TestAnOversizedMessageStaysTheProblemAcrossReconnects(t *testing.T) {
 	var source *Source
 	var deliveries atomic.Int32
 	seen := make(chan SourceStatus, 100)
-	source = NewSource(SourceConfig{
-		URL: listener.Addr().String(), ClientID: "gw", Topic: DefaultTopic, Logger: slog.New(slog.DiscardHandler),
+	source = subscriber(SourceConfig{
+		URL: listener.Addr().String(), ClientID: "gw", Logger: slog.New(slog.DiscardHandler),
 		Deliver: func(context.Context, string, string, bool, func()) error {
 			if seen <- source.Status(); deliveries.Add(1) == 4 {
 				stop()
@@ -131,4 +131,10 @@ func TestAnOversizedMessageStaysTheProblemAcrossReconnects(t *testing.T) {
 		require.ErrorContains(t, status.Problem, "too large")
 		require.False(t, status.Subscribed)
 	}
+}
+
+func subscriber(config SourceConfig) *Source {
+	source := NewSource(config)
+	source.SetTopics(DefaultTopic)
+	return source
 }

@@ -16,7 +16,6 @@ type Unsent struct {
 // Export writes unsent entries as the messages that would have carried them, for central to import.
 func Export(out io.Writer, gateway string, outbox Outbox, stretches ...Unsent) error {
 	w := archive.NewWriter(out, exchange.ExportKind)
-	witness, _ := outbox.(exchange.Witness)
 	for _, unsent := range stretches {
 		p := unsent.Progress
 		m := exchange.Message{
@@ -31,7 +30,7 @@ func Export(out io.Writer, gateway string, outbox Outbox, stretches ...Unsent) e
 			if len(entries) == 0 {
 				return io.ErrUnexpectedEOF
 			}
-			body, evidence, entries, err := exchange.PackWithEvidence(entries, witness)
+			body, evidence, entries, err := exchange.PackWithEvidence(entries, outbox)
 			if err != nil {
 				return err
 			}

@@ -9,13 +9,6 @@ import (
 	"github.com/meterd/meterd/internal/exchange"
 )
 
-// Holder is an [Outbox] that may hold usage for windows before its mark.
-type Holder interface {
-	// Unbilled returns the start of the earliest window that may get such usage, or the zero time,
-	// and the last entry that central must have for that to be true.
-	Unbilled(ctx context.Context) (since time.Time, last uint64)
-}
-
 // progressMark is how complete a gateway's entries are. See the fields of [exchange.Message].
 type progressMark struct{ until, unbilled time.Time }
 
@@ -30,11 +23,8 @@ func (p progressMark) message() exchange.Message {
 // currentMark returns the outbox's mark, and the last entry that central must have for it to be true.
 func (s *session) currentMark(ctx context.Context) (mark progressMark, last uint64) {
 	mark.until, last = s.outbox.Mark(ctx)
-	if holder, ok := s.outbox.(Holder); ok {
-		since, end := holder.Unbilled(ctx)
-		mark, last = mark.holding(since), max(last, end)
-	}
-	return mark, last
+	since, end := s.outbox.Unbilled(ctx)
+	return mark.holding(since), max(last, end)
 }
 
 // holding adds usage that is unbilled from some time on. That is no news if the mark has not got so far.

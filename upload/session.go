@@ -72,13 +72,11 @@ func (u *Uploader) Run(ctx context.Context) error {
 	s := &session{Uploader: u, link: l, progress: u.config.Progress, attempt: rand.Uint32(), delays: retryDelays(l.gateway)}
 	s.sent = s.confirmed()
 	defer s.dropSnapshot()
-	if attendant, ok := u.outbox.(exchange.Attendant); ok {
-		attending, stop := context.WithCancel(ctx)
-		var done sync.WaitGroup
-		done.Go(func() { attendant.Attend(attending, l.conn) })
-		defer done.Wait()
-		defer stop()
-	}
+	attending, stop := context.WithCancel(ctx)
+	var done sync.WaitGroup
+	done.Go(func() { u.outbox.Attend(attending, l.conn) })
+	defer done.Wait()
+	defer stop()
 	return s.run(ctx)
 }
 
@@ -157,7 +155,7 @@ func (s *session) step(ctx context.Context, end uint64) (bool, error) {
 	if !s.withholds() && (s.sent.Seq < end || !mark.equal(s.mark) && s.sent.Seq >= markEnd) {
 		return true, s.sendEntries(ctx, end, mark, markEnd)
 	}
-	if !maps.Equal(s.held(), s.told) {
+	if !maps.Equal(s.outbox.Held(), s.told) {
 		return true, s.send(ctx, s.mark.message(), nil)
 	}
 	if sent, err := s.stepSnapshot(ctx); sent || err != nil {
@@ -194,14 +192,6 @@ func (s *session) needsNewerCentral() bool {
 	return s.withholds() && s.heard && s.progress.Confirmed == s.sent.Seq
 }
 
-// held names the editions of central's that the gateway has.
-func (s *session) held() map[exchange.Series]string {
-	if attendant, ok := s.outbox.(exchange.Attendant); ok {
-		return attendant.Held()
-	}
-	return nil
-}
-
 func (s *session) sendEntries(ctx context.Context, end uint64, mark progressMark, markEnd uint64) error {
 	entries, err := s.outbox.Entries(s.sent.Seq, exchange.BatchEntries)
 	if err != nil {
@@ -212,8 +202,7 @@ func (s *session) sendEntries(ctx context.Context, end uint64, mark progressMark
 			s.withheld, entries = entries[i].ID.Seq, entries[:i]
 		}
 	}
-	witness, _ := s.outbox.(exchange.Witness)
-	body, evidence, entries, err := exchange.PackWithEvidence(entries, witness)
+	body, evidence, entries, err := exchange.PackWithEvidence(entries, s.outbox)
 	if err != nil {
 		return fmt.Errorf("read evidence to send: %w", err)
 	}
@@ -236,7 +225,7 @@ func (s *session) sendEntries(ctx context.Context, end uint64, mark progressMark
 func (s *session) send(ctx context.Context, m exchange.Message, body []byte) error {
 	m.Sender = exchange.Sender{Epoch: s.progress.Epoch, Instance: s.progress.Instance, Base: s.progress.Base}
 	m.Attempt, m.Previous, m.Window = s.attempt, s.sent, s.config.Window
-	m.Held = s.held()
+	m.Held = s.outbox.Held()
 	if err := s.append(ctx, m, body); err != nil {
 		return err
 	}

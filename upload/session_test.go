@@ -65,6 +65,12 @@ func (o listOutbox) Mark(context.Context) (time.Time, uint64) {
 func (listOutbox) Snapshot() (*checkpoint.Image, uint64, error) { return nil, 0, nil }
 func (listOutbox) Save(Progress) error                          { return nil }
 
+func (listOutbox) Unbilled(context.Context) (time.Time, uint64) { return time.Time{}, 0 }
+func (listOutbox) Held() map[exchange.Series]string             { return nil }
+func (listOutbox) Attend(context.Context, exchange.Link)        {}
+
+func (listOutbox) Proofs([]billing.Entry, int) ([]exchange.Proof, int, error) { return nil, 0, nil }
+
 func (o listOutbox) Entries(after uint64, limit int) ([]billing.Entry, error) {
 	return o[after:min(int(after)+limit, len(o))], nil
 }

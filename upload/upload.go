@@ -17,20 +17,29 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
+	"github.com/meterd/meterd/internal/exchange"
 )
 
 // Outbox is a gateway's committed output. Entries are numbered without gaps.
 type Outbox interface {
+	exchange.Prover
 	// End returns the last entry's number, and a channel that is closed when there are more.
 	End() (last uint64, grown <-chan struct{})
 	// Entries returns the entries that follow after, up to limit. It fails if any of them is gone.
 	Entries(after uint64, limit int) ([]billing.Entry, error)
 	// Mark returns a time, and the last entry of the windows that ended by then.
 	Mark(ctx context.Context) (until time.Time, last uint64)
+	// Unbilled returns the start of the earliest window that usage still held may go to, or the zero time,
+	// and the last entry that central must have for that to be true.
+	Unbilled(ctx context.Context) (since time.Time, last uint64)
 	// Snapshot pins the latest checkpoint, and returns the last entry that it holds. It returns nil if there is none.
 	Snapshot() (image *checkpoint.Image, last uint64, err error)
 	// Save stores the progress, for the next run's Config.
 	Save(Progress) error
+	// Held names the editions of central's that the gateway has.
+	Held() map[exchange.Series]string
+	// Attend hears central on the link that carries the log, until ctx ends.
+	Attend(ctx context.Context, link exchange.Link)
 }
 
 // Progress is what an uploader must remember across restarts.

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -43,8 +42,7 @@ func statementCommand() *cobra.Command {
 }
 
 func (c *command) noteStatement(req *pb.GetStatementRequest, statement *pb.GetStatementResponse) {
-	zone := cmp.Or(statement.GetTimeZone(), req.GetTimeZone(), "UTC") // An older server names none.
-	c.note(fmt.Sprintf("%s in %s runs from %s to %s", req.GetMonth(), zone,
+	c.note(fmt.Sprintf("%s in %s runs from %s to %s", req.GetMonth(), statement.GetTimeZone(),
 		statement.GetPeriodStart().AsTime().Format(time.RFC3339), statement.GetPeriodEnd().AsTime().Format(time.RFC3339)))
 	if closed := statement.GetClosedAt(); closed != nil {
 		c.note(req.GetMonth() + " was closed at " + closed.AsTime().Format(time.RFC3339))

@@ -62,22 +62,19 @@ func DecodeEvidenceRequest(data []byte) (EvidenceRequest, error) {
 	return q, r.Close()
 }
 
-// Witness is a gateway's outbox that sends evidence along with entries.
-type Witness interface {
+// Prover finds the evidence of a gateway's entries.
+type Prover interface {
 	// Proofs returns the evidence that travels with some entries. It stops once that is over a size, and says how many entries it covers.
 	Proofs(entries []billing.Entry, size int) (proofs []Proof, covered int, err error)
 }
 
-// PackWithEvidence is [Pack], and also returns the value for [Message.Evidence]. The witness may be nil.
+// PackWithEvidence is [Pack], and also returns the value for [Message.Evidence].
 // Evidence that is too large for a message of its own is left out, since central can ask for it.
-func PackWithEvidence(entries []billing.Entry, witness Witness) (body, evidence []byte, packed []billing.Entry, _ error) {
+func PackWithEvidence(entries []billing.Entry, prover Prover) (body, evidence []byte, packed []billing.Entry, _ error) {
 	const evidenceSize = 256 << 10
 	for {
 		body, entries = Pack(entries)
-		if witness == nil {
-			return body, nil, entries, nil
-		}
-		proofs, covered, err := witness.Proofs(entries, evidenceSize)
+		proofs, covered, err := prover.Proofs(entries, evidenceSize)
 		if err != nil || len(proofs) == 0 {
 			return body, nil, entries, err
 		}

@@ -67,14 +67,6 @@ type AnswerPart struct {
 // Responder answers the questions of one topic. Several calls may run at once.
 type Responder func(ctx context.Context, request []byte) (answer []byte, err error)
 
-// Attendant is a gateway that hears central, on the link that carries its log.
-type Attendant interface {
-	// Held names the editions that the gateway has. It is never nil.
-	Held() map[Series]string
-	// Attend runs until ctx ends.
-	Attend(ctx context.Context, link Link)
-}
-
 // Respond answers the questions to one instance, until ctx ends.
 func Respond(ctx context.Context, link Link, instance string, responders map[Topic]Responder) {
 	var workers sync.WaitGroup

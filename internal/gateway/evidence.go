@@ -30,8 +30,6 @@ func (g *gateway) giveEvidence(_ context.Context, request []byte) ([]byte, error
 	return exchange.EncodeProofs(proofs), err
 }
 
-var _ exchange.Witness = outbox{}
-
 func (o outbox) Proofs(entries []billing.Entry, size int) (proofs []exchange.Proof, covered int, _ error) {
 	var ids []billing.EntryID
 	// carriers holds, for each id, the index of the entry that its evidence travels with.

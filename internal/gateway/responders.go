@@ -22,8 +22,6 @@ func (g *gateway) responders() map[exchange.Topic]exchange.Responder {
 	}
 }
 
-var _ exchange.Attendant = outbox{}
-
 func (o outbox) Held() map[exchange.Series]string { return o.copies.held() }
 
 func (o outbox) Attend(ctx context.Context, link exchange.Link) {

@@ -38,7 +38,6 @@ func (g *gateway) unbilledSince(ctx context.Context, maxAge time.Duration) (sinc
 	return u.since, u.last, err
 }
 
-// Unbilled makes the outbox an [upload.Holder].
 func (o outbox) Unbilled(ctx context.Context) (time.Time, uint64) {
 	since, last, _ := o.unbilledSince(ctx, unbilledFresh) // Without an answer, the mark stands still too.
 	return since, last

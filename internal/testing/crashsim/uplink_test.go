@@ -9,6 +9,7 @@ import (
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
 	"github.com/meterd/meterd/internal/books/ledger"
+	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/gateway"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/upload"
@@ -72,6 +73,12 @@ func (o outbox) Snapshot() (*checkpoint.Image, uint64, error) {
 	end, err := ledger.EndOf(image.Snapshot().Sinks[ledger.UID])
 	return image, end, err
 }
+
+func (outbox) Unbilled(context.Context) (time.Time, uint64) { return time.Time{}, 0 }
+func (outbox) Held() map[exchange.Series]string             { return nil }
+func (outbox) Attend(context.Context, exchange.Link)        {}
+
+func (outbox) Proofs([]billing.Entry, int) ([]exchange.Proof, int, error) { return nil, 0, nil }
 
 func (o outbox) Save(p upload.Progress) error {
 	err := o.g.saveProgress(p)

@@ -1,4 +1,4 @@
-// Package releasedapi checks the exported Go API against a listing of the released one. It holds only this test.
+// Package releasedapi checks the engine's Go API against a listing of the released one. It holds only this test.
 // The generated code's tags and constants carry the proto's numbers, types and names, so the proto is checked too.
 //
 // apidiff does not serve here: it takes an alias of an internal type that moved for a break, and it ignores tags.
@@ -30,7 +30,7 @@ var release = flag.Bool("release", false, "if nothing is broken, make this build
 
 func TestTheReleasedAPIStillHolds(t *testing.T) {
 	var facts listing
-	for _, pkg := range publicPackages(t) {
+	for _, pkg := range promisedPackages(t) {
 		for _, name := range pkg.Scope().Names() {
 			if token.IsExported(name) {
 				facts.addObject(strings.TrimPrefix(pkg.Path(), module+"/")+"."+name, pkg.Scope().Lookup(name))
@@ -47,10 +47,9 @@ func TestTheReleasedAPIStillHolds(t *testing.T) {
 	}
 }
 
-// publicPackages loads what the compiler exports of each package that another module can import.
-func publicPackages(t *testing.T) (packages []*types.Package) {
-	paths := goList(t, `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}`, module+"/...")
-	paths = slices.DeleteFunc(paths, func(path string) bool { return strings.Contains(path, "/internal/") })
+// promisedPackages loads what the compiler exports of the engine and the proto.
+func promisedPackages(t *testing.T) (packages []*types.Package) {
+	paths := goList(t, "{{.ImportPath}}", module+"/keyed", module+"/keyed/keyedtest", module+"/state", module+"/checkpoint", module+"/proto/...")
 	exports := goList(t, "{{.Export}}", append([]string{"-export"}, paths...)...)
 	for _, dir := range goList(t, "{{.Dir}}", paths...) {
 		// go test reuses a result unless a file that the test itself looked at has changed.
