@@ -2,7 +2,6 @@ package billing
 
 import (
 	"fmt"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -10,6 +9,8 @@ import (
 	"unicode"
 
 	"github.com/shopspring/decimal"
+
+	"github.com/meterd/meterd/internal/parse"
 )
 
 // megabyte is the unit of prices and allowances.
@@ -116,11 +117,7 @@ func (ts Tariffs) patterns(version *Tariff) []string {
 }
 
 func covers(patterns []string, device string) bool {
-	return len(patterns) == 0 || slices.ContainsFunc(patterns, func(pattern string) bool {
-		// An id has no control characters, so one can stand in for the slash that path.Match would stop at.
-		matched, _ := path.Match(strings.ReplaceAll(pattern, "/", "\x01"), strings.ReplaceAll(device, "/", "\x01"))
-		return matched
-	})
+	return len(patterns) == 0 || parse.MatchAny(patterns, device)
 }
 
 // TariffError is a fault in one tariff of a list.
@@ -166,7 +163,7 @@ func (t *Tariff) problem() string {
 		return "it has no tiers"
 	}
 	for _, pattern := range t.Devices {
-		if _, err := path.Match(pattern, ""); err != nil || pattern == "" {
+		if !parse.WellFormed(pattern) || pattern == "" {
 			return fmt.Sprintf("device pattern %q is malformed", pattern)
 		}
 	}

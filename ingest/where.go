@@ -4,11 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
-	"strings"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/meterd/meterd/internal/parse"
 )
 
 // condition holds for a record whose value at the path matches one of the patterns.
@@ -17,22 +17,17 @@ type condition struct {
 	patterns []string
 }
 
-// unslash makes a slash an ordinary character to path.Match, as it is in a tariff's patterns.
-func unslash(text string) string { return strings.ReplaceAll(text, "/", "\x01") }
-
 func parseWhere(where map[string][]string) (conditions []condition, _ error) {
 	for _, at := range slices.Sorted(maps.Keys(where)) {
 		if at == "" || len(where[at]) == 0 {
 			return nil, errors.New("where: each entry needs a path and a pattern")
 		}
-		c := condition{path: at}
 		for _, pattern := range where[at] {
-			if _, err := path.Match(unslash(pattern), ""); err != nil {
+			if !parse.WellFormed(pattern) {
 				return nil, fmt.Errorf("where: the pattern %q is malformed", pattern)
 			}
-			c.patterns = append(c.patterns, unslash(pattern))
 		}
-		conditions = append(conditions, c)
+		conditions = append(conditions, condition{at, slices.Clone(where[at])})
 	}
 	return conditions, nil
 }
@@ -43,11 +38,7 @@ func (d *Decoder) wants(r *record) bool {
 		if c.path != keyPath {
 			value = lookup(r.value, c.path)
 		}
-		matches := func(pattern string) bool {
-			matched, _ := path.Match(pattern, unslash(scalar(&value))) // parseWhere has checked the pattern.
-			return matched
-		}
-		if value.Type == gjson.Null || !slices.ContainsFunc(c.patterns, matches) {
+		if value.Type == gjson.Null || !parse.MatchAny(c.patterns, scalar(&value)) {
 			return false
 		}
 	}

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/meterd/meterd/internal/parse"
 )
 
 // Twin is an owned id or pattern that a device misses only by case.
@@ -23,7 +25,7 @@ func (c *Catalog) CaseTwin(device string, from, to int64) (_ Twin, found bool) {
 		}
 	}
 	for _, p := range c.patterns.list {
-		if applies(p.grant) && !matches(p.text, device) && matches(strings.ToLower(p.text), strings.ToLower(device)) {
+		if applies(p.grant) && !parse.Match(p.text, device) && parse.Match(strings.ToLower(p.text), strings.ToLower(device)) {
 			return Twin{p.spell(device), c.head.Customers[p.customer]}, true
 		}
 	}
@@ -32,11 +34,11 @@ func (c *Catalog) CaseTwin(device string, from, to int64) (_ Twin, found bool) {
 
 // spell writes a device's id in a case that the pattern matches. If no plain one does, it gives the pattern.
 func (p pattern) spell(device string) string {
-	prefix := p.text[:max(0, strings.IndexAny(p.text, wildcards))]
+	prefix := p.text[:max(0, strings.IndexAny(p.text, parse.Wildcards))]
 	// Lowering keeps the number of letters, though not always of bytes.
 	rest := string([]rune(device)[utf8.RuneCountInString(prefix):])
 	for _, end := range []string{rest, strings.ToLower(rest), strings.ToUpper(rest)} {
-		if id := prefix + end; matches(p.text, id) {
+		if id := prefix + end; parse.Match(p.text, id) {
 			return id
 		}
 	}

@@ -5,11 +5,12 @@ import (
 	"encoding/binary"
 	"iter"
 	"math/bits"
-	"path"
 	"slices"
 	"strings"
 
 	"github.com/cespare/xxhash/v2"
+
+	"github.com/meterd/meterd/internal/parse"
 )
 
 // grantTable stores each distinct grant once, since most assignments differ only in their device.
@@ -101,9 +102,6 @@ func (x *exactIndex) grants(device string) iter.Seq[grant] {
 	}
 }
 
-// wildcards are the characters that make a match a pattern.
-const wildcards = `*?[\`
-
 // pattern is an assignment of every device that matches.
 type pattern struct {
 	text string
@@ -122,7 +120,7 @@ type patternIndex struct {
 func newPatternIndex(list []pattern) patternIndex {
 	x := patternIndex{list: list, byPrefix: map[string][]int{}}
 	for i, p := range list {
-		prefix := p.text[:max(0, strings.IndexAny(p.text, wildcards))]
+		prefix := p.text[:max(0, strings.IndexAny(p.text, parse.Wildcards))]
 		x.byPrefix[prefix] = append(x.byPrefix[prefix], i)
 		x.prefixLengths = append(x.prefixLengths, len(prefix))
 	}
@@ -139,17 +137,10 @@ func (x *patternIndex) grants(device string) iter.Seq2[int, grant] {
 				return
 			}
 			for _, i := range x.byPrefix[device[:length]] {
-				if matches(x.list[i].text[length:], device[length:]) && !yield(i, x.list[i].grant) {
+				if parse.Match(x.list[i].text[length:], device[length:]) && !yield(i, x.list[i].grant) {
 					return
 				}
 			}
 		}
 	}
-}
-
-// matches is path.Match, with a slash as an ordinary character.
-func matches(pattern, device string) bool {
-	// An id has no control characters, so one can stand in for the slash that path.Match would stop at.
-	matched, _ := path.Match(strings.ReplaceAll(pattern, "/", "\x01"), strings.ReplaceAll(device, "/", "\x01"))
-	return matched
 }

@@ -4,12 +4,13 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
-	"path"
 	"slices"
 	"strings"
 	"unicode"
 
 	"golang.org/x/text/unicode/norm"
+
+	"github.com/meterd/meterd/internal/parse"
 )
 
 // assignments are those read so far, in the files' order.
@@ -71,7 +72,7 @@ func (d *draft) admit(at place) bool {
 }
 
 func parseMatch(text string) (string, error) {
-	if _, err := path.Match(text, ""); err != nil {
+	if !parse.WellFormed(text) {
 		return "", errors.New(`it is a malformed pattern; patterns take *, ? and [a-z], and \ before one of those means the character itself`)
 	}
 	return parseName(text)
@@ -91,7 +92,7 @@ func (d *draft) readAssignment(t *node, customer uint32) {
 	g.tariff = optional(r, t, "tariff", d.head.Default, d.parseTariffName)
 	switch {
 	case !placed || !d.checkDates(t.place(), g):
-	case strings.ContainsAny(match, wildcards):
+	case strings.ContainsAny(match, parse.Wildcards):
 		d.checkSpelling(t.place(), match)
 		d.checkReach(t.place(), pattern{match, g})
 		d.patterns, d.patternPlaces = append(d.patterns, pattern{match, g}), append(d.patternPlaces, t.place())

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/bojanz/currency"
+
+	"github.com/meterd/meterd/internal/parse"
 )
 
 // This file finds what a catalog allows, but what would likely misbill without a word.
@@ -61,7 +63,7 @@ func (d *draft) checkReach(at place, p pattern) {
 		return found
 	}
 	hidden := hides(p.text)
-	for length := strings.IndexAny(p.text, wildcards); length >= 0 && !hidden; length-- {
+	for length := strings.IndexAny(p.text, parse.Wildcards); length >= 0 && !hidden; length-- {
 		hidden = hides(p.text[:length] + "*")
 	}
 	if d.firstPatterns == nil {
