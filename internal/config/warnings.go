@@ -2,52 +2,42 @@ package config
 
 import (
 	"fmt"
-	"maps"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/parse"
 )
 
-// Warnings describes what is valid in the settings, but cannot be what was meant: each tariff that can never apply.
+// Warnings describes what is valid in the settings, but cannot be what was meant: each tariff that plainly can never apply.
 func (c *Config) Warnings() (warnings []string) {
 	tariffs := c.Billing.Tariffs
-	applies, inForce := make([]bool, len(tariffs)), make([]bool, len(tariffs))
-	takenBy := make([]map[string]bool, len(tariffs))
-	for i := range takenBy {
-		takenBy[i] = map[string]bool{}
-	}
+	applies, takenBy := make([]bool, len(tariffs)), make([][]string, len(tariffs))
 	for _, start := range turningPoints(tariffs, c.Billing.Window) {
 		versions := versionsAt(tariffs, start)
-		var ids idSearch
-		for _, v := range versions {
-			ids.add(v.patterns)
-			inForce[v.index] = true
-			if applies[v.index] {
-				continue
-			}
-			var takers []int
-			applies[v.index], takers = ids.reachesLast(c.Mapping.MaxIDLength)
-			for _, taker := range takers {
-				takenBy[v.index][fmt.Sprintf("%q", tariffs[versions[taker].index].Name)] = true
+		for i, v := range versions {
+			for _, pattern := range v.patterns {
+				if applies[v.index] {
+					break
+				}
+				taker := slices.IndexFunc(versions[:i], func(earlier version) bool { return earlier.takes(pattern) })
+				if applies[v.index] = taker < 0; taker >= 0 {
+					takenBy[v.index] = append(takenBy[v.index], strconv.Quote(tariffs[versions[taker].index].Name))
+				}
 			}
 		}
 	}
 	for i, t := range tariffs {
-		var cause string
-		switch {
-		case applies[i]:
-			continue
-		case !inForce[i]:
-			cause = "its next version begins before any window has started"
-		case len(takenBy[i]) == 0:
-			cause = fmt.Sprintf("its devices match no valid id; one has up to %d bytes, and no control characters", c.Mapping.MaxIDLength)
-		default:
-			takers := strings.Join(slices.Sorted(maps.Keys(takenBy[i])), " or ")
-			cause = fmt.Sprintf("all of its devices go to %s, listed before it; the first name that matches applies", takers)
+		cause := "its next version begins before any window has started"
+		if takers := slices.Compact(slices.Sorted(slices.Values(takenBy[i]))); takers != nil {
+			cause = fmt.Sprintf("all of its devices go to %s, listed before it; the first name that matches applies", strings.Join(takers, " or "))
 		}
-		warnings = append(warnings, fmt.Sprintf("tariff %d (%q) can never apply: %s", i+1, t.Name, cause))
+		if !applies[i] {
+			warnings = append(warnings, fmt.Sprintf("tariff %d (%q) can never apply: %s", i+1, t.Name, cause))
+		}
 	}
 	return warnings
 }
@@ -71,6 +61,18 @@ func turningPoints(tariffs billing.Tariffs, window time.Duration) []time.Time {
 type version struct {
 	index    int
 	patterns []string
+}
+
+// oneCharacter finds the classes and the escapes of a pattern.
+var oneCharacter = regexp.MustCompile(`\\.|\[(\\.|[^\]\\])*\]`)
+
+// takes reports whether one of the version's patterns plainly matches every id that another pattern does.
+// It matches the other as if that were an id, which is sound where only a star can take a wildcard.
+func (v version) takes(pattern string) bool {
+	isID, asID := !strings.ContainsAny(pattern, parse.Wildcards), oneCharacter.ReplaceAllString(pattern, "?")
+	return slices.Contains(v.patterns, pattern) || slices.ContainsFunc(v.patterns, func(own string) bool {
+		return (isID || !strings.ContainsAny(own, `?[\`)) && parse.Match(own, asID)
+	})
 }
 
 // versionsAt returns the versions in force for a window, in the order that the meter tries them.

@@ -30,18 +30,15 @@ func TestATariffThatCanNeverApplyGetsAWarning(t *testing.T) {
 		"after a catch-all":     {rest + cams, `tariff 2 ("cams") can never apply: all of its devices go to "rest"`},
 		"a second catch-all":    {rest + tariffTable("new", april), `tariff 2 ("new")`},
 		"after a wider pattern": {cams + hd + rest, `tariff 2 ("hd") can never apply: all of its devices go to "cams"`},
-		"after every id":        {tariffTable("any", devices("?*")) + rest, `tariff 2 ("rest")`},
+		"after a wider ending":  {tariffTable("test", devices("*-test")) + tariffTable("b", devices("cam-[0-9]*-test")) + rest, `tariff 2 ("b")`},
 		"across a slash":        {cams + tariffTable("site", devices("cam-1/?")) + rest, `tariff 2 ("site")`},
 		"after two halves": {
-			tariffTable("low", devices("d[0-4]*")) + tariffTable("high", devices("d[5-9]*")) + tariffTable("all", devices("d[0-9]")) + rest,
+			tariffTable("low", devices("d[0-4]*")) + tariffTable("high", devices("d[5-9]*")) + tariffTable("all", devices("d1", "d7")) + rest,
 			`tariff 3 ("all") can never apply: all of its devices go to "high" or "low"`,
 		},
 		"after kept patterns":   {cams + tariffTable("cams", april) + tariffTable("hd", devices("cam-hd-*"), may) + rest, `tariff 3 ("hd")`},
 		"one version":           {cams + tariffTable("x", devices("x*")) + tariffTable("x", devices("cam-1"), may) + rest, `tariff 3 ("x")`},
 		"a long list, repeated": {tariffTable("a", devices(many...)) + tariffTable("b", devices(many...)) + rest, `tariff 2 ("b")`},
-		"too long an id":        {"limits.id_length = 3\n" + cams + rest, "match no valid id; one has up to 3 bytes"},
-		"a backward range":      {tariffTable("a", devices("[z-a]*")) + rest, "match no valid id"},
-		"a control character":   {tariffTable("a", `devices = ["cam\t*"]`) + rest, "match no valid id"},
 		"between two windows": {
 			"billing.window = '1h'\n" + rest + tariffTable("rest", "from = 2026-04-30T23:10:00Z") + tariffTable("rest", may),
 			`tariff 2 ("rest") can never apply: its next version begins`,
@@ -54,7 +51,6 @@ func TestATariffThatCanNeverApplyGetsAWarning(t *testing.T) {
 		"until the wider one comes":  {file: tariffTable("cams", devices("cam-*"), april) + hd + rest},
 		"once the wider one shrinks": {file: cams + hd + tariffTable("cams", devices("cam-sd-*"), may) + rest},
 		"for one window":             {file: rest + tariffTable("rest", "from = 2026-04-30T23:59:00Z") + tariffTable("rest", may)},
-		"past the search's budget":   {file: tariffTable("a", devices("*a"+strings.Repeat("?", 40))) + tariffTable("b", devices("*a"+strings.Repeat("?", 40))) + rest},
 	} {
 		loaded, err := load(t, Gateway, c.file)
 		require.NoError(t, err, name)
@@ -68,7 +64,7 @@ func TestATariffThatCanNeverApplyGetsAWarning(t *testing.T) {
 	}
 }
 
-func TestTheSearchAgreesWithTryingEveryID(t *testing.T) {
+func TestAPatternIsCalledTakenOnlyIfEveryIDAgrees(t *testing.T) {
 	const maxLength = 3
 	ids, shorter := []string{}, []string{""}
 	for range maxLength {
@@ -85,7 +81,7 @@ func TestTheSearchAgreesWithTryingEveryID(t *testing.T) {
 	matches := func(patterns []string, id string) bool {
 		return slices.ContainsFunc(patterns, func(p string) bool { matched, _ := path.Match(p, id); return matched })
 	}
-	outcomes := map[bool]int{}
+	taken := 0
 	for range 2000 {
 		patterns := make([]string, 4)
 		for i := range patterns {
@@ -94,12 +90,10 @@ func TestTheSearchAgreesWithTryingEveryID(t *testing.T) {
 			}
 		}
 		earlier, last := patterns[:3], patterns[3:]
-		var search idSearch
-		search.add(earlier)
-		search.add(last)
-		reached, _ := search.reachesLast(maxLength)
-		require.Equal(t, slices.ContainsFunc(ids, func(id string) bool { return matches(last, id) && !matches(earlier, id) }), reached, patterns)
-		outcomes[reached]++
+		if (version{patterns: earlier}).takes(last[0]) {
+			require.False(t, slices.ContainsFunc(ids, func(id string) bool { return matches(last, id) && !matches(earlier, id) }), patterns)
+			taken++
+		}
 	}
-	require.Greater(t, min(outcomes[true], outcomes[false]), 200)
+	require.Greater(t, taken, 200)
 }
