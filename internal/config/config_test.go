@@ -46,6 +46,9 @@ func TestFaultsAreNamedInPlace(t *testing.T) {
 		"[billing]\nwindow = 60":               "billing.window: it must be a duration with a unit",
 		"[billing]\nprice_per_mb = '0,01'":     "a decimal with a point",
 		"[billing]\nallowance = '1,5GB'":       "whole number of bytes",
+		"tariff = []":                          "would have no tariff",
+		"[tariff]\nname = 'a'":                 "with double brackets",
+		standard + "devices = []":              "must not be empty",
 		"[billing\n":                           "meterd.toml:1:",
 		"[mqtt]\nid_level = 1":                 "the place of a +",
 		"[payload]\ncounter_bits = 32":         "cumulative",
@@ -138,4 +141,16 @@ func TestTheManualListsEverySetting(t *testing.T) {
 		return
 	}
 	require.Equal(t, before+table, string(text), "run go test ./internal/config -update")
+}
+
+func TestATariffTakesEveryFormOfNumberAndTime(t *testing.T) {
+	for _, above := range []string{"1e8", "100_000_000", "+100000000", "0x5F5E100", "100000000.0", "'100 MB'"} {
+		for _, from := range []string{"2026-03-01T08:00:00+08:00", "2026-03-01 00:00:00Z", "'2026-03-01T00:00:00.000Z'"} {
+			c, err := load(t, Gateway, "[billing]\nwindow = '1m'\n"+tariffTable("a")+
+				"[[tariff]]\nname = 'a'\ncurrency = 'cny'\nfrom = "+from+"\n[[tariff.tiers]]\nprice_per_mb = 1e-2\nabove = "+above)
+			require.NoError(t, err)
+			got := c.Billing.Tariffs[1]
+			require.Equal(t, "CNY 2026-03-01 00:00:00 +0000 UTC [{100000000 0.01}]", fmt.Sprint(got.Currency, " ", got.From, got.Tiers))
+		}
+	}
 }

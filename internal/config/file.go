@@ -1,7 +1,6 @@
 package config
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -16,7 +15,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/parse"
 )
 
@@ -44,13 +43,16 @@ func (c *Config) readFile(path string) error {
 		}
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	if err := c.readTariffs(path, root); err != nil {
-		return fmt.Errorf("%s:%d: %w", path, tableLine(document, "tariff", err.Index), err)
-	}
-	if err := c.readSources(path, document, root); err != nil {
+	tariffs, rules, err := catalog.ReadSettings(path, []byte(document))
+	if err != nil {
 		return err
 	}
-	if err := c.readAlerts(path, document, root); err != nil {
+	if c.Alerts.Rules = rules; tariffs != nil {
+		c.Billing.Tariffs, c.sources["tariff"] = tariffs, path
+	}
+	delete(root, "tariff")
+	delete(root, "alert")
+	if err := c.readSources(path, document, root); err != nil {
 		return err
 	}
 	if err := c.readTable(path, "", root); err != nil {
@@ -140,15 +142,6 @@ func list[T any](t table, key string) (elements []T, ok bool) {
 	return elements, ok
 }
 
-// patternList drops the spaces around each pattern, with which it would match no device.
-func patternList(t table, key string) (patterns []string, ok bool) {
-	patterns, ok = list[string](t, key)
-	for i := range patterns {
-		patterns[i] = strings.TrimSpace(patterns[i])
-	}
-	return patterns, ok
-}
-
 func onlyKeys(t table, known ...string) error {
 	for _, key := range slices.Sorted(maps.Keys(t)) {
 		if !slices.Contains(known, key) {
@@ -156,70 +149,6 @@ func onlyKeys(t table, known ...string) error {
 		}
 	}
 	return nil
-}
-
-// readTariffs takes the [[tariff]] tables out of root.
-func (c *Config) readTariffs(path string, root table) *billing.TariffError {
-	if root["tariff"] == nil {
-		return nil
-	}
-	tables, ok := list[table](root, "tariff")
-	if !ok {
-		return &billing.TariffError{Problem: "write each tariff under [[tariff]], with double brackets"}
-	}
-	delete(root, "tariff")
-	c.Billing.Tariffs, c.sources["tariff"] = make(billing.Tariffs, len(tables)), path
-	for i, t := range tables {
-		if err := readTariff(t, &c.Billing.Tariffs[i]); err != nil {
-			return &billing.TariffError{Index: i, Problem: err.Error()}
-		}
-	}
-	fault, _ := errors.AsType[*billing.TariffError](c.Billing.Tariffs.Validate())
-	return fault
-}
-
-func readTariff(t table, tariff *billing.Tariff) (err error) {
-	asText := func(s string) (string, error) { return strings.TrimSpace(s), nil }
-	if err := onlyKeys(t, "name", "currency", "devices", "from", "tiers"); err != nil {
-		return err
-	}
-	if tariff.Name, err = field(t, "name", asText); err != nil {
-		return err
-	}
-	if tariff.Currency, err = field(t, "currency", asText); err != nil {
-		return err
-	}
-	tariff.Currency = strings.ToUpper(tariff.Currency)
-	if t["from"] != nil {
-		if tariff.From, err = field(t, "from", parseFrom); err != nil {
-			return err
-		}
-	}
-	var ok bool
-	if tariff.Devices, ok = patternList(t, "devices"); t["devices"] != nil && (!ok || len(tariff.Devices) == 0) {
-		return errors.New(`devices must be a list of patterns, such as ["cam-*"]`)
-	}
-	tiers, ok := list[table](t, "tiers")
-	if !ok {
-		return errors.New(`tiers must be a list, such as [{ above = "100MB", price_per_mb = "0.01" }]`)
-	}
-	for i, tier := range tiers {
-		above, aboveErr := field(tier, "above", parse.Size)
-		price, priceErr := field(tier, "price_per_mb", parsePrice)
-		if err := cmp.Or(onlyKeys(tier, "above", "price_per_mb"), aboveErr, priceErr); err != nil {
-			return fmt.Errorf("tier %d: %w", i+1, err)
-		}
-		tariff.Tiers = append(tariff.Tiers, billing.Tier{Above: above, PricePerMB: price})
-	}
-	return nil
-}
-
-func parseFrom(s string) (time.Time, error) {
-	from, err := time.Parse(time.RFC3339, s)
-	if err != nil {
-		return from, fmt.Errorf("%s needs a time and a zone, as 2026-03-01T00:00:00+08:00 has", s)
-	}
-	return from.UTC(), nil
 }
 
 // tableLine finds the line that one of an array of tables starts on, which the parser does not keep.

@@ -118,15 +118,7 @@ func bitRate(target *uint64) pflag.Value {
 }
 
 func price(target *decimal.Decimal) pflag.Value {
-	return value[decimal.Decimal]{target, "decimal", parsePrice, decimal.Decimal.String}
-}
-
-func parsePrice(s string) (decimal.Decimal, error) {
-	d, err := decimal.NewFromString(s)
-	if err != nil {
-		return d, errors.New(`it must be a decimal with a point and no currency, such as "0.01"`)
-	}
-	return d, nil
+	return value[decimal.Decimal]{target, "decimal", parse.Price, decimal.Decimal.String}
 }
 
 func formatDuration(d time.Duration) string {

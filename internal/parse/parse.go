@@ -3,6 +3,7 @@ package parse
 
 import (
 	"errors"
+	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
@@ -42,4 +43,23 @@ func Duration(s string) (d time.Duration, _ error) {
 		return 0, errors.New("it must be a duration with a unit, such as 500ms, 10s, 1m, 2h or 7d")
 	}
 	return d + rest, nil
+}
+
+// Price reads an exact amount of money that is not negative.
+func Price(text string) (decimal.Decimal, error) {
+	const maxPlaces = 30
+	// The length is checked first, since reading a long number takes quadratic time.
+	if len(text) > 2*maxPlaces {
+		return decimal.Zero, errors.New("it has too many digits")
+	}
+	price, err := decimal.NewFromString(text)
+	switch {
+	case err != nil:
+		return price, errors.New(`it must be a decimal with a point and no currency, such as "0.01"`)
+	case price.IsNegative():
+		return price, errors.New("it must not be negative")
+	case price.Exponent() < -maxPlaces || price.Exponent() > maxPlaces:
+		return price, fmt.Errorf("it has over %d places", maxPlaces)
+	}
+	return price, nil
 }

@@ -5,7 +5,6 @@ package alert
 import (
 	"errors"
 	"fmt"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -35,11 +34,8 @@ type Rule struct {
 	Silent    time.Duration   `json:"silent,omitempty"`
 }
 
-// The keys of an [[alert]]: those with one value, and those with a list.
-var (
-	SingleKeys = []string{"name", "per", "amount", "bytes", "allowance", "silent"}
-	ListKeys   = []string{"devices", "customers"}
-)
+// Keys are those of an [[alert]] that have one value.
+var Keys = []string{"name", "per", "amount", "bytes", "allowance", "silent"}
 
 var (
 	safeName = regexp.MustCompile(`^[\pL\pN][\pL\pN _.-]{0,63}$`)
@@ -48,23 +44,27 @@ var (
 )
 
 // Parse makes a rule of a table's values, as they were typed. Its name must differ from those of the earlier rules.
-func Parse(singles map[string]string, lists map[string][]string, earlier []Rule) (Rule, error) {
-	r := Rule{Name: singles["name"], Devices: lists["devices"], Customers: lists["customers"], Per: periods[strings.ToLower(singles["per"])]}
+func Parse(values map[string]string, devices, customers []string, earlier []Rule) (Rule, error) {
+	r := Rule{Name: values["name"], Devices: devices, Customers: customers, Per: periods[strings.ToLower(values["per"])]}
 	switch {
 	case len(earlier) >= MaxRules:
 		return r, fmt.Errorf("a file may have up to %d alerts", MaxRules)
 	case !safeName.MatchString(r.Name):
-		return r, errors.New("it needs a name of up to 64 letters, digits, spaces, dots, - and _")
+		return r, errors.New("an alert needs a name of up to 64 letters, digits, spaces, dots, - and _")
 	case slices.ContainsFunc(earlier, func(other Rule) bool { return other.Name == r.Name }):
 		return r, fmt.Errorf("another alert is called %q too; the name is part of each id, so give each its own", r.Name)
+	case devices != nil && customers != nil:
+		return r, errors.New("an alert takes devices or customers, not both")
 	}
-	if err := checkSubjects(lists); err != nil {
+	for _, pattern := range devices {
+		if !parse.WellFormed(pattern) {
+			return r, fmt.Errorf("device pattern %.100q is malformed", pattern)
+		}
+	}
+	if err := r.readLine(values); err != nil {
 		return r, err
 	}
-	if err := r.readLine(singles); err != nil {
-		return r, err
-	}
-	_, hasPer := singles["per"]
+	_, hasPer := values["per"]
 	if !hasPer && r.Allowance.IsPositive() {
 		r.Per = books.Month
 	}
@@ -79,30 +79,13 @@ func Parse(singles map[string]string, lists map[string][]string, earlier []Rule)
 	return r, nil
 }
 
-func checkSubjects(lists map[string][]string) error {
-	if len(lists) > 1 {
-		return errors.New("it takes devices or customers, not both")
-	}
-	for key, list := range lists {
-		if len(list) == 0 || slices.Contains(list, "") {
-			return fmt.Errorf("%s must not be empty; leave it out to mean every device", key)
-		}
-	}
-	for _, pattern := range lists["devices"] {
-		if _, err := path.Match(pattern, ""); err != nil {
-			return fmt.Errorf("device pattern %.100q is malformed", pattern)
-		}
-	}
-	return nil
-}
-
 // readLine reads the one key that says when the alert fires.
-func (r *Rule) readLine(singles map[string]string) (err error) {
-	given := slices.DeleteFunc([]string{"amount", "bytes", "allowance", "silent"}, func(key string) bool { _, has := singles[key]; return !has })
+func (r *Rule) readLine(values map[string]string) (err error) {
+	given := slices.DeleteFunc([]string{"amount", "bytes", "allowance", "silent"}, func(key string) bool { _, has := values[key]; return !has })
 	if len(given) != 1 {
-		return errors.New("it needs exactly one of amount, bytes, allowance and silent")
+		return errors.New("an alert needs exactly one of amount, bytes, allowance and silent")
 	}
-	key, text := given[0], singles[given[0]]
+	key, text := given[0], values[given[0]]
 	switch key {
 	case "amount":
 		r.Amount, err = parseDecimal(text, "", `a decimal with a point and no currency, such as "50.00"`)
@@ -135,11 +118,7 @@ func (r *Rule) Covers(device, customer string) bool {
 	if r.Customers != nil {
 		return slices.Contains(r.Customers, customer)
 	}
-	// An id has no control characters, so one can stand in for the slash that path.Match would stop at.
-	return r.Devices == nil || slices.ContainsFunc(r.Devices, func(pattern string) bool {
-		matched, _ := path.Match(strings.ReplaceAll(pattern, "/", "\x01"), strings.ReplaceAll(device, "/", "\x01"))
-		return matched
-	})
+	return r.Devices == nil || parse.MatchAny(r.Devices, device)
 }
 
 // Usage is what a subject has used in one period.

@@ -34,18 +34,8 @@ func (t *Tariff) Allowance(devices int) uint64 {
 }
 
 func (d *draft) readAlerts(root *node) {
-	for _, t := range d.tables(root, "alert", "write each one under [[alert]], with double brackets") {
-		before := d.faults.Count
-		d.onlyKeys(t, slices.Concat(alert.SingleKeys, alert.ListKeys)...)
-		singles, lists := d.alertValues(t)
-		if d.faults.Count > before {
-			continue
-		}
-		rule, err := alert.Parse(singles, lists, d.head.Alerts)
-		if err != nil {
-			d.fault(t.place(), "alert: %v", err)
-			continue
-		}
+	for _, t := range d.tables(root, "alert", doubleBrackets("alert")) {
+		rule := d.readAlert(t)
 		for _, id := range rule.Customers {
 			if _, err := d.find(d.customers, "customer", id); err != nil {
 				d.fault(placeOf(t, "customers"), "customers %.100q: %v", id, err)
@@ -54,26 +44,32 @@ func (d *draft) readAlerts(root *node) {
 		if rule.Allowance.IsPositive() && !d.hasAllowance() {
 			d.warn(placeOf(t, "allowance"), "the alert %q can never fire, since no monthly tariff has free bytes", rule.Name)
 		}
-		d.head.Alerts = append(d.head.Alerts, rule)
 	}
 }
 
-func (d *draft) alertValues(t *node) (singles map[string]string, lists map[string][]string) {
-	singles, lists = map[string]string{}, map[string][]string{}
-	for _, n := range t.children {
-		if !slices.Contains(alert.ListKeys, n.key) {
-			singles[n.key] = optional(&d.remarks, t, n.key, "", func(text string) (string, error) { return text, nil })
-			continue
-		}
-		if n.shape != list || slices.ContainsFunc(n.children, func(element *node) bool { return element.shape != single }) {
-			d.fault(n.place(), `%s must be a list of texts, such as ["a", "b"]`, n.key)
-		}
-		lists[n.key] = []string{}
-		for _, element := range n.children {
-			lists[n.key] = append(lists[n.key], element.text)
+const devicesHint = `a list of patterns, such as ["cam-*"]`
+
+// readAlert adds a rule to the draft, and returns it. After a fault it returns an empty one.
+func (d *draft) readAlert(t *node) alert.Rule {
+	before := d.faults.Count
+	d.onlyKeys(t, slices.Concat(alert.Keys, []string{"devices", "customers"})...)
+	values := map[string]string{}
+	for _, key := range alert.Keys {
+		if t.child(key) != nil {
+			values[key] = optional(&d.remarks, t, key, "", func(text string) (string, error) { return text, nil })
 		}
 	}
-	return singles, lists
+	devices, customers := d.texts(t, "devices", devicesHint), d.texts(t, "customers", `a list of ids, such as ["acme"]`)
+	if d.faults.Count > before {
+		return alert.Rule{}
+	}
+	rule, err := alert.Parse(values, devices, customers, d.head.Alerts)
+	if err != nil {
+		d.fault(t.place(), "%v", err)
+		return alert.Rule{}
+	}
+	d.head.Alerts = append(d.head.Alerts, rule)
+	return rule
 }
 
 func (d *draft) hasAllowance() bool {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2/unstable"
@@ -153,17 +154,32 @@ func (d *document) fill(n *node, value *unstable.Node) {
 			d.set(n, pairs.Node())
 		}
 	case unstable.Integer, unstable.Float:
-		n.shape, n.text = single, strings.ReplaceAll(string(value.Data), "_", "")
+		n.shape, n.text = single, plainNumber(string(value.Data))
 	default:
 		n.shape, n.text = single, strings.TrimSpace(string(value.Data))
 	}
+}
+
+// plainNumber writes a TOML number such as 1_000, +5, 0xff or 1e8 in plain digits.
+func plainNumber(typed string) string {
+	typed = strings.TrimPrefix(strings.ReplaceAll(typed, "_", ""), "+")
+	if !strings.ContainsAny(typed, "xobeE") {
+		return typed
+	}
+	if whole, err := strconv.ParseInt(typed, 0, 64); err == nil {
+		return strconv.FormatInt(whole, 10)
+	}
+	if number, err := parse.Price(typed); err == nil {
+		return number.String()
+	}
+	return typed
 }
 
 // onlyKeys finds fault with any other key of a table.
 func (r *remarks) onlyKeys(t *node, known ...string) {
 	for _, child := range t.children {
 		if !slices.Contains(known, child.key) {
-			nearest := parse.Suggest(clip(child.key), known, "the keys here are "+strings.Join(known, ", "))
+			nearest := parse.Suggest(clip(child.key), known, "the keys are "+strings.Join(known, ", "))
 			r.fault(child.place(), "unknown key %.100q; %s", child.key, cmp.Or(misplacedKeys[child.key], nearest))
 		}
 	}
@@ -188,6 +204,27 @@ func (r *remarks) tables(t *node, key, hint string) []*node {
 		}
 		return element.shape != table
 	})
+}
+
+func doubleBrackets(key string) string {
+	return "write each " + key + " under [[" + key + "]], with double brackets"
+}
+
+// texts returns a list of single values, or nil if the key is missing. The hint says what it must be.
+func (r *remarks) texts(t *node, key, hint string) (texts []string) {
+	n := t.child(key)
+	if n == nil {
+		return nil
+	}
+	for _, element := range n.children {
+		texts = append(texts, element.text)
+	}
+	if n.shape != list || slices.ContainsFunc(n.children, func(element *node) bool { return element.shape != single }) {
+		r.fault(n.place(), "%s must be %s", key, hint)
+	} else if texts == nil || slices.Contains(texts, "") {
+		r.fault(n.place(), "%s must not be empty; leave it out to mean every device", key)
+	}
+	return texts
 }
 
 // optional parses a key's value. It returns unset for one that is missing or at fault.

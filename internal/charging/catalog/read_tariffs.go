@@ -24,7 +24,7 @@ type tariffDraft struct {
 
 func (d *draft) readTariffs(root *node) {
 	byName := map[string][]tariffDraft{}
-	for _, t := range d.tables(root, "tariff", "write each one under [[tariff]], with double brackets") {
+	for _, t := range d.tables(root, "tariff", doubleBrackets("tariff")) {
 		before := d.faults.Count
 		version := d.readTariff(t)
 		if version.Name != "" {
@@ -88,11 +88,14 @@ func (d *draft) readTariff(t *node) Tariff {
 		Currency: required(r, t, "currency", parseCurrency),
 		From:     optional(r, t, "from", Always, d.parseInstant),
 		Pool:     optional(r, t, "pool", NoPool, parsePool),
-		Fee:      optional(r, t, "fee", decimal.Zero, parsePrice),
-		Tiers:    d.readTiers(t),
+		Fee:      optional(r, t, "fee", decimal.Zero, parse.Price),
+	}
+	before := d.faults.Count
+	if tariff.Tiers = d.readTiers(t); tariff.Tiers == nil && t.child("fee") == nil && d.faults.Count == before {
+		d.fault(placeOf(t, "tiers"), "a tariff needs tiers or a fee; for tiers, %s", tiersHint)
 	}
 	d.checkCurrency(placeOf(t, "currency"), tariff.Currency)
-	before := d.faults.Count
+	before = d.faults.Count
 	tariff.Monthly = optional(r, t, "per", false, parseMonthly)
 	if tariff.Pool != NoPool && !tariff.Monthly && d.faults.Count == before {
 		d.fault(placeOf(t, "pool"), `only a monthly tariff has a pool; add per = "month"`)
@@ -100,18 +103,19 @@ func (d *draft) readTariff(t *node) Tariff {
 	return tariff
 }
 
+const tiersHint = `it must be a list such as [{ above = "100MB", price_per_mb = "0.01" }]`
+
 // maxTiers keeps a tariff small, since each batch of entries carries it.
 const maxTiers = 100
 
 func (d *draft) readTiers(t *node) (tiers []billing.Tier) {
-	const hint = `it must be a list such as [{ above = "100MB", price_per_mb = "0.01" }]`
 	before := d.faults.Count
-	for _, table := range d.tables(t, "tiers", hint) {
+	for _, table := range d.tables(t, "tiers", tiersHint) {
 		d.onlyKeys(table, "above", "price_per_mb")
 		d.checkUnit(table)
 		tier := billing.Tier{
 			Above:      required(&d.remarks, table, "above", parse.Size),
-			PricePerMB: required(&d.remarks, table, "price_per_mb", parsePrice),
+			PricePerMB: required(&d.remarks, table, "price_per_mb", parse.Price),
 		}
 		if n := len(tiers); n > 0 && tier.Above <= tiers[n-1].Above && d.faults.Count == before {
 			d.fault(table.place(), "tiers are out of order: tier %d must start above tier %d", n+1, n)
@@ -120,9 +124,6 @@ func (d *draft) readTiers(t *node) (tiers []billing.Tier) {
 	}
 	if len(tiers) > maxTiers {
 		d.fault(placeOf(t, "tiers"), "a tariff has at most %d tiers", maxTiers)
-	}
-	if len(tiers) == 0 && t.child("fee") == nil && d.faults.Count == before {
-		d.fault(placeOf(t, "tiers"), "a tariff needs tiers or a fee; for tiers, %s", hint)
 	}
 	return tiers
 }

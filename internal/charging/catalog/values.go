@@ -9,8 +9,6 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/shopspring/decimal"
-
 	"github.com/meterd/meterd/internal/books"
 )
 
@@ -46,24 +44,6 @@ func parseCurrency(text string) (string, error) {
 		return "", errors.New("it must be three letters, such as CNY")
 	}
 	return strings.ToUpper(text), nil
-}
-
-func parsePrice(text string) (decimal.Decimal, error) {
-	const maxPlaces = 30
-	// The length is checked first, since reading a long number takes quadratic time.
-	if len(text) > 2*maxPlaces {
-		return decimal.Zero, errors.New("it has too many digits")
-	}
-	price, err := decimal.NewFromString(text)
-	switch {
-	case err != nil:
-		return price, errors.New(`it must be a decimal with a point and no currency, such as "0.01"`)
-	case price.IsNegative():
-		return price, errors.New("it must not be negative")
-	case price.Exponent() < -maxPlaces || price.Exponent() > maxPlaces:
-		return price, fmt.Errorf("it has over %d places", maxPlaces)
-	}
-	return price, nil
 }
 
 func parseChoice[T any](choices map[string]T, hint string) func(string) (T, error) {
