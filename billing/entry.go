@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/meterd/meterd/billing/internal/counter"
+	"github.com/meterd/meterd/internal/counter"
 )
 
 // Window is a stretch of time with one allowance.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/meterd/meterd/billing/internal/counter"
+	"github.com/meterd/meterd/internal/counter"
 	"github.com/meterd/meterd/internal/storage/wire"
 )
 

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/meterd/meterd/billing/internal/counter"
+	"github.com/meterd/meterd/internal/counter"
 )
 
 // maxFalseWindows bounds the work of one leap back. What a longer false line billed comes off later rises.

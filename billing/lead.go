@@ -1,8 +1,8 @@
 package billing
 
 import (
-	"github.com/meterd/meterd/billing/internal/counter"
 	"github.com/meterd/meterd/billing/internal/timeline"
+	"github.com/meterd/meterd/internal/counter"
 )
 
 // A late heartbeat passes for punctual before the usual delay is known, or if its delay holds for a window.

@@ -3,8 +3,8 @@ package billing
 import (
 	"slices"
 
-	"github.com/meterd/meterd/billing/internal/counter"
 	"github.com/meterd/meterd/billing/internal/timeline"
+	"github.com/meterd/meterd/internal/counter"
 )
 
 // read gives a counter its next reading, and appends to out the usage that is now known.

@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"github.com/meterd/meterd/billing/internal/counter"
+	"github.com/meterd/meterd/internal/counter"
 )
 
 const causeRetained = "the broker retained it from before the gateway knew the device, so it may have been billed already; publish heartbeats without the retain flag"

@@ -3,7 +3,7 @@ package billing
 import (
 	"slices"
 
-	"github.com/meterd/meterd/billing/internal/counter"
+	"github.com/meterd/meterd/internal/counter"
 )
 
 // recover takes in an entry that a lost gateway billed after the snapshot that this one started from.

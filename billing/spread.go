@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"math/bits"
 
-	"github.com/meterd/meterd/billing/internal/counter"
 	"github.com/meterd/meterd/billing/internal/timeline"
+	"github.com/meterd/meterd/internal/counter"
 )
 
 var flagOfKind = [...]Flags{counter.Jump: FlagCounterJump, counter.Restart: FlagCounterRestart, counter.TooFast: 0}

@@ -5,8 +5,8 @@ import (
 
 	"github.com/shopspring/decimal"
 
-	"github.com/meterd/meterd/billing/internal/counter"
 	"github.com/meterd/meterd/billing/internal/timeline"
+	"github.com/meterd/meterd/internal/counter"
 )
 
 const (

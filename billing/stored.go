@@ -5,8 +5,8 @@ import (
 	"slices"
 	"unique"
 
-	"github.com/meterd/meterd/billing/internal/counter"
 	"github.com/meterd/meterd/billing/internal/timeline"
+	"github.com/meterd/meterd/internal/counter"
 	"github.com/meterd/meterd/internal/storage/wire"
 	"github.com/meterd/meterd/state"
 )

@@ -3,7 +3,7 @@ package billing
 import (
 	"math"
 
-	"github.com/meterd/meterd/billing/internal/counter"
+	"github.com/meterd/meterd/internal/counter"
 )
 
 // unnamed is what a lost gateway may have billed for heartbeats that no recovered entry names. Only the entry of a heartbeat's

@@ -4,8 +4,8 @@ import (
 	"math"
 	"unique"
 
-	"github.com/meterd/meterd/billing/internal/counter"
 	"github.com/meterd/meterd/billing/internal/timeline"
+	"github.com/meterd/meterd/internal/counter"
 	"github.com/meterd/meterd/internal/storage/wire"
 )
 

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/meterd/meterd/billing/internal/counter"
 	"github.com/meterd/meterd/billing/internal/timeline"
+	"github.com/meterd/meterd/internal/counter"
 )
 
 // maxSeries bounds a track's state. Past it, the longest silent counter loses its baseline.

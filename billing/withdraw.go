@@ -3,7 +3,7 @@ package billing
 import (
 	"slices"
 
-	"github.com/meterd/meterd/billing/internal/counter"
+	"github.com/meterd/meterd/internal/counter"
 )
 
 // withdraw takes back up to so many of the bytes that a heartbeat put into a window, and returns what it took.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/meterd/meterd/billing/internal/counter"
+	"github.com/meterd/meterd/internal/counter"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/keyed/keyedtest"
 	"github.com/meterd/meterd/state"

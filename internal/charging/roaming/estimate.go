@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/meterd/meterd/billing/internal/counter"
+	"github.com/meterd/meterd/internal/counter"
 )
 
 // longAbsence is the most time without a heartbeat whose windows are weighed together against another gateway's.

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/meterd/meterd/billing/internal/counter"
+	"github.com/meterd/meterd/internal/counter"
 )
 
 // Reconcile compares what several gateways billed one device. For each gateway's window that starts from one time

@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/meterd/meterd/billing/internal/counter"
 	"github.com/meterd/meterd/billing/internal/timeline"
+	"github.com/meterd/meterd/internal/counter"
 )
 
 const (
