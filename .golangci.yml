@@ -47,10 +47,11 @@ linters:
             &mqttconn github.com/meterd/meterd/internal/mqttconn,
             &parse github.com/meterd/meterd/internal/parse,
             &proto github.com/meterd/meterd/proto/,
+            &counter github.com/meterd/meterd/internal/counter,
             &billing github.com/meterd/meterd/billing]
         billing-internal:
           list-mode: lax
-          files: ["${base-path}/billing/internal/**", "!$test"]
+          files: ["${base-path}/billing/internal/**", "${base-path}/internal/counter/**", "!$test"]
           deny: *module
         books:
           list-mode: lax
@@ -63,7 +64,7 @@ linters:
           list-mode: lax
           files: ["${base-path}/internal/charging/**", "!$test"]
           deny: *module
-          allow: [*storage, *parse, *billing, *books, *charging]
+          allow: [*storage, *parse, *counter, *billing, *books, *charging]
         ingest:
           list-mode: lax
           files: ["${base-path}/ingest/**", "!$test"]

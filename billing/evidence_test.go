@@ -37,16 +37,3 @@ func TestACountersEvidenceSaysHowItWasRead(t *testing.T) {
 	require.Equal(t, rise{counter.Bytes{Up: 200}, 20 * second}, share.rise)
 	require.EqualValues(t, 100, share.share.Up)
 }
-
-func TestReleasedEvidenceProvesADeltaButNoCounter(t *testing.T) {
-	for reading, want := range map[uint64]Flags{7: 0, 500: FlagEstimated} {
-		var entries []Closed
-		for _, gateway := range []string{"a", "b"} {
-			e := Entry{ID: EntryID{Gateway: gateway}, Window: Window{Start: epoch, Length: minute}, Up: 7, Heartbeats: 1, Stamps: Stamps{First: epoch + 5*second, Last: epoch + 5*second}}
-			entries = append(entries, Closed{e, releasedEvidence(reasonLive, reading, 7)})
-		}
-		differences := Reconcile(entries, epoch, epoch+minute)
-		require.Len(t, differences, 1)
-		require.Equal(t, Entry{ID: EntryID{Gateway: "b"}, Window: entries[0].Window, Kind: Adjustment, WithdrawnUp: 7, Flags: want}, differences[0])
-	}
-}

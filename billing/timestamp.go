@@ -64,3 +64,6 @@ func (v *visit) uptimeReaches(t *track, stamp int64) bool {
 	}
 	return stamp <= reached+slack
 }
+
+// A timestamp before firstDate counts from the device's boot.
+const firstDate = 1e11

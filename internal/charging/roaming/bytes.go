@@ -109,7 +109,7 @@ func (r Review) Bytes(witnesses []billing.Closed, c *catalog.Catalog) (adjustmen
 		return known[k]
 	}
 	var device string
-	for _, e := range billing.Reconcile(witnesses, r.Affected.From, r.Affected.To) {
+	for _, e := range Reconcile(witnesses, r.Affected.From, r.Affected.To) {
 		s := of(e.Window, MarkOf(e.ID.Gateway))
 		s.up, s.down = e.Up-e.WithdrawnUp, e.Down-e.WithdrawnDown
 		s.gateway, s.stamp, s.flags, device = e.ID.Gateway, e.Stamps.First, e.Flags, e.Device

@@ -1,17 +1,19 @@
-package billing
+package roaming
 
 import (
 	"cmp"
 	"maps"
 	"slices"
 
-	"github.com/meterd/meterd/billing/internal/timeline"
+	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/counter"
 )
 
 const (
-	// maxSkew is the most that two gateways' clocks are taken to be apart.
-	maxSkew = 90 * 60_000
+	// tolerance is the difference between clocks that is no fault.
+	tolerance = 3000
+	// silentWindows is how long a gateway waits for the reading after an odd one.
+	silentWindows = 3
 	// A rise is spread over no more time than a gateway's default allows, and no more windows than a month has minutes.
 	maxRiseLength, maxRiseWindows = 30 * 24 * 3_600_000, 45_000
 	// A timestamp before firstDate counts from the device's boot.
@@ -20,18 +22,18 @@ const (
 
 // bySeries sorts readings by their counters. A gateway with one source gives it no name, so its
 // readings join those of the only source that the other gateways name.
-func bySeries(readings []hearings) (all [][]hearings) {
+func bySeries(readings []copies) (all [][]copies) {
 	named := map[string]bool{}
 	for _, r := range readings {
-		if r[0].source != "" {
-			named[r[0].source] = true
+		if r[0].Source != "" {
+			named[r[0].Source] = true
 		}
 	}
-	series := map[string][]hearings{}
+	series := map[string][]copies{}
 	for _, r := range readings {
-		name := r[0].from().counter
+		name := r[0].Counter
 		if len(named) > 1 {
-			name += "\x00" + r[0].source
+			name += "\x00" + r[0].Source
 		}
 		series[name] = append(series[name], r)
 	}
@@ -43,26 +45,26 @@ func bySeries(readings []hearings) (all [][]hearings) {
 
 // inOrder sorts a counter's readings by their timestamps, which gateways' clocks do not upset, or else by their places.
 // It takes the order in which the counter falls less often.
-func inOrder(readings []hearings) []hearings {
-	place := func(r hearings) int64 { return r[0].placed + max(r[0].home.Lap, 0) }
-	slices.SortStableFunc(readings, func(a, b hearings) int {
-		return cmp.Or(cmp.Compare(place(a), place(b)), cmp.Compare(a[0].stamp, b[0].stamp))
+func inOrder(readings []copies) []copies {
+	place := func(r copies) int64 { return r[0].Placed + max(r[0].home.Lap, 0) }
+	slices.SortStableFunc(readings, func(a, b copies) int {
+		return cmp.Or(cmp.Compare(place(a), place(b)), cmp.Compare(a[0].Stamp, b[0].Stamp))
 	})
 	byStamp := slices.Clone(readings)
-	slices.SortStableFunc(byStamp, func(a, b hearings) int { return cmp.Compare(a[0].stamp, b[0].stamp) })
+	slices.SortStableFunc(byStamp, func(a, b copies) int { return cmp.Compare(a[0].Stamp, b[0].Stamp) })
 	spared := falls(readings) - falls(byStamp)
 	// A clock that starts again at each boot puts a restart's low readings first, which spares one fall by mistake.
 	first, last := byStamp[0][0], byStamp[len(byStamp)-1][0]
-	runsOn := first.stamp >= firstDate && abs(first.placed-first.stamp-(last.placed-last.stamp)) <= maxRiseLength
+	runsOn := first.Stamp >= firstDate && abs(first.Placed-first.Stamp-(last.Placed-last.Stamp)) <= maxRiseLength
 	if spared > 1 || spared >= 0 && runsOn {
 		return byStamp
 	}
 	return readings
 }
 
-func falls(readings []hearings) (count int) {
+func falls(readings []copies) (count int) {
 	for i := 1; i < len(readings); i++ {
-		if was, is := readings[i-1][0], readings[i][0]; is.up < was.up || is.down < was.down {
+		if was, is := readings[i-1][0], readings[i][0]; is.Value.Up < was.Value.Up || is.Value.Down < was.Value.Down {
 			count++
 		}
 	}
@@ -71,8 +73,8 @@ func falls(readings []hearings) (count int) {
 
 // apart returns the time between two readings that follow each other, and whether two gateways' clocks disagree on it.
 // The device's own clock then decides.
-func apart(from, to *hearing) (length int64, skewed bool) {
-	length, stride := to.placed-from.placed, to.stamp-from.stamp
+func apart(from, to *record) (length int64, skewed bool) {
+	length, stride := to.Placed-from.Placed, to.Stamp-from.Stamp
 	skew := abs(length - stride)
 	oneClock := from.gateway() == to.gateway() && from.home.Lap == to.home.Lap
 	switch {
@@ -90,7 +92,7 @@ type judgement struct {
 	opens bool
 	// If believed is set, the reading stands for a rise since the reading with the index base.
 	believed bool
-	rise
+	billing.Rise
 	base int
 	kind counter.Kind
 	// disproved says that a jump was taken back by a reading which its own gateway did not hear.
@@ -98,7 +100,7 @@ type judgement struct {
 }
 
 // judge runs the merged readings through a counter, as a gateway does its own.
-func (r *reconciliation) judge(readings []hearings) []judgement {
+func (r *reconciliation) judge(readings []copies) []judgement {
 	judgements := make([]judgement, len(readings))
 	var c counter.Counter[int]
 	var rules counter.Rules
@@ -123,29 +125,29 @@ func (r *reconciliation) judge(readings []hearings) []judgement {
 			if u.InDoubt > 0 {
 				inDoubt = append(inDoubt[:u.InDoubt-1], i)
 			}
-			if limit := cmp.Or(readings[i][0].metering.limit, defaultMaxUsage); max(u.Up, u.Down, u.Total()) > limit || u.Kind == counter.TooFast {
+			if limit := readings[i][0].Limit; max(u.Up, u.Down, u.Total()) > limit || u.Kind == counter.TooFast {
 				u.Bytes = counter.Bytes{}
 			}
-			judgements[i] = judgement{believed: true, rise: rise{u.Bytes, u.To.At - u.From.At}, base: base, kind: u.Kind}
+			judgements[i] = judgement{believed: true, Rise: billing.Rise{Bytes: u.Bytes, Length: u.To.At - u.From.At}, base: base, kind: u.Kind}
 			base = i
 		}
 	}
 	for i, heartbeat := range readings {
 		h := heartbeat[0]
-		next := counter.Tagged[int]{Reading: counter.Reading{Bytes: h.bytes(), At: at, Stamp: h.stamp, Boot: h.boot()}, OnTime: h.reason == reasonLive, Tag: i}
+		next := counter.Tagged[int]{Reading: counter.Reading{Bytes: h.Value, At: at, Stamp: h.Stamp, Boot: h.Boot}, OnTime: h.Live, Tag: i}
 		if i == 0 || r.isUnprovenBetween(readings[i-1][0], h) {
 			note(c.Settle(rules, nil))
 			c, base, judgements[i].opens = counter.Counter[int]{Base: next.Reading}, i, true
 			continue
 		}
 		length, _ := apart(readings[i-1][0], h)
-		if length > timeline.SilentWindows*max(h.home.Length, rhythm) {
+		if length > silentWindows*max(h.home.Length, rhythm) {
 			note(c.Settle(rules, nil))
 		}
-		rules = h.metering.source.counting(&Settings{CounterPace: h.metering.pace, LineRate: h.metering.lineRate})
+		rules = h.Rules
 		rules.Rhythm, at, rhythm = rhythm, at+length, length
 		next.At = at
-		if stride := h.stamp - c.Base.Stamp; h.reason == reasonArrival && stride <= maxRiseLength {
+		if stride := h.Stamp - c.Base.Stamp; h.ByArrival && stride <= maxRiseLength {
 			next.Unseen = max(stride-(at-c.Base.At), 0)
 		}
 		note(c.Read(rules, next, nil))
@@ -155,7 +157,7 @@ func (r *reconciliation) judge(readings []hearings) []judgement {
 }
 
 // takeBackJumps applies a take-back to the judgements of the jumps in doubt, the latest first.
-func takeBackJumps(readings []hearings, judgements []judgement, inDoubt []int, u *counter.Usage[int]) {
+func takeBackJumps(readings []copies, judgements []judgement, inDoubt []int, u *counter.Usage[int]) {
 	bytes := u.Bytes
 	for _, i := range slices.Backward(inDoubt) {
 		j := &judgements[i]
@@ -165,19 +167,19 @@ func takeBackJumps(readings []hearings, judgements []judgement, inDoubt []int, u
 }
 
 // isUnprovenBetween reports that usage between two readings may be in an entry without evidence.
-func (r *reconciliation) isUnprovenBetween(from, to *hearing) bool {
-	return slices.ContainsFunc(r.unproven, func(e *Entry) bool {
-		if e.Heartbeats > 0 && from.stamp < to.stamp {
-			return e.Stamps.First <= to.stamp && from.stamp <= e.Stamps.Last
+func (r *reconciliation) isUnprovenBetween(from, to *record) bool {
+	return slices.ContainsFunc(r.unproven, func(e *billing.Entry) bool {
+		if e.Heartbeats > 0 && from.Stamp < to.Stamp {
+			return e.Stamps.First <= to.Stamp && from.Stamp <= e.Stamps.Last
 		}
-		return e.Window.Start < max(from.placed, to.placed) && min(from.placed, to.placed) < e.Window.Start+e.Window.Length
+		return e.Window.Start < max(from.Placed, to.Placed) && min(from.Placed, to.Placed) < e.Window.Start+e.Window.Length
 	})
 }
 
 // billedSince returns the index of the reading from which a gateway counted the rise to readings[i], or -1 if that is not among them.
-func billedSince(readings []hearings, i int, h *hearing) int {
+func billedSince(readings []copies, i int, h *record) int {
 	for i--; i >= 0; i-- {
-		if before := readings[i].at(h.gateway()); before != nil && before.placed <= h.placed-h.rise.length {
+		if before := readings[i].at(h.gateway()); before != nil && before.Placed <= h.Placed-h.Rise.Length {
 			break
 		}
 	}
@@ -186,14 +188,14 @@ func billedSince(readings []hearings, i int, h *hearing) int {
 
 // disturbed marks the readings whose usage a change of gateway may have upset. Elsewhere a gateway knew all
 // that is known here, and more of the past, so its verdict stands. A rise is disturbed as a whole or not at all.
-func disturbed(readings []hearings, judgements []judgement) []bool {
+func disturbed(readings []copies, judgements []judgement) []bool {
 	marks := make([]bool, len(readings))
 	// since[i] is the earliest reading from which a rise to readings[i], or over it, was counted.
 	since, billed := make([]int, len(readings)), make([]bool, len(readings))
 	earliest, earliestBilled := len(readings), len(readings)
 	for i, heartbeat := range slices.Backward(readings) {
 		for _, h := range heartbeat {
-			if h.rise != (rise{}) {
+			if h.Rise != (billing.Rise{}) {
 				earliestBilled = min(earliestBilled, billedSince(readings, i, h))
 			}
 		}
@@ -224,7 +226,7 @@ func disturbed(readings []hearings, judgements []judgement) []bool {
 }
 
 // reconcileCounter leaves each rise in one gateway's windows, once.
-func (r *reconciliation) reconcileCounter(readings []hearings) {
+func (r *reconciliation) reconcileCounter(readings []copies) {
 	readings = inOrder(readings)
 	judgements := r.judge(readings)
 	for i, isDisturbed := range disturbed(readings, judgements) {
@@ -232,7 +234,7 @@ func (r *reconciliation) reconcileCounter(readings []hearings) {
 			continue
 		}
 		s, first := &judgements[i], readings[i][0]
-		kept := slices.IndexFunc(readings[i], func(h *hearing) bool { return billedRightly(readings, i, h, s) })
+		kept := slices.IndexFunc(readings[i], func(h *record) bool { return billedRightly(readings, i, h, s) })
 		for j, h := range readings[i] {
 			if j != kept {
 				h.withdraw()
@@ -241,57 +243,62 @@ func (r *reconciliation) reconcileCounter(readings []hearings) {
 		if !s.believed {
 			continue
 		}
-		flags := flagOfKind[s.kind]
+		flags := billing.FlagsOf(s.kind)
 		if from := readings[s.base][0]; markSkew(from, first) || first.home.Lap < 0 {
-			flags |= FlagClockStep
+			flags |= billing.FlagClockStep
 		}
 		if kept < 0 {
-			r.add(first, s.rise, flags)
+			r.add(first, s.Rise, flags)
 		}
 	}
 }
 
 // billedRightly reports that a gateway's rise to readings[i] is the one that the merged readings give.
-func billedRightly(readings []hearings, i int, h *hearing, s *judgement) bool {
-	if h.rise == (rise{}) {
+func billedRightly(readings []copies, i int, h *record, s *judgement) bool {
+	if h.Rise == (billing.Rise{}) {
 		return false
 	}
 	since := billedSince(readings, i, h)
 	if s.opens {
-		elsewhere := func(between hearings) bool { return between.at(h.gateway()) == nil }
-		overtook := func(later hearings) bool { return !elsewhere(later) && later.at(h.gateway()).arrived < h.arrived }
+		elsewhere := func(between copies) bool { return between.at(h.gateway()) == nil }
+		overtook := func(later copies) bool { return !elsewhere(later) && later.at(h.gateway()).Arrived < h.Arrived }
 		return !slices.ContainsFunc(readings[since+1:i], elsewhere) && !slices.ContainsFunc(readings[i+1:], overtook)
 	}
-	if !s.believed || since != s.base || h.rise.Bytes != s.Bytes {
+	if !s.believed || since != s.base || h.Rise.Bytes != s.Bytes {
 		return false
 	}
 	// A gateway may have had to guess the place of a reading that was sent again.
 	heardFirst := h == readings[i][0] && readings[since][0].gateway() == h.gateway()
-	return heardFirst || abs(h.rise.length-s.length) <= tolerance
+	return heardFirst || abs(h.Rise.Length-s.Length) <= tolerance
 }
 
 // markSkew keeps the windows of two readings from sharing an allowance, if their gateways' clocks disagree.
 // A counter's window holds usage from before its first timestamp and after its last, so timestamps alone do not show that.
-func markSkew(from, to *hearing) bool {
+func markSkew(from, to *record) bool {
 	_, skewed := apart(from, to)
 	if skewed {
-		from.home.flags |= FlagClockStep
-		to.home.flags |= FlagClockStep
+		from.home.flags |= billing.FlagClockStep
+		to.home.flags |= billing.FlagClockStep
 	}
 	return skewed
 }
 
 // add spreads a rise over the time before a reading, in the windows of that reading's gateway.
-func (r *reconciliation) add(h *hearing, used rise, flags Flags) {
+func (r *reconciliation) add(h *record, used billing.Rise, flags billing.Flags) {
 	size := h.home.Length
-	length := min(used.length, maxRiseLength, maxRiseWindows*min(size, maxRiseLength))
-	p := spread{total: used.Bytes, from: h.placed - max(length, 0), to: h.placed}
-	for start := floorTo(max(p.from, r.from), size); start <= p.to && start < r.to; start += size {
-		begin := max(start, p.from)
-		if bytes := p.between(begin, min(start+size, p.to)); bytes != (counter.Bytes{}) {
-			a := r.account(h.gateway(), Window{start, size, h.home.Lap})
-			a.added, a.addedAt = sum(a.added, bytes), h.stamp-(p.to-begin)
+	length := min(used.Length, maxRiseLength, maxRiseWindows*min(size, maxRiseLength))
+	used.Length = max(length, 0)
+	from := h.Placed - used.Length
+	for start := windowStart(max(from, r.from), size); start <= h.Placed && start < r.to; start += size {
+		begin := max(start, from)
+		if bytes := used.Between(begin, min(start+size, h.Placed), h.Placed); bytes != (counter.Bytes{}) {
+			a := r.account(h.gateway(), billing.Window{start, size, h.home.Lap})
+			a.added, a.addedAt = a.added.Plus(bytes), h.Stamp-(h.Placed-begin)
 			a.flags |= flags
 		}
 	}
 }
+
+func windowStart(at, length int64) int64 { return at - (at%length+length)%length }
+
+func abs(n int64) int64 { return max(n, -n) }

@@ -1,13 +1,14 @@
-package billing
+package roaming
 
 import (
 	"slices"
 
+	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/counter"
 )
 
 // reconcileDeltas leaves each delta at one gateway.
-func reconcileDeltas(deltas []hearings) {
+func reconcileDeltas(deltas []copies) {
 	covers := map[int64]*cover{}
 	for _, delta := range deltas {
 		kept := delta.fairest()
@@ -20,7 +21,7 @@ func reconcileDeltas(deltas []hearings) {
 			if covers[s.Start] == nil {
 				covers[s.Start] = &cover{}
 			}
-			covers[s.Start].add(s, kept.rise)
+			covers[s.Start].add(s, kept.Rise)
 		}
 	}
 	for _, c := range covers {
@@ -28,9 +29,9 @@ func reconcileDeltas(deltas []hearings) {
 	}
 }
 
-// fairest returns the hearing of a delta that stays billed: the first, unless that has it all in one window and a later one has put that right.
-func (all hearings) fairest() *hearing {
-	if i := slices.IndexFunc(all, func(h *hearing) bool { return len(h.takenBack) > 0 }); i >= 0 && len(all[0].shares) == 1 {
+// fairest returns the record of a delta that stays billed: the first, unless that has it all in one window and a later one has put that right.
+func (all copies) fairest() *record {
+	if i := slices.IndexFunc(all, func(h *record) bool { return len(h.takenBack) > 0 }); i >= 0 && len(all[0].shares) == 1 {
 		return all[i]
 	}
 	return all[0]
@@ -44,7 +45,7 @@ type cover struct {
 	millis        float64
 }
 
-func (c *cover) add(s share, of rise) {
+func (c *cover) add(s share, of billing.Rise) {
 	if s.bytes == (counter.Bytes{}) {
 		return
 	}
@@ -52,9 +53,9 @@ func (c *cover) add(s share, of rise) {
 		c.accounts = append(c.accounts, s.account)
 	}
 	c.bytes = counter.Add(c.bytes, s.bytes.Total())
-	if of.length > 0 && of.Total() > 0 {
+	if of.Length > 0 && of.Total() > 0 {
 		c.spread = counter.Add(c.spread, s.bytes.Total())
-		c.millis += float64(of.length) * float64(s.bytes.Total()) / float64(of.Total())
+		c.millis += float64(of.Length) * float64(s.bytes.Total()) / float64(of.Total())
 	}
 }
 
@@ -69,7 +70,7 @@ func (c *cover) markCrowded() {
 	// Whole deltas are taken to have the pace of the spread ones.
 	if millis := c.millis * float64(c.bytes) / float64(c.spread); charged > 0 && millis > float64(first.Length+min(tolerance, first.Length/20)) {
 		for _, a := range c.accounts {
-			a.flags |= FlagClockStep
+			a.flags |= billing.FlagClockStep
 		}
 	}
 }

@@ -1,10 +1,11 @@
-package billing
+package roaming
 
 import (
 	"cmp"
 	"maps"
 	"slices"
 
+	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/counter"
 )
 
@@ -48,7 +49,7 @@ func (a *account) left() uint64 { return a.billed.Total() - a.withdrawn.Total() 
 
 func (a *account) withdrawAll() {
 	a.withdrawn = a.billed
-	a.flags |= FlagEstimated
+	a.flags |= billing.FlagEstimated
 }
 
 // claimsOf returns the claims of one gateway's accounts, and notes in absent those that lie in a long absence.

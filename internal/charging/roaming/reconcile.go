@@ -1,22 +1,23 @@
-package billing
+package roaming
 
 import (
 	"cmp"
 	"maps"
 	"slices"
 
+	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/counter"
 )
 
 // Reconcile compares what several gateways billed one device. For each gateway's window that starts from one time
 // and before another, it returns how that window differs from the device's real usage, if it does.
 //
-// A difference is an [Entry] with no tariff or amount, and an id that holds only the gateway. It has the bytes to add and
+// A difference is an [billing.Entry] with no tariff or amount, and an id that holds only the gateway. It has the bytes to add and
 // to withdraw, the flags, and in Stamps the device's time at which added bytes begin.
 //
 // The entries must be all that the gateways have for a stretch of windows, in any order, with nil evidence where that is gone.
 // The stretch must reach a few heartbeats past both times, since usage at its edges cannot be judged.
-func Reconcile(entries []Closed, from, to int64) (differences []Entry) {
+func Reconcile(entries []billing.Closed, from, to int64) (differences []billing.Entry) {
 	r := &reconciliation{from: from, to: to, accounts: map[accountKey]*account{}}
 	deltas, readings := r.read(entries)
 	reconcileDeltas(deltas)
@@ -31,10 +32,10 @@ func Reconcile(entries []Closed, from, to int64) (differences []Entry) {
 	}
 	for _, a := range accounts {
 		if from <= a.Start && a.Start < to && (a.added != counter.Bytes{} || a.withdrawn != counter.Bytes{} || a.flags != 0) {
-			differences = append(differences, Entry{
-				ID: EntryID{Gateway: a.gateway}, Device: entries[0].Device, Window: a.Window, Kind: Adjustment,
+			differences = append(differences, billing.Entry{
+				ID: billing.EntryID{Gateway: a.gateway}, Device: entries[0].Device, Window: a.Window, Kind: billing.Adjustment,
 				Up: a.added.Up, Down: a.added.Down, WithdrawnUp: a.withdrawn.Up, WithdrawnDown: a.withdrawn.Down,
-				Flags: a.flags, Stamps: Stamps{First: a.addedAt, Last: a.addedAt},
+				Flags: a.flags, Stamps: billing.Stamps{First: a.addedAt, Last: a.addedAt},
 			})
 		}
 	}
@@ -46,12 +47,12 @@ type reconciliation struct {
 	from, to int64
 	accounts map[accountKey]*account
 	// unproven holds the entries whose evidence is gone, or is from a release that did not say how it read counters.
-	unproven []*Entry
+	unproven []*billing.Entry
 }
 
 type accountKey struct {
 	gateway string
-	Window
+	billing.Window
 }
 
 // account is one gateway's window: what it billed, and what is to be put right.
@@ -59,9 +60,9 @@ type account struct {
 	accountKey
 	// billed is less takenBack, which the gateway has withdrawn itself, once all entries are read.
 	billed, takenBack counter.Bytes
-	tariff            *Tariff
+	tariff            *billing.Tariff
 	// stamps counts only if heard is set, which says that the window has heartbeats.
-	stamps   Stamps
+	stamps   billing.Stamps
 	heard    bool
 	unproven bool
 	// spread says that some of the usage passed before the heartbeat that reported it.
@@ -69,10 +70,10 @@ type account struct {
 
 	added, withdrawn counter.Bytes
 	addedAt          int64
-	flags            Flags
+	flags            billing.Flags
 }
 
-func (r *reconciliation) account(gateway string, w Window) *account {
+func (r *reconciliation) account(gateway string, w billing.Window) *account {
 	key := accountKey{gateway, w}
 	if r.accounts[key] == nil {
 		r.accounts[key] = &account{accountKey: key}
@@ -80,10 +81,10 @@ func (r *reconciliation) account(gateway string, w Window) *account {
 	return r.accounts[key]
 }
 
-func (a *account) take(e *Entry) {
+func (a *account) take(e *billing.Entry) {
 	a.tariff = e.Tariff
-	a.billed = sum(a.billed, counter.Bytes{Up: e.Up, Down: e.Down})
-	a.takenBack = sum(a.takenBack, counter.Bytes{Up: e.WithdrawnUp, Down: e.WithdrawnDown})
+	a.billed = a.billed.Plus(counter.Bytes{Up: e.Up, Down: e.Down})
+	a.takenBack = a.takenBack.Plus(counter.Bytes{Up: e.WithdrawnUp, Down: e.WithdrawnDown})
 	if e.Heartbeats == 0 {
 		a.spread = true
 		return
@@ -97,9 +98,9 @@ func (a *account) take(e *Entry) {
 	}
 }
 
-// hearing is one gateway's record of one heartbeat.
-type hearing struct {
-	exhibit
+// record is what one gateway made of one heartbeat.
+type record struct {
+	billing.Part
 	// home is the window that the heartbeat is placed in, or else one that has a share of its usage.
 	home   *account
 	shares []share
@@ -112,17 +113,17 @@ type share struct {
 	bytes counter.Bytes
 }
 
-func (h *hearing) gateway() string { return h.home.gateway }
+func (h *record) gateway() string { return h.home.gateway }
 
 // standing yields the shares, less what the gateway has withdrawn.
-func (h *hearing) standing(yield func(share) bool) {
+func (h *record) standing(yield func(share) bool) {
 	gone := map[*account]counter.Bytes{}
 	for _, s := range h.takenBack {
-		gone[s.account] = sum(gone[s.account], s.bytes)
+		gone[s.account] = gone[s.account].Plus(s.bytes)
 	}
 	for _, s := range h.shares {
 		if taken, found := gone[s.account]; found {
-			s.bytes, gone[s.account] = less(s.bytes, taken), less(taken, s.bytes)
+			s.bytes, gone[s.account] = s.bytes.Less(taken), taken.Less(s.bytes)
 		}
 		if !yield(s) {
 			return
@@ -131,16 +132,16 @@ func (h *hearing) standing(yield func(share) bool) {
 }
 
 // withdraw takes back what the gateway still bills for the heartbeat, but never more than a window has left.
-func (h *hearing) withdraw() {
+func (h *record) withdraw() {
 	for s := range h.standing {
-		s.withdrawn = least(sum(s.withdrawn, s.bytes), s.billed)
+		s.withdrawn = s.withdrawn.Plus(s.bytes).Least(s.billed)
 	}
 }
 
-// hearings are one heartbeat at each gateway that took it, in the order of its arrivals.
-type hearings []*hearing
+// copies are one heartbeat at each gateway that took it, in the order of its arrivals.
+type copies []*record
 
-func (all hearings) at(gateway string) *hearing {
+func (all copies) at(gateway string) *record {
 	for _, h := range all {
 		if h.gateway() == gateway {
 			return h
@@ -150,14 +151,14 @@ func (all hearings) at(gateway string) *hearing {
 }
 
 // read fills the accounts, and returns the heartbeats that the evidence holds.
-func (r *reconciliation) read(entries []Closed) (deltas, readings []hearings) {
-	var all []*hearing
-	type hearingKey struct {
+func (r *reconciliation) read(entries []billing.Closed) (deltas, readings []copies) {
+	var all []*record
+	type recordKey struct {
 		gateway string
-		identity
+		key     billing.HeartbeatKey
 		arrived int64
 	}
-	known := map[hearingKey]*hearing{}
+	known := map[recordKey]*record{}
 	for i := range entries {
 		c := &entries[i]
 		if c.Heartbeats == 0 && c.Bytes() == 0 && c.Withdrawn() == 0 {
@@ -165,31 +166,31 @@ func (r *reconciliation) read(entries []Closed) (deltas, readings []hearings) {
 		}
 		a := r.account(c.ID.Gateway, c.Window)
 		a.take(&c.Entry)
-		exhibits := slices.Collect(c.Evidence.exhibits(c.Window))
-		if !prove(exhibits, &c.Entry) {
+		parts := c.Parts()
+		if !prove(parts, &c.Entry) {
 			a.unproven, r.unproven = true, append(r.unproven, &c.Entry)
 			continue
 		}
-		for _, x := range exhibits {
-			key := hearingKey{a.gateway, x.identity, x.arrived}
+		for _, x := range parts {
+			key := recordKey{a.gateway, x.Key, x.Arrived}
 			h := known[key]
 			if h == nil {
-				h = &hearing{exhibit: x, home: a}
+				h = &record{Part: x, home: a}
 				known[key], all = h, append(all, h)
 			}
 			h.take(&x, a)
 		}
 	}
 	for _, a := range r.accounts {
-		a.billed = less(a.billed, a.takenBack)
+		a.billed = a.billed.Less(a.takenBack)
 	}
 	for _, h := range all {
-		if len(h.takenBack) > 0 && h.metering.source.Cumulative {
-			h.rise = rise{} // The gateway no longer believes the jump.
+		if len(h.takenBack) > 0 && h.Cumulative {
+			h.Rise = billing.Rise{} // The gateway no longer believes the jump.
 		}
 	}
 	for _, heartbeat := range byHeartbeat(all) {
-		if heartbeat[0].metering.source.Cumulative {
+		if heartbeat[0].Cumulative {
 			readings = append(readings, heartbeat)
 		} else {
 			deltas = append(deltas, heartbeat)
@@ -198,52 +199,52 @@ func (r *reconciliation) read(entries []Closed) (deltas, readings []hearings) {
 	return deltas, readings
 }
 
-// prove reports that exhibits account for an entry's bytes, and say how each was metered.
-func prove(exhibits []exhibit, e *Entry) bool {
+// prove reports that parts account for an entry's bytes, and say how each was metered.
+func prove(parts []billing.Part, e *billing.Entry) bool {
 	var total, withdrawn counter.Bytes
-	for i := range exhibits {
-		x := &exhibits[i]
-		if x.reason == reasonWithdrawn {
-			withdrawn = sum(withdrawn, x.share)
+	for i := range parts {
+		x := &parts[i]
+		if x.Withdrawn {
+			withdrawn = withdrawn.Plus(x.Share)
 			continue
 		}
-		if x.metering == (metering{}) && (x.share != x.bytes() || x.reason == reasonSpread) {
+		if !x.Metered && (x.Share != x.Value || x.Elsewhere) {
 			return false
 		}
-		total = sum(total, x.share)
+		total = total.Plus(x.Share)
 	}
-	return len(exhibits) > 0 && total == counter.Bytes{Up: e.Up, Down: e.Down} && withdrawn == counter.Bytes{Up: e.WithdrawnUp, Down: e.WithdrawnDown}
+	return len(parts) > 0 && total == counter.Bytes{Up: e.Up, Down: e.Down} && withdrawn == counter.Bytes{Up: e.WithdrawnUp, Down: e.WithdrawnDown}
 }
 
-func (h *hearing) take(x *exhibit, a *account) {
-	if x.reason == reasonWithdrawn {
-		h.takenBack = append(h.takenBack, share{a, x.share})
+func (h *record) take(x *billing.Part, a *account) {
+	if x.Withdrawn {
+		h.takenBack = append(h.takenBack, share{a, x.Share})
 		return
 	}
-	h.shares = append(h.shares, share{a, x.share})
-	a.spread = a.spread || x.metering != metering{}
-	if x.rise != (rise{}) && (h.rise == rise{} || x.reason == reasonSpread) {
-		h.rise = x.rise
+	h.shares = append(h.shares, share{a, x.Share})
+	a.spread = a.spread || x.Metered
+	if x.Rise != (billing.Rise{}) && (h.Rise == billing.Rise{} || x.Elsewhere) {
+		h.Rise = x.Rise
 	}
-	if x.reason != reasonSpread {
-		h.home, h.reason, h.placed = a, x.reason, x.placed
+	if !x.Elsewhere {
+		h.home, h.Placed, h.Live, h.ByArrival = a, x.Placed, x.Live, x.ByArrival
 	}
 }
 
-// byHeartbeat joins different gateways' hearings of the same heartbeat. What one gateway took twice is two heartbeats.
-func byHeartbeat(all []*hearing) (heartbeats []hearings) {
-	slices.SortFunc(all, func(a, b *hearing) int {
-		return cmp.Or(cmp.Compare(a.arrived, b.arrived), cmp.Compare(a.gateway(), b.gateway()), cmp.Compare(a.stamp, b.stamp),
-			cmp.Compare(a.seq, b.seq), cmp.Compare(a.up, b.up), cmp.Compare(a.down, b.down))
+// byHeartbeat joins different gateways' records of the same heartbeat. What one gateway took twice is two heartbeats.
+func byHeartbeat(all []*record) (heartbeats []copies) {
+	slices.SortFunc(all, func(a, b *record) int {
+		return cmp.Or(cmp.Compare(a.Arrived, b.Arrived), cmp.Compare(a.gateway(), b.gateway()), cmp.Compare(a.Stamp, b.Stamp),
+			cmp.Compare(a.Seq, b.Seq), cmp.Compare(a.Value.Up, b.Value.Up), cmp.Compare(a.Value.Down, b.Value.Down))
 	})
-	latest := make(map[identity]int, len(all))
+	latest := make(map[billing.HeartbeatKey]int, len(all))
 	for _, h := range all {
-		if i, heard := latest[h.key()]; heard && heartbeats[i].at(h.gateway()) == nil {
+		if i, heard := latest[h.Key]; heard && heartbeats[i].at(h.gateway()) == nil {
 			heartbeats[i] = append(heartbeats[i], h)
 			continue
 		}
-		latest[h.key()] = len(heartbeats)
-		heartbeats = append(heartbeats, hearings{h})
+		latest[h.Key] = len(heartbeats)
+		heartbeats = append(heartbeats, copies{h})
 	}
 	return heartbeats
 }
