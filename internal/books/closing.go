@@ -27,6 +27,10 @@ type Closing struct {
 	CatalogVersion int `json:"catalog_version,omitempty"`
 	// Simulated says that the invoices count simulated devices.
 	Simulated bool `json:"simulated,omitempty"`
+	// Credits counts central's credits at the closing. Any later one may still change the month.
+	Credits int `json:"credits,omitempty"`
+	// HasSums says that central has stored each device's sums within the frontier. Earlier releases did not.
+	HasSums bool `json:"has_sums,omitempty"`
 }
 
 // closings are the closed months, in order. Each starts where the one before it ends.
@@ -84,8 +88,17 @@ func (s *Statements) Month(name, zone string) (BillingMonth, error) {
 	return closed.fit(month)
 }
 
-// Close freezes a month, and returns the causes of the [Statements.Objections] that force overrode.
+// Close freezes a month, and returns the causes of the objections that force overrode. Closing it again changes nothing.
 func (s *Statements) Close(ctx context.Context, month BillingMonth, force bool) (overrode []string, _ error) {
+	return s.CloseWith(ctx, month, force, func(*Closing) ([]Objection, func() error, error) { return nil, func() error { return nil }, nil })
+}
+
+// Documents draws up what closes together with a statement, and may amend the closing to match.
+// store runs only if the month closes, and before the closing that makes the documents count.
+type Documents func(*Closing) (_ []Objection, store func() error, _ error)
+
+// CloseWith is [Statements.Close] for a month that has other documents too.
+func (s *Statements) CloseWith(ctx context.Context, month BillingMonth, force bool, draw Documents) (overrode []string, _ error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	closed, err := s.closings()
@@ -95,22 +108,20 @@ func (s *Statements) Close(ctx context.Context, month BillingMonth, force bool) 
 	if month, err = closed.fit(month); err != nil || closed.find(month.Name) != nil {
 		return nil, err
 	}
-	objections, err := s.Objections(ctx, month)
+	objections, err := s.objections(ctx, month, closed)
 	if err != nil {
 		return nil, err
 	}
-	if overrode, err = Overrule(month, objections, force); err != nil {
+	closing := Closing{BillingMonth: month, At: time.Now().UTC(), Frontier: s.books.Frontier(), Rules: currentRules()}
+	further, store, err := draw(&closing)
+	if err != nil {
 		return nil, err
 	}
-	return overrode, s.Freeze(Closing{BillingMonth: month, At: time.Now().UTC(), Frontier: s.books.Frontier()})
-}
-
-// Freeze stores the closing of a month that may close. The caller keeps other closings out from that check until now.
-func (s *Statements) Freeze(closing Closing) error {
-	closed, err := s.closings()
-	if err != nil {
-		return err
+	if overrode, err = overrule(month, append(objections, further...), force); err != nil {
+		return nil, err
 	}
-	closing.Rules = currentRules()
-	return s.record.Put(append(closed, closing))
+	if err := store(); err != nil {
+		return nil, err
+	}
+	return overrode, s.record.Put(append(closed, closing))
 }

@@ -11,9 +11,9 @@ import (
 // Objection is a reason to keep a month open, which force overrides.
 type Objection struct{ Cause, Remedy string }
 
-// Overrule returns the causes that a forced closing overrides. Without force, any objection refuses the closing.
+// overrule returns the causes that a forced closing overrides. Without force, any objection refuses the closing.
 // The refusal names them all, so that force is never given for one and then overrides another unseen.
-func Overrule(month BillingMonth, objections []Objection, force bool) (causes []string, _ error) {
+func overrule(month BillingMonth, objections []Objection, force bool) (causes []string, _ error) {
 	var refusal strings.Builder
 	for i, o := range objections {
 		causes = append(causes, o.Cause)
@@ -28,12 +28,8 @@ func Overrule(month BillingMonth, objections []Objection, force bool) (causes []
 	return nil, fmt.Errorf("%w: %s stays open: %s. To close it all the same, use --force", ErrRefused, month.Name, &refusal)
 }
 
-// Objections says why an open month should not close yet. It fails for one that not even force may close.
-func (s *Statements) Objections(ctx context.Context, month BillingMonth) (objections []Objection, _ error) {
-	closed, err := s.closings()
-	if err != nil {
-		return nil, err
-	}
+// objections says why an open month should not close yet. It fails for one that not even force may close.
+func (s *Statements) objections(ctx context.Context, month BillingMonth, closed closings) (objections []Objection, _ error) {
 	now := time.Now()
 	if now.Before(month.From) {
 		return nil, fmt.Errorf("%w: %s has not begun, so not even --force closes it; it is now %s", ErrRefused, month.Name, now.UTC().Format(time.RFC3339))

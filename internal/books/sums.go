@@ -10,11 +10,12 @@ import (
 // It exists only if there is an entry, even one of no bytes.
 type Sum struct {
 	// From is the stretch's start, in Unix milliseconds.
-	From     int64
-	Currency string
+	From     int64  `json:"from"`
+	Currency string `json:"currency"`
 	// Bytes and Withdrawn are up plus down. Each stops at the most that it holds.
-	Bytes, Withdrawn uint64
-	Amount           decimal.Decimal
+	Bytes     uint64          `json:"bytes"`
+	Withdrawn uint64          `json:"withdrawn,omitempty"`
+	Amount    decimal.Decimal `json:"amount"`
 }
 
 // Span is a device's windows that start in [From, To), in Unix milliseconds.

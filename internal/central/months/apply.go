@@ -48,7 +48,7 @@ func (m *Months) apply(ctx context.Context, application *catalogs.Application) (
 		return Verdict{Outcome: Unchanged, Version: s.Versions[s.Version()-1]}, err
 	}
 	// Settling finds the gateways' credits, which the comparison must count.
-	if s.Outdated() == nil && len(m.fleet.Unheard()) == 0 {
+	if s.Outdated() == nil && m.settler.Unheard() == nil {
 		if err := m.settler.Pass(ctx); err != nil {
 			return Verdict{}, err
 		}

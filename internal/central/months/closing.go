@@ -1,9 +1,9 @@
 package months
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/central/files"
@@ -33,11 +33,12 @@ func (m *Months) Close(ctx context.Context, request Closing) (overrode []string,
 		if err := s.Outdated(); err != nil {
 			return err
 		}
-		if s.Catalog == nil {
-			overrode, err = m.statements.Close(ctx, month, request.Force)
-		} else {
-			overrode, err = m.closeInvoices(ctx, month, request)
+		if s.Catalog != nil && month.Zone != s.Catalog.Zone().String() {
+			return fmt.Errorf("%w: months close in the catalog's zone, %s; leave out --tz", books.ErrRefused, s.Catalog.Zone())
 		}
+		overrode, err = m.statements.CloseWith(ctx, month, request.Force, func(closing *books.Closing) ([]books.Objection, func() error, error) {
+			return m.drawUp(ctx, closing, request)
+		})
 		if err != nil {
 			return err
 		}
@@ -47,58 +48,48 @@ func (m *Months) Close(ctx context.Context, request Closing) (overrode []string,
 	return overrode, err
 }
 
-func (m *Months) closeInvoices(ctx context.Context, month books.BillingMonth, request Closing) (overrode []string, _ error) {
-	if zone := m.settler.Current().Catalog.Zone().String(); month.Zone != zone {
-		return nil, fmt.Errorf("%w: months close in the catalog's zone, %s; leave out --tz", books.ErrRefused, zone)
-	}
-	closed := &invoice.Month{BillingMonth: month, WaitingFor: m.waitingFor(month)}
-	objections, err := m.statements.Objections(ctx, month)
-	if err != nil {
-		return nil, err
-	}
-	if unheard := m.fleet.Unheard(); len(unheard) > 0 {
-		objections = append(objections, books.Objection{Cause: "central was restored, and has not heard from " + books.SomeOf(unheard) + " since", Remedy: "wait"})
+// drawUp settles, and then gives the [books.Documents] of a month at central: its sums and, with a catalog, its invoices.
+func (m *Months) drawUp(ctx context.Context, closing *books.Closing, request Closing) (objections []books.Objection, store func() error, _ error) {
+	month := closing.BillingMonth
+	closed := &invoice.Month{BillingMonth: month, WaitingFor: m.waitingFor(month), ClosedAt: closing.At}
+	if unheard := m.settler.Unheard(); unheard != nil {
+		objections = append(objections, books.Objection{Cause: unheard.Error(), Remedy: "wait"})
 		// Those gateways may have a newer catalog, so only force may settle by this one.
-		if _, err := books.Overrule(month, objections, request.Force); err != nil {
-			return nil, err
+		if !request.Force {
+			return objections, nil, nil
 		}
 	}
 	if err := m.settler.Pass(ctx); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	s := m.settler.Current()
 	for _, awaited := range m.settler.EvidenceAwaited(s, month) {
 		closed.WaitingFor = append(closed.WaitingFor, awaited)
 		objections = append(objections, books.Objection{Cause: "it waits for " + awaited, Remedy: "see meterd fleet overlaps, and wait, or retire a gateway that is gone"})
 	}
-	d := &draft{Months: m, s: s, within: s.Progress.Settled, catalog: s.Catalog, simulated: request.Simulated, breakdown: true}
+	closing.CatalogVersion, closing.Credits, closing.HasSums = s.Version(), len(s.CreditLog), true
+	d := &draft{Months: m, s: s, within: closing.Frontier, catalog: s.Catalog, simulated: request.Simulated, breakdown: true}
+	if s.Catalog == nil {
+		return objections, func() error { return d.storeSums(ctx, month) }, nil
+	}
+	d.within = s.Progress.Settled
+	closing.Frontier, closing.Simulated, closed.CatalogVersion = d.within, d.simulated, s.Version()
+	var err error
 	if closed.Invoices, err = d.openMonth(ctx, month); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	unowned, err := d.unownedUsage(ctx, month, closed.Invoices)
-	if err != nil {
-		return nil, err
-	}
-	if overrode, err = books.Overrule(month, append(objections, unowned...), request.Force); err != nil {
-		return nil, err
-	}
-	return overrode, d.freeze(closed)
+	return append(objections, unowned...), func() error { return cmp.Or(d.storeSums(ctx, month), m.storeInvoices(closed)) }, err
 }
 
-// freeze numbers a month's invoices and stores them, and then the closing that makes them count.
-func (d *draft) freeze(closed *invoice.Month) error {
+// storeInvoices numbers a month's invoices, and stores them with and without their breakdown.
+func (m *Months) storeInvoices(closed *invoice.Month) error {
 	invoice.Number(closed.Invoices)
-	closed.CatalogVersion, closed.ClosedAt = d.s.Version(), time.Now().UTC()
-	if err := files.PutJSON(d.db, monthFile(closed.Name, true), closed); err != nil {
+	if err := files.PutJSON(m.db, monthFile(closed.Name, true), closed); err != nil {
 		return err
 	}
 	for i := range closed.Invoices {
 		closed.Invoices[i].Devices, closed.Invoices[i].Credits = nil, nil
 	}
-	if err := files.PutJSON(d.db, monthFile(closed.Name, false), closed); err != nil {
-		return err
-	}
-	return d.statements.Freeze(books.Closing{
-		BillingMonth: closed.BillingMonth, At: closed.ClosedAt, Frontier: d.within, CatalogVersion: closed.CatalogVersion, Simulated: d.simulated,
-	})
+	return files.PutJSON(m.db, monthFile(closed.Name, false), closed)
 }

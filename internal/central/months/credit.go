@@ -32,6 +32,9 @@ func (m *Months) Credit(ctx context.Context, credit rating.Credit, dryRun bool) 
 		if m.settler.Current().Catalog == nil {
 			return catalogs.ErrNone
 		}
+		if err := m.settler.Unheard(); err != nil {
+			return fmt.Errorf("%w: %w; try again in half a minute", books.ErrRefused, err)
+		}
 		if err := m.settler.Pass(ctx); err != nil {
 			return err
 		}

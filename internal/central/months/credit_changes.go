@@ -13,24 +13,19 @@ import (
 // creditChanges returns how the open invoices would differ with one more credit, and the adjustments planned for it.
 func (m *Months) creditChanges(ctx context.Context, credit rating.Credit, planned []billing.Entry) ([]invoice.Difference, error) {
 	s := m.settler.Current()
-	credited := *s
-	credited.Credits, credited.Progress.Reopened = s.Credits.With(credit), slices.Clone(s.Progress.Reopened)
 	c := comparison{
 		before: side{draft: &draft{Months: m, s: s, within: s.Progress.Settled, catalog: s.Catalog}},
-		after:  side{draft: &draft{Months: m, s: &credited, within: s.Progress.Settled, catalog: s.Catalog, unwritten: map[string]*invoice.Tally{}}},
+		after:  side{draft: &draft{Months: m, s: s.WithCredits(credit), within: s.Progress.Settled, catalog: s.Catalog, unwritten: map[string]*invoice.Tally{}}},
 	}
 	if err := c.findMonths(ctx); err != nil {
 		return nil, err
 	}
-	isCredited := func(month books.BillingMonth) bool {
-		return credit.From < month.To.UnixMilli() && month.From.UnixMilli() < credit.To
-	}
-	reopens := false
+	carries := false
 	for _, closed := range s.Closed {
-		if !isCredited(closed.BillingMonth) {
+		if !reaches(credit, closed.BillingMonth) {
 			continue
 		}
-		reopens, credited.Progress.Reopened = true, append(credited.Progress.Reopened, closed.Name)
+		carries = true
 		// Only a month that closed with no catalog carries adjustments over. Any other is priced again from its bytes.
 		if closed.CatalogVersion == 0 {
 			tally := c.after.newTally(closed.BillingMonth)
@@ -41,7 +36,7 @@ func (m *Months) creditChanges(ctx context.Context, credit rating.Credit, planne
 		}
 	}
 	c.after.months = slices.DeleteFunc(c.after.months, func(month books.BillingMonth) bool {
-		return !isCredited(month) && (!reopens || month.Name != s.FirstOpenMonth())
+		return !reaches(credit, month) && (!carries || month.Name != s.FirstOpenMonth())
 	})
 	c.before.months = c.after.months
 	return c.differences(ctx)

@@ -2,6 +2,7 @@ package months
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/meterd/meterd/internal/books"
@@ -21,6 +22,8 @@ type draft struct {
 	simulated, breakdown bool
 	// simulatedLeftOut counts those of the last open month drawn up.
 	simulatedLeftOut int
+	// stored holds the sums that a closed month was closed with, by device, in a draft of that month alone.
+	stored map[string][]books.Sum
 
 	// The rest is for trying a catalog or a credit out.
 
@@ -39,47 +42,11 @@ func (d *draft) openMonth(ctx context.Context, month books.BillingMonth) ([]invo
 	if err != nil || len(d.s.Closed) == 0 || !month.From.Equal(d.s.Open().From) {
 		return invoices, err
 	}
-	carry := invoice.NewCarry()
-	for i := range d.s.Closed {
-		// Before the first pass, nothing is known of which months have changed.
-		if d.s.Progress.Version == 0 || slices.Contains(d.s.Progress.Reopened, d.s.Closed[i].Name) {
-			if err := d.carryFrom(ctx, d.s.Closed[i:], carry); err != nil {
-				return nil, err
-			}
-		}
+	carry, err := d.carryOver(ctx)
+	if err != nil {
+		return nil, err
 	}
 	return carry.Onto(month.Name, invoices, d.catalog), nil
-}
-
-// carryFrom carries over what has changed in the first of some closed months, which run up to the last one closed.
-func (d *draft) carryFrom(ctx context.Context, closed []books.Closing, carry *invoice.Carry) error {
-	month := closed[0]
-	if month.CatalogVersion == 0 {
-		basis := invoice.Basis{Month: month.BillingMonth, Catalog: d.catalog, AsBilled: true}
-		late, _, err := d.build(ctx, basis, closed[len(closed)-1].Frontier, d.simulated)
-		carry.Late(late)
-		return err
-	}
-	closedWith, err := d.s.CatalogOf(month.CatalogVersion)
-	if err != nil {
-		return err
-	}
-	// A catalog that is being tried out has no say in this month.
-	plain := &draft{Months: d.Months, s: d.s, within: d.within}
-	today, _, err := plain.build(ctx, invoice.Basis{Month: month.BillingMonth, Catalog: closedWith}, nil, month.Simulated)
-	if err != nil {
-		return err
-	}
-	var invoiced []invoice.Invoice
-	for _, later := range closed {
-		stored, err := d.closedMonth(later.Name, false)
-		if err != nil {
-			return err
-		}
-		invoiced = append(invoiced, stored.Invoices...)
-	}
-	carry.Repriced(month.Name, today, invoiced)
-	return nil
 }
 
 func (d *draft) cuts(b *invoice.Builder) func(device string) []int64 {
@@ -100,24 +67,22 @@ func (d *draft) newTally(month books.BillingMonth) *invoice.Tally {
 	return invoice.NewTally(month, d.cuts(d.builder(invoice.Basis{Month: month, Catalog: d.catalog})))
 }
 
-// sums is [settling.Store.Sums], with the month's unwritten adjustments.
+// sums is [settling.Store.Sums], with the stored sums and the month's unwritten adjustments.
 func (d *draft) sums(ctx context.Context, filter books.Filter, b *invoice.Builder, visit func(device string, sums []books.Sum)) error {
-	unwritten, pending := d.unwritten[b.Month.Name], map[string]bool{}
-	if unwritten != nil {
+	pending := map[string][]books.Sum{}
+	maps.Copy(pending, d.stored)
+	if unwritten := d.unwritten[b.Month.Name]; unwritten != nil {
 		for device := range unwritten.Devices() {
-			pending[device] = true
+			pending[device] = slices.Concat(pending[device], unwritten.Sums(device))
 		}
 	}
 	err := d.store.Sums(ctx, filter, d.cuts(b), func(device string, sums []books.Sum) error {
-		if pending[device] {
-			delete(pending, device)
-			sums = slices.Concat(sums, unwritten.Sums(device))
-		}
-		visit(device, sums)
+		visit(device, append(slices.Clip(sums), pending[device]...))
+		delete(pending, device)
 		return nil
 	})
-	for device := range pending {
-		visit(device, unwritten.Sums(device))
+	for device, sums := range pending {
+		visit(device, sums)
 	}
 	return err
 }

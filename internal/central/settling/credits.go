@@ -2,7 +2,7 @@ package settling
 
 import (
 	"context"
-	"slices"
+	"fmt"
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
@@ -11,9 +11,8 @@ import (
 
 // PlanCredit returns the adjustments that a credit would bring, without ids.
 func (a *Settler) PlanCredit(ctx context.Context, credit rating.Credit) (planned []billing.Entry, _ error) {
-	s := *a.Current()
-	s.Credits = s.Credits.With(credit)
-	err := a.eachWindow(ctx, &s, spansOf([]rating.Credit{credit}), s.Progress.Settled, func(rules rating.Rules, entries []billing.Entry) error {
+	s := a.Current().WithCredits(credit)
+	err := a.eachWindow(ctx, s, spansOf([]rating.Credit{credit}), s.Progress.Settled, func(rules rating.Rules, entries []billing.Entry) error {
 		for _, e := range rules.Price(entries) {
 			e.ID.Gateway = books.CentralID
 			planned = append(planned, e)
@@ -49,15 +48,15 @@ func (a *Settler) keepCredits(credits ...rating.Credit) error {
 		return nil
 	}
 	s := a.Current()
-	number := s.Progress.Credits + uint64(len(s.freshCredits))
+	number := len(s.CreditLog)
 	nextName := func(rating.Credit) string {
 		number++
-		return recordName(number)
+		return fmt.Sprintf("%012d", number)
 	}
 	if err := a.records.credits.Put(nextName, credits...); err != nil {
 		return err
 	}
-	all := s.Credits.With(credits...)
-	a.publish(func(s *State) { s.Credits, s.freshCredits = all, slices.Concat(s.freshCredits, credits) })
+	next := s.WithCredits(credits...)
+	a.publish(func(s *State) { s.Credits, s.CreditLog = next.Credits, next.CreditLog })
 	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 	"time"
 
@@ -84,11 +83,19 @@ func (a *Settler) Problem() error {
 // Settle runs one pass, after which all that was stored before it is settled.
 func (a *Settler) Settle(ctx context.Context) error {
 	return a.Exclusively(ctx, func() error {
-		if unheard := a.fleet.Unheard(); len(unheard) > 0 && a.Current().Catalog != nil {
-			return fmt.Errorf("central was restored, and waits to hear which catalog %s has", books.SomeOf(unheard))
+		if err := a.Unheard(); err != nil {
+			return err
 		}
 		return a.Pass(ctx)
 	})
+}
+
+// Unheard returns an error while a restored central has yet to learn whether its catalog is the newest.
+func (a *Settler) Unheard() error {
+	if unheard := a.fleet.Unheard(); len(unheard) > 0 && a.Current().Catalog != nil {
+		return fmt.Errorf("central was restored, and waits to hear which catalog %s has", books.SomeOf(unheard))
+	}
+	return nil
 }
 
 // pass is one round of settling.
@@ -121,7 +128,6 @@ func (a *Settler) Pass(ctx context.Context) error {
 	if due, _ := a.sortOut(s.moves); len(due) == 0 && s.IsSettled(p.within()) && s.Progress.OwnersListed {
 		return nil
 	}
-	p.next.Reopened = slices.Clone(p.next.Reopened)
 	for _, step := range steps {
 		if err := step(p, ctx); err != nil {
 			return err
@@ -131,7 +137,7 @@ func (a *Settler) Pass(ctx context.Context) error {
 	if err := a.records.progress.Put(p.next); err != nil {
 		return err
 	}
-	a.publish(func(s *State) { s.Progress, s.moves, s.freshCredits = p.next, p.moves, nil })
+	a.publish(func(s *State) { s.Progress, s.moves = p.next, p.moves })
 	return nil
 }
 

@@ -26,9 +26,6 @@ func (p *pass) settlePrices(ctx context.Context) error {
 	if p.next.Version == 0 {
 		// The first catalog looks at every open window, and leaves the closed months' prices alone.
 		p.next.Settled = upTo
-		for _, month := range s.Closed {
-			p.reopen(month.Name)
-		}
 	}
 	if err := p.listAllOwners(ctx, s); err != nil {
 		return err
@@ -68,12 +65,6 @@ func advance(from, to books.Frontier, entries uint64) (next books.Frontier, move
 	return next, moved
 }
 
-func (p *pass) reopen(month string) {
-	if month != "" && !slices.Contains(p.next.Reopened, month) {
-		p.next.Reopened = append(p.next.Reopened, month)
-	}
-}
-
 func (p *pass) priceCatalog(ctx context.Context, s *State) (err error) {
 	// A pass that failed may have left windows at any version in between, so then none is assumed.
 	var before *catalog.Catalog
@@ -105,13 +96,12 @@ func (a *Settler) Repriced(ctx context.Context, s *State, within books.Frontier,
 
 // priceCredits goes on until none is left, since the windows of one may hold the entry that records another.
 func (p *pass) priceCredits(ctx context.Context) error {
-	for done := 0; done < len(p.Current().freshCredits); {
-		fresh := p.Current().freshCredits[done:]
+	for p.next.Credits < len(p.Current().CreditLog) {
+		fresh := p.Current().CreditLog[p.next.Credits:]
 		if err := cmp.Or(p.price(ctx, spansOf(fresh)), p.listCreditedOwners(ctx, p.Current(), fresh)); err != nil {
 			return err
 		}
-		done += len(fresh)
-		p.next.Credits += uint64(len(fresh))
+		p.next.Credits += len(fresh)
 	}
 	return nil
 }
@@ -140,11 +130,6 @@ func sortSpans(spans []books.Span) {
 // price settles the windows in spans that do not overlap, and keeps the credits that their entries record.
 func (p *pass) price(ctx context.Context, spans []books.Span) error {
 	s := p.Current()
-	for _, e := range s.eras() {
-		if slices.ContainsFunc(spans, func(span books.Span) bool { _, in := e.clip(span); return in }) {
-			p.reopen(e.closed)
-		}
-	}
 	var found []rating.Credit
 	err := p.eachWindow(ctx, s, spans, p.within(), func(rules rating.Rules, entries []billing.Entry) error {
 		if credit, recorded := rating.CreditAmong(entries); recorded && rules.Catalog != nil {

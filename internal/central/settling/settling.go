@@ -122,16 +122,11 @@ func (a *Settler) ChangeCatalogs(change func(catalogs.History) (catalogs.History
 	return err
 }
 
-// FollowClosing publishes a closing, which has carried over all that had changed.
-// After a crash before this, the reopened months are only priced again for nothing.
+// FollowClosing publishes the closed months anew. The caller holds the lock.
 func (a *Settler) FollowClosing() error {
 	closed, err := a.statements.Closings()
-	if err != nil {
-		return err
+	if err == nil {
+		a.publish(func(s *State) { s.Closed = closed })
 	}
-	s := a.publish(func(s *State) { s.Closed, s.Progress.Reopened = closed, nil })
-	if s.Catalog == nil {
-		return nil
-	}
-	return a.records.progress.Put(s.Progress)
+	return err
 }

@@ -1,7 +1,6 @@
 package settling
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -25,16 +24,13 @@ func recordsIn(db *kv.DB) records {
 	}
 }
 
-// recordName sorts as the number does.
-func recordName(number uint64) string { return fmt.Sprintf("%012d", number) }
-
 // State is the catalogs, closed months, credits and progress at one moment. A published one is never changed.
 type State struct {
 	catalogs.History
 	Closed  []books.Closing
 	Credits rating.Credits
-	// freshCredits are the newest ones, whose windows are not settled yet.
-	freshCredits []rating.Credit
+	// CreditLog holds the same credits, in the order in which they were made.
+	CreditLog []rating.Credit
 	// moves wait for evidence.
 	moves    []move
 	Progress progress
@@ -51,9 +47,7 @@ type progress struct {
 	// BytesFrom is the earliest window start at which roaming is looked for.
 	BytesFrom int64 `json:"bytes_from,omitempty"`
 	// Credits counts those that are settled.
-	Credits uint64 `json:"credits"`
-	// Reopened names the closed months that may have changed since the last closing.
-	Reopened []string `json:"reopened,omitempty"`
+	Credits int `json:"credits"`
 	// OwnersListed says that the store has been told the owners in every month.
 	OwnersListed bool `json:"owners_listed,omitempty"`
 }
@@ -76,8 +70,14 @@ func (a *Settler) load() (s *State, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s.Credits, s.freshCredits = s.Credits.With(credits...), slices.Clone(credits[s.Progress.Credits:])
-	return s, nil
+	return s.WithCredits(credits...), nil
+}
+
+// WithCredits returns a copy of the state that has more credits.
+func (s *State) WithCredits(credits ...rating.Credit) *State {
+	next := *s
+	next.Credits, next.CreditLog = s.Credits.With(credits...), slices.Concat(s.CreditLog, credits)
+	return &next
 }
 
 // IsSettled reports that nothing within the frontier, and no catalog or credit, waits for a pass.
@@ -87,7 +87,7 @@ func (s *State) IsSettled(within books.Frontier) bool {
 			return false
 		}
 	}
-	return s.Progress.Version == s.Version() && len(s.freshCredits) == 0
+	return s.Progress.Version == s.Version() && s.Progress.Credits == len(s.CreditLog)
 }
 
 // Open selects the windows of the open months.

@@ -1,0 +1,90 @@
+package months
+
+import (
+	"context"
+	"slices"
+
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/charging/invoice"
+	"github.com/meterd/meterd/internal/charging/rating"
+)
+
+// carryOver works out what the closed months add to the first open one.
+// Only an entry or a credit that came after the last closing can have changed any of them.
+func (d *draft) carryOver(ctx context.Context) (*invoice.Carry, error) {
+	closed, last := d.s.Closed, d.s.Closed[len(d.s.Closed)-1]
+	var edges []int64
+	for _, month := range closed[1:] {
+		edges = append(edges, month.From.UnixMilli())
+	}
+	hasLate := map[int64]bool{} // by the month's start
+	late := books.Filter{From: closed[0].From, To: last.To, Past: last.Frontier, Within: d.within}
+	err := d.store.Sums(ctx, late, func(string) []int64 { return edges }, func(_ string, sums []books.Sum) error {
+		for _, sum := range sums {
+			hasLate[sum.From] = true
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	carry := invoice.NewCarry()
+	for i, month := range closed {
+		isCredited := slices.ContainsFunc(d.s.CreditLog[last.Credits:], func(c rating.Credit) bool { return reaches(c, month.BillingMonth) })
+		if isCredited || hasLate[month.From.UnixMilli()] {
+			if err := d.carryFrom(ctx, closed[i:], carry); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return carry, nil
+}
+
+func reaches(credit rating.Credit, month books.BillingMonth) bool {
+	return credit.From < month.To.UnixMilli() && month.From.UnixMilli() < credit.To
+}
+
+// carryFrom carries over what has changed in the first of some closed months, which run up to the last one closed.
+func (d *draft) carryFrom(ctx context.Context, closed []books.Closing, carry *invoice.Carry) error {
+	month := closed[0]
+	if month.CatalogVersion == 0 {
+		basis := invoice.Basis{Month: month.BillingMonth, Catalog: d.catalog, AsBilled: true}
+		late, _, err := d.build(ctx, basis, closed[len(closed)-1].Frontier, d.simulated)
+		carry.Late(late)
+		return err
+	}
+	today, err := d.rateAgain(ctx, month)
+	if err != nil {
+		return err
+	}
+	var invoiced []invoice.Invoice
+	for _, later := range closed {
+		stored, err := d.closedMonth(later.Name, false)
+		if err != nil {
+			return err
+		}
+		invoiced = append(invoiced, stored.Invoices...)
+	}
+	carry.Repriced(month.Name, today, invoiced)
+	return nil
+}
+
+// rateAgain returns a closed month's invoices as they would be today, under the catalog that it closed with.
+func (d *draft) rateAgain(ctx context.Context, month books.Closing) ([]invoice.Invoice, error) {
+	closedWith, err := d.s.CatalogOf(month.CatalogVersion)
+	if err != nil {
+		return nil, err
+	}
+	// A catalog that is being tried out has no say in this month.
+	plain := &draft{Months: d.Months, s: d.s, within: d.within}
+	basis := invoice.Basis{Month: month.BillingMonth, Catalog: closedWith}
+	var past books.Frontier
+	if month.HasSums {
+		past = month.Frontier
+		if plain.stored, err = d.storedSums(ctx, month, plain.builder(basis).Cuts); err != nil {
+			return nil, err
+		}
+	}
+	today, _, err := plain.build(ctx, basis, past, month.Simulated)
+	return today, err
+}
