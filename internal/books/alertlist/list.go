@@ -7,6 +7,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -23,17 +24,19 @@ const (
 	idPrefix     = "alert/i" // id
 	stagedPrefix = "alert/s" // number of the staging
 	// lastKey outlasts the alerts, so that no number comes twice.
-	lastKey = "alert/last"
+	lastKey      = "alert/last"
+	forgottenKey = "alert/forgotten"
 )
 
 // List holds each alert once, numbered from 1, and how far each channel has delivered them. It is safe for concurrent use.
 type List struct {
 	db *kv.DB
 
-	mu       sync.Mutex
-	last     uint64
-	progress map[string]Progress
-	grown    chan struct{}
+	mu        sync.Mutex
+	last      uint64
+	forgotten int64
+	progress  map[string]Progress
+	grown     chan struct{}
 }
 
 // Numbered is an alert, and its place in a list.
@@ -46,6 +49,9 @@ type Numbered struct {
 func Open(db *kv.DB) (_ *List, err error) {
 	l := &List{db: db, progress: map[string]Progress{}, grown: make(chan struct{})}
 	if l.last, err = kv.GetJSON[uint64](db, []byte(lastKey)); err != nil {
+		return nil, err
+	}
+	if l.forgotten, err = kv.GetJSON[int64](db, []byte(forgottenKey)); err != nil {
 		return nil, err
 	}
 	return l, l.readProgress()
@@ -115,6 +121,14 @@ func (l *List) Get(number uint64) (a alert.Alert, _ error) {
 	return a, err
 }
 
+// Forgotten returns the start of the latest period of which an alert was dropped, in Unix milliseconds, or 0.
+// Up to there, the list cannot tell whether an alert is new.
+func (l *List) Forgotten() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.forgotten
+}
+
 // Prune drops old alerts that every channel has delivered.
 func (l *List) Prune(now time.Time) error {
 	l.mu.Lock()
@@ -131,7 +145,12 @@ func (l *List) Prune(now time.Time) error {
 		if slices.ContainsFunc(channels, func(p Progress) bool { return p.awaits(a.Number) }) {
 			continue
 		}
-		batch.PutTogether(kv.Pair{Key: kv.Key(numberPrefix, a.Number)}, kv.Pair{Key: []byte(idPrefix + a.ID)})
+		l.mu.Lock()
+		// A wrong clock may have put the period far ahead of when its alert was raised.
+		l.forgotten = max(l.forgotten, min(a.PeriodStart.UnixMilli(), a.At.UnixMilli()))
+		forgotten := kv.Pair{Key: []byte(forgottenKey), Value: strconv.AppendInt(nil, l.forgotten, 10)}
+		l.mu.Unlock()
+		batch.PutTogether(kv.Pair{Key: kv.Key(numberPrefix, a.Number)}, kv.Pair{Key: []byte(idPrefix + a.ID)}, forgotten)
 	}
 	return batch.Flush()
 }

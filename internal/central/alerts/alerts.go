@@ -35,7 +35,8 @@ type Store interface {
 type Config struct {
 	Store Store
 	// Settled gives a nil catalog before the first. While a new one is being settled, the frontier is nil too.
-	Settled func() (*catalog.Catalog, rating.Credits, books.Frontier)
+	// The spans are the windows whose bytes may still change, since they wait for evidence.
+	Settled func() (*catalog.Catalog, rating.Credits, books.Frontier, []books.Span)
 	// Fleet gives where the gateways stand.
 	Fleet func() Fleet
 	// Bases gives the number before each log's first entry.
@@ -49,17 +50,21 @@ type Config struct {
 type Watch struct {
 	Config
 	// resume is where the next start reads from. It is empty while there are no rules.
-	resume  kv.Record[books.Frontier]
-	stored  books.Frontier
-	read    books.Frontier
-	judged  *catalog.Catalog
-	silence silence
-	problem atomic.Pointer[string]
+	resume kv.Record[books.Frontier]
+	stored books.Frontier
+	read   books.Frontier
+	judged *catalog.Catalog
+	// waiting has the windows that the last look left out.
+	waiting []books.Span
+	// fullPools has the size at which each went past its line.
+	fullPools map[fullPool]uint64
+	silence   silence
+	problem   atomic.Pointer[string]
 }
 
 // Open finds where the last run stopped. A first one leaves alone the periods that are over.
 func Open(config Config) (_ *Watch, err error) {
-	w := &Watch{Config: config, resume: kv.NewRecord[books.Frontier](config.DB, "alert/resume")}
+	w := &Watch{Config: config, fullPools: map[fullPool]uint64{}, resume: kv.NewRecord[books.Frontier](config.DB, "alert/resume")}
 	w.stored, err = w.resume.Get()
 	w.skipTo(w.stored)
 	if w.stored == nil {
@@ -101,7 +106,7 @@ func (w *Watch) Problem() string {
 // Look raises the alerts of all that is settled by now.
 func (w *Watch) Look(ctx context.Context) error {
 	fleet := w.Fleet()
-	c, credits, settled := w.Settled()
+	c, credits, settled, waiting := w.Settled()
 	if c == nil {
 		if settled != nil {
 			w.skipTo(fleet.Frontier)
@@ -112,19 +117,23 @@ func (w *Watch) Look(ctx context.Context) error {
 		w.skipTo(settled)
 		return w.store(nil)
 	}
-	changed := newChanges(c)
+	starts, forgotten := w.released(waiting), w.List.Forgotten()
 	if c != w.judged {
-		changed.add(time.Now().UnixMilli())
+		starts[time.Now().UnixMilli()] = true
 	}
 	read, err := w.readNew(ctx, settled, func(e *billing.Entry) {
-		changed.add(e.Window.Start)
-		w.silence.hear(c, e)
+		if starts[e.Window.Start] = true; e.Window.Start+e.Window.Length > forgotten {
+			w.silence.hear(c, e)
+		}
 	})
 	if err != nil {
 		return err
 	}
-	for _, month := range changed.months {
-		alerts, err := newJudgement(c, credits, month).judge(ctx, w.Store, settled)
+	for month, changed := range changedPeriods(c, starts, forgotten) {
+		basis := rating.Basis{Catalog: c, Credits: leavingOut(waiting, credits)}
+		basis.Month.From, basis.Month.To = time.UnixMilli(month.from), time.UnixMilli(month.end(c.Zone()))
+		j := judgement{Month: rating.NewMonth(basis), changed: changed, fullPools: w.fullPools}
+		alerts, err := j.judge(ctx, w.Store, settled)
 		if err == nil {
 			err = w.List.Add(alerts...)
 		}
@@ -132,11 +141,53 @@ func (w *Watch) Look(ctx context.Context) error {
 			return err
 		}
 	}
-	w.read, w.judged = read, c
+	w.read, w.judged, w.waiting = read, c, waiting
 	if err := w.silence.judge(c, fleet, read, w.List); err != nil {
 		return err
 	}
 	return w.store(w.silence.holdBack(read))
+}
+
+// released returns an instant in every hour of the windows that have stopped waiting. They may have no new entry to show for it.
+func (w *Watch) released(waiting []books.Span) map[int64]bool {
+	const step = int64(15 * time.Minute / time.Millisecond) // Every zone's hours begin at one of these.
+	still, starts := map[books.Span]bool{}, map[int64]bool{}
+	for _, span := range waiting {
+		still[span] = true
+	}
+	for _, span := range w.waiting {
+		for at := span.From - span.From%step; at < span.To && !still[span]; at += step {
+			starts[at] = true
+		}
+	}
+	return starts
+}
+
+// leavingOut credits some windows, so that they count toward nothing.
+func leavingOut(spans []books.Span, credits rating.Credits) rating.Credits {
+	more := make([]rating.Credit, len(spans))
+	for i, span := range spans {
+		more[i] = rating.Credit{Device: span.Device, From: span.From, To: span.To}
+	}
+	return credits.With(more...)
+}
+
+// changedPeriods returns the rules' periods that hold some instants, by month and with their ends.
+// It leaves out those whose alerts the list may have dropped, since they would be raised again.
+func changedPeriods(c *catalog.Catalog, instants map[int64]bool, forgotten int64) map[period]map[period]int64 {
+	months := map[period]map[period]int64{}
+	for at := range instants {
+		month := periodAround(books.Month, at, c.Zone())
+		for _, rule := range c.Alerts() {
+			if p := periodAround(rule.Per, at, c.Zone()); rule.Silent == 0 && p.from > forgotten && months[month][p] == 0 {
+				if months[month] == nil {
+					months[month] = map[period]int64{}
+				}
+				months[month][p] = p.end(c.Zone())
+			}
+		}
+	}
+	return months
 }
 
 func (w *Watch) store(resume books.Frontier) error {

@@ -31,9 +31,22 @@ currency = "CNY"
 per = "month"
 pool = "per_device"
 tiers = [{ above = "100MB", price_per_mb = "0.1" }]
+[[tariff]]
+name = "small"
+currency = "CNY"
+per = "month"
+tiers = [{ above = "100MB", price_per_mb = "0.1" }]
+[[tariff]]
+name = "large"
+currency = "CNY"
+per = "month"
+tiers = [{ above = "1GB", price_per_mb = "0.1" }]
 [[customer]]
 id = "acme"
-devices = [{ match = "truck-*", tariff = "fleet" }, { match = "cam-*" }]
+devices = [
+  { match = "truck-*", tariff = "fleet" }, { match = "cam-*" }, { match = "sold-*", until = 2026-03-10T10:05:00 },
+  { match = "grows", tariff = "small", until = 2026-03-10 }, { match = "grows", tariff = "large", from = 2026-03-10 },
+]
 `
 
 var start = time.Date(2026, 3, 10, 10, 0, 0, 0, time.UTC)
@@ -44,6 +57,7 @@ type rig struct {
 	entries warehouse.Store
 	catalog *catalog.Catalog
 	credits rating.Credits
+	waiting []books.Span
 	fleet   Fleet
 	shown   uint64
 }
@@ -63,8 +77,8 @@ func newRig(t *testing.T, alerts string) *rig {
 	require.NoError(t, err)
 	r.Watch, err = Open(Config{
 		Store: r.entries, DB: db, List: list, Bases: func() books.Frontier { return nil },
-		Settled: func() (*catalog.Catalog, rating.Credits, books.Frontier) {
-			return r.catalog, r.credits, maps.Clone(r.fleet.Frontier)
+		Settled: func() (*catalog.Catalog, rating.Credits, books.Frontier, []books.Span) {
+			return r.catalog, r.credits, maps.Clone(r.fleet.Frontier), r.waiting
 		},
 		Fleet: func() Fleet { return Fleet{maps.Clone(r.fleet.Marks), maps.Clone(r.fleet.Frontier)} },
 	})
@@ -129,9 +143,71 @@ amount = "2.50"`)
 	r.bill("b", "truck-2", -24*60, 9)
 	r.expect()
 	r.bill("b", "truck-2", 0, 61)
-	r.expect("most:pool=acme,fleet:20260301T000000Z acme 220 2.00")
+	r.expect("most:pool=acme,fleet:20260301T000000Z:fleet=200000000 acme 220 2.00")
 	r.bill("a", "cam-1", 1, 150)
 	r.expect("spend:customer=acme:20260310T000000Z acme 211 2.50")
+}
+
+const most = "[[alert]]\nname = 'most'\nallowance = '80%'"
+
+func TestEachPlanOfAMonthHasItsOwnAllowance(t *testing.T) {
+	r := newRig(t, most)
+	r.bill("a", "grows", -24*60, 90)
+	r.expect("most:grows:20260301T000000Z:small=100000000 acme 90 0.00")
+	r.bill("a", "grows", 0, 799)
+	r.expect()
+	r.bill("a", "grows", 1, 1)
+	r.expect("most:grows:20260301T000000Z:large=1000000000 acme 800 0.00")
+}
+
+func TestAPoolThatGrowsFiresAgainOnceItHasBeenUnderTheLine(t *testing.T) {
+	r := newRig(t, most)
+	r.bill("a", "truck-1", 0, 90)
+	r.expect("most:pool=acme,fleet:20260301T000000Z:fleet=100000000 acme 90 0.00")
+	r.bill("a", "truck-2", 0, 90)
+	r.expect()
+	r.bill("a", "truck-3", 0, 1)
+	r.expect()
+	r.bill("a", "truck-3", 1, 59)
+	r.expect("most:pool=acme,fleet:20260301T000000Z:fleet=300000000 acme 240 0.00")
+}
+
+const big = "[[alert]]\nname = 'big'\nper = 'hour'\nbytes = '100MB'"
+
+func TestWindowsThatWaitForEvidenceCountOnlyAfterIt(t *testing.T) {
+	r := newRig(t, big)
+	r.waiting = []books.Span{{Device: "cam-1", From: start.UnixMilli(), To: start.Add(time.Minute).UnixMilli()}}
+	r.bill("a", "cam-1", 0, 60)
+	r.bill("b", "cam-1", 0, 60)
+	r.bill("a", "cam-1", 60, 100)
+	r.expect("big:cam-1:20260310T110000Z acme 100 0.00")
+	r.waiting = nil // The evidence shows two heartbeats, so no adjustment follows.
+	r.expect("big:cam-1:20260310T100000Z acme 120 0.00")
+}
+
+func TestALateEntryRaisesNoAlertThatTheListHasDropped(t *testing.T) {
+	r := newRig(t, big)
+	r.bill("a", "cam-1", 0, 100)
+	r.expect("big:cam-1:20260310T100000Z acme 100 0.00")
+	require.NoError(t, r.List.Prune(time.Now().AddDate(0, 0, 91)))
+	var err error
+	r.List, err = alertlist.Open(r.DB)
+	require.NoError(t, err)
+	r.restart()
+	r.bill("b", "cam-2", 1, 1)
+	r.bill("b", "cam-2", 60, 100)
+	r.expect("big:cam-2:20260310T110000Z acme 100 0.00")
+}
+
+func TestADeviceThatLeavesARuleIsNotSilentUnderIt(t *testing.T) {
+	r := newRig(t, "[[alert]]\nname = 'quiet'\ncustomers = ['acme']\nsilent = '15m'")
+	for _, device := range []string{"cam-1", "sold-off", "sold-on"} {
+		r.bill("a", device, 0, 1)
+	}
+	r.expect()
+	r.bill("a", "sold-on", 10, 1)
+	r.fleet.Marks["a"] = start.Add(time.Hour)
+	r.expect("quiet:cam-1:20260310T100100Z acme 0 0.00")
 }
 
 func TestSilenceIsJudgedByTheLastGatewayWhileThatListens(t *testing.T) {

@@ -40,13 +40,13 @@ func newSilence() silence {
 	return silence{sightings: map[string]sighting{}, listening: map[string]time.Time{}}
 }
 
-// rulesFor returns the rules about a device's silence after an instant, and its owner then.
-func rulesFor(c *catalog.Catalog, device string, end int64) (rules []*alert.Rule, owner string) {
+// rulesFor returns the rules about a silence that cover a device both as it begins and at a later instant, and its owner by then.
+func rulesFor(c *catalog.Catalog, device string, end, until int64) (rules []*alert.Rule, owner string) {
 	for i, all := 0, c.Alerts(); i < len(all); i++ {
 		if all[i].Silent == 0 {
 			continue
 		}
-		if owner = c.Terms(device, end-1).Customer.ID; all[i].Covers(device, owner) {
+		if owner = c.Terms(device, until-1).Customer.ID; all[i].Covers(device, owner) && all[i].Covers(device, c.Terms(device, end-1).Customer.ID) {
 			rules = append(rules, &all[i])
 		}
 	}
@@ -58,7 +58,7 @@ func (s *silence) hear(c *catalog.Catalog, e *billing.Entry) {
 	if e.Heartbeats == 0 || e.ID.Gateway == books.CentralID || end <= s.sightings[e.Device].end {
 		return
 	}
-	if rules, _ := rulesFor(c, e.Device, end); rules != nil {
+	if rules, _ := rulesFor(c, e.Device, end, end); rules != nil || s.sightings[e.Device].end != 0 {
 		s.sightings[e.Device] = sighting{id: e.ID, end: end}
 	}
 }
@@ -98,11 +98,11 @@ func (s *silence) judge(c *catalog.Catalog, now Fleet, read books.Frontier, list
 		if lasted <= seen.raised {
 			continue
 		}
-		rules, owner := rulesFor(c, device, seen.end)
+		rules, owner := rulesFor(c, device, seen.end, mark.UnixMilli())
 		waits := false
 		for _, rule := range rules {
 			if waits = waits || rule.Silent > lasted; rule.Silent > seen.raised && rule.Silent <= lasted {
-				alerts = append(alerts, rule.Raise(alert.Subject{Device: device, Customer: owner}, seen.end, alert.Usage{}))
+				alerts = append(alerts, rule.Raise(alert.Subject{Device: device, Customer: owner}, seen.end, alert.Usage{}, time.Now()))
 				after[device] = sighting{seen.id, seen.end, lasted}
 			}
 		}

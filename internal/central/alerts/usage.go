@@ -3,65 +3,28 @@ package alerts
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"time"
 
-	"github.com/shopspring/decimal"
-
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/charging/alert"
-	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/charging/rating"
 )
 
-// period is one hour, day or month. Its instants are in Unix milliseconds.
+// period is one hour, day or month, by its start in Unix milliseconds.
 type period struct {
-	per      books.Period
-	from, to int64
+	per  books.Period
+	from int64
 }
 
 func periodAround(per books.Period, at int64, zone *time.Location) period {
+	return period{per, books.Grouping{Period: per, Zone: zone}.PeriodStart(at)}
+}
+
+func (p period) end(zone *time.Location) int64 {
 	// Half a period past the usual end lies in the next one, whatever the clocks do.
-	past := map[books.Period]time.Duration{books.Hour: 90 * time.Minute, books.Day: 36 * time.Hour, books.Month: 45 * 24 * time.Hour}[per]
-	calendar := books.Grouping{Period: per, Zone: zone}
-	from := calendar.PeriodStart(at)
-	return period{per, from, calendar.PeriodStart(from + past.Milliseconds())}
-}
-
-// changedMonth is a month, and those of its periods that have new entries and a rule.
-type changedMonth struct {
-	period
-	changed []period
-}
-
-// changes gathers the periods that must be judged again.
-type changes struct {
-	catalog *catalog.Catalog
-	months  map[int64]*changedMonth
-	starts  map[int64]bool
-}
-
-func newChanges(c *catalog.Catalog) *changes {
-	return &changes{c, map[int64]*changedMonth{}, map[int64]bool{}}
-}
-
-func (c *changes) add(windowStart int64) {
-	if c.starts[windowStart] {
-		return
-	}
-	c.starts[windowStart] = true
-	month := periodAround(books.Month, windowStart, c.catalog.Zone())
-	for _, rule := range c.catalog.Alerts() {
-		if rule.Silent > 0 {
-			continue
-		}
-		m := cmp.Or(c.months[month.from], &changedMonth{period: month})
-		c.months[month.from] = m
-		if p := periodAround(rule.Per, windowStart, c.catalog.Zone()); !slices.Contains(m.changed, p) {
-			m.changed = append(m.changed, p)
-		}
-	}
+	past := map[books.Period]time.Duration{books.Hour: 90 * time.Minute, books.Day: 36 * time.Hour, books.Month: 45 * 24 * time.Hour}[p.per]
+	return periodAround(p.per, p.from+past.Milliseconds(), zone).from
 }
 
 // meter names one figure that a rule is held against. Currencies are never added up.
@@ -72,56 +35,44 @@ type meter struct {
 	inMoney string
 }
 
-// share is some usage from one instant until the next cut.
-type share struct {
-	from     int64
-	currency string
-	alert.Usage
-}
-
-// pool is a customer's devices on one pooled tariff.
-type pool struct {
-	tariff  *catalog.Tariff
-	devices int
-	bytes   map[int64]uint64 // by the start of a stretch
-	// rules are those that cover any of its devices.
-	rules map[*alert.Rule]bool
-}
-
-// judgement adds up one month. It keeps nothing for a device past its visit, but its alerts.
+// judgement holds one month's rating against the rules. It keeps nothing for a device past its visit, but its alerts.
 type judgement struct {
-	*changedMonth
-	catalog *catalog.Catalog
-	credits rating.Credits
+	*rating.Month
+	// changed has the end of each period that is to be judged.
+	changed   map[period]int64
+	fullPools map[fullPool]uint64
 	// shared has the figures of customers and pools, and own those of the device in hand.
-	shared, own map[meter]alert.Usage
-	pools       map[alert.Subject]*pool
-	alerts      []alert.Alert
+	shared, own map[meter]rating.Charge
+	// poolRules has the rules that cover any of a pool's devices.
+	poolRules map[*rating.Account][]*alert.Rule
+	alerts    []alert.Alert
 }
 
-func newJudgement(c *catalog.Catalog, credits rating.Credits, month *changedMonth) *judgement {
-	return &judgement{
-		changedMonth: month, catalog: c, credits: credits,
-		shared: map[meter]alert.Usage{}, own: map[meter]alert.Usage{}, pools: map[alert.Subject]*pool{},
-	}
+// fullPool is a pool that stands past a rule's line in one month.
+type fullPool struct {
+	rule      string
+	about     alert.Subject
+	from      int64
+	perDevice uint64
 }
 
 func (j *judgement) judge(ctx context.Context, store Store, within books.Frontier) ([]alert.Alert, error) {
+	j.shared, j.own, j.poolRules = map[meter]rating.Charge{}, map[meter]rating.Charge{}, map[*rating.Account][]*alert.Rule{}
+	month := books.Filter{From: j.Basis.Month.From, To: j.Basis.Month.To, Within: within}
 	var edges []int64
-	for _, p := range j.changed {
-		edges = append(edges, p.from, p.to)
+	for p, end := range j.changed {
+		edges = append(edges, p.from, end)
 	}
-	slices.Sort(edges)
-	edges = slices.DeleteFunc(slices.Compact(edges), func(at int64) bool { return at <= j.from || at >= j.to })
-	cuts := func(device string) []int64 {
-		return rating.MergeCuts(edges, rating.MergeCuts(j.credits.Cuts(device, j.from, j.to), j.catalog.Cuts(device, j.from, j.to)))
-	}
-	month := books.Filter{From: time.UnixMilli(j.from), To: time.UnixMilli(j.to), Within: within}
+	edges = slices.DeleteFunc(rating.MergeCuts(edges), func(at int64) bool { return at <= month.From.UnixMilli() || at >= month.To.UnixMilli() })
+	cuts := func(device string) []int64 { return rating.MergeCuts(edges, j.Cuts(device)) }
 	if err := store.Sums(ctx, month, cuts, j.addDevice); err != nil {
 		return nil, err
 	}
-	for about, p := range j.pools {
-		j.addPool(about, p)
+	for account, rules := range j.poolRules {
+		pool := account.Pool()
+		for _, rule := range rules {
+			j.count(j.shared, rule, alert.Subject{Customer: account.Customer.ID, Pool: account.Tariff}, account.Currency, &pool)
+		}
 	}
 	j.raise(j.shared)
 	slices.SortFunc(j.alerts, func(a, b alert.Alert) int {
@@ -131,110 +82,73 @@ func (j *judgement) judge(ctx context.Context, store Store, within books.Frontie
 }
 
 func (j *judgement) addDevice(device string, sums []books.Sum) error {
-	sums = slices.SortedFunc(slices.Values(sums), func(a, b books.Sum) int { return cmp.Compare(a.From, b.From) })
-	counted := map[catalog.Terms]uint64{}
-	for i := 0; i < len(sums); {
-		terms := j.catalog.Terms(device, sums[i].From)
-		s := share{from: sums[i].From, currency: terms.Tariff.Currency}
-		var withdrawn uint64
-		for ; i < len(sums) && sums[i].From == s.from; i++ {
-			s.Bytes, withdrawn = books.AddBytes(s.Bytes, sums[i].Bytes), books.AddBytes(withdrawn, sums[i].Withdrawn)
-			if sums[i].Currency == s.currency {
-				s.Amount = s.Amount.Add(sums[i].Amount)
+	for _, s := range j.Add(device, sums) {
+		for i, rules := 0, j.Catalog.Alerts(); i < len(rules); i++ {
+			rule, account := &rules[i], s.Account
+			if rule.Silent > 0 || !rule.Covers(device, account.Customer.ID) {
+				continue
+			}
+			j.count(j.own, rule, alert.Subject{Device: device, Customer: account.Customer.ID}, account.Currency, &s.Usage)
+			if s.Pooled && rule.Bytes == 0 && !slices.Contains(j.poolRules[account], rule) {
+				j.poolRules[account] = append(j.poolRules[account], rule)
 			}
 		}
-		s.Bytes -= min(withdrawn, s.Bytes)
-		if _, credited := j.credits.Reason(device, s.from); credited {
-			s.Usage = alert.Usage{}
-		}
-		before, active := counted[terms]
-		counted[terms] = books.AddBytes(before, s.Bytes)
-		if t := terms.Tariff; t.Monthly && t.Pool != catalog.NoPool && terms.Customer.ID != "" {
-			j.joinPool(device, terms, &s, active)
-		} else if t.Monthly {
-			s.Usage = monthly(t, 1, before, s.Bytes)
-		}
-		j.addShare(device, terms.Customer.ID, &s)
 	}
 	j.raise(j.own)
 	clear(j.own)
 	return nil
 }
 
-// monthly is the usage of some bytes that come after others in a month.
-func monthly(t *catalog.Tariff, devices int, before, bytes uint64) alert.Usage {
-	u := alert.Usage{Bytes: bytes, Counted: bytes, Allowance: t.Allowance(devices), Amount: decimal.Zero}
-	if after := books.AddBytes(before, bytes); after > u.Allowance {
-		u.Amount = t.MonthPrice(after, devices).Sub(t.MonthPrice(before, devices))
-	}
-	return u
-}
-
-// addShare counts a device's usage for each rule. A customer has no allowance of its own, so there the subject stays the device.
-func (j *judgement) addShare(device, owner string, s *share) {
-	for i, rules := 0, j.catalog.Alerts(); i < len(rules); i++ {
-		switch rule := &rules[i]; {
-		case rule.Silent > 0 || !rule.Covers(device, owner):
-		case rule.Customers != nil && rule.Allowance.IsZero():
-			j.count(j.shared, rule, alert.Subject{Customer: owner}, s)
-		default:
-			j.count(j.own, rule, alert.Subject{Device: device, Customer: owner}, s)
-		}
-	}
-}
-
-func (j *judgement) joinPool(device string, terms catalog.Terms, s *share, alreadyIn bool) {
-	about := alert.Subject{Customer: terms.Customer.ID, Pool: terms.Tariff.Name}
-	p := j.pools[about]
-	if p == nil {
-		p = &pool{tariff: terms.Tariff, bytes: map[int64]uint64{}, rules: map[*alert.Rule]bool{}}
-		j.pools[about] = p
-	}
-	p.bytes[s.from] = books.AddBytes(p.bytes[s.from], s.Bytes)
-	if alreadyIn {
+// count adds a device's or a pool's charges to the figures of a rule.
+func (j *judgement) count(figures map[meter]rating.Charge, rule *alert.Rule, about alert.Subject, currency string, u *rating.Usage) {
+	if rule.Allowance.IsPositive() {
+		j.judgeAllowance(rule, about, u)
 		return
 	}
-	p.devices++
-	for i, rules := 0, j.catalog.Alerts(); i < len(rules); i++ {
-		if rule := &rules[i]; rule.Silent == 0 && rule.Bytes == 0 && rule.Covers(device, about.Customer) {
-			p.rules[rule] = true
-		}
+	m := meter{rule: rule, about: about}
+	if rule.Customers != nil {
+		figures, m.about = j.shared, alert.Subject{Customer: about.Customer}
 	}
-}
-
-// addPool counts what only the pool has: its price, and its allowance. Its devices have counted their bytes.
-func (j *judgement) addPool(about alert.Subject, p *pool) {
-	var before uint64
-	for _, from := range slices.Sorted(maps.Keys(p.bytes)) {
-		s := share{from, p.tariff.Currency, monthly(p.tariff, p.devices, before, p.bytes[from])}
-		before = books.AddBytes(before, s.Bytes)
-		for rule := range p.rules {
-			if rule.Customers != nil && rule.Allowance.IsZero() {
-				j.count(j.shared, rule, alert.Subject{Customer: about.Customer}, &share{from, s.currency, alert.Usage{Amount: s.Amount}})
-			} else {
-				j.count(j.shared, rule, about, &s)
-			}
-		}
-	}
-}
-
-func (j *judgement) count(figures map[meter]alert.Usage, rule *alert.Rule, about alert.Subject, s *share) {
-	i := slices.IndexFunc(j.changed, func(p period) bool { return p.per == rule.Per && p.from <= s.from && s.from < p.to })
-	if i < 0 {
-		return
-	}
-	m := meter{rule: rule, about: about, from: j.changed[i].from}
 	if rule.Amount.IsPositive() {
-		m.inMoney = s.currency
+		m.inMoney = currency
 	}
-	u := figures[m]
-	figures[m] = alert.Usage{Bytes: books.AddBytes(u.Bytes, s.Bytes), Amount: u.Amount.Add(s.Amount), Counted: books.AddBytes(u.Counted, s.Counted), Allowance: cmp.Or(s.Allowance, u.Allowance)}
+	for _, c := range u.Charges {
+		p := periodAround(rule.Per, c.From, j.Catalog.Zone())
+		if _, changed := j.changed[p]; !changed {
+			continue
+		}
+		if about.Pool != m.about.Pool {
+			c.Bytes = 0 // The pool's devices have added them to the customer's.
+		}
+		m.from = p.from
+		figures[m] = rating.Charge{Bytes: books.AddNetBytes(figures[m].Bytes, c.Bytes), Amount: figures[m].Amount.Add(c.Amount)}
+	}
 }
 
-func (j *judgement) raise(figures map[meter]alert.Usage) {
-	for m, used := range figures {
-		if m.rule.IsCrossedBy(used) {
-			j.alerts = append(j.alerts, m.rule.Raise(m.about, m.from, used))
+// judgeAllowance holds each allowance against a rule by itself, since a customer has none of its own.
+func (j *judgement) judgeAllowance(rule *alert.Rule, about alert.Subject, u *rating.Usage) {
+	month, a := period{books.Month, j.Basis.Month.From.UnixMilli()}, u.Allowance
+	if _, changed := j.changed[month]; !changed || a.Size() == 0 {
+		return
+	}
+	used := alert.Usage{Bytes: a.Used, Amount: u.Amount, Tariff: a.Tariff.Name, Allowance: a.Size()}
+	pool := fullPool{rule.Name, about, month.from, a.Tariff.Allowance(1)}
+	if !rule.IsCrossedBy(used) {
+		delete(j.fullPools, pool)
+		return
+	}
+	if about.Pool != "" {
+		// A pool that grows and stays past the line keeps its alert's id. Otherwise each new device would raise one.
+		used.Allowance = cmp.Or(j.fullPools[pool], used.Allowance)
+		j.fullPools[pool] = used.Allowance
+	}
+	j.alerts = append(j.alerts, rule.Raise(about, month.from, used, time.Now()))
+}
+
+func (j *judgement) raise(figures map[meter]rating.Charge) {
+	for m, sum := range figures {
+		if used := (alert.Usage{Bytes: uint64(max(sum.Bytes, 0)), Amount: sum.Amount}); m.rule.IsCrossedBy(used) {
+			j.alerts = append(j.alerts, m.rule.Raise(m.about, m.from, used, time.Now()))
 		}
 	}
 }

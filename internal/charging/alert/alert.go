@@ -1,6 +1,7 @@
 package alert
 
 import (
+	"fmt"
 	"net/url"
 	"strings"
 	"time"
@@ -37,13 +38,21 @@ func (s Subject) String() string {
 	return "customer=" + escape(s.Customer)
 }
 
+// AllowanceID ends the id of an alert about an allowance, so that another plan or size raises another. It is empty for other usage.
+func (u Usage) AllowanceID() string {
+	if u.Allowance == 0 {
+		return ""
+	}
+	return fmt.Sprintf(":%s=%d", escape(u.Tariff), u.Allowance)
+}
+
 // Raise makes the rule's alert for the period that starts at an instant, in Unix milliseconds.
-func (r *Rule) Raise(about Subject, periodStart int64, used Usage) Alert {
+func (r *Rule) Raise(about Subject, periodStart int64, used Usage, now time.Time) Alert {
 	const lastMillis = 253402300799999 // A broken clock may show a time past the year 9999, which JSON cannot.
 	start := time.UnixMilli(min(max(periodStart, 0), lastMillis)).UTC()
 	return Alert{
-		ID: escape(r.Name) + ":" + about.String() + ":" + start.Format("20060102T150405Z"), Name: r.Name,
-		Device: about.Device, Customer: about.Customer, PeriodStart: start, At: time.Now().UTC().Truncate(time.Millisecond),
+		ID: escape(r.Name) + ":" + about.String() + ":" + start.Format("20060102T150405Z") + used.AllowanceID(), Name: r.Name,
+		Device: about.Device, Customer: about.Customer, PeriodStart: start, At: now.UTC().Truncate(time.Millisecond),
 		Bytes: used.Bytes, Amount: billing.FormatAmount(used.Amount),
 	}
 }

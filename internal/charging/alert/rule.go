@@ -125,8 +125,9 @@ func (r *Rule) Covers(device, customer string) bool {
 type Usage struct {
 	Bytes  uint64
 	Amount decimal.Decimal
-	// Allowance is the month's free bytes, and Counted the bytes that count toward it. They are 0 without a monthly tariff.
-	Allowance, Counted uint64
+	// Tariff and Allowance, its free bytes, are set only for a rule about an allowance.
+	Tariff    string
+	Allowance uint64
 }
 
 // IsCrossedBy reports whether usage has reached the rule's line.
@@ -137,5 +138,5 @@ func (r *Rule) IsCrossedBy(u Usage) bool {
 	case r.Amount.IsPositive():
 		return u.Amount.IsPositive() && u.Amount.GreaterThanOrEqual(r.Amount)
 	}
-	return u.Allowance > 0 && decimal.NewFromUint64(u.Counted).Shift(2).GreaterThanOrEqual(decimal.NewFromUint64(u.Allowance).Mul(r.Allowance))
+	return u.Allowance > 0 && decimal.NewFromUint64(u.Bytes).Shift(2).GreaterThanOrEqual(decimal.NewFromUint64(u.Allowance).Mul(r.Allowance))
 }

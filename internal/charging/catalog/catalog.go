@@ -160,9 +160,3 @@ func (c *Catalog) Cuts(device string, from, to int64) []int64 {
 	slices.Sort(cuts)
 	return slices.DeleteFunc(slices.Compact(cuts), func(at int64) bool { return c.Terms(device, at-1) == c.Terms(device, at) })
 }
-
-// Version returns the version of one of the catalog's tariffs that is in force at an instant.
-func (c *Catalog) Version(t *Tariff, at int64) *Tariff {
-	i, _ := slices.BinarySearchFunc(c.head.Tariffs, t.Name, func(versions []Tariff, name string) int { return strings.Compare(versions[0].Name, name) })
-	return inForce(c.head.Tariffs[i], at)
-}

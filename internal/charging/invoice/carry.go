@@ -13,8 +13,8 @@ type Carry struct {
 }
 
 type carryKey struct {
-	accountKey
-	month string
+	key
+	tariff, month string
 }
 
 // NewCarry starts with nothing to carry over.
@@ -51,7 +51,7 @@ func (c *Carry) Late(late []Invoice) {
 
 func (c *Carry) add(v *Invoice, month string, line Line) {
 	c.customers[v.Customer.ID] = v.Customer
-	k := carryKey{accountKey{v.key(), line.Tariff}, month}
+	k := carryKey{v.key(), line.Tariff, month}
 	carried := c.lines[k]
 	if carried == nil {
 		carried = &Line{Kind: CarriedOver, Tariff: line.Tariff, Month: month}

@@ -1,4 +1,4 @@
-// Package invoice turns a catalog and a month's usage into each customer's invoice. It has no I/O and no clock.
+// Package invoice turns a month's charges into each customer's invoice. It has no I/O and no clock.
 package invoice
 
 import (

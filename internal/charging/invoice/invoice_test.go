@@ -37,20 +37,20 @@ devices = [{ match = "sold", from = 2026-03-10 }]
 
 func day(n int) int64 { return time.Date(2026, 3, n, 0, 0, 0, 0, time.UTC).UnixMilli() }
 
-func march(t *testing.T, toml string) Basis {
+func march(t *testing.T, toml string) rating.Basis {
 	c, _, err := catalog.Read(catalog.Files{TOML: strings.NewReader(toml)})
 	require.NoError(t, err)
 	month, err := books.ParseMonth("2026-03", "UTC")
 	require.NoError(t, err)
-	return Basis{Month: month, Catalog: c}
+	return rating.Basis{Month: month, Catalog: c}
 }
 
 func used(device string, on int, megabytes uint64, amount billing.Money) billing.Entry {
 	return billing.Entry{Device: device, Window: billing.Window{Start: day(on)}, Up: megabytes * 1e6, Amount: amount, Tariff: &billing.Tariff{Currency: "CNY"}}
 }
 
-func build(basis Basis, entries ...billing.Entry) []Invoice {
-	b := NewBuilder(basis)
+func build(basis rating.Basis, entries ...billing.Entry) []Invoice {
+	b := rating.NewMonth(basis)
 	tally := NewTally(basis.Month, b.Cuts)
 	for i := range entries {
 		tally.Add(&entries[i])
@@ -58,7 +58,7 @@ func build(basis Basis, entries ...billing.Entry) []Invoice {
 	for device := range tally.Devices() {
 		b.Add(device, tally.Sums(device))
 	}
-	return b.Invoices()
+	return Draw(b)
 }
 
 func lines(invoices []Invoice) (texts []string) {

@@ -10,7 +10,7 @@ import (
 	"github.com/meterd/meterd/internal/books"
 )
 
-// Tally sums entries that are in no store, as a store would for a [Builder].
+// Tally sums entries that are in no store, as a store would for a month's rating.
 type Tally struct {
 	from, to int64
 	cuts     func(device string) []int64
@@ -50,7 +50,7 @@ func (t *Tally) Add(e *billing.Entry) {
 	sum.Bytes = books.AddBytes(sum.Bytes, e.Bytes())
 	sum.Withdrawn = books.AddBytes(sum.Withdrawn, e.Withdrawn())
 	if e.Amount != 0 {
-		sum.Amount = add(sum.Amount, e.Amount.Decimal())
+		sum.Amount = sum.Amount.Add(e.Amount.Decimal())
 	}
 }
 

@@ -1,5 +1,7 @@
-// Package rating works out the adjustments that bring a window's entries to what the catalog asks.
-// It has no I/O and no clock. Given its own adjustments back, it finds nothing more to do.
+// Package rating says what usage costs, with no I/O and no clock.
+//
+// [Rules.Price] works out the adjustments that bring a window's entries to what the catalog asks. Given those back, it finds nothing more to do.
+// [Month] turns the sums of such entries into charges, and what is left of each [Allowance]. Invoices and alerts take their figures from it.
 package rating
 
 import (

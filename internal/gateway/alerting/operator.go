@@ -93,34 +93,24 @@ func (o *operator) judgeUsage(c callback, rules *Rules, e *billing.Entry) {
 			continue
 		}
 		if added == nil {
-			added = &charge{entry: e, starts: o.periods.around(e.Window.Start, rules.Catalog), monthly: monthlyTariff(rules.Catalog, e)}
+			added = o.periods.place(e, rules.Catalog)
 			o.usage.Add(c, *added)
 			used, _ = o.usage.Get(c)
 		}
 		start := added.starts[rule.Per-books.Hour]
-		if usage := used.latest(rule.Per, added.monthly); rule.IsCrossedBy(usage) {
+		if usage := used.latest(rule, added.monthly); rule.IsCrossedBy(usage) {
 			o.raise(c, rule, start, usage)
 		}
 	}
 }
 
-// monthlyTariff returns the tariff that prices the device's month by itself, if one does. Only central can price a pool.
-func monthlyTariff(c *catalog.Catalog, e *billing.Entry) *catalog.Tariff {
-	if c == nil {
-		return nil
-	}
-	if t := c.Terms(e.Device, e.Window.Start).Tariff; t.Monthly && t.Pool == catalog.NoPool {
-		return t
-	}
-	return nil
-}
-
 func (o *operator) raise(c callback, rule *alert.Rule, periodStart int64, usage alert.Usage) {
-	if latest, fired := o.raised.Get(c, rule.Name); fired && latest == periodStart {
+	line := rule.Name + usage.AllowanceID()
+	if latest, fired := o.raised.Get(c, line); fired && latest == periodStart {
 		return
 	}
-	o.raised.Set(c, rule.Name, periodStart)
-	o.pending = append(o.pending, rule.Raise(alert.Subject{Device: c.Key()}, periodStart, usage))
+	o.raised.Set(c, line, periodStart)
+	o.pending = append(o.pending, rule.Raise(alert.Subject{Device: c.Key()}, periodStart, usage, time.Now()))
 	c.RequestCheckpoint()
 }
 

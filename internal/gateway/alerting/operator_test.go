@@ -15,6 +15,7 @@ import (
 	"github.com/meterd/meterd/internal/charging/alert"
 	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/storage/kv"
+	"github.com/meterd/meterd/internal/storage/wire"
 	"github.com/meterd/meterd/internal/testing/testenv"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/state"
@@ -134,17 +135,53 @@ amount = 3`)})
 	r.bill("d", 1, 41e6, 0)
 	r.bill("d", 60, 20e6, 0)
 	r.bill("d", 61, 10e6, 0)
-	r.expect("most:d:20260228T160000Z 120000000 2.00", "dear:d:20260310T110000Z 30000000 3.00")
+	r.expect("most:d:20260228T160000Z:m=100000000 120000000 2.00", "dear:d:20260310T110000Z 30000000 3.00")
 
 	// Bytes that move to another window count once, and so does their price.
 	r = newRig(t, &Rules{All: sent.Alerts(), Catalog: sent})
 	r.bill("d", 1, 125e6, 0)
 	r.withdraw("d", 1, 100e6, 0)
 	r.bill("d", 0, 100e6, 0)
-	const most = "most:d:20260228T160000Z 125000000 2.50"
+	const most = "most:d:20260228T160000Z:m=100000000 125000000 2.50"
 	r.expect(most)
 	r.bill("d", 2, 5e6, 0)
 	r.expect(most, "dear:d:20260310T100000Z 130000000 3.00")
+}
+
+func TestEachTariffOfAMonthHasItsOwnCount(t *testing.T) {
+	c, _, err := catalog.Read(catalog.Files{TOML: strings.NewReader(`time_zone = "UTC"
+default_tariff = "a"
+tariff = [
+  { name = "a", currency = "CNY", per = "month", tiers = [{ above = "100MB", price_per_mb = "0.1" }] },
+  { name = "b", currency = "CNY", per = "month", tiers = [{ above = "100MB", price_per_mb = "0.1" }] },
+]
+[[customer]]
+id = "acme"
+devices = [{ match = "d", tariff = "b", from = 2026-03-10T11:00:00, until = 2026-03-10T12:00:00 }]
+[[alert]]
+name = "most"
+allowance = "80%"`)})
+	require.NoError(t, err)
+	r := newRig(t, &Rules{All: c.Alerts(), Catalog: c})
+	r.bill("d", 0, 70e6, 0)
+	r.bill("d", 60, 70e6, 0)
+	r.expect()
+	r.bill("d", 61, 10e6, 0)
+	r.bill("d", 120, 40e6, 0)
+	r.expect("most:d:20260301T000000Z:b=100000000 80000000 0.00", "most:d:20260301T000000Z:a=100000000 110000000 1.00")
+}
+
+func TestATallyOfTheFirstVersionKeepsItsMonthsCount(t *testing.T) {
+	var stored []byte
+	for i := range int64(6) {
+		stored = wire.Uints(wire.Ints(stored, i, 10+i), uint64(20+i), uint64(30+i))
+	}
+	decoded, err := tallyCodec().Decode(1, stored)
+	require.NoError(t, err)
+	require.Equal(t, tally{
+		hour: {{0, 20, 10}, {1000, 21, 11}}, day: {{2000, 22, 12}, {3000, 23, 13}},
+		month: {{4000, 24, 14}, {5000, 25, 15}}, onTariff: {{4000, 34, 14}, {5000, 35, 15}},
+	}, decoded)
 }
 
 func TestWithdrawnBytesDoNotCountTowardsALine(t *testing.T) {

@@ -11,12 +11,21 @@ import (
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/charging/alert"
 	"github.com/meterd/meterd/internal/charging/catalog"
+	"github.com/meterd/meterd/internal/charging/rating"
 	"github.com/meterd/meterd/internal/storage/wire"
 	"github.com/meterd/meterd/state"
 )
 
-// starts are those of the hour, the day and the month that hold one instant.
-type starts [3]int64
+// The periods of a tally. The last is the part of a month that a device spends under one tariff.
+const (
+	hour = iota
+	day
+	month
+	onTariff
+)
+
+// starts are those of the periods that hold one window.
+type starts [onTariff + 1]int64
 
 // periods spares the calendar's arithmetic, since entries come many for one window.
 type periods struct {
@@ -25,36 +34,52 @@ type periods struct {
 	starts starts
 }
 
-func (p *periods) around(at int64, c *catalog.Catalog) starts {
-	zone := time.UTC
+// charge is an entry, with what it takes to add it up.
+type charge struct {
+	entry  *billing.Entry
+	starts starts
+	// monthly is the tariff that prices the device's month by itself, if one does. Only central can price a pool.
+	monthly *catalog.Tariff
+}
+
+// place finds an entry's periods and tariff. The catalog may be nil.
+func (p *periods) place(e *billing.Entry, c *catalog.Catalog) *charge {
+	at, zone := e.Window.Start, time.UTC
 	if c != nil {
 		zone = c.Zone()
 	}
 	if at != p.at || zone != p.zone {
 		p.at, p.zone = at, zone
-		for i := range p.starts {
-			p.starts[i] = books.Grouping{Period: books.Hour + books.Period(i), Zone: zone}.PeriodStart(at)
+		for i, per := range []books.Period{books.Hour, books.Day, books.Month, books.Month} {
+			p.starts[i] = books.Grouping{Period: per, Zone: zone}.PeriodStart(at)
 		}
 	}
-	return p.starts
-}
-
-// charge is an entry, with what it takes to add it up.
-type charge struct {
-	entry   *billing.Entry
-	starts  starts
-	monthly *catalog.Tariff // nil under any other tariff
+	placed := &charge{entry: e, starts: p.starts}
+	if c == nil {
+		return placed
+	}
+	t := c.Terms(e.Device, at).Tariff
+	if t.Monthly && t.Pool == catalog.NoPool {
+		placed.monthly = t
+	}
+	// A device that returns to a tariff goes on with its count, as on the invoice.
+	for _, cut := range c.Cuts(e.Device, p.starts[month], at+1) {
+		if c.Terms(e.Device, cut-1).Tariff.Name == t.Name {
+			break
+		}
+		placed.starts[onTariff] = cut
+	}
+	return placed
 }
 
 // sum is a device's entries in one period.
 type sum struct {
-	start int64
-	// counted are the bytes under a monthly tariff.
-	bytes, counted uint64
-	amount         billing.Money
+	start  int64
+	bytes  uint64
+	amount billing.Money
 }
 
-// tally has a device's two latest hours, days and months, the one with the latest entry first.
+// tally has a device's two latest periods of each kind, the one with the latest entry first.
 // The other is there for entries that come late.
 type tally [len(starts{})][2]sum
 
@@ -73,62 +98,61 @@ func (t tally) plus(c charge) tally {
 		}
 	}
 	amount := c.entry.Amount
-	if before := t[books.Month-books.Hour][0].counted; c.monthly != nil {
-		amount = priceChange(c.monthly, before, c.entry.BytesAfter(before))
+	if c.monthly != nil {
+		allowance := rating.Allowance{Tariff: c.monthly, Devices: 1, Used: t[onTariff][0].bytes}
+		amount = capped(allowance.Reach(c.entry.BytesAfter(allowance.Used)))
 	}
 	for i := range t {
 		s := &t[i][0]
 		s.bytes = c.entry.BytesAfter(s.bytes)
-		if c.monthly != nil {
-			s.counted = c.entry.BytesAfter(s.counted)
-		}
 		s.amount += min(amount, math.MaxInt64-max(s.amount, 0))
 	}
 	return t
 }
 
-const moneyPlaces = 9
-
-// priceChange is what a change of its bytes does to a month's price.
-func priceChange(t *catalog.Tariff, before, after uint64) billing.Money {
-	if max(before, after) <= t.Allowance(1) {
+// capped returns the money that is nearest to an amount.
+func capped(amount decimal.Decimal) billing.Money {
+	if amount.IsZero() {
 		return 0
 	}
-	price := func(bytes uint64) billing.Money {
-		return billing.Money(decimal.Min(t.MonthPrice(bytes, 1).Shift(moneyPlaces), decimal.NewFromInt(math.MaxInt64)).IntPart())
-	}
-	return price(after) - price(before)
+	most := decimal.NewFromInt(math.MaxInt64)
+	return billing.Money(decimal.Max(most.Neg(), decimal.Min(most, amount.Shift(9))).IntPart())
 }
 
-// latest returns the usage in the period of the entry that was added last.
-func (t *tally) latest(per books.Period, monthly *catalog.Tariff) alert.Usage {
-	s := &t[per-books.Hour][0]
-	u := alert.Usage{Bytes: s.bytes, Counted: s.counted}
-	if s.amount != 0 {
-		u.Amount = s.amount.Decimal()
+// latest returns what a rule is held against, in the period of the entry that was added last.
+func (t *tally) latest(rule *alert.Rule, monthly *catalog.Tariff) (u alert.Usage) {
+	s := &t[rule.Per-books.Hour][0]
+	if monthly != nil && rule.Allowance.IsPositive() {
+		s, u.Tariff, u.Allowance = &t[onTariff][0], monthly.Name, monthly.Allowance(1)
 	}
-	if monthly != nil {
-		u.Allowance = monthly.Allowance(1)
+	if u.Bytes = s.bytes; s.amount != 0 {
+		u.Amount = s.amount.Decimal()
 	}
 	return u
 }
 
 func tallyCodec() state.Codec[tally] {
 	return state.Codec[tally]{
-		Type: "alerting.tally", Version: 1,
+		Type: "alerting.tally", Version: 2,
 		Append: func(dst []byte, t tally) ([]byte, error) {
 			for i := range t {
 				for _, s := range t[i] {
-					dst = wire.Uints(wire.Ints(dst, s.start/1000, int64(s.amount)), s.bytes, s.counted)
+					dst = wire.Uints(wire.Ints(dst, s.start/1000, int64(s.amount)), s.bytes)
 				}
 			}
 			return dst, nil
 		},
-		Decode: func(_ int, src []byte) (t tally, _ error) {
-			r := wire.Read(src)
-			for i := range t {
+		Decode: func(version int, src []byte) (t tally, _ error) {
+			r, stored := wire.Read(src), t[:]
+			if version == 1 {
+				stored = t[:onTariff]
+			}
+			for i := range stored {
 				for j := range t[i] {
-					t[i][j] = sum{start: r.Int() * 1000, amount: billing.Money(r.Int()), bytes: r.Uint(), counted: r.Uint()}
+					t[i][j] = sum{start: r.Int() * 1000, amount: billing.Money(r.Int()), bytes: r.Uint()}
+					if version == 1 { // Each period had its bytes under any monthly tariff. The month's come last, and stay.
+						t[onTariff][j] = sum{t[i][j].start, r.Uint(), t[i][j].amount}
+					}
 				}
 			}
 			return t, r.Close()

@@ -35,7 +35,7 @@ func listIn(t *testing.T, db *kv.DB) *alertlist.List {
 func raise(t *testing.T, list *alertlist.List, from, to int) {
 	var alerts []alert.Alert
 	for i := from; i < to; i++ {
-		alerts = append(alerts, (&alert.Rule{Name: "a"}).Raise(alert.Subject{Device: fmt.Sprint(i)}, 0, alert.Usage{}))
+		alerts = append(alerts, (&alert.Rule{Name: "a"}).Raise(alert.Subject{Device: fmt.Sprint(i)}, 0, alert.Usage{}, time.Now()))
 	}
 	require.NoError(t, list.Add(alerts...))
 }
