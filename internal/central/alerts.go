@@ -27,7 +27,7 @@ func (s *Central) openAlerts() (err error) {
 		return err
 	}
 	a.watch, err = alerts.Open(alerts.Config{
-		Store: s.entries, Settled: s.settler.Settled, Fleet: s.standing, Bases: centralFleet{centralBooks{s}}.Bases,
+		Store: s.entries, Settled: s.settler.Settled, Fleet: s.standing, Bases: s.Bases,
 		DB: s.db, List: a.list, Logger: s.logger,
 	})
 	return err
@@ -36,15 +36,15 @@ func (s *Central) openAlerts() (err error) {
 // standing takes the marks first, so that the frontier holds all the entries behind them.
 func (s *Central) standing() alerts.Fleet {
 	marks := map[string]time.Time{}
-	members, _ := s.all()
+	members, _ := s.All()
 	for _, m := range members {
-		if m.behind(time.Time{}) {
+		if m.Behind(time.Time{}) {
 			marks[m.ID] = time.Time{}
-		} else if m.awaited() {
+		} else if m.Awaited() {
 			marks[m.ID] = m.Mark
 		}
 	}
-	return alerts.Fleet{Marks: marks, Frontier: centralFleet{centralBooks{s}}.Frontier()}
+	return alerts.Fleet{Marks: marks, Frontier: s.Frontier()}
 }
 
 // problems is empty without [Run].

@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"github.com/meterd/meterd/internal/central/fleet"
 	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/storage/kv"
 )
@@ -19,7 +20,7 @@ const (
 	problemLasts = 24 * time.Hour
 )
 
-func (r *round) complain(m *member, problem string) {
+func (r *round) complain(m *fleet.Member, problem string) {
 	problem = fmt.Sprintf("%.*s", maxProblem, problem)
 	if m.Problem != problem {
 		r.logger.Error("trouble with a gateway", "gateway", m.ID, "problem", problem)
@@ -29,7 +30,7 @@ func (r *round) complain(m *member, problem string) {
 
 // setAside keeps a message that cannot be stored. It is named by its body, because each resend has another header.
 // setAside never fails, since that would hold up every gateway, and the sender still has the message's entries.
-func (r *round) setAside(m *member, p *parcel, cause string) {
+func (r *round) setAside(m *fleet.Member, p *parcel, cause string) {
 	r.complain(m, "a batch was set aside: "+cause)
 	name := exchange.SnapshotID(p.raw)
 	if len(p.body) > 0 {

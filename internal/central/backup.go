@@ -15,6 +15,7 @@ import (
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/entrypack"
+	"github.com/meterd/meterd/internal/central/fleet"
 	"github.com/meterd/meterd/internal/central/settling"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/serve/api"
@@ -46,7 +47,7 @@ func (s *Central) backUp(ctx context.Context, w *archive.Writer) error {
 		if err == nil {
 			err = w.Add(recordPart+string(pair.Key), pair.Value)
 		}
-		if err == nil && strings.HasPrefix(string(pair.Key), memberPrefix) {
+		if err == nil && strings.HasPrefix(string(pair.Key), fleet.KeyPrefix) {
 			err = s.backUpEntries(ctx, w, pair.Value)
 		}
 		if err != nil {
@@ -57,7 +58,7 @@ func (s *Central) backUp(ctx context.Context, w *archive.Writer) error {
 }
 
 func (s *Central) backUpEntries(ctx context.Context, w *archive.Writer, encodedMember []byte) error {
-	var m member
+	var m fleet.Member
 	if err := json.Unmarshal(encodedMember, &m); err != nil {
 		return err
 	}
@@ -127,7 +128,7 @@ func (s *Central) fill(ctx context.Context, backup io.Reader) (count int, _ erro
 	if err := batch.Flush(); err != nil {
 		return 0, err
 	}
-	if err := cmp.Or(settling.Restored(s.db), s.load(s.db)); err != nil {
+	if err := cmp.Or(settling.Restored(s.db), s.Load(s.db)); err != nil {
 		return 0, err
 	}
 	if err := s.finishIntent(ctx); err != nil {
@@ -142,14 +143,14 @@ func (s *Central) adoptSurvivors(ctx context.Context) error {
 	backedUp := s.entryCount()
 	// Without a catalog central has no log of its own, unless it got one after the backup.
 	own, err := s.entries.Log(ctx, billing.EntryID{Gateway: books.CentralID, Epoch: 1}, math.MaxInt64, 1)
-	if err == nil && (len(own) > 0 || s.member(books.CentralID) != nil) {
+	if err == nil && (len(own) > 0 || s.Member(books.CentralID) != nil) {
 		err = s.beginOwnEpoch(ctx)
 	}
 	if err != nil {
 		return err
 	}
 	_, err = s.inRound(ctx, func(r *round) error {
-		members, _ := s.all()
+		members, _ := s.All()
 		for _, known := range members {
 			m := r.edit(known.ID)
 			for i := range m.Logs {
@@ -165,7 +166,7 @@ func (s *Central) adoptSurvivors(ctx context.Context) error {
 	}
 	// The survivors may be priced by a catalog that the backup lacks.
 	_, err = s.inRound(ctx, func(r *round) error {
-		members, _ := s.all()
+		members, _ := s.All()
 		for _, m := range members {
 			r.edit(m.ID).Unheard = true
 		}
@@ -175,7 +176,7 @@ func (s *Central) adoptSurvivors(ctx context.Context) error {
 }
 
 func (s *Central) entryCount() (count uint64) {
-	members, _ := s.all()
+	members, _ := s.All()
 	for _, m := range members {
 		count += m.Entries
 	}

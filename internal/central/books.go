@@ -5,7 +5,6 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
-	"time"
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
@@ -13,7 +12,7 @@ import (
 )
 
 // centralBooks reads the entry store. A listing's cursor is its last key, and a watch's is a frontier.
-type centralBooks struct{ s *Central }
+type centralBooks struct{ *Central }
 
 func encodeCursor[T warehouse.Key | books.Frontier](at T) string {
 	data, _ := json.Marshal(at) // Neither holds anything that JSON refuses.
@@ -36,7 +35,7 @@ func (b centralBooks) List(ctx context.Context, f books.Filter, cursor string, l
 			return page, err
 		}
 	}
-	page.Entries, err = b.s.entries.List(ctx, f, after, limit)
+	page.Entries, err = b.entries.List(ctx, f, after, limit)
 	if len(page.Entries) == limit {
 		page.Cursor = encodeCursor(warehouse.KeyOf(&page.Entries[limit-1]))
 	}
@@ -50,7 +49,7 @@ func (b centralBooks) Since(ctx context.Context, f books.Filter, cursor string, 
 			return page, nil, err
 		}
 	}
-	members, grown := b.s.all()
+	members, grown := b.All()
 	matches := f.Matcher()
 	for _, m := range members {
 		for _, log := range m.Logs {
@@ -63,7 +62,7 @@ func (b centralBooks) Since(ctx context.Context, f books.Filter, cursor string, 
 			if limit == 0 {
 				break
 			}
-			entries, err := b.s.entries.Log(ctx, after, log.Stored.Seq, limit)
+			entries, err := b.entries.Log(ctx, after, log.Stored.Seq, limit)
 			if err != nil {
 				return page, nil, err
 			}
@@ -83,39 +82,11 @@ func (b centralBooks) Since(ctx context.Context, f books.Filter, cursor string, 
 func (b centralBooks) End() string { return encodeCursor(b.Frontier()) }
 
 func (b centralBooks) Totals(ctx context.Context, f books.Filter, by books.Grouping) ([]books.Total, error) {
-	return b.s.entries.Totals(ctx, f, by)
-}
-
-func (b centralBooks) Frontier() books.Frontier {
-	members, _ := b.s.all()
-	frontier := books.Frontier{}
-	for _, m := range members {
-		for _, log := range m.Logs {
-			frontier[books.Log(m.ID, log.Epoch)] = log.Stored.Seq
-		}
-	}
-	return frontier
-}
-
-func (b centralBooks) Completeness(gateway string, to time.Time) (c books.Completeness) {
-	members, _ := b.s.all()
-	first := true
-	for _, m := range members {
-		if !m.awaited() || gateway != "" && m.ID != gateway {
-			continue
-		}
-		if until := books.CompleteUntil(m.Mark, m.Unbilled); first || until.Before(c.Until) {
-			c.Until, first = until, false
-		}
-		if m.behind(to) {
-			c.Behind = append(c.Behind, m.ID)
-		}
-	}
-	return c
+	return b.entries.Totals(ctx, f, by)
 }
 
 func (b centralBooks) CatalogZone() string {
-	if newest := b.s.settler.Current().Catalog; newest != nil {
+	if newest := b.settler.Current().Catalog; newest != nil {
 		return newest.Zone().String()
 	}
 	return ""

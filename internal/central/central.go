@@ -17,6 +17,7 @@ import (
 
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/warehouse"
+	"github.com/meterd/meterd/internal/central/fleet"
 	"github.com/meterd/meterd/internal/central/months"
 	"github.com/meterd/meterd/internal/central/settling"
 	"github.com/meterd/meterd/internal/charging/catalog"
@@ -36,6 +37,14 @@ import (
 // format 2 added the accounts, alerts and evidence. In format 3 a gateway's entries may withdraw bytes.
 const format = 3
 
+// The keys of central's own store. Packages fleet, catalogs and settling have others.
+const (
+	manifestPrefix = "s" // gateway, snapshot id
+	chunkPrefix    = "k" // gateway, chunk id
+	evidencePrefix = "e" // gateway, epoch, number
+	asidePrefix    = "a" // gateway, hash of a message that was set aside
+)
+
 // Central is the stores, and the rules for what enters them. [Run] connects one to NATS and the API.
 type Central struct {
 	config   *config.Config
@@ -44,12 +53,11 @@ type Central struct {
 	// db holds the members, their snapshots, the closed months, and the accounts.
 	db      *kv.DB
 	entries warehouse.Store
-	fleet
+	*fleet.Roster
 	statements *books.Statements
 	settler    *settling.Settler
 	months     *months.Months
 	alerts     alerting
-	opened     time.Time
 	press      press
 	devices    deviceCredentials
 	inquiry    *inquiry
@@ -85,9 +93,9 @@ func open(c *config.Config, dir string, logger *slog.Logger) (*Central, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Central{config: c, logger: logger, subjects: exchange.Subjects{Central: c.Central}, db: db, inquiry: newInquiry(), problem: errors.New("starting"), reported: time.Now()}
+	s := &Central{config: c, logger: logger, subjects: exchange.Subjects{Central: c.Central}, db: db, Roster: &fleet.Roster{}, inquiry: newInquiry(), problem: errors.New("starting"), reported: time.Now()}
 	s.disk = disk.NewGuard(c.DataDir, c.MinFree)
-	if err = s.load(db); err == nil && c.ClickHouseURL == "" {
+	if err = s.Load(db); err == nil && c.ClickHouseURL == "" {
 		s.entries, err = warehouse.OpenBadger(filepath.Join(dir, "entries"), logger)
 	} else if err == nil {
 		s.entries, err = openClickHouse(c)
@@ -95,11 +103,11 @@ func open(c *config.Config, dir string, logger *slog.Logger) (*Central, error) {
 	if err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
-	s.opened, s.statements = time.Now(), books.NewStatements(centralBooks{s}, books.ClosingsIn(db))
-	if s.settler, err = settling.Open(db, centralFleet{centralBooks{s}}, s.entries, s.statements, logger); err != nil {
+	s.statements = books.NewStatements(centralBooks{s}, books.ClosingsIn(db))
+	if s.settler, err = settling.Open(db, centralFleet{s}, s.entries, s.statements, logger); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	s.months = months.New(s.settler, db, centralFleet{centralBooks{s}}, s.entries, s.statements, logger)
+	s.months = months.New(s.settler, db, centralFleet{s}, s.entries, s.statements, logger)
 	return s, nil
 }
 

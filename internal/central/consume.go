@@ -119,7 +119,7 @@ func (s *Central) CheckStore(ctx context.Context) error {
 	if err := s.entries.Prepare(ctx); err != nil {
 		return err
 	}
-	members, _ := s.all()
+	members, _ := s.All()
 	for _, m := range members {
 		for _, log := range m.Logs[max(0, len(m.Logs)-1):] {
 			last := billing.EntryID{Gateway: m.ID, Epoch: log.Epoch, Seq: log.Stored.Seq}

@@ -17,6 +17,7 @@ import (
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/entrypack"
+	"github.com/meterd/meterd/internal/central/fleet"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/storage/archive"
@@ -153,7 +154,7 @@ func TestABatchThatCannotBeStoredStopsNoOtherGateway(t *testing.T) {
 			take(t, s, bad.letter(t), good.letter(t))
 			require.Equal(t, 2, storedCount(t, s, good.Gateway), i)
 			require.Zero(t, storedCount(t, s, bad.Gateway), i)
-			problem := s.member(bad.Gateway).Problem
+			problem := s.Member(bad.Gateway).Problem
 			require.Less(t, len(problem), 2000, i)
 			require.Contains(t, problem, c.says, i)
 		}
@@ -163,19 +164,19 @@ func TestABatchThatCannotBeStoredStopsNoOtherGateway(t *testing.T) {
 
 func TestEndlessTakeoversAreSetAside(t *testing.T) {
 	s := openCentral(t, "")
-	worn := &member{ID: "gw"}
+	worn := &fleet.Member{ID: "gw"}
 	for epoch := range uint64(maxEpochs - 1) {
-		worn.log(exchange.Sender{Epoch: epoch + 1, Instance: "old"})
+		worn.Log(exchange.Sender{Epoch: epoch + 1, Instance: "old"})
 	}
-	s.publish(map[string]*member{"gw": worn})
+	s.Publish(map[string]*fleet.Member{"gw": worn})
 	var letters []Letter
 	for i := range 2 {
 		takeover := exchange.Message{Sender: exchange.Sender{Gateway: "gw", Instance: fmt.Sprint(i)}, Takeover: true}
 		letters = append(letters, Letter{"gw", exchange.Encode(takeover, nil)})
 	}
 	take(t, s, letters...)
-	require.Len(t, s.member("gw").Logs, maxEpochs)
-	require.Contains(t, s.member("gw").Problem, "epochs")
+	require.Len(t, s.Member("gw").Logs, maxEpochs)
+	require.Contains(t, s.Member("gw").Problem, "epochs")
 }
 
 func TestABacklogOfLongIDsIsConfirmedInStepsAndBackedUp(t *testing.T) {

@@ -3,6 +3,7 @@ package central
 import (
 	"sync"
 
+	"github.com/meterd/meterd/internal/central/fleet"
 	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/serve/access"
 )
@@ -38,7 +39,7 @@ func (d *deviceCredentials) offer() offer {
 }
 
 // lackedBy reports that a gateway has yet to take the newest.
-func (d *deviceCredentials) lackedBy(m *member) bool {
+func (d *deviceCredentials) lackedBy(m *fleet.Member) bool {
 	name := d.offer().name
 	return name != "" && name != m.DevicesHash
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/meterd/meterd/internal/central/fleet"
 	"github.com/meterd/meterd/internal/exchange"
 )
 
@@ -47,7 +48,7 @@ func (p *press) publication(series exchange.Series, o offer) *exchange.Publicati
 	return p.published[series]
 }
 
-func (s *Central) fetchEdition(m *member, request *exchange.EditionRequest) (holdings exchange.Holdings, piece []byte, _ error) {
+func (s *Central) fetchEdition(m *fleet.Member, request *exchange.EditionRequest) (holdings exchange.Holdings, piece []byte, _ error) {
 	offers, _ := s.offers()
 	o, offered := offers[request.Series]
 	if request.Piece != "" {
@@ -60,23 +61,15 @@ func (s *Central) fetchEdition(m *member, request *exchange.EditionRequest) (hol
 		return holdings, piece, nil
 	}
 	// An edition that the gateway's log has not told of yet may be newer than a restored central's own.
-	heardOf := request.Held == "" || request.Held == m.held(request.Series)
+	heardOf := request.Held == "" || request.Held == m.Held(request.Series)
 	if offered && heardOf && request.Held != o.name {
 		holdings.Edition = &s.press.publication(request.Series, o).Edition
 	}
 	return holdings, nil, nil
 }
 
-// held names the edition that the gateway last said it has.
-func (m *member) held(series exchange.Series) string {
-	if series == exchange.Catalogs {
-		return m.CatalogHash
-	}
-	return m.DevicesHash
-}
-
 // noteHeld records what a message says that its gateway has.
-func (r *round) noteHeld(m *member, held map[exchange.Series]string) {
+func (r *round) noteHeld(m *fleet.Member, held map[exchange.Series]string) {
 	m.Attends, m.DevicesHash = held != nil, held[exchange.Devices]
 	// A catalog that central lacks is still missing after the gateway that had it is replaced.
 	if hash := held[exchange.Catalogs]; hash != "" || r.settler.Current().VersionOf(m.CatalogHash) > 0 {
@@ -94,16 +87,16 @@ func (s *Central) distribute(ctx context.Context) {
 	told := map[string]notice{}
 	for {
 		offers, offersChanged := s.offers()
-		members, fleetChanged := s.all()
+		members, fleetChanged := s.All()
 		for _, m := range members {
 			next := notice{contact: m.LastContact}
 			for _, series := range exchange.AllSeries {
-				if o, offered := offers[series]; offered && o.name != m.held(series) {
+				if o, offered := offers[series]; offered && o.name != m.Held(series) {
 					next.lacking += o.name
 				}
 			}
 			if m.Attends && next.lacking != "" && next != told[m.ID] {
-				s.asker.Tell(m.ID, m.instance(), exchange.Refresh)
+				s.asker.Tell(m.ID, m.Instance(), exchange.Refresh)
 			}
 			told[m.ID] = next
 		}

@@ -61,23 +61,23 @@ func (s *Central) recall(witnesses []billing.Closed) (unknown []billing.EntryID,
 
 // canTestify reports whether a gateway may yet give evidence.
 func (s *Central) canTestify(gateway string) bool {
-	m := s.member(gateway)
-	return m != nil && m.awaited() && m.Attends
+	m := s.Member(gateway)
+	return m != nil && m.Awaited() && m.Attends
 }
 
 func (f centralFleet) Testify(witnesses []billing.Closed) (awaited []string, _ error) {
-	unknown, err := f.s.recall(witnesses)
-	unknown = slices.DeleteFunc(unknown, func(id billing.EntryID) bool { return !f.s.canTestify(id.Gateway) })
+	unknown, err := f.recall(witnesses)
+	unknown = slices.DeleteFunc(unknown, func(id billing.EntryID) bool { return !f.canTestify(id.Gateway) })
 	for _, id := range unknown {
 		if !slices.Contains(awaited, id.Gateway) {
 			awaited = append(awaited, id.Gateway)
 		}
 	}
-	f.s.inquiry.want(unknown)
+	f.inquiry.want(unknown)
 	slices.Sort(awaited)
 	return awaited, err
 }
 
 func (f centralFleet) IsAsking(gateway string) bool {
-	return f.s.canTestify(gateway) && f.s.inquiry.wantsFrom(gateway)
+	return f.canTestify(gateway) && f.inquiry.wantsFrom(gateway)
 }

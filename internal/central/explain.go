@@ -63,7 +63,7 @@ func isBefore(a, b billing.EntryID) bool {
 
 // findEntry returns an entry, or nil, and all of its device's entries with the same start.
 func (s *Central) findEntry(ctx context.Context, id billing.EntryID) (entry *billing.Entry, window []billing.Entry, _ error) {
-	within := centralBooks{s}.Frontier()
+	within := s.Frontier()
 	if id.Seq == 0 || id.Seq > within[books.Log(id.Gateway, id.Epoch)] {
 		return nil, nil, nil
 	}

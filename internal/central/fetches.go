@@ -76,7 +76,7 @@ func (s *Central) fetch(ctx context.Context, gateway string, data []byte) (holdi
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	request, sent, err := exchange.Decode[exchange.Fetch](data)
-	switch m := s.member(gateway); {
+	switch m := s.Member(gateway); {
 	case err != nil || m == nil:
 	case request.Answer != nil:
 		err = s.asker.Take(gateway, *request.Answer, sent)

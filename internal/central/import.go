@@ -13,6 +13,7 @@ import (
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/warehouse"
+	"github.com/meterd/meterd/internal/central/fleet"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/serve/api"
@@ -58,7 +59,7 @@ func (s *service) ImportEntries(stream grpc.ClientStreamingServer[pb.ImportEntri
 // a query, and every gateway waits for the round.
 func (s *Central) importStep(sender exchange.Sender, entries []billing.Entry) int {
 	const maxDevices = 128
-	if m := s.member(sender.Gateway); m == nil || m.epoch() == 0 || m.Logs[len(m.Logs)-1].Instance == sender.Instance {
+	if m := s.Member(sender.Gateway); m == nil || m.Epoch() == 0 || m.Logs[len(m.Logs)-1].Instance == sender.Instance {
 		return len(entries)
 	}
 	devices := map[string]bool{}
@@ -111,28 +112,28 @@ type deviceWindow struct {
 // uplink had brought them. The others are checked against what another instance may have billed.
 func (im *importer) take(ctx context.Context, r *round, p *parcel) error {
 	m := r.edit(p.Gateway)
-	if m.lacksRoomFor(p) {
+	if p.lacksRoomIn(m) {
 		return fmt.Errorf("%w: %w", books.ErrRefused, errEpochs)
 	}
 	// An import that crashed may have stored entries under the numbers that come next.
-	spare := epochLog{Epoch: importEpoch}
-	if len(m.Logs) > 0 && m.Logs[0].Epoch == importEpoch {
+	spare := fleet.Log{Epoch: fleet.ImportEpoch}
+	if len(m.Logs) > 0 && m.Logs[0].Epoch == fleet.ImportEpoch {
 		spare = m.Logs[0]
 	}
 	if err := r.adoptStrays(ctx, m, &spare, true); err != nil {
 		return err
 	}
 	if spare.Stored.Seq > 0 {
-		*m.log(exchange.Sender{Epoch: importEpoch}) = spare
+		*m.Log(exchange.Sender{Epoch: fleet.ImportEpoch}) = spare
 	}
-	log := m.log(p.Sender)
-	fresh, verdict := log.extend(p)
-	if verdict == exchange.Gap && p.Epoch == m.epoch() {
+	log := m.Log(p.Sender)
+	fresh, verdict := p.extend(log)
+	if verdict == exchange.Gap && p.Epoch == m.Epoch() {
 		return fmt.Errorf("%w: the file starts after entry %d of gateway %s, but central has only up to %d; let the gateway resend, and export again",
 			books.ErrRefused, p.Previous.Seq, m.ID, log.Stored.Seq)
 	}
 	r.keepEvidence(p, fresh)
-	continuesCurrent := p.Epoch == m.epoch()
+	continuesCurrent := p.Epoch == m.Epoch()
 	stored := map[string][]billing.Entry{}
 	for i, e := range p.entries {
 		chained := i >= len(p.entries)-len(fresh)
@@ -149,9 +150,9 @@ func (im *importer) take(ctx context.Context, r *round, p *parcel) error {
 		}
 		if !chained {
 			// The entry needs a new id: its own belongs to another entry, or to a stretch of the log that is closed.
-			spare := m.log(exchange.Sender{Epoch: importEpoch})
+			spare := m.Log(exchange.Sender{Epoch: fleet.ImportEpoch})
 			spare.Stored.Seq++
-			e.ID.Epoch, e.ID.Seq = importEpoch, spare.Stored.Seq
+			e.ID.Epoch, e.ID.Seq = fleet.ImportEpoch, spare.Stored.Seq
 			im.own[e.ID] = true
 		}
 		r.pending, m.Entries = append(r.pending, e), m.Entries+1
@@ -183,7 +184,7 @@ func (im *importer) admit(e *billing.Entry, stored []billing.Entry, chained bool
 		sameLog := s.ID.Epoch == e.ID.Epoch
 		switch {
 		case im.own[s.ID] || sameLog && chained:
-		case sameContent(s, e) && (s.ID == e.ID || s.ID.Epoch == importEpoch):
+		case sameContent(s, e) && (s.ID == e.ID || s.ID.Epoch == fleet.ImportEpoch):
 			im.result.AlreadyStored++
 			return false
 		case e.Withdrawn() > 0 && e.Bytes() == 0 && s.Kind == billing.Adjustment && s.Withdrawn() == 0:

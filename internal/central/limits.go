@@ -9,6 +9,7 @@ import (
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books/entrypack"
 	"github.com/meterd/meterd/internal/books/warehouse"
+	"github.com/meterd/meterd/internal/central/fleet"
 	"github.com/meterd/meterd/internal/exchange"
 )
 
@@ -43,9 +44,9 @@ func checkHeader(m *exchange.Message) error {
 	return nil
 }
 
-// lacksRoomFor reports whether a message would open an epoch past the limit.
-func (m *member) lacksRoomFor(p *parcel) bool {
-	return len(m.Logs) >= maxEpochs && !slices.ContainsFunc(m.Logs, func(l epochLog) bool {
+// lacksRoomIn reports whether a message would open an epoch past the limit.
+func (p *parcel) lacksRoomIn(m *fleet.Member) bool {
+	return len(m.Logs) >= maxEpochs && !slices.ContainsFunc(m.Logs, func(l fleet.Log) bool {
 		if p.Takeover {
 			return l.Instance == p.Instance
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/central/fleet"
 	"github.com/meterd/meterd/internal/serve/metrics"
 )
 
@@ -15,15 +16,15 @@ func (s *Central) collectMetrics(_ context.Context, scrape metrics.Scrape) error
 	scrape.Certificates(s.config.Certificates())
 	scrape.Store("fleet", s.db.Levels())
 	s.alerts.couriers.Collect(scrape)
-	members, _ := s.all()
-	members = slices.DeleteFunc(members, func(m *member) bool { return m.ID == books.CentralID })
+	members, _ := s.All()
+	members = slices.DeleteFunc(members, func(m *fleet.Member) bool { return m.ID == books.CentralID })
 	scrape.Flag("central_settling_stopped", "Whether central cannot settle.", s.settler.Problem() != nil)
 	scrape.Gauge("central_gateways", "Gateways that central has heard from.", float64(len(members)))
 	for _, m := range members {
 		scrape.Counter("central_entries", "Entries stored.", float64(m.Entries), "gateway", m.ID)
 		scrape.Counter("central_batches_set_aside", "Batches that could not be stored.", float64(m.SetAside), "gateway", m.ID)
-		scrape.Flag("central_gateway_behind", "Whether a gateway's progress mark lags.", m.behind(time.Time{}), "gateway", m.ID)
-		if m.awaited() {
+		scrape.Flag("central_gateway_behind", "Whether a gateway's progress mark lags.", m.Behind(time.Time{}), "gateway", m.ID)
+		if m.Awaited() {
 			scrape.Gauge("central_gateway_silent_seconds", "Time since a gateway's last contact.", time.Since(m.LastContact).Seconds(), "gateway", m.ID)
 		}
 	}

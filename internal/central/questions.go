@@ -10,8 +10,8 @@ import (
 
 // ask puts a question to a gateway. The error may be [exchange.ErrOffline] or [exchange.ErrTooOld].
 func (s *Central) ask(ctx context.Context, gateway string, topic exchange.Topic, request []byte) ([]byte, error) {
-	m := s.member(gateway)
-	if m == nil || m.epoch() == 0 || gateway == books.CentralID {
+	m := s.Member(gateway)
+	if m == nil || m.Epoch() == 0 || gateway == books.CentralID {
 		return nil, fmt.Errorf("%w: central has never heard from a gateway %q; meterd fleet lists the ids", books.ErrNotFound, gateway)
 	}
 	var answer []byte
@@ -22,7 +22,7 @@ func (s *Central) ask(ctx context.Context, gateway string, topic exchange.Topic,
 	case s.asker == nil:
 		err = exchange.ErrOffline
 	default:
-		answer, err = s.asker.Ask(ctx, m.ID, m.instance(), topic, request)
+		answer, err = s.asker.Ask(ctx, m.ID, m.Instance(), topic, request)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("gateway %s is %w", gateway, err)

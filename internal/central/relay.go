@@ -30,7 +30,7 @@ func (s *Central) relay(ctx context.Context, gateway string, topic exchange.Topi
 	case err == nil:
 		return serve.ReadRelayed(gateway, answer, response)
 	case errors.Is(err, exchange.ErrOffline):
-		return status.Errorf(codes.FailedPrecondition, "%v; central last heard from it at %s", err, s.member(gateway).LastContact.Format(time.RFC3339))
+		return status.Errorf(codes.FailedPrecondition, "%v; central last heard from it at %s", err, s.Member(gateway).LastContact.Format(time.RFC3339))
 	case errors.Is(err, exchange.ErrTooOld):
 		return status.Error(codes.FailedPrecondition, err.Error())
 	}

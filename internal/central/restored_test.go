@@ -26,7 +26,7 @@ func applyPrice(t *testing.T, s *Central, pricePerMB string) (hash string) {
 
 func ownEntries(t *testing.T, s *Central) (texts []string) {
 	t.Helper()
-	entries, err := s.entries.List(t.Context(), books.Filter{Gateway: books.CentralID, Within: centralBooks{s}.Frontier()}, nil, 100)
+	entries, err := s.entries.List(t.Context(), books.Filter{Gateway: books.CentralID, Within: s.Frontier()}, nil, 100)
 	require.NoError(t, err)
 	for _, e := range entries {
 		texts = append(texts, fmt.Sprint(e.ID, " ", e.Amount))

@@ -84,5 +84,5 @@ func roam(b *testing.B, w *territory) {
 	require.Equal(b, used, billed)
 	b.ReportMetric(slowest.Seconds(), "s/minute")
 	b.ReportMetric(mostCPU.Seconds(), "CPU-s/minute")
-	b.ReportMetric(float64(w.central.member(books.CentralID).Entries)/float64(*roamingMinutes), "adjustments/minute")
+	b.ReportMetric(float64(w.central.Member(books.CentralID).Entries)/float64(*roamingMinutes), "adjustments/minute")
 }

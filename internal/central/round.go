@@ -11,6 +11,7 @@ import (
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/warehouse"
+	"github.com/meterd/meterd/internal/central/fleet"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/storage/kv"
@@ -20,7 +21,7 @@ import (
 // go out, until it commits: entries first, and then the positions that vouch for them.
 type round struct {
 	*Central
-	members map[string]*member
+	members map[string]*fleet.Member
 	pending []billing.Entry
 	// evidence is that of the pending entries.
 	evidence []kv.Pair
@@ -89,7 +90,7 @@ func (s *Central) takeSome(ctx context.Context, messages []Letter, confirm func(
 func (s *Central) inRound(ctx context.Context, apply func(*round) error) ([]addressed, error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	r := &round{Central: s, members: map[string]*member{}, aside: map[string]bool{}}
+	r := &round{Central: s, members: map[string]*fleet.Member{}, aside: map[string]bool{}}
 	if err := apply(r); err != nil {
 		return nil, err
 	}
@@ -105,7 +106,7 @@ func (s *Central) inRound(ctx context.Context, apply func(*round) error) ([]addr
 		if err != nil {
 			return nil, err
 		}
-		batch.Put([]byte(memberPrefix+id), data)
+		batch.Put([]byte(fleet.KeyPrefix+id), data)
 	}
 	for key := range r.aside {
 		batch.Put([]byte(key), []byte{})
@@ -113,7 +114,7 @@ func (s *Central) inRound(ctx context.Context, apply func(*round) error) ([]addr
 	if err := batch.Flush(); err != nil {
 		return nil, err
 	}
-	s.publish(r.members)
+	s.Publish(r.members)
 	return r.receipts, nil
 }
 
@@ -127,11 +128,11 @@ func (r *round) insert(ctx context.Context) error {
 	return nil
 }
 
-func (r *round) edit(gateway string) *member {
+func (r *round) edit(gateway string) *fleet.Member {
 	if r.members[gateway] == nil {
-		r.members[gateway] = &member{ID: gateway}
-		if known := r.member(gateway); known != nil {
-			r.members[gateway] = known.clone()
+		r.members[gateway] = &fleet.Member{ID: gateway}
+		if known := r.Member(gateway); known != nil {
+			r.members[gateway] = known.Clone()
 		}
 	}
 	return r.members[gateway]
@@ -149,7 +150,7 @@ func unwrap(gateway string, raw []byte) (p parcel, err error) {
 	if p.Message, p.body, err = exchange.Decode[exchange.Message](raw); err != nil {
 		return p, err
 	}
-	if p.Gateway != gateway || p.Epoch == importEpoch && !p.Takeover || p.Instance == "" {
+	if p.Gateway != gateway || p.Epoch == fleet.ImportEpoch && !p.Takeover || p.Instance == "" {
 		return p, fmt.Errorf("its sender %.80q, epoch %d, does not fit its subject", p.Gateway, p.Epoch)
 	}
 	if err := checkHeader(&p.Message); err != nil {
@@ -173,7 +174,7 @@ func unwrap(gateway string, raw []byte) (p parcel, err error) {
 // take applies one message of a gateway's log.
 func (r *round) take(ctx context.Context, gateway string, raw []byte) error {
 	p, fault := unwrap(gateway, raw)
-	if m := cmp.Or(r.members[gateway], r.member(gateway)); fault == nil && m != nil && m.lacksRoomFor(&p) {
+	if m := cmp.Or(r.members[gateway], r.Member(gateway)); fault == nil && m != nil && p.lacksRoomIn(m) {
 		fault = errEpochs
 	}
 	if fault == nil && p.Takeover {
@@ -187,10 +188,10 @@ func (r *round) take(ctx context.Context, gateway string, raw []byte) error {
 		// The gateway's next message gets a Gap verdict, so the gateway resends the faulty message's entries.
 		r.setAside(m, &p, fault.Error())
 		return nil
-	case p.Epoch < m.epoch():
+	case p.Epoch < m.Epoch():
 		receipt.Verdict = exchange.Fenced
-		receipt.Reason = fmt.Sprintf("epoch %d on host %q has taken its place", m.epoch(), m.Logs[len(m.Logs)-1].Host)
-	case p.Epoch > m.epoch() && p.Epoch > 1:
+		receipt.Reason = fmt.Sprintf("epoch %d on host %q has taken its place", m.Epoch(), m.Logs[len(m.Logs)-1].Host)
+	case p.Epoch > m.Epoch() && p.Epoch > 1:
 		if err = r.meetLaterEpoch(ctx, m, p.Sender); err != nil {
 			return err
 		}
@@ -198,7 +199,7 @@ func (r *round) take(ctx context.Context, gateway string, raw []byte) error {
 	default:
 		err = r.follow(m, &p, &receipt)
 	}
-	receipt.Epoch, receipt.Newest = m.epoch(), m.newestSnapshot()
+	receipt.Epoch, receipt.Newest = m.Epoch(), m.NewestSnapshot()
 	r.answer(gateway, receipt)
 	return err
 }
@@ -223,9 +224,9 @@ func (r *round) answer(gateway string, receipt exchange.Receipt) {
 }
 
 // follow applies a message of the current epoch, or of a later one that this store never heard of.
-func (r *round) follow(m *member, p *parcel, receipt *exchange.Receipt) error {
-	log := m.log(p.Sender)
-	fresh, verdict := log.extend(p)
+func (r *round) follow(m *fleet.Member, p *parcel, receipt *exchange.Receipt) error {
+	log := m.Log(p.Sender)
+	fresh, verdict := p.extend(log)
 	receipt.Verdict, receipt.Stored = verdict, log.Stored
 	if verdict == exchange.Conflict || p.Problem != "" {
 		receipt.Reason = fmt.Sprintf("host %q sends as gateway %s, but its log is not the one that central has from host %q", p.Host, m.ID, log.Host)
@@ -235,7 +236,7 @@ func (r *round) follow(m *member, p *parcel, receipt *exchange.Receipt) error {
 		r.complain(m, "two gateways share this id, or one was cloned or rolled back: "+receipt.Reason)
 		return nil
 	}
-	m.hear(time.Now(), len(fresh) > 0)
+	m.Hear(time.Now(), len(fresh) > 0)
 	m.Window, log.Host = p.Window, p.Host
 	r.noteHeld(m, p.Held)
 	if verdict == exchange.Gap {
@@ -269,7 +270,7 @@ func (r *round) follow(m *member, p *parcel, receipt *exchange.Receipt) error {
 }
 
 // extend moves the log past those of the parcel's entries that are new, and returns them.
-func (l *epochLog) extend(p *parcel) ([]billing.Entry, exchange.Verdict) {
+func (p *parcel) extend(l *fleet.Log) ([]billing.Entry, exchange.Verdict) {
 	if l.Instance != p.Instance {
 		return nil, exchange.Conflict
 	}

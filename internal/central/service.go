@@ -34,14 +34,14 @@ func (s *Central) status(context.Context) (*pb.GetStatusResponse, error) {
 			status.Problems = append(status.Problems, c.Problem)
 		}
 	}
-	members, _ := s.all()
+	members, _ := s.All()
 	status.Problems = append(status.Problems, s.cutWindows(members)...)
 	for _, m := range members {
 		status.Entries, status.BatchesSetAside = status.Entries+m.Entries, status.BatchesSetAside+m.SetAside
-		if m.awaited() {
+		if m.Awaited() {
 			status.Gateways++
 		}
-		if m.behind(time.Time{}) {
+		if m.Behind(time.Time{}) {
 			status.GatewaysBehind++
 		}
 		if m.Problem != "" && !m.Retired {
@@ -52,15 +52,15 @@ func (s *Central) status(context.Context) (*pb.GetStatusResponse, error) {
 }
 
 func (s *service) ListGateways(context.Context, *pb.ListGatewaysRequest) (*pb.ListGatewaysResponse, error) {
-	members, _ := s.all()
+	members, _ := s.All()
 	resp := &pb.ListGatewaysResponse{}
 	for _, m := range members {
 		if m.ID == books.CentralID {
 			continue
 		}
 		resp.Gateways = append(resp.Gateways, &pb.FleetMember{
-			GatewayId: m.ID, Epoch: m.epoch(), LastContact: api.Timestamp(m.LastContact), ProgressMark: api.Timestamp(m.Mark),
-			NewestSnapshot: api.Timestamp(m.newestSnapshot().Taken), Entries: m.Entries, Behind: m.behind(time.Time{}),
+			GatewayId: m.ID, Epoch: m.Epoch(), LastContact: api.Timestamp(m.LastContact), ProgressMark: api.Timestamp(m.Mark),
+			NewestSnapshot: api.Timestamp(m.NewestSnapshot().Taken), Entries: m.Entries, Behind: m.Behind(time.Time{}),
 			Retired: m.Retired, BatchesSetAside: m.SetAside, Problem: m.Problem,
 			CatalogVersion: int64(s.settler.Current().VersionOf(m.CatalogHash)), Window: durationpb.New(m.Window), CredentialsBehind: s.devices.lackedBy(m),
 		})
@@ -98,11 +98,11 @@ func overlap(o *settling.Overlap) *pb.Overlap {
 }
 
 func (s *service) RetireGateway(ctx context.Context, req *pb.RetireGatewayRequest) (*pb.RetireGatewayResponse, error) {
-	if s.member(req.GetGatewayId()) == nil || req.GetGatewayId() == books.CentralID {
+	if s.Member(req.GetGatewayId()) == nil || req.GetGatewayId() == books.CentralID {
 		return nil, fmt.Errorf("%w: central has never heard from a gateway %q", books.ErrNotFound, req.GetGatewayId())
 	}
 	_, err := s.inRound(ctx, func(r *round) error {
-		r.edit(req.GetGatewayId()).retire(time.Now())
+		r.edit(req.GetGatewayId()).Retire(time.Now())
 		return nil
 	})
 	return &pb.RetireGatewayResponse{}, err

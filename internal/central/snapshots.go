@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/meterd/meterd/checkpoint"
+	"github.com/meterd/meterd/internal/central/fleet"
 	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/storage/kv"
 )
@@ -34,12 +35,12 @@ func checkSnapshotPart(p *parcel) error {
 	return err
 }
 
-func (r *round) keepChunk(m *member, p *parcel) error {
+func (r *round) keepChunk(m *fleet.Member, p *parcel) error {
 	return r.db.Write(kv.Pair{Key: []byte(chunksOf(m.ID) + string(p.Chunk)), Value: p.body})
 }
 
 // keepSnapshot adds an offered snapshot if its chunks are all here and whole, and otherwise names the rest.
-func (r *round) keepSnapshot(m *member, p *parcel, receipt *exchange.Receipt) error {
+func (r *round) keepSnapshot(m *fleet.Member, p *parcel, receipt *exchange.Receipt) error {
 	if slices.ContainsFunc(m.Snapshots, func(s exchange.Snapshot) bool { return s.ID == p.Snapshot.ID }) {
 		return nil
 	}
@@ -62,9 +63,9 @@ func (r *round) keepSnapshot(m *member, p *parcel, receipt *exchange.Receipt) er
 }
 
 // collect deletes the gateway's manifests and chunks that neither a kept snapshot nor the offered snapshot needs.
-func (r *round) collect(m *member, offered []checkpoint.ChunkID) error {
+func (r *round) collect(m *fleet.Member, offered []checkpoint.ChunkID) error {
 	needed, kept := map[string]bool{}, slices.Clone(m.Snapshots)
-	if published := r.member(m.ID); published != nil {
+	if published := r.Member(m.ID); published != nil {
 		kept = append(kept, published.Snapshots...)
 	}
 	for _, s := range kept {

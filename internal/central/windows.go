@@ -5,17 +5,19 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/meterd/meterd/internal/central/fleet"
 )
 
 // cutWindows gives a problem for each length of window that gateways use and the catalog's midnights cut.
-func (s *Central) cutWindows(members []*member) (problems []string) {
+func (s *Central) cutWindows(members []*fleet.Member) (problems []string) {
 	newest := s.settler.Current().Catalog
 	if newest == nil {
 		return nil
 	}
 	users := map[time.Duration][]string{}
 	for _, m := range members {
-		if m.awaited() && m.Window > 0 {
+		if m.Awaited() && m.Window > 0 {
 			users[m.Window] = append(users[m.Window], m.ID)
 		}
 	}

@@ -1,4 +1,4 @@
-package central
+package fleet
 
 import (
 	"testing"
@@ -12,14 +12,14 @@ func TestAMarkThatWasOnItsWayUndoesNoRetirement(t *testing.T) {
 		after               time.Duration
 		newEntries, retired bool
 	}{
-		"a mark in the next round": {roundTime, false, true},
+		"a mark in the next round": {time.Second, false, true},
 		"a later mark":             {time.Minute, false, false},
-		"new entries":              {roundTime, true, false},
+		"new entries":              {time.Second, true, false},
 	} {
-		var m member
+		var m Member
 		now := time.Now()
-		m.retire(now)
-		m.hear(now.Add(c.after), c.newEntries)
+		m.Retire(now)
+		m.Hear(now.Add(c.after), c.newEntries)
 		require.Equal(t, c.retired, m.Retired, name)
 	}
 }
