@@ -35,9 +35,16 @@ func (m Money) String() string {
 }
 
 // FormatAmount writes a sum of any size as [Money.String] does.
-func FormatAmount(amount decimal.Decimal) string {
-	if amount.Equal(amount.Truncate(2)) {
-		return amount.StringFixed(2)
+func FormatAmount(amount decimal.Decimal) string { return withPlaces(amount, 2) }
+
+// FormatIn writes an amount with its currency's places, or with more if it has more.
+func FormatIn(amount decimal.Decimal, currency string) string {
+	return withPlaces(amount, CurrencyPlaces(currency))
+}
+
+func withPlaces(amount decimal.Decimal, fewest int32) string {
+	if amount.Equal(amount.Truncate(fewest)) {
+		return amount.StringFixed(fewest)
 	}
 	return amount.String()
 }

@@ -3,8 +3,6 @@ package api
 import (
 	"time"
 
-	"github.com/shopspring/decimal"
-
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/charging/invoice"
 	"github.com/meterd/meterd/internal/charging/rating"
@@ -23,15 +21,15 @@ func Invoices(m *invoice.Month) *pb.ListInvoicesResponse {
 
 func oneInvoice(v *invoice.Invoice, m *invoice.Month) *pb.Invoice {
 	return &pb.Invoice{
-		CustomerId: v.Customer.ID, CustomerName: v.Customer.Name, Month: v.Month, Currency: v.Currency, Total: exact(v.Total(), v.Currency),
+		CustomerId: v.Customer.ID, CustomerName: v.Customer.Name, Month: v.Month, Currency: v.Currency, Total: billing.FormatIn(v.Total(), v.Currency),
 		Closed: !m.ClosedAt.IsZero(), Number: v.Number, Complete: len(m.WaitingFor) == 0, WaitingFor: m.WaitingFor,
 		Lines: Map(v.Lines, func(l *invoice.Line) *pb.InvoiceLine {
-			return &pb.InvoiceLine{Kind: string(l.Kind), Tariff: l.Tariff, Devices: l.Devices, Bytes: l.Bytes, Amount: exact(l.Amount, v.Currency), Month: l.Month}
+			return &pb.InvoiceLine{Kind: string(l.Kind), Tariff: l.Tariff, Devices: l.Devices, Bytes: l.Bytes, Amount: billing.FormatIn(l.Amount, v.Currency), Month: l.Month}
 		}),
 		Devices: Map(v.Devices, func(d *invoice.Device) *pb.InvoiceDevice {
-			device := &pb.InvoiceDevice{DeviceId: d.ID, Tariff: d.Tariff, Bytes: d.Bytes, Fee: exact(d.Fee, v.Currency), Pooled: d.Pooled}
+			device := &pb.InvoiceDevice{DeviceId: d.ID, Tariff: d.Tariff, Bytes: d.Bytes, Fee: billing.FormatIn(d.Fee, v.Currency), Pooled: d.Pooled}
 			if !d.Pooled {
-				device.Amount = exact(d.Amount, v.Currency)
+				device.Amount = billing.FormatIn(d.Amount, v.Currency)
 			}
 			return device
 		}),
@@ -45,14 +43,6 @@ func oneInvoice(v *invoice.Invoice, m *invoice.Month) *pb.Invoice {
 func InvoiceDifference(d *invoice.Difference) *pb.InvoiceDifference {
 	return &pb.InvoiceDifference{
 		CustomerId: d.Customer.ID, Month: d.Month, Currency: d.Currency,
-		TotalBefore: exact(d.Before, d.Currency), TotalAfter: exact(d.After, d.Currency), Difference: exact(d.After.Sub(d.Before), d.Currency),
+		TotalBefore: billing.FormatIn(d.Before, d.Currency), TotalAfter: billing.FormatIn(d.After, d.Currency), Difference: billing.FormatIn(d.After.Sub(d.Before), d.Currency),
 	}
-}
-
-// exact writes an amount with its currency's places, or with more if it has more.
-func exact(amount decimal.Decimal, currency string) string {
-	if places := billing.CurrencyPlaces(currency); amount.Equal(amount.Truncate(places)) {
-		return amount.StringFixed(places)
-	}
-	return amount.String()
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/format"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -25,23 +26,11 @@ func moneyOf(amount, currency string) money {
 	return money{exact, currency}
 }
 
-// exact has the currency's places, or more if the amount does.
-func (m money) exact() string {
-	if places := billing.CurrencyPlaces(m.Currency); m.Amount.Equal(m.Amount.Truncate(places)) {
-		return m.Amount.StringFixed(places)
-	}
-	return m.Amount.String()
-}
+func (m money) exact() string { return billing.FormatIn(m.Amount, m.Currency) }
 
 // Figure is the amount with its thousands marked.
 func (m money) Figure() string {
-	unsigned, negative := strings.CutPrefix(m.exact(), "-")
-	whole, fraction, _ := strings.Cut(unsigned, ".")
-	figure := strings.TrimSuffix(grouped(whole)+"."+fraction, ".")
-	if negative {
-		return "−" + figure
-	}
-	return figure
+	return strings.Replace(format.Thousands(m.exact()), "-", "−", 1)
 }
 
 // purse is a sum in each of some currencies, in their order.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/charging/catalog"
+	"github.com/meterd/meterd/internal/format"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -72,7 +73,7 @@ type gauge struct {
 
 // Share rounds down, so that 100% means that the allowance is used up.
 func (g gauge) Share() string {
-	return grouped(fmt.Sprintf("%.0f", math.Floor(100*max(g.Used, 0)/g.Allowance))) + "%"
+	return format.Thousands(fmt.Sprintf("%.0f", math.Floor(100*max(g.Used, 0)/g.Allowance))) + "%"
 }
 
 func (g gauge) IsOver() bool { return g.Used > g.Allowance }

@@ -5,8 +5,8 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
-	"unicode"
+
+	"github.com/meterd/meterd/internal/format"
 )
 
 const (
@@ -72,10 +72,9 @@ func (c cell) showsAnything() bool {
 	return c.Text+c.Note+c.Alarm+c.Code != "" || len(c.Flags)+len(c.Gauges)+len(c.Prices) > 0
 }
 
-// csv keeps a spreadsheet from running text as a formula.
 func (c cell) csv() string {
-	if start := strings.TrimLeftFunc(c.exact, unicode.IsSpace); c.isText && start != "" && strings.ContainsAny(start[:1], "=+-@") {
-		return "'" + c.exact
+	if c.isText {
+		return format.CSVText(c.exact)
 	}
 	return c.exact
 }

@@ -3,7 +3,6 @@ package page
 import (
 	"html/template"
 	"math"
-	"math/big"
 	"regexp"
 	"strings"
 	"time"
@@ -13,6 +12,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/meterd/meterd/internal/format"
 )
 
 // words put values as a person reads them. A window's own page, and CSV, have the exact ones.
@@ -53,13 +54,8 @@ var byteCounts = regexp.MustCompile(`\b\d{4,}( bytes| free|, at)`)
 func markThousands(line string) string {
 	return byteCounts.ReplaceAllStringFunc(line, func(match string) string {
 		words := strings.TrimLeft(match, "0123456789")
-		return grouped(strings.TrimSuffix(match, words)) + words
+		return format.Thousands(strings.TrimSuffix(match, words)) + words
 	})
-}
-
-func grouped(digits string) string {
-	number, _ := new(big.Int).SetString(digits, 10) // The callers pass only digits.
-	return humanize.BigComma(number)
 }
 
 func span(d *durationpb.Duration) string { return lasting(d.AsDuration()) }

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/format"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -21,7 +22,7 @@ import (
 var invoiceSource string
 
 var invoiceTemplate = sync.OnceValue(func() *template.Template {
-	helpers := template.FuncMap{"count": humanize.Comma, "money": groupDigits, "unowned": func() string { return unowned }}
+	helpers := template.FuncMap{"count": humanize.Comma, "money": format.Thousands, "unowned": func() string { return unowned }}
 	return template.Must(template.New("invoices").Funcs(helpers).Parse(invoiceSource))
 })
 
@@ -39,16 +40,6 @@ func (v invoiceView) Local(at *timestamppb.Timestamp) string {
 // Month names the month by its last instant, since a change of zone may move its first into the month before.
 func (v invoiceView) Month() string {
 	return v.GetPeriodEnd().AsTime().Add(-time.Millisecond).In(v.zone).Format("January 2006")
-}
-
-// groupDigits puts commas in a decimal's whole part.
-func groupDigits(amount string) string {
-	whole, _, _ := strings.Cut(amount, ".")
-	first := len(whole) - len(strings.TrimPrefix(whole, "-"))
-	for at := len(whole) - 3; at > first; at -= 3 {
-		amount = amount[:at] + "," + amount[at:]
-	}
-	return amount
 }
 
 func invoicePage(out io.Writer, month *pb.ListInvoicesResponse) error {

@@ -13,6 +13,8 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/meterd/meterd/internal/format"
 )
 
 // Format is a way to print rows. It is also a flag's value.
@@ -125,10 +127,9 @@ func One(out io.Writer, format Format, row Row) error {
 	return w.Flush()
 }
 
-// cell keeps a spreadsheet from running text as a formula.
 func (f Field) cell() string {
-	if start := strings.TrimLeftFunc(f.value, unicode.IsSpace); f.kind == text && start != "" && strings.ContainsAny(start[:1], "=+-@") {
-		return "'" + f.value
+	if f.kind == text {
+		return format.CSVText(f.value)
 	}
 	return f.value
 }
