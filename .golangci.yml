@@ -28,7 +28,7 @@ linters:
       rules:
         ground:
           list-mode: lax
-          files: ["${base-path}/internal/storage/**", "${base-path}/internal/mqttconn/**", "${base-path}/internal/parse/**", "${base-path}/proto/**", "!$test"]
+          files: ["${base-path}/internal/storage/**", "${base-path}/internal/mqttconn/**", "${base-path}/internal/parse/**", "${base-path}/internal/format/**", "${base-path}/proto/**", "!$test"]
           deny: &module [{pkg: github.com/meterd/meterd/, desc: see the map in docs/architecture.md}]
           allow: [&storage github.com/meterd/meterd/internal/storage/]
         engine:
@@ -64,7 +64,13 @@ linters:
           list-mode: lax
           files: ["${base-path}/internal/charging/**", "!$test"]
           deny: *module
-          allow: [*storage, *parse, *counter, *billing, *books, *charging]
+          allow: [*parse, *counter, *billing, *charging, github.com/meterd/meterd/internal/books$, github.com/meterd/meterd/internal/storage/wire]
+        charging-has-no-io:
+          list-mode: lax
+          files: ["${base-path}/internal/charging/**", "!$test"]
+          deny: [{pkg: os, desc: &pure the caller does the I/O}, {pkg: net, desc: *pure}, {pkg: syscall, desc: *pure}, {pkg: io/fs, desc: *pure},
+            {pkg: io/ioutil, desc: *pure}, {pkg: log, desc: *pure}, {pkg: database/, desc: *pure}]
+          allow: [net/url$]
         ingest:
           list-mode: lax
           files: ["${base-path}/ingest/**", "!$test"]
@@ -83,6 +89,7 @@ linters:
           allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest,
             &exchange github.com/meterd/meterd/internal/exchange,
             &config github.com/meterd/meterd/internal/config,
+            &format github.com/meterd/meterd/internal/format,
             &serve github.com/meterd/meterd/internal/serve]
         upload:
           list-mode: lax
@@ -93,20 +100,20 @@ linters:
           list-mode: lax
           files: ["${base-path}/internal/gateway/**", "!$test"]
           deny: *module
-          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *exchange, *config, *serve,
+          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *exchange, *config, *format, *serve,
             &upload github.com/meterd/meterd/upload,
             &gateway github.com/meterd/meterd/internal/gateway]
         central:
           list-mode: lax
           files: ["${base-path}/internal/central/**", "!$test"]
           deny: *module
-          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *exchange, *config, *serve, *upload,
+          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *exchange, *config, *format, *serve, *upload,
             &central github.com/meterd/meterd/internal/central]
         tools-and-commands:
           list-mode: lax
           files: ["${base-path}/internal/tools/**", "${base-path}/cmd/**", "!$test"]
           deny: *module
-          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *exchange, *config, *serve, *upload, *gateway, *central,
+          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *exchange, *config, *format, *serve, *upload, *gateway, *central,
             &tools github.com/meterd/meterd/internal/tools/]
 formatters:
   enable: [gofmt]

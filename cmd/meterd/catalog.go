@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/user"
+	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -29,7 +30,26 @@ func catalogCommand() *cobra.Command {
 
 // loadCatalog reads a catalog, and lists its warnings and its faults.
 func (c *command) loadCatalog(path string) (*catalog.Catalog, error) {
-	return c.reportCatalog(catalog.Load(path))
+	return c.reportCatalog(readCatalog(path, io.Discard, io.Discard))
+}
+
+// readCatalog reads the catalog at a path, with the spreadsheet beside it, and copies out each file's bytes as they are read.
+func readCatalog(path string, toml, sheet io.Writer) (*catalog.Catalog, []catalog.Remark, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer func() { _ = file.Close() }() // It was only read.
+	return catalog.Read(catalog.Files{Name: path, TOML: io.TeeReader(file, toml), OpenSheet: func(name string) (io.ReadCloser, error) {
+		if !filepath.IsAbs(name) {
+			name = filepath.Join(filepath.Dir(path), name)
+		}
+		file, err := os.Open(name)
+		return struct {
+			io.Reader
+			io.Closer
+		}{io.TeeReader(file, sheet), file}, err
+	}})
 }
 
 func (c *command) reportCatalog(loaded *catalog.Catalog, warnings []catalog.Remark, err error) (*catalog.Catalog, error) {
@@ -110,7 +130,7 @@ func whoAmI() string {
 // sendCatalog checks the files here, where faults can be given with their paths, and sends the very bytes that it checked.
 func (c *command) sendCatalog(ctx context.Context, client *client.Client, path string, first *pb.ApplyCatalogRequest) (*pb.ApplyCatalogResponse, error) {
 	var toml, sheet bytes.Buffer
-	if _, err := c.reportCatalog(catalog.LoadCopying(path, &toml, &sheet)); err != nil {
+	if _, err := c.reportCatalog(readCatalog(path, &toml, &sheet)); err != nil {
 		return nil, err
 	}
 	stream, err := client.ApplyCatalog(ctx)

@@ -11,7 +11,6 @@ import (
 
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/charging/alert"
-	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/internal/storage/wire"
 )
 
@@ -72,7 +71,7 @@ func Hash(encoded []byte) string {
 func Decode(encoded []byte) (*Catalog, error) {
 	r := wire.Read(encoded)
 	if version := r.Uint(); version > encodingVersion {
-		return nil, fmt.Errorf("the catalog was %w: its format is %d", kv.ErrNewer, version)
+		return nil, fmt.Errorf("the catalog was %w: its format is %d", wire.ErrNewer, version)
 	}
 	var h head
 	if json.Unmarshal(r.Bytes(), &h) != nil || !h.sound() {

@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
@@ -27,28 +25,6 @@ type Files struct {
 	TOML io.Reader
 	// OpenSheet opens the spreadsheet that the TOML file names, if it names one.
 	OpenSheet func(name string) (io.ReadCloser, error)
-}
-
-// Load reads the catalog at a path, with the spreadsheet beside it.
-func Load(path string) (*Catalog, []Remark, error) { return LoadCopying(path, io.Discard, io.Discard) }
-
-// LoadCopying is [Load], and also copies out each file's bytes as they are read.
-func LoadCopying(path string, toml, sheet io.Writer) (*Catalog, []Remark, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, nil, err
-	}
-	defer func() { _ = file.Close() }() // It was only read.
-	return Read(Files{path, io.TeeReader(file, toml), func(name string) (io.ReadCloser, error) {
-		if !filepath.IsAbs(name) {
-			name = filepath.Join(filepath.Dir(path), name)
-		}
-		file, err := os.Open(name)
-		return struct {
-			io.Reader
-			io.Closer
-		}{io.TeeReader(file, sheet), file}, err
-	}})
 }
 
 // Read returns a catalog, and warnings about what is allowed but likely a slip.

@@ -11,12 +11,14 @@ import (
 	"fmt"
 	"io/fs"
 	"sync"
+
+	"github.com/meterd/meterd/internal/storage/wire"
 )
 
 // Errors that callers turn into a remedy.
 var (
 	ErrDamaged  = errors.New("stored data is damaged")
-	ErrNewer    = errors.New("written by a newer meterd")
+	ErrNewer    = wire.ErrNewer
 	ErrLocked   = errors.New("in use by another process")
 	ErrNotFound = errors.New("not found")
 	// ErrBroken marks a failed write. The store takes no more until it is opened again.

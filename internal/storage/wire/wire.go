@@ -11,6 +11,9 @@ import (
 // ErrMalformed reports bytes that are cut short or do not fit their format.
 var ErrMalformed = errors.New("malformed record")
 
+// ErrNewer reports a format that this build does not know.
+var ErrNewer = errors.New("written by a newer meterd")
+
 // Uints appends each value as an unsigned varint.
 func Uints(dst []byte, values ...uint64) []byte {
 	for _, v := range values {
