@@ -25,7 +25,7 @@ type doubt struct {
 var countFields = [...]field{upField, downField}
 
 // checkAbsent fails for a record that lacks a doubtful path, and has an unread one that was clearly meant.
-func (d *Decoder) checkAbsent(record gjson.Result, found *fields) (err error) {
+func (d *decoder) checkAbsent(record gjson.Result, found *fields) (err error) {
 	for i, f := range countFields {
 		switch doubt := &d.doubts[i]; {
 		case d.paths[f] == "" || d.required[f] || doubt.matched.Load():
@@ -43,7 +43,7 @@ func (d *Decoder) checkAbsent(record gjson.Result, found *fields) (err error) {
 }
 
 // meantBy returns the record's unread path that a typed one is a slip for, or "".
-func (d *Decoder) meantBy(typed string, record gjson.Result) string {
+func (d *decoder) meantBy(typed string, record gjson.Result) string {
 	paths := pathSet{}
 	paths.add("", record, nil)
 	for _, path := range slices.Sorted(maps.Keys(paths)) {

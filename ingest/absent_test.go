@@ -19,7 +19,7 @@ func TestAMistypedCountIsRejectedAndNotZero(t *testing.T) {
 	for _, typed := range []string{"up_btyes", "up_byte", "up_bytess", "up_bites", "upBytes", "UP-BYTES", "bytes_up", "up_bytes\u00a0", "up.bytes"} {
 		inputs := decoderWith(t, zeroAt(typed)).Decode(nil, "", holding(`"up_bytes":1`))
 		require.Contains(t, causeOf(inputs[0]), `the record has "up_bytes"`, typed)
-		require.Equal(t, "d/@0:1+2", summarize(decoderWith(t, zeroAt("up_bytes")).Redecode(inputs[0].Control.Rejection)), typed)
+		require.Equal(t, "d/@0:1+2", summarize(decoderWith(t, zeroAt("up_bytes")).redecode(inputs[0].Control.Rejection)), typed)
 	}
 	require.Equal(t, "!", summarize(decoderWith(t, zeroAt("stast.tx")).Decode(nil, "", holding(`"stats":{"tx":1}`))))
 }

@@ -1,5 +1,5 @@
-// Package ingest brings heartbeats in: [Source] receives MQTT messages, and [Decoder] turns their payloads into
-// input for a meter. [Router] chooses among several decoders by topic. docs/payloads.md describes what is accepted.
+// Package ingest brings heartbeats in: [Source] receives MQTT messages, and [Router] turns their payloads into
+// input for a meter, each by the mapping of its topic. docs/payloads.md describes what is accepted.
 package ingest
 
 import (
@@ -20,8 +20,8 @@ const (
 	sharedBytes = 256
 )
 
-// Decoder reads payloads by a mapping. It is safe for concurrent use.
-type Decoder struct {
+// decoder reads payloads by a mapping. It is safe for concurrent use.
+type decoder struct {
 	mapping  Mapping
 	paths    [fieldCount]string
 	origins  [fieldCount]origin
@@ -44,14 +44,7 @@ type Decoder struct {
 	section string
 }
 
-// Decode appends one input for each heartbeat in the payload: itself, or its rejection.
-// The inputs of a short message may share memory with payload and topic.
-func (d *Decoder) Decode(dst []billing.Input, topic, payload string) []billing.Input {
-	dst, _ = d.decode(dst, topic, payload)
-	return dst
-}
-
-func (d *Decoder) decode(dst []billing.Input, topic, payload string) (_ []billing.Input, skipped int) {
+func (d *decoder) decode(dst []billing.Input, topic, payload string) (_ []billing.Input, skipped int) {
 	if len(payload) > d.mapping.MaxPayload {
 		return append(dst, d.refusal("", topic, payload, Oversized(len(payload), d.mapping.MaxPayload))), 0
 	}
@@ -69,29 +62,29 @@ func (d *Decoder) decode(dst []billing.Input, topic, payload string) (_ []billin
 	return dst, skipped
 }
 
-func (d *Decoder) decodeAny(dst []billing.Input, topic, payload string) (_ []billing.Input, skipped int) {
+func (d *decoder) decodeAny(dst []billing.Input, topic, payload string) (_ []billing.Input, skipped int) {
 	text, err := d.unpack(payload)
 	if err != nil {
 		return append(dst, d.rejection("", topic, payload, billing.FormMessage, err)), 0
 	}
-	m := message{Decoder: d, topic: topic, text: text, inputs: dst[len(dst):]} // The inputs use any room that dst has.
+	m := message{decoder: d, topic: topic, text: text, inputs: dst[len(dst):]} // The inputs use any room that dst has.
 	if err := m.read(); err != nil {
 		return append(dst, d.rejection("", topic, text, billing.FormMessage, err)), 0
 	}
 	return append(dst, m.inputs...), m.skipped
 }
 
-// Redecode reads a kept rejection again, by this mapping. Its heartbeats keep their original arrival.
-func (d *Decoder) Redecode(kept *billing.Rejection) (inputs []billing.Input) {
+// redecode reads a kept rejection again, by this mapping. Its heartbeats keep their original arrival.
+func (d *decoder) redecode(kept *billing.Rejection) (inputs []billing.Input) {
 	switch kept.Form {
 	case billing.FormMessage:
-		inputs = d.Decode(nil, kept.Topic, string(kept.Payload))
+		inputs, _ = d.decode(nil, kept.Topic, string(kept.Payload))
 	case billing.FormRecord:
 		envelope := fields{deviceField: text(kept.Device)}
 		if kept.BootID != "" {
 			envelope[bootField] = text(kept.BootID)
 		}
-		m := message{Decoder: d, topic: kept.Topic, text: string(kept.Payload)}
+		m := message{decoder: d, topic: kept.Topic, text: string(kept.Payload)}
 		m.takeRecord(record{value: gjson.Parse(m.text)}, &envelope, billing.FormRecord)
 		inputs = m.inputs
 	case billing.FormHeartbeat:
@@ -126,11 +119,11 @@ func Oversized(size, limit int) error {
 }
 
 // refusal is a rejection that can never be replayed, and so keeps only the start of its payload.
-func (d *Decoder) refusal(device, topic, payload string, cause error) billing.Input {
+func (d *decoder) refusal(device, topic, payload string, cause error) billing.Input {
 	return d.rejection(device, topic, payload[:min(len(payload), keptPayload)], billing.FormFinal, cause)
 }
 
-func (d *Decoder) rejection(device, topic, payload string, form billing.Form, cause error) billing.Input {
+func (d *decoder) rejection(device, topic, payload string, form billing.Form, cause error) billing.Input {
 	if len(topic) > keptPayload {
 		topic = strings.Clone(topic[:keptPayload]) // A part of it would keep the whole in memory.
 	}

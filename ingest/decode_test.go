@@ -18,12 +18,12 @@ const plainPayload = `{"device_id":"d","timestamp":1772359200000,"up_bytes":1,"d
 
 var plainHeartbeat = billing.Heartbeat{Device: "d", Timestamp: time.Date(2026, 3, 1, 10, 0, 0, 0, time.UTC), Up: 1, Down: 2}
 
-func decoderWith(t testing.TB, change func(*Mapping)) *Decoder {
+func decoderWith(t testing.TB, change func(*Mapping)) *decoder {
 	m := DefaultMapping()
 	if change != nil {
 		change(&m)
 	}
-	d, err := NewDecoder(m)
+	d, err := newDecoder(&Route{Mapping: m})
 	require.NoError(t, err)
 	return d
 }
@@ -171,7 +171,7 @@ func TestTheDeviceMayComeFromTheTopic(t *testing.T) {
 	require.Contains(t, d.Decode(nil, "devices", plainPayload)[0].Control.Rejection.Cause, "no level 2")
 	m := DefaultMapping()
 	m.DeviceID = "topic:0"
-	_, err := NewDecoder(m)
+	_, err := newDecoder(&Route{Mapping: m})
 	require.ErrorContains(t, err, "from 1")
 }
 
@@ -184,7 +184,7 @@ func TestAnIDThatDiffersFromTheTopicsIsRejected(t *testing.T) {
 	require.Equal(t, "e", accepted(t, batch[1:]).Device)
 	kept := batch[0].Control.Rejection
 	require.Regexp(t, `"d".*"e".*payload\.check_topic`, kept.Cause)
-	require.Equal(t, plainHeartbeat, accepted(t, decoderWith(t, nil).Redecode(kept)), "once the check is off")
+	require.Equal(t, plainHeartbeat, accepted(t, decoderWith(t, nil).redecode(kept)), "once the check is off")
 }
 
 func TestARejectionDecodesToTheSameHeartbeatOnceTheMappingIsFixed(t *testing.T) {
@@ -200,10 +200,10 @@ func TestARejectionDecodesToTheSameHeartbeatOnceTheMappingIsFixed(t *testing.T) 
 			kept.Arrived = time.Unix(7, 0)
 			want := accepted(t, fixed.Decode(nil, "", nestedPayload))
 			want.Arrived = kept.Arrived
-			require.Equal(t, want, accepted(t, fixed.Redecode(kept)))
+			require.Equal(t, want, accepted(t, fixed.redecode(kept)))
 		})
 	}
-	require.Empty(t, fixed.Redecode(&billing.Rejection{Form: billing.FormFinal, Payload: []byte(nestedPayload)}))
+	require.Empty(t, fixed.redecode(&billing.Rejection{Form: billing.FormFinal, Payload: []byte(nestedPayload)}))
 }
 
 func FuzzDecode(f *testing.F) {
@@ -213,7 +213,7 @@ func FuzzDecode(f *testing.F) {
 	for payload := range badPayloads {
 		f.Add(payload[:min(len(payload), 300)])
 	}
-	decoders, codec := []*Decoder{decoderWith(f, nil), decoderWith(f, nested)}, billing.InputCodec()
+	decoders, codec := []*decoder{decoderWith(f, nil), decoderWith(f, nested)}, billing.InputCodec()
 	f.Fuzz(func(t *testing.T, payload string) {
 		for _, d := range decoders {
 			inputs := d.Decode(nil, "t", payload)
@@ -253,4 +253,9 @@ func BenchmarkDecode(b *testing.B) {
 			}
 		})
 	}
+}
+
+func (d *decoder) Decode(dst []billing.Input, topic, payload string) []billing.Input {
+	dst, _ = d.decode(dst, topic, payload)
+	return dst
 }

@@ -5,7 +5,7 @@ import "github.com/tidwall/gjson"
 // extractFlat is a short cut for the usual payload: one object of plain strings and whole numbers.
 // It checks and reads that in one pass, where gjson takes two and parses each number as a float.
 // It reports false for anything else, faulty or not, and leaves that to the general way.
-func (d *Decoder) extractFlat(text string, found *fields) bool {
+func (d *decoder) extractFlat(text string, found *fields) bool {
 	if len(text) < 2 || text[0] != '{' || text[len(text)-1] != '}' {
 		return false
 	}
@@ -32,7 +32,7 @@ func (d *Decoder) extractFlat(text string, found *fields) bool {
 }
 
 // keep reports false for a field that is given twice.
-func (d *Decoder) keep(found *fields, key string, kind gjson.Type, raw string) bool {
+func (d *decoder) keep(found *fields, key string, kind gjson.Type, raw string) bool {
 	for f := range found {
 		if value := &found[f]; d.paths[f] == key && key != "" {
 			if value.Raw != "" {

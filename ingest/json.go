@@ -47,7 +47,7 @@ func (m *message) readJSON() error {
 	return nil
 }
 
-func (d *Decoder) checkSyntax(payload string) error {
+func (d *decoder) checkSyntax(payload string) error {
 	switch limit := d.mapping.MaxNesting; {
 	case strings.Count(payload, "{")+strings.Count(payload, "[") > limit && depth(payload) > limit:
 		return fmt.Errorf("the payload is nested deeper than limits.nesting (%d)", limit)

@@ -39,7 +39,7 @@ func TestManyBadRecordsAreOneRejectionThatReplaysOnlyThem(t *testing.T) {
 		kept := inputs[maxRejections+1].Control.Rejection
 		require.Regexp(t, `^101 records .*"dn"`, kept.Cause)
 
-		replayed := decoderWith(t, func(m *Mapping) { m.Records, m.Down = path, "rx" }).Redecode(kept)
+		replayed := decoderWith(t, func(m *Mapping) { m.Records, m.Down = path, "rx" }).redecode(kept)
 		require.Equal(t, maxRejections+1, len(replayed))
 		for i := range replayed {
 			require.EqualValues(t, 2*i+1, accepted(t, inputs[i:i+1]).Timestamp.UnixMilli())

@@ -93,14 +93,10 @@ type origin struct {
 	key        bool
 }
 
-// NewDecoder checks a mapping. Its heartbeats are metered as the meter's settings say, so a counter
-// whose Unit is not a byte needs a [Router], which tells the meter of that unit.
-func NewDecoder(m Mapping) (*Decoder, error) { return newDecoder(&Route{Mapping: m}) }
-
 // newDecoder's errors start with the key of the setting that is at fault.
-func newDecoder(route *Route) (*Decoder, error) {
+func newDecoder(route *Route) (*decoder, error) {
 	m := route.Mapping
-	d := &Decoder{
+	d := &decoder{
 		mapping: m, section: "payload", lines: m.Format == "influx",
 		paths: [...]string{m.DeviceID, m.Timestamp, m.Up, m.Down, m.Seq, m.BootID, m.Counter, m.EventID},
 	}
@@ -128,7 +124,7 @@ func newDecoder(route *Route) (*Decoder, error) {
 	return d, nil
 }
 
-func (d *Decoder) meterAs(source billing.Source) {
+func (d *decoder) meterAs(source billing.Source) {
 	if d.unitBits != bitsPerByte {
 		source.UnitBits = d.unitBits
 	}
@@ -161,7 +157,7 @@ func checkChoice(key, value string, choices ...string) error {
 	return fmt.Errorf("%s: %q is not one of %s", key, value, strings.Join(choices, ", "))
 }
 
-func (d *Decoder) findOrigin(f field) error {
+func (d *decoder) findOrigin(f field) error {
 	path, from := d.paths[f], &d.origins[f]
 	level, inTopic := strings.CutPrefix(path, "topic:")
 	switch {
@@ -183,4 +179,4 @@ func (d *Decoder) findOrigin(f field) error {
 }
 
 // setting names a key as the settings file has it.
-func (d *Decoder) setting(key string) string { return d.section + "." + key }
+func (d *decoder) setting(key string) string { return d.section + "." + key }

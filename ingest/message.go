@@ -23,7 +23,7 @@ var errNoHeartbeat = errors.New("the payload holds no heartbeat")
 
 // message is the reading of one payload, in either format.
 type message struct {
-	*Decoder
+	*decoder
 	topic, text string
 
 	inputs           []billing.Input

@@ -16,7 +16,7 @@ func (r *Router) Paths(topic, payload string) map[string]string {
 	switch {
 	case err != nil || len(text) > d.mapping.MaxPayload:
 	case d.checkSyntax(text) == nil:
-		paths.addJSON(&message{Decoder: d}, gjson.Parse(text))
+		paths.addJSON(&message{decoder: d}, gjson.Parse(text))
 	default:
 		for line, fault := range lineRecords(text) {
 			if fault == nil {

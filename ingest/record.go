@@ -11,7 +11,7 @@ import (
 	"github.com/meterd/meterd/billing"
 )
 
-func (d *Decoder) parseRecord(h *billing.Heartbeat, topic string, r *record, envelope *fields) error {
+func (d *decoder) parseRecord(h *billing.Heartbeat, topic string, r *record, envelope *fields) error {
 	var found fields
 	if err := d.extract(r.value, &found); err != nil {
 		return err
@@ -37,7 +37,7 @@ func (d *Decoder) parseRecord(h *billing.Heartbeat, topic string, r *record, env
 }
 
 // extract finds the plain keys in one pass over the record, and the other paths one by one.
-func (d *Decoder) extract(record gjson.Result, found *fields) (err error) {
+func (d *decoder) extract(record gjson.Result, found *fields) (err error) {
 	if !d.isRecord(record) {
 		return fmt.Errorf(`a heartbeat must be a JSON object, or an array whose paths are positions, as in %s = "1"`, d.setting("up_bytes"))
 	}
@@ -70,7 +70,7 @@ func (d *Decoder) extract(record gjson.Result, found *fields) (err error) {
 }
 
 // parse fills in the device id first, so that a later fault can name the device.
-func (d *Decoder) parse(h *billing.Heartbeat, topic string, found *fields) error {
+func (d *decoder) parse(h *billing.Heartbeat, topic string, found *fields) error {
 	for f := range fieldCount {
 		value := &found[f]
 		if n := d.origins[f].TopicLevel; n > 0 {
@@ -100,7 +100,7 @@ func (d *Decoder) parse(h *billing.Heartbeat, topic string, found *fields) error
 	return d.checkID(h.Device, topic)
 }
 
-func (d *Decoder) unmatched(f field) error {
+func (d *decoder) unmatched(f field) error {
 	err := fmt.Errorf("the path %q (%s) matches nothing", d.paths[f], d.setting(settingNames[f]))
 	if f == upField || f == downField {
 		return fmt.Errorf(`%w; correct it or, if the device leaves out a count of 0, set %s = "zero"`, err, d.setting("absent"))
@@ -109,14 +109,14 @@ func (d *Decoder) unmatched(f field) error {
 }
 
 // checkID keeps one device from billing another: a broker controls topics, but not payloads.
-func (d *Decoder) checkID(device, topic string) error {
+func (d *decoder) checkID(device, topic string) error {
 	if id, ok := TopicLevel(topic, d.mapping.IDLevel); ok && d.fold(id) != device && d.origins[deviceField].TopicLevel == 0 {
 		return fmt.Errorf("the device id %q differs from the topic's, %.*q; set %s = false to allow that", device, d.mapping.MaxIDLength, id, d.setting("check_topic"))
 	}
 	return nil
 }
 
-func (d *Decoder) fold(id string) string {
+func (d *decoder) fold(id string) string {
 	switch d.mapping.IDCase {
 	case "lower":
 		return strings.ToLower(id)
@@ -126,7 +126,7 @@ func (d *Decoder) fold(id string) string {
 	return id
 }
 
-func (d *Decoder) parseField(h *billing.Heartbeat, f field, value *gjson.Result) (err error) {
+func (d *decoder) parseField(h *billing.Heartbeat, f field, value *gjson.Result) (err error) {
 	switch f {
 	case deviceField:
 		if value.Type == gjson.String { // Folding may change the length, so it goes before the checks.

@@ -23,7 +23,7 @@ type Route struct {
 // Router reads each message by the first route whose filter matches. It is safe for concurrent use.
 type Router struct {
 	filters  []string
-	decoders []*Decoder
+	decoders []*decoder
 }
 
 // Receipt says what became of a message, besides the inputs that it gave.
@@ -62,7 +62,7 @@ func (r *Router) Match(topic string) (route int, ok bool) {
 }
 
 // decoder returns nil for a topic that nothing reads.
-func (r *Router) decoder(topic string) *Decoder {
+func (r *Router) decoder(topic string) *decoder {
 	first := r.decoders[0]
 	if first.sourceName == "" && len(r.decoders) == 1 {
 		return first
@@ -73,7 +73,8 @@ func (r *Router) decoder(topic string) *Decoder {
 	return nil
 }
 
-// Decode is [Decoder.Decode] by the topic's route. A message that has no route is rejected, so that it is kept.
+// Decode appends one input for each heartbeat in the payload: itself, or its rejection. The inputs of a short message
+// may share memory with payload and topic. A message that has no route is rejected, so that it is kept.
 func (r *Router) Decode(dst []billing.Input, topic, payload string) ([]billing.Input, Receipt) {
 	d := r.decoder(topic)
 	if d == nil {
@@ -92,7 +93,7 @@ func MarkRetained(inputs []billing.Input) {
 
 // Refuse rejects a message unread, in a way that no replay undoes.
 func (r *Router) Refuse(device, topic, payload string, cause error) ([]billing.Input, Receipt) {
-	d := cmp.Or(r.decoder(topic), new(Decoder))
+	d := cmp.Or(r.decoder(topic), new(decoder))
 	return []billing.Input{d.refusal(device, topic, payload, cause)}, Receipt{Source: d.sourceName}
 }
 
@@ -101,13 +102,13 @@ func (r *Router) stray(topic, payload string) billing.Input {
 	if len(payload) > r.decoders[0].mapping.MaxPayload {
 		form, payload = billing.FormFinal, payload[:min(len(payload), keptPayload)]
 	}
-	return new(Decoder).rejection("", topic, payload, form, fmt.Errorf("no source's topic matches %.200q", topic))
+	return new(decoder).rejection("", topic, payload, form, fmt.Errorf("no source's topic matches %.200q", topic))
 }
 
-// Redecode is [Decoder.Redecode] by the route that the rejection's topic now has.
+// Redecode reads a kept rejection again, by the route that its topic now has.
 func (r *Router) Redecode(kept *billing.Rejection) []billing.Input {
 	if d := r.decoder(kept.Topic); d != nil {
-		return d.Redecode(kept)
+		return d.redecode(kept)
 	}
 	return nil
 }

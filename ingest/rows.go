@@ -16,7 +16,7 @@ func isPosition(path string) bool {
 }
 
 // isRecord reports whether the mapping can look for fields in a value.
-func (d *Decoder) isRecord(value gjson.Result) bool {
+func (d *decoder) isRecord(value gjson.Result) bool {
 	return value.IsObject() || d.positional && value.IsArray()
 }
 

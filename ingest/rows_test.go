@@ -48,12 +48,12 @@ func TestARejectedRowIsReplayed(t *testing.T) {
 	inputs := decoderWith(t, nil).Decode(nil, "", `["a",7,1,2]`)
 	require.Len(t, inputs, 1)
 	require.Contains(t, causeOf(inputs[0]), `payload.up_bytes = "1"`)
-	require.Equal(t, "a/@7:1+2", summarize(decoderWith(t, positions).Redecode(inputs[0].Control.Rejection)))
+	require.Equal(t, "a/@7:1+2", summarize(decoderWith(t, positions).redecode(inputs[0].Control.Rejection)))
 
 	timeAround := func(m *Mapping) { positions(m); m.Records, m.Timestamp = "data", "t" }
 	inputs = decoderWith(t, timeAround).Decode(nil, "", `{"t":9,"data":[["a",0,1,2],["b",0,3]]}`)
 	fixed := decoderWith(t, func(m *Mapping) { timeAround(m); m.Down = "" })
-	require.Equal(t, "b/@9:3+0", summarize(fixed.Redecode(inputs[1].Control.Rejection)))
+	require.Equal(t, "b/@9:3+0", summarize(fixed.redecode(inputs[1].Control.Rejection)))
 }
 
 func TestAnAbsentCountIsZeroOnlyWhereThatIsSet(t *testing.T) {

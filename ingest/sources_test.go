@@ -87,7 +87,7 @@ func TestTheWrongFormatNamesTheSetting(t *testing.T) {
 func TestManyBadLinesReplayWithoutTheGoodOnes(t *testing.T) {
 	inputs := decoderWith(t, influx).Decode(nil, "", strings.Repeat(goodLine+"\nnet,host=q,if=w tx=1i 7\n", maxRejections+1))
 	require.Equal(t, strings.Repeat("r/w@7:1+2 ", maxRejections+1)+"!", summarize(inputs))
-	replayed := decoderWith(t, func(m *Mapping) { influx(m); m.Down = "" }).Redecode(inputs[maxRejections+1].Control.Rejection)
+	replayed := decoderWith(t, func(m *Mapping) { influx(m); m.Down = "" }).redecode(inputs[maxRejections+1].Control.Rejection)
 	require.Equal(t, strings.Repeat("q/w@7:1+0 ", maxRejections+1), summarize(replayed)+" ")
 }
 
@@ -130,7 +130,7 @@ func TestGzipIsUnpackedOnlyUpToTheLimit(t *testing.T) {
 	atLimit := plainPayload + strings.Repeat(" ", 64<<10-len(plainPayload))
 	require.Equal(t, plainHeartbeat, accepted(t, d.Decode(nil, "", zip(t, atLimit))))
 	kept := d.Decode(nil, "", zip(t, atLimit+" "))[0].Control.Rejection
-	require.Equal(t, plainHeartbeat, accepted(t, decoderWith(t, func(m *Mapping) { gzipped(m); m.MaxPayload++ }).Redecode(kept)))
+	require.Equal(t, plainHeartbeat, accepted(t, decoderWith(t, func(m *Mapping) { gzipped(m); m.MaxPayload++ }).redecode(kept)))
 
 	bomb := zip(t, strings.Repeat(" ", 32<<20))
 	var before, after runtime.MemStats
@@ -220,7 +220,7 @@ func TestARejectedRecordKeepsItsNameAndTheTimeAroundIt(t *testing.T) {
 	} {
 		inputs := decoderWith(t, change).Decode(nil, "", payload)
 		fixed := decoderWith(t, func(m *Mapping) { change(m); m.Up = "m" })
-		require.Equal(t, "b/@9:6+0", summarize(fixed.Redecode(inputs[len(inputs)-1].Control.Rejection)), payload)
+		require.Equal(t, "b/@9:6+0", summarize(fixed.redecode(inputs[len(inputs)-1].Control.Rejection)), payload)
 	}
 }
 

@@ -28,7 +28,7 @@ func parseZone(name string) (*time.Location, error) {
 	return zone, nil
 }
 
-func (d *Decoder) timestamp(h *billing.Heartbeat, text string) (err error) {
+func (d *decoder) timestamp(h *billing.Heartbeat, text string) (err error) {
 	if !strings.Contains(text, ":") {
 		h.Timestamp, h.GuessedSeconds, err = d.numericTime(text)
 		return err
@@ -49,7 +49,7 @@ const localLayout = "2006-01-02T15:04:05"
 
 var zonedLayouts = []string{time.RFC3339Nano, localLayout + "Z0700", localLayout + "Z07", localLayout + " Z07:00", localLayout + " Z0700"}
 
-func (d *Decoder) writtenTime(text string) (at time.Time, repeats time.Duration, _ error) {
+func (d *decoder) writtenTime(text string) (at time.Time, repeats time.Duration, _ error) {
 	text = strings.ToUpper(text)
 	if date := len(time.DateOnly); len(text) > date && text[date] == ' ' {
 		text = text[:date] + "T" + text[date+1:]
@@ -90,7 +90,7 @@ func inZone(wall time.Time, zone *time.Location) (at time.Time, repeats time.Dur
 	return wall.Add(-before), before - after
 }
 
-func (d *Decoder) numericTime(text string) (at time.Time, guessedSeconds bool, _ error) {
+func (d *decoder) numericTime(text string) (at time.Time, guessedSeconds bool, _ error) {
 	whole, plain := digits(text)
 	var fraction decimal.Decimal
 	if !plain {

@@ -15,7 +15,7 @@ func isGzip(payload string) bool { return strings.HasPrefix(payload, "\x1f\x8b")
 
 // unpack returns a payload's text. With gzip set it takes plain text too, as a kept rejection or a pasted sample is.
 // Firmware in C often sends the NUL that ends its string, or its whole buffer.
-func (d *Decoder) unpack(payload string) (text string, err error) {
+func (d *decoder) unpack(payload string) (text string, err error) {
 	if isGzip(payload) {
 		if d.mapping.Compression != "gzip" {
 			return "", fmt.Errorf(`the payload is compressed; set %s = "gzip"`, d.setting("compression"))

@@ -33,7 +33,7 @@ func scalar(value *gjson.Result) string {
 	return value.Raw
 }
 
-func (d *Decoder) name(value *gjson.Result) (string, error) {
+func (d *decoder) name(value *gjson.Result) (string, error) {
 	switch name := scalar(value); {
 	case value.Type != gjson.String && value.Type != gjson.Number:
 		return "", errors.New("is not text")
@@ -121,7 +121,7 @@ func parseUnit(name string) (bits uint64, _ error) {
 }
 
 // bytes reads a count in the mapping's unit, and rounds it down to whole bytes.
-func (d *Decoder) bytes(value *gjson.Result) (uint64, error) {
+func (d *decoder) bytes(value *gjson.Result) (uint64, error) {
 	if d.unitBits == 0 {
 		n, err := wholeNumber(value, math.MaxUint64)
 		if err != nil && errors.Is(err, errFraction) {

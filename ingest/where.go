@@ -32,7 +32,7 @@ func parseWhere(where map[string][]string) (conditions []condition, _ error) {
 	return conditions, nil
 }
 
-func (d *Decoder) wants(r *record) bool {
+func (d *decoder) wants(r *record) bool {
 	for _, c := range d.where {
 		value := r.key
 		if c.path != keyPath {

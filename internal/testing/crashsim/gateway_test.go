@@ -228,7 +228,7 @@ func (g *process) receive(m *message, acknowledged func()) {
 
 // submit does not wait for room.
 func (g *process) submit(topic, payload string, ack func()) error {
-	inputs := g.s.decoder.Decode(nil, topic, payload)
+	inputs, _ := g.s.decoder.Decode(nil, topic, payload)
 	if strings.HasPrefix(topic, counterTopics) {
 		inputs[0].Heartbeat.Source = &billing.Source{Name: "counters", Cumulative: true}
 	}

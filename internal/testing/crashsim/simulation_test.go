@@ -65,7 +65,7 @@ type simulation struct {
 	plan    plan
 	model   *model
 	config  *config.Config
-	decoder *ingest.Decoder
+	decoder *ingest.Router
 	// never is a context that has ended, for calls that must not wait.
 	never context.Context
 	// alive ends with the run.
@@ -128,7 +128,7 @@ func simulate(seed uint64, dir string) *world {
 	exchange.Dial = s.dial
 
 	var err error
-	if s.decoder, err = ingest.NewDecoder(s.config.Mapping); s.must("make a decoder", err) {
+	if s.decoder, err = ingest.NewRouter(ingest.Route{Mapping: s.config.Mapping}); s.must("make a decoder", err) {
 		s.run()
 	}
 	if s.gateway != nil {

@@ -71,7 +71,7 @@ func (noDisk) Commit(context.Context, *state.Snapshot, uint64) (int64, error) { 
 // Flink hands records over a buffer at a time, so the source submits a hundred at once.
 func sumOnKeyed(b *testing.B, payloads []string) (result tally) {
 	const handOver = 100
-	decoder, err := ingest.NewDecoder(ingest.DefaultMapping())
+	decoder, err := ingest.NewRouter(ingest.Route{Mapping: ingest.DefaultMapping()})
 	require.NoError(b, err)
 	task := keyed.NewTask(keyed.Process("sum", billing.Input.Key,
 		func(r *state.Registry) sum { return sum{state.NewValue(r, "sum", state.Int64()), &result, b} },
@@ -82,7 +82,7 @@ func sumOnKeyed(b *testing.B, payloads []string) (result tally) {
 	for n := 0; n < warmUp+measured; n += handOver {
 		inputs := make([]billing.Input, 0, handOver)
 		for _, payload := range payloads[n%benchKeys:][:handOver] {
-			inputs = decoder.Decode(inputs, "heartbeat", payload)
+			inputs, _ = decoder.Decode(inputs, "heartbeat", payload)
 		}
 		if err := task.Submit(b.Context(), nil, inputs...); err != nil {
 			b.Fatal(err)

@@ -130,7 +130,7 @@ func (discard) Commit([]byte) error             { return nil }
 // BenchmarkEngine is JSON decoding and the billing function alone, for each heartbeat of 10,000 devices.
 func BenchmarkEngine(b *testing.B) {
 	const devices = 10_000
-	decoder, err := ingest.NewDecoder(ingest.DefaultMapping())
+	decoder, err := ingest.NewRouter(ingest.Route{Mapping: ingest.DefaultMapping()})
 	require.NoError(b, err)
 	pipeline, err := keyed.Start(keyed.Process(billing.UID, billing.Input.Key, func(r *state.Registry) *billing.Meter {
 		return billing.NewMeter(r, discard{})
@@ -151,7 +151,7 @@ func BenchmarkEngine(b *testing.B) {
 		b.StartTimer()
 		before := testenv.OwnUsage(b)
 		for i, text := range payloads[:min(len(payloads), b.N-first)] {
-			inputs = decoder.Decode(inputs[:0], "", text)
+			inputs, _ = decoder.Decode(inputs[:0], "", text)
 			if err = pipeline.Advance(at(first + i)); err == nil {
 				err = pipeline.Process(inputs[0])
 			}

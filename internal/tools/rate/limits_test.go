@@ -46,7 +46,7 @@ func TestARecordPastTheLimitIsRefusedInLittleMemory(t *testing.T) {
 }
 
 func TestAPayloadPastALimitIsRefusedInLittleMemory(t *testing.T) {
-	decoder, err := ingest.NewDecoder(ingest.DefaultMapping())
+	decoder, err := ingest.NewRouter(ingest.Route{Mapping: ingest.DefaultMapping()})
 	require.NoError(t, err)
 	const rest = `","timestamp":1717023456789,"down_bytes":0,"up_bytes":`
 	for says, payload := range map[string]string{
@@ -56,7 +56,10 @@ func TestAPayloadPastALimitIsRefusedInLittleMemory(t *testing.T) {
 		"up_bytes":         `{"device_id":"d` + rest + `1e999999999}`,
 	} {
 		var cause string
-		allocated := allocatedBy(func() { cause = decoder.Decode(nil, "a/b", payload)[0].Control.Rejection.Cause })
+		allocated := allocatedBy(func() {
+			inputs, _ := decoder.Decode(nil, "a/b", payload)
+			cause = inputs[0].Control.Rejection.Cause
+		})
 		require.Contains(t, cause, says)
 		require.Less(t, allocated, uint64(1<<20), says)
 	}
