@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 
@@ -18,12 +17,8 @@ func (c *command) writeJoinFile(ctx context.Context, central *client.Client, gat
 		if err != nil {
 			return err
 		}
-		text := resp.GetSecrets()[0].GetJoinFile()
-		if text == "" {
-			return errors.New("this central is too old a build to make join files, and has replaced the gateway's secret; upgrade it, or use --out")
-		}
 		warnings = resp.GetWarnings()
-		_, err = io.WriteString(w, text)
+		_, err = io.WriteString(w, resp.GetSecrets()[0].GetJoinFile())
 		return err
 	})
 	if err != nil {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -21,9 +20,6 @@ func statusCommand() *cobra.Command {
 		status, err := client.GetStatus(ctx, req)
 		if err != nil {
 			return err
-		}
-		if req.GatewayId != "" && status.GetGateway().GetGatewayId() != req.GatewayId {
-			return errors.New("this server is too old a build to ask a gateway; upgrade it")
 		}
 		role, row := "gateway", report.Proto(status.GetGateway())
 		if central := status.GetCentral(); central != nil {
