@@ -31,10 +31,12 @@ func (d *draft) storeSums(ctx context.Context, month books.BillingMonth) error {
 	return files.PutJSON(d.db, sumsFile(month.Name), all)
 }
 
+// maxQueries is how many devices' entries are read one by one. For more, the whole month is read at once.
+const maxQueries = 100
+
 // storedSums returns a closed month's sums by device, kept apart at the cuts.
 // A later credit for a part of the month divides a sum, and only the device's entries can say how.
 func (m *Months) storedSums(ctx context.Context, month books.Closing, cuts func(device string) []int64) (map[string][]books.Sum, error) {
-	const maxQueries = 100 // For more devices, one query of the whole month is quicker.
 	stored, err := files.GetJSON[map[string]deviceSums](m.db, sumsFile(month.Name))
 	if err != nil {
 		return nil, err
