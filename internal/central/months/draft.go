@@ -96,38 +96,26 @@ func (d *draft) build(ctx context.Context, basis invoice.Basis, past books.Front
 		}
 		b.Add(device, sums)
 	}
-	// runs holds the devices whose ids look simulated, until it is known whether they are.
-	runs := map[string]map[string][]books.Sum{}
+	// held are the devices whose ids look simulated, until it is known whether they are.
+	held := map[string][]books.Sum{}
 	filter := books.Filter{From: basis.Month.From, To: basis.Month.To, Past: past, Within: d.within}
 	err := d.sums(ctx, filter, b, func(device string, sums []books.Sum) {
-		first := books.FirstOfRun(device)
-		if simulated || first == "" {
+		if simulated || books.FirstOfRun(device) == "" {
 			add(device, sums)
-			return
+		} else {
+			held[device] = slices.Clone(sums)
 		}
-		if runs[first] == nil {
-			runs[first] = map[string][]books.Sum{}
-		}
-		runs[first][device] = slices.Clone(sums)
 	})
 	if err != nil {
 		return nil, 0, err
 	}
-	for first, devices := range runs {
-		isSimulated := devices[first] != nil
-		if !isSimulated {
-			filter := books.Filter{Device: first, From: books.RunsSince(basis.Month.From), To: basis.Month.To, Within: d.within}
-			if isSimulated, err = d.hasEntries(ctx, filter); err != nil {
-				return nil, 0, err
-			}
-		}
-		if isSimulated {
-			simulatedLeftOut += len(devices)
-			continue
-		}
-		for device, sums := range devices {
+	leftOut, err := books.Simulated(slices.Collect(maps.Keys(held)), func(first string) (bool, error) {
+		return d.hasEntries(ctx, books.Filter{Device: first, From: books.RunsSince(basis.Month.From), To: basis.Month.To, Within: d.within})
+	})
+	for device, sums := range held {
+		if !leftOut[device] {
 			add(device, sums)
 		}
 	}
-	return b.Invoices(), simulatedLeftOut, nil
+	return b.Invoices(), len(leftOut), err
 }

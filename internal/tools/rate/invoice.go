@@ -1,6 +1,8 @@
 package rate
 
 import (
+	"slices"
+
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/charging/invoice"
 )
@@ -19,11 +21,14 @@ func NewInvoicer(basis invoice.Basis) *Invoicer {
 
 // Finish returns the invoices. Call it once, after the last entry.
 func (v *Invoicer) Finish(includeSimulated bool) *invoice.Month {
-	month := &invoice.Month{BillingMonth: v.builder.Month}
-	for device := range v.Devices() {
-		if !includeSimulated && v.Sums(books.FirstOfRun(device)) != nil {
-			month.SimulatedLeftOut++
-		} else {
+	devices := slices.Collect(v.Devices())
+	var leftOut map[string]bool
+	if !includeSimulated {
+		leftOut, _ = books.Simulated(devices, func(string) (bool, error) { return false, nil }) // Only the month's entries are kept.
+	}
+	month := &invoice.Month{BillingMonth: v.builder.Month, SimulatedLeftOut: len(leftOut)}
+	for _, device := range devices {
+		if !leftOut[device] {
 			v.builder.Add(device, v.Sums(device))
 		}
 	}
