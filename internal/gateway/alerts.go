@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -70,7 +69,7 @@ func (g *gateway) refreshAlerts() error {
 	}
 	rules := &alerting.Rules{All: a.own, Catalog: newest}
 	if newest != nil {
-		rules.All = slices.Concat(a.own, newest.Alerts())
+		rules.All = alert.Join(a.own, newest.Alerts())
 	}
 	a.rules.Store(rules)
 	return nil

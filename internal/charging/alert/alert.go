@@ -51,7 +51,7 @@ func (r *Rule) Raise(about Subject, periodStart int64, used Usage, now time.Time
 	const lastMillis = 253402300799999 // A broken clock may show a time past the year 9999, which JSON cannot.
 	start := time.UnixMilli(min(max(periodStart, 0), lastMillis)).UTC()
 	return Alert{
-		ID: escape(r.Name) + ":" + about.String() + ":" + start.Format("20060102T150405Z") + used.AllowanceID(), Name: r.Name,
+		ID: r.ID() + ":" + about.String() + ":" + start.Format("20060102T150405Z") + used.AllowanceID(), Name: r.Name,
 		Device: about.Device, Customer: about.Customer, PeriodStart: start, At: now.UTC().Truncate(time.Millisecond),
 		Bytes: used.Bytes, Amount: billing.FormatAmount(used.Amount),
 	}

@@ -32,6 +32,28 @@ type Rule struct {
 	// Allowance is a percentage of a monthly tariff's free bytes.
 	Allowance decimal.Decimal `json:"allowance,omitzero"`
 	Silent    time.Duration   `json:"silent,omitempty"`
+
+	// suffix tells a rule of the settings from a different one of the same name in the catalog.
+	suffix string
+}
+
+// ID starts the id of each of the rule's alerts.
+func (r *Rule) ID() string { return escape(r.Name) + r.suffix }
+
+// Join returns the rules of a gateway's settings and of the catalog, so that none hides another.
+// The catalog's keep their ids, since central raises them too.
+func Join(settings, catalog []Rule) []Rule {
+	all := slices.Concat(settings, catalog)
+	for i, own := range settings {
+		if slices.ContainsFunc(catalog, func(r Rule) bool { return r.Name == own.Name && !r.firesLike(&own) }) {
+			all[i].suffix = "@settings"
+		}
+	}
+	return all
+}
+
+func (r *Rule) firesLike(other *Rule) bool {
+	return r.Per == other.Per && r.Bytes == other.Bytes && r.Silent == other.Silent && r.Amount.Equal(other.Amount) && r.Allowance.Equal(other.Allowance)
 }
 
 // Keys are those of an [[alert]] that have one value.

@@ -248,3 +248,12 @@ func BenchmarkOperator(b *testing.B) {
 		})
 	}
 }
+
+func TestAnAlertInTheSettingsHidesNoneOfTheCatalogs(t *testing.T) {
+	settings := []alert.Rule{{Name: "big", Per: books.Hour, Bytes: 50}, {Name: "same", Per: books.Hour, Bytes: 100}}
+	inCatalog := []alert.Rule{{Name: "big", Per: books.Hour, Bytes: 100}, settings[1]}
+	r := newRig(t, &Rules{All: alert.Join(settings, inCatalog)})
+	r.bill("d", 0, 50, 0)
+	r.bill("d", 1, 50, 0)
+	r.expect("big@settings:d:20260310T100000Z 50 0.00", "same:d:20260310T100000Z 100 0.00", "big:d:20260310T100000Z 100 0.00")
+}
