@@ -6,6 +6,7 @@ linters:
     - copyloopvar
     - depguard
     - errorlint
+    - forbidigo
     - gocritic
     - intrange
     - misspell
@@ -14,7 +15,13 @@ linters:
     - unconvert
     - usestdlibvars
     - wastedassign
+  exclusions:
+    rules:
+      - {linters: [forbidigo], path-except: ^internal/charging/}
+      - {linters: [forbidigo], path: _test\.go$}
   settings:
+    forbidigo:
+      forbid: [{pattern: '^time\.(Now|Since|Until|Sleep)$', msg: charging takes the time from its caller}]
     misspell:
       ignore-rules: [mosquitto]
     errcheck:
