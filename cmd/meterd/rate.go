@@ -12,7 +12,7 @@ import (
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/charging/catalog"
-	"github.com/meterd/meterd/internal/charging/invoice"
+	"github.com/meterd/meterd/internal/charging/rating"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/serve/api"
 	"github.com/meterd/meterd/internal/tools/rate"
@@ -95,7 +95,7 @@ func (c *command) rateOutput(prices *catalog.Catalog, req *pb.ListInvoicesReques
 	if err != nil {
 		return rated{}, misuse(err.Error())
 	}
-	invoicer := rate.NewInvoicer(invoice.Basis{Month: month, Catalog: prices, Breakdown: req.GetDevices()})
+	invoicer := rate.NewInvoicer(rating.Basis{Month: month, Catalog: prices, Breakdown: req.GetDevices()})
 	return rated{
 		take: func(e *billing.Entry) error {
 			invoicer.Add(e)

@@ -48,7 +48,7 @@ func reaches(credit rating.Credit, month books.BillingMonth) bool {
 func (d *draft) carryFrom(ctx context.Context, closed []books.Closing, carry *invoice.Carry) error {
 	month := closed[0]
 	if month.CatalogVersion == 0 {
-		basis := invoice.Basis{Month: month.BillingMonth, Catalog: d.catalog, AsBilled: true}
+		basis := rating.Basis{Month: month.BillingMonth, Catalog: d.catalog, AsBilled: true}
 		late, _, err := d.build(ctx, basis, closed[len(closed)-1].Frontier, d.simulated)
 		carry.Late(late)
 		return err
@@ -77,11 +77,11 @@ func (d *draft) rateAgain(ctx context.Context, month books.Closing) ([]invoice.I
 	}
 	// A catalog that is being tried out has no say in this month.
 	plain := &draft{Months: d.Months, s: d.s, within: d.within}
-	basis := invoice.Basis{Month: month.BillingMonth, Catalog: closedWith}
+	basis := rating.Basis{Month: month.BillingMonth, Catalog: closedWith}
 	var past books.Frontier
 	if month.HasSums {
 		past = month.Frontier
-		if plain.stored, err = d.storedSums(ctx, month, plain.builder(basis).Cuts); err != nil {
+		if plain.stored, err = d.storedSums(ctx, month, plain.rate(basis).Cuts); err != nil {
 			return nil, err
 		}
 	}

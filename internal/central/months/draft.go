@@ -36,7 +36,7 @@ type draft struct {
 
 // openMonth returns an open month's invoices, with what is carried over to it.
 func (d *draft) openMonth(ctx context.Context, month books.BillingMonth) ([]invoice.Invoice, error) {
-	basis := invoice.Basis{Month: month, Catalog: d.catalog, AsBilled: d.catalog == nil, Breakdown: d.breakdown}
+	basis := rating.Basis{Month: month, Catalog: d.catalog, AsBilled: d.catalog == nil, Breakdown: d.breakdown}
 	invoices, leftOut, err := d.build(ctx, basis, nil, d.simulated)
 	d.simulatedLeftOut = leftOut
 	if err != nil || len(d.s.Closed) == 0 || !month.From.Equal(d.s.Open().From) {
@@ -49,7 +49,7 @@ func (d *draft) openMonth(ctx context.Context, month books.BillingMonth) ([]invo
 	return carry.Onto(month.Name, invoices, d.catalog), nil
 }
 
-func (d *draft) cuts(b *invoice.Builder) func(device string) []int64 {
+func (d *draft) cuts(b *rating.Month) func(device string) []int64 {
 	if d.rival == nil {
 		return b.Cuts
 	}
@@ -57,18 +57,18 @@ func (d *draft) cuts(b *invoice.Builder) func(device string) []int64 {
 	return func(device string) []int64 { return rating.MergeCuts(b.Cuts(device), d.rival.Cuts(device, from, to)) }
 }
 
-func (d *draft) builder(basis invoice.Basis) *invoice.Builder {
+func (d *draft) rate(basis rating.Basis) *rating.Month {
 	basis.Credits = d.s.Credits
-	return invoice.NewBuilder(basis)
+	return rating.NewMonth(basis)
 }
 
 // newTally starts a month's unwritten adjustments.
 func (d *draft) newTally(month books.BillingMonth) *invoice.Tally {
-	return invoice.NewTally(month, d.cuts(d.builder(invoice.Basis{Month: month, Catalog: d.catalog})))
+	return invoice.NewTally(month, d.cuts(d.rate(rating.Basis{Month: month, Catalog: d.catalog})))
 }
 
 // sums is [settling.Store.Sums], with the stored sums and the month's unwritten adjustments.
-func (d *draft) sums(ctx context.Context, filter books.Filter, b *invoice.Builder, visit func(device string, sums []books.Sum)) error {
+func (d *draft) sums(ctx context.Context, filter books.Filter, b *rating.Month, visit func(device string, sums []books.Sum)) error {
 	pending := map[string][]books.Sum{}
 	maps.Copy(pending, d.stored)
 	if unwritten := d.unwritten[b.Month.Name]; unwritten != nil {
@@ -88,8 +88,8 @@ func (d *draft) sums(ctx context.Context, filter books.Filter, b *invoice.Builde
 }
 
 // build sums a month's entries, or only those past a frontier if one is given.
-func (d *draft) build(ctx context.Context, basis invoice.Basis, past books.Frontier, simulated bool) (_ []invoice.Invoice, simulatedLeftOut int, _ error) {
-	b := d.builder(basis)
+func (d *draft) build(ctx context.Context, basis rating.Basis, past books.Frontier, simulated bool) (_ []invoice.Invoice, simulatedLeftOut int, _ error) {
+	b := d.rate(basis)
 	add := func(device string, sums []books.Sum) {
 		if d.leftOut != nil {
 			sums = slices.DeleteFunc(slices.Clone(sums), func(sum books.Sum) bool { return d.leftOut(device, sum.From) })
@@ -117,5 +117,5 @@ func (d *draft) build(ctx context.Context, basis invoice.Basis, past books.Front
 			add(device, sums)
 		}
 	}
-	return b.Invoices(), len(leftOut), err
+	return invoice.Draw(b), len(leftOut), err
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/meterd/meterd/internal/central/files"
 	"github.com/meterd/meterd/internal/central/settling"
 	"github.com/meterd/meterd/internal/charging/invoice"
+	"github.com/meterd/meterd/internal/charging/rating"
 )
 
 // Query asks for a month's invoices.
@@ -69,7 +70,7 @@ func (m *Months) Invoices(ctx context.Context, q Query) (*invoice.Month, error) 
 func (d *draft) closedWithoutCatalog(ctx context.Context, closed *books.Closing) (*invoice.Month, error) {
 	// Later credits must not change the month.
 	d.within, d.s = closed.Frontier, &settling.State{}
-	invoices, _, err := d.build(ctx, invoice.Basis{Month: closed.BillingMonth, AsBilled: true, Breakdown: d.breakdown}, nil, d.simulated)
+	invoices, _, err := d.build(ctx, rating.Basis{Month: closed.BillingMonth, AsBilled: true, Breakdown: d.breakdown}, nil, d.simulated)
 	return &invoice.Month{BillingMonth: closed.BillingMonth, Invoices: invoices, ClosedAt: closed.At}, err
 }
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/central/files"
-	"github.com/meterd/meterd/internal/charging/invoice"
+	"github.com/meterd/meterd/internal/charging/rating"
 )
 
 // deviceSums is one device's part of a closed month, as it is stored.
@@ -20,7 +20,7 @@ func sumsFile(month string) string { return "sums/" + month }
 
 // storeSums keeps the sums of every device in a month that is closing, simulated ones too.
 func (d *draft) storeSums(ctx context.Context, month books.BillingMonth) error {
-	all, cuts := map[string]deviceSums{}, d.builder(invoice.Basis{Month: month, Catalog: d.catalog}).Cuts
+	all, cuts := map[string]deviceSums{}, d.rate(rating.Basis{Month: month, Catalog: d.catalog}).Cuts
 	err := d.store.Sums(ctx, books.Filter{From: month.From, To: month.To, Within: d.within}, cuts, func(device string, sums []books.Sum) error {
 		all[device] = deviceSums{cuts(device), slices.Clone(sums)}
 		return nil

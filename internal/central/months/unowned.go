@@ -14,6 +14,7 @@ import (
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/charging/invoice"
+	"github.com/meterd/meterd/internal/charging/rating"
 )
 
 // unownedUsage objects to closing invoices, with their breakdown, on which devices that no one owns have bytes or owe anything.
@@ -63,7 +64,7 @@ func (d *draft) lateUsage(ctx context.Context, closed *books.Closing) ([]invoice
 	if err != nil {
 		return nil, err
 	}
-	basis := invoice.Basis{Month: closed.BillingMonth, Catalog: closedWith, AsBilled: closed.CatalogVersion == 0, Breakdown: true}
+	basis := rating.Basis{Month: closed.BillingMonth, Catalog: closedWith, AsBilled: closed.CatalogVersion == 0, Breakdown: true}
 	late, _, err := d.build(ctx, basis, d.s.Closed[len(d.s.Closed)-1].Frontier, d.simulated || closed.Simulated)
 	return late, err
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/charging/catalog"
+	"github.com/meterd/meterd/internal/charging/rating"
 	"github.com/meterd/meterd/internal/format"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -193,7 +194,7 @@ func (c *customer) add(invoice *pb.Invoice, tariffOf func(name string) *catalog.
 			Usage: moneyOf(d.GetAmount(), currency), Fee: moneyOf(d.GetFee(), currency), IsPooled: d.GetPooled(),
 		}
 		if !line.IsPooled {
-			line.allowance = monthlyAllowance(tariffOf(line.Tariff))
+			line.allowance = rating.Allowance{Tariff: tariffOf(line.Tariff), Devices: 1}.Size()
 		}
 		devices = append(devices, line)
 	}
@@ -202,8 +203,8 @@ func (c *customer) add(invoice *pb.Invoice, tariffOf func(name string) *catalog.
 			continue
 		}
 		c.Bytes = books.AddNetBytes(c.Bytes, line.GetBytes())
-		if tariff := tariffOf(line.GetTariff()); monthlyAllowance(tariff) > 0 {
-			c.Gauges = append(c.Gauges, gaugeOf(line, tariff, filter(devices, func(d *deviceLine) bool { return d.Tariff == tariff.Name })))
+		if a := (rating.Allowance{Tariff: tariffOf(line.GetTariff()), Devices: int(line.GetDevices())}); a.Size() > 0 {
+			c.Gauges = append(c.Gauges, gaugeOf(line, a, filter(devices, func(d *deviceLine) bool { return d.Tariff == line.GetTariff() })))
 		}
 	}
 	invoice.Devices = nil // The lines above take less memory.
@@ -211,32 +212,16 @@ func (c *customer) add(invoice *pb.Invoice, tariffOf func(name string) *catalog.
 	return devices
 }
 
-// monthlyAllowance returns the free bytes of a monthly tariff, or 0 where there is no line to measure against.
-func monthlyAllowance(t *catalog.Tariff) uint64 {
-	if t == nil || !t.Monthly {
-		return 0
-	}
-	for _, tier := range t.Tiers {
-		if tier.PricePerMB.IsPositive() {
-			return tier.Above
-		}
-	}
-	return 0
-}
-
 // gaugeOf measures a pool or, where each device has its own allowance, the busiest device.
-func gaugeOf(line *pb.InvoiceLine, tariff *catalog.Tariff, devices []*deviceLine) gauge {
-	allowance := float64(monthlyAllowance(tariff))
-	if slices.ContainsFunc(devices, func(d *deviceLine) bool { return d.IsPooled }) {
-		if tariff.Pool == catalog.PerDevice {
-			allowance = min(allowance*float64(line.GetDevices()), math.MaxInt64)
-		}
-		return gauge{fmt.Sprintf("of the %s pool on %s", size(uint64(allowance)), tariff.Name), float64(line.GetBytes()), allowance}
-	}
-	g := gauge{Label: fmt.Sprintf("of %s on %s", size(uint64(allowance)), tariff.Name), Allowance: allowance}
+func gaugeOf(line *pb.InvoiceLine, pool rating.Allowance, devices []*deviceLine) (g gauge) {
 	for _, d := range devices {
+		if d.IsPooled {
+			return gauge{fmt.Sprintf("of the %s pool on %s", size(pool.Size()), d.Tariff), float64(line.GetBytes()), float64(pool.Size())}
+		}
 		g.Used = max(g.Used, float64(d.Bytes))
 	}
+	own := pool.Tariff.Allowance(1)
+	g.Label, g.Allowance = fmt.Sprintf("of %s on %s", size(own), line.GetTariff()), float64(own)
 	if len(devices) > 1 {
 		g.Label += ", for the busiest of " + plural(len(devices), "device")
 	}

@@ -32,7 +32,7 @@ type Summary struct {
 	Skipped int64
 }
 
-type rating struct {
+type rater struct {
 	config   *config.Config
 	listener Listener
 	summary  Summary
@@ -59,7 +59,7 @@ func RunByCatalog(ctx context.Context, in io.Reader, c *config.Config, prices *c
 			return Summary{}, fmt.Errorf("%w: %w", config.ErrInvalid, err)
 		}
 	}
-	r := &rating{config: c, listener: listener, repeated: repeatedHour{}, clocks: clocks{}}
+	r := &rater{config: c, listener: listener, repeated: repeatedHour{}, clocks: clocks{}}
 	router, err := c.Router(c.Routes())
 	if err != nil {
 		return Summary{}, err
@@ -100,7 +100,7 @@ func RunByCatalog(ctx context.Context, in io.Reader, c *config.Config, prices *c
 	return r.summary, err
 }
 
-func (r *rating) observe(line int, out billing.Output) {
+func (r *rater) observe(line int, out billing.Output) {
 	if out.Rejection != nil {
 		r.summary.Rejected++
 		r.listener.Rejected(line, causeOf(out.Rejection))
@@ -117,7 +117,7 @@ func causeOf(r *billing.Rejection) string {
 }
 
 // reject reports a line that never reaches the meter, after whatever the meter has to say of earlier ones.
-func (r *rating) reject(cause string) {
+func (r *rater) reject(cause string) {
 	if r.failure == nil {
 		r.failure = r.meter.pipeline.Drain()
 	}
@@ -125,7 +125,7 @@ func (r *rating) reject(cause string) {
 	r.listener.Rejected(r.line, cause)
 }
 
-func (r *rating) takeAll(ctx context.Context, batches <-chan *batch) error {
+func (r *rater) takeAll(ctx context.Context, batches <-chan *batch) error {
 	for {
 		select {
 		case <-ctx.Done():
@@ -147,7 +147,7 @@ func (r *rating) takeAll(ctx context.Context, batches <-chan *batch) error {
 }
 
 // take bills a record's heartbeats, and reports the rest.
-func (r *rating) take(d *decoded) error {
+func (r *rater) take(d *decoded) error {
 	r.line = d.line
 	if d.fault != nil {
 		r.reject(d.fault.Error())
@@ -166,7 +166,7 @@ func (r *rating) take(d *decoded) error {
 	return r.bill(d.kind, d.arrived, heartbeats)
 }
 
-func (r *rating) bill(k kind, arrived time.Time, heartbeats []billing.Input) error {
+func (r *rater) bill(k kind, arrived time.Time, heartbeats []billing.Input) error {
 	if len(heartbeats) == 0 || r.failure != nil {
 		return r.failure
 	}
@@ -195,7 +195,7 @@ func (r *rating) bill(k kind, arrived time.Time, heartbeats []billing.Input) err
 }
 
 // sort keeps bare heartbeats until the file has ended.
-func (r *rating) sort(heartbeats []billing.Input) error {
+func (r *rater) sort(heartbeats []billing.Input) error {
 	for i := range heartbeats {
 		h, fileLag := &heartbeats[i].Heartbeat, int64(0)
 		r.repeated.settle(h)
