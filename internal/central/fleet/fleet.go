@@ -72,18 +72,6 @@ func (f *Roster) Changed() <-chan struct{} {
 	return changed
 }
 
-// Bases gives the number before each log's first entry.
-func (f *Roster) Bases() books.Frontier {
-	members, _ := f.All()
-	bases := books.Frontier{}
-	for _, m := range members {
-		for _, log := range m.Logs {
-			bases[books.Log(m.ID, log.Epoch)] = log.Base
-		}
-	}
-	return bases
-}
-
 // CatalogHashes gives the catalog that each awaited gateway last said it has.
 func (f *Roster) CatalogHashes() map[string]string {
 	members, _ := f.All()
@@ -112,11 +100,18 @@ func (f *Roster) Unheard() (gateways []string) {
 
 // Frontier bounds the entries that are stored.
 func (f *Roster) Frontier() books.Frontier {
+	return f.frontier(func(log Log) uint64 { return log.Stored.Seq })
+}
+
+// Bases gives the number before each log's first entry.
+func (f *Roster) Bases() books.Frontier { return f.frontier(func(log Log) uint64 { return log.Base }) }
+
+func (f *Roster) frontier(at func(Log) uint64) books.Frontier {
 	members, _ := f.All()
 	frontier := books.Frontier{}
 	for _, m := range members {
 		for _, log := range m.Logs {
-			frontier[books.Log(m.ID, log.Epoch)] = log.Stored.Seq
+			frontier[books.Log(m.ID, log.Epoch)] = at(log)
 		}
 	}
 	return frontier
