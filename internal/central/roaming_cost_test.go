@@ -1,0 +1,72 @@
+package central
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/testing/testenv"
+)
+
+// newCalmTrip is a trip whose central has no catalog yet, and never crashes.
+func newCalmTrip(t testing.TB, source *billing.Source) *trip {
+	r := &trip{a: newSite(t, "a", billing.ByProcessing, 0), b: newSite(t, "b", billing.ByProcessing, 0), source: source, clock: dawn.Add}
+	r.territory = &territory{&story{t: t, Rand: rand.New(rand.NewPCG(1, 16)), config: config.Config{DataDir: t.TempDir()}, unharmed: true}, []*site{r.a, r.b}}
+	r.open()
+	t.Cleanup(func() { require.NoError(t, r.central.Close()) })
+	return r
+}
+
+// returnAfter has a counter visit b briefly, and come back to a much later. It has then used 90,020 MB.
+func (r *trip) returnAfter(absence time.Duration) {
+	r.at(r.a, 0, 10)
+	r.at(r.b, 20, 30)
+	r.wait(absence)
+	r.at(r.a, 90_000, 90_010, 90_020)
+	r.a.runTo(dawn.Add(r.now + time.Hour))
+}
+
+// bothHear has both gateways hear a minute of some devices.
+func (r *trip) bothHear(devices int) {
+	for range 2 {
+		for i := range devices {
+			h := billing.Heartbeat{Device: fmt.Sprint("truck-", i), Timestamp: r.clock(r.now), Up: 1e6}
+			r.a.hear(dawn.Add(r.now), h)
+			r.b.hear(dawn.Add(r.now), h)
+		}
+		r.now += 30 * time.Second
+	}
+}
+
+func (r *trip) cpuToCatchUp() float64 {
+	before := testenv.OwnUsage(r.t).CPU
+	r.catchUp()
+	return (testenv.OwnUsage(r.t).CPU - before).Seconds()
+}
+
+func BenchmarkACounterThatReturnsAfter28Days(b *testing.B) {
+	r := newCalmTrip(b, &billing.Source{Name: "counter", Cumulative: true})
+	r.applyStandardCatalog()
+	r.returnAfter(28 * 24 * time.Hour)
+	b.ReportMetric(r.cpuToCatchUp(), "CPU-s")
+}
+
+func BenchmarkDevicesThatTwoGatewaysAlwaysHear(b *testing.B) {
+	r := newCalmTrip(b, nil)
+	r.applyStandardCatalog()
+	for range 125 {
+		r.bothHear(300)
+	}
+	r.catchUp()
+	var cpu float64
+	for range 3 {
+		r.bothHear(300)
+		cpu = r.cpuToCatchUp()
+	}
+	b.ReportMetric(cpu, "CPU-s/minute")
+}
