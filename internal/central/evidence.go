@@ -42,32 +42,32 @@ func (r *round) keepEvidence(p *parcel, fresh []billing.Entry) {
 }
 
 // recall fills in the evidence that central has of some entries, and returns the ids of those that it has yet to ask about.
-func (s *Central) recall(witnesses []billing.Closed) (unknown []billing.EntryID, _ error) {
+func (s *Central) recall(entries []billing.Closed) (unknown []billing.EntryID, _ error) {
 	view := s.db.View()
 	defer view.Close()
-	for i := range witnesses {
-		evidence, err := view.Get(evidenceKey(witnesses[i].ID))
+	for i := range entries {
+		evidence, err := view.Get(evidenceKey(entries[i].ID))
 		switch {
 		case errors.Is(err, kv.ErrNotFound):
-			unknown = append(unknown, witnesses[i].ID)
+			unknown = append(unknown, entries[i].ID)
 		case err != nil:
 			return nil, err
 		case len(evidence) > 0:
-			witnesses[i].Evidence = evidence
+			entries[i].Evidence = evidence
 		}
 	}
 	return unknown, nil
 }
 
-// canTestify reports whether a gateway may yet give evidence.
-func (s *Central) canTestify(gateway string) bool {
+// mayAnswer reports whether a gateway may yet give evidence.
+func (s *Central) mayAnswer(gateway string) bool {
 	m := s.Member(gateway)
 	return m != nil && m.Awaited() && m.Attends
 }
 
-func (f centralFleet) Testify(witnesses []billing.Closed) (awaited []string, _ error) {
-	unknown, err := f.recall(witnesses)
-	unknown = slices.DeleteFunc(unknown, func(id billing.EntryID) bool { return !f.canTestify(id.Gateway) })
+func (f centralFleet) FillEvidence(entries []billing.Closed) (awaited []string, _ error) {
+	unknown, err := f.recall(entries)
+	unknown = slices.DeleteFunc(unknown, func(id billing.EntryID) bool { return !f.mayAnswer(id.Gateway) })
 	for _, id := range unknown {
 		if !slices.Contains(awaited, id.Gateway) {
 			awaited = append(awaited, id.Gateway)
@@ -79,5 +79,5 @@ func (f centralFleet) Testify(witnesses []billing.Closed) (awaited []string, _ e
 }
 
 func (f centralFleet) IsAsking(gateway string) bool {
-	return f.canTestify(gateway) && f.inquiry.wantsFrom(gateway)
+	return f.mayAnswer(gateway) && f.inquiry.wantsFrom(gateway)
 }

@@ -46,7 +46,7 @@ func (s *Central) explain(ctx context.Context, text string) (*pb.ExplainEntryRes
 		}
 	}
 	explained := api.Explanation(&closed[0], earlier)
-	if !explained.GetEvidenceGone() || !s.canTestify(id.Gateway) {
+	if !explained.GetEvidenceGone() || !s.mayAnswer(id.Gateway) {
 		return explained, nil
 	}
 	if relayed, err := askGateway(); err == nil {
@@ -83,16 +83,16 @@ func (s *Central) findEntry(ctx context.Context, id billing.EntryID) (entry *bil
 // explainOwn explains one of central's adjustments by what every gateway heard in its window.
 func (s *Central) explainOwn(ctx context.Context, entry *billing.Entry, window []billing.Entry) (*pb.ExplainEntryResponse, error) {
 	window = slices.DeleteFunc(window, func(e billing.Entry) bool { return e.ID.Gateway == books.CentralID && !isBefore(e.ID, entry.ID) })
-	witnesses, err := s.settler.Witnesses(ctx, entry)
+	entries, err := s.settler.Nearest(ctx, entry)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := s.recall(witnesses); err != nil {
+	if _, err := s.recall(entries); err != nil {
 		return nil, err
 	}
 	explained := &pb.ExplainEntryResponse{Entry: api.Entry(entry)}
-	for i := range witnesses {
-		c := &witnesses[i]
+	for i := range entries {
+		c := &entries[i]
 		placements := api.Placements(c)
 		if c.Window.Start == entry.Window.Start {
 			explained.EvidenceGone = explained.EvidenceGone || c.Evidence == nil
@@ -118,17 +118,17 @@ func (s *Central) explainOwn(ctx context.Context, entry *billing.Entry, window [
 		explained.EarlierBytes += a.Bytes
 	}
 	explained.EarlierAmount = earlierAmount.String()
-	if gateway, corrects := roaming.Corrected(entry, witnesses); corrects {
-		explained.Arithmetic = correctionInWords(entry, gateway, witnesses)
+	if gateway, corrects := roaming.Corrected(entry, entries); corrects {
+		explained.Arithmetic = correctionInWords(entry, gateway, entries)
 	} else {
 		explained.Arithmetic = priceInWords(entry, allowances, earlierAmount, explained)
 	}
 	return explained, nil
 }
 
-func correctionInWords(e *billing.Entry, gateway string, witnesses []billing.Closed) (steps []string) {
-	for i := range witnesses {
-		c := &witnesses[i]
+func correctionInWords(e *billing.Entry, gateway string, entries []billing.Closed) (steps []string) {
+	for i := range entries {
+		c := &entries[i]
 		if c.Window.Start != e.Window.Start {
 			continue
 		}

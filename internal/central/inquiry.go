@@ -69,10 +69,10 @@ func (q *inquiry) takeUnasked() []string {
 }
 
 // next returns the question to put to a gateway. If there is none, it forgets the gateway.
-func (q *inquiry) next(gateway string, canTestify bool) (request exchange.EvidenceRequest, more bool) {
+func (q *inquiry) next(gateway string, mayAnswer bool) (request exchange.EvidenceRequest, more bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if !canTestify || len(q.wanted[gateway]) == 0 {
+	if !mayAnswer || len(q.wanted[gateway]) == 0 {
 		delete(q.wanted, gateway)
 		return request, false
 	}
@@ -140,7 +140,7 @@ var errWrongAnswer = errors.New("the answer is not about the entries that were a
 // takeEvidence asks a gateway until nothing more is wanted from it, and stores the answers.
 func (s *Central) takeEvidence(ctx context.Context, gateway string, ask func(context.Context, string, exchange.Topic, []byte) ([]byte, error)) error {
 	for {
-		request, more := s.inquiry.next(gateway, s.canTestify(gateway))
+		request, more := s.inquiry.next(gateway, s.mayAnswer(gateway))
 		if !more {
 			return nil
 		}

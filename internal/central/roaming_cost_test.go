@@ -1,7 +1,9 @@
 package central
 
 import (
+	"context"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -9,7 +11,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/central/settling"
 	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/testing/testenv"
 )
 
@@ -69,4 +74,68 @@ func BenchmarkDevicesThatTwoGatewaysAlwaysHear(b *testing.B) {
 		cpu = r.cpuToCatchUp()
 	}
 	b.ReportMetric(cpu, "CPU-s/minute")
+}
+
+// tallyingStore counts the entries that settling reads.
+type tallyingStore struct {
+	settling.Store
+	read int
+}
+
+func (s *tallyingStore) Windows(ctx context.Context, spans []books.Span, within books.Frontier, visit func([]billing.Entry) error) error {
+	return s.Store.Windows(ctx, spans, within, func(entries []billing.Entry) error {
+		s.read += len(entries)
+		return visit(entries)
+	})
+}
+
+// readsToCatchUp returns how many entries settling reads until all is settled.
+func (r *trip) readsToCatchUp() int {
+	store := &tallyingStore{Store: r.central.entries}
+	var err error
+	r.central.settler, err = settling.Open(r.central.db, centralFleet{r.central}, store, r.central.statements, slog.New(slog.DiscardHandler))
+	require.NoError(r.t, err)
+	r.catchUp()
+	return store.read
+}
+
+func TestALongAbsenceIsReadOnlyAFewTimes(t *testing.T) {
+	r := newCalmTrip(t, &billing.Source{Name: "counter", Cumulative: true})
+	r.returnAfter(7 * 24 * time.Hour)
+	require.Less(t, r.readsToCatchUp(), 12*len(r.a.ledger))
+	require.Equal(t, netUsage{Up: 90_020e6}, netOf(r.entries(books.Filter{})))
+}
+
+func TestAMinuteAtTwoGatewaysCostsNoMoreAfterHours(t *testing.T) {
+	r := newCalmTrip(t, nil)
+	readsAfter := func(minutes int) int {
+		for range minutes {
+			r.bothHear(1)
+		}
+		r.catchUp()
+		r.bothHear(1)
+		return r.readsToCatchUp()
+	}
+	early := readsAfter(30)
+	require.LessOrEqual(t, readsAfter(300), early)
+}
+
+func TestAPassGivesEachDeviceATurnAndThenGivesUpTheLock(t *testing.T) {
+	r := newCalmTrip(t, nil)
+	for range 20 * 24 * 60 {
+		r.bothHear(1)
+	}
+	r.at(r.a, 1)
+	r.at(r.b, 2)
+	for _, g := range r.sites {
+		for g.runTo(dawn.Add(r.now + time.Hour)); int(g.sent.Seq) < len(g.ledger); {
+			r.upload(g, exchange.BatchEntries)
+		}
+	}
+	require.NoError(t, r.central.settler.Pass(t.Context()))
+	asked := r.central.inquiry.wanted["a"]
+	require.Contains(t, asked, entryNumber{1, uint64(r.a.byDevice["truck"][0] + 1)})
+	require.Less(t, len(asked), len(r.a.ledger))
+	require.NoError(t, r.central.settler.Settle(t.Context()))
+	require.Len(t, asked, len(r.a.ledger))
 }

@@ -21,7 +21,7 @@ type Closing struct {
 // Closing the month again changes nothing.
 func (m *Months) Close(ctx context.Context, request Closing) (overrode []string, _ error) {
 	defer m.settler.Hurry()
-	if m.settler.Current().Catalog != nil && !request.Force {
+	if !request.Force {
 		m.settler.Await(ctx, m.fleet.Frontier())
 	}
 	err := m.settler.Exclusively(ctx, func() error {

@@ -2,6 +2,7 @@ package settling
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -10,147 +11,119 @@ import (
 	"github.com/meterd/meterd/internal/charging/roaming"
 )
 
-// reviewsAtOnce bounds the histories that are in memory together.
-const reviewsAtOnce = 500
+const (
+	// looksAtOnce bounds the histories that are in memory together.
+	looksAtOnce = 500
+	// entriesPerPass is how many a pass weighs before it leaves its other marks to the next, and so gives up the lock.
+	entriesPerPass = 50_000
+)
 
-// reviewAll settles moves that are sorted by device, and returns those that must wait for evidence.
-// A device's moves take turns, so that each sees the adjustments of the one before.
-func (p *pass) reviewAll(ctx context.Context, moves []move, homes *homes) (waiting []move, _ error) {
-	for len(moves) > 0 {
-		var turn, later []move
-		for i, m := range moves {
-			if i > 0 && moves[i-1].Device == m.Device {
-				later = append(later, m)
-			} else {
-				turn = append(turn, m)
-			}
+// lookAtAll takes marks that are sorted by device, and adds those that it does not settle to the pass's.
+// Devices take turns, with one look each. So none holds up the others, and each look sees the adjustments of the one before.
+func (p *pass) lookAtAll(ctx context.Context, marks []roaming.Mark) error {
+	var queue [][]roaming.Mark
+	for i, m := range marks {
+		if i == 0 || m.Device != marks[i-1].Device {
+			queue = append(queue, nil)
 		}
-		for some := range slices.Chunk(turn, reviewsAtOnce) {
-			unfinished, err := p.review(ctx, some, homes)
+		queue[len(queue)-1] = append(queue[len(queue)-1], m)
+	}
+	for len(queue) > 0 && p.weighed < entriesPerPass {
+		turn := queue[:min(len(queue), looksAtOnce)]
+		queue = queue[len(turn):]
+		looks := make([]*roaming.Look, len(turn))
+		for i, own := range turn {
+			trail, err := p.trail(own[0].Device, roaming.Trail{})
 			if err != nil {
-				return nil, err
+				return err
 			}
-			waiting = append(waiting, unfinished...)
+			looks[i] = roaming.NewLook(own[0], trail)
 		}
-		if err := p.flush(ctx); err != nil {
-			return nil, err
+		if err := p.read(ctx, p.within(), looks...); err != nil {
+			return err
 		}
-		moves = later
-	}
-	return waiting, nil
-}
-
-// inquest is the review of one move.
-type inquest struct {
-	move
-	history roaming.History
-	// needs is the stretch that the history is to hold next.
-	needs   roaming.Stretch
-	lacking bool
-}
-
-func newInquest(m move) *inquest {
-	q := &inquest{move: m, needs: roaming.FirstLook(m.Changed)}
-	q.history.Stretch = roaming.Stretch{From: m.Changed.From, To: m.Changed.From}
-	return q
-}
-
-// review settles moves of different devices. It reads more of their histories for as long as any needs more.
-func (p *pass) review(ctx context.Context, moves []move, homes *homes) (waiting []move, _ error) {
-	open := make([]*inquest, len(moves))
-	for i, m := range moves {
-		open[i] = newInquest(m)
-	}
-	for len(open) > 0 {
-		if err := p.extend(ctx, open, p.within()); err != nil {
-			return nil, err
-		}
-		var undecided []*inquest
-		for _, q := range open {
-			decided, err := p.decide(ctx, q, homes)
-			switch {
-			case err != nil:
-				return nil, err
-			case !decided:
-				undecided = append(undecided, q)
-			case len(q.awaited) > 0:
-				waiting = append(waiting, q.move)
+		for i, l := range looks {
+			if later := slices.DeleteFunc(turn[i][1:], l.Absorb); len(later) > 0 {
+				queue = append(queue, later)
 			}
 		}
-		open = undecided
-	}
-	return waiting, nil
-}
-
-func (a *Settler) extend(ctx context.Context, open []*inquest, within books.Frontier) error {
-	var spans []books.Span
-	for _, q := range open {
-		if has := q.history.Stretch; has.From == has.To {
-			spans = append(spans, books.Span{Device: q.Device, From: q.needs.From, To: q.needs.To})
-		} else {
-			spans = append(spans, books.Span{Device: q.Device, From: q.needs.From, To: has.From}, books.Span{Device: q.Device, From: has.To, To: q.needs.To})
+		if err := p.settleLooks(ctx, looks); err != nil {
+			return err
 		}
 	}
-	spans = slices.DeleteFunc(spans, func(s books.Span) bool { return s.From >= s.To })
-	added := map[string][]billing.Entry{}
-	err := a.Windows(ctx, spans, within, func(entries []billing.Entry) error {
-		added[entries[0].Device] = append(added[entries[0].Device], entries...)
-		return nil
-	})
-	for _, q := range open {
-		q.history.Extend(q.needs, added[q.Device])
-	}
-	return err
+	p.marks = append(p.marks, awaitingTurn(slices.Concat(queue...))...)
+	return nil
 }
 
-// decide settles a move, or notes whom it waits for. It reports false if more of the history is needed first.
-func (p *pass) decide(ctx context.Context, q *inquest, homes *homes) (bool, error) {
-	review := q.history.Review(q.Changed, q.lacking)
-	if review.Needs != q.history.Stretch {
-		q.needs = review.Needs
-		return false, nil
-	}
-	q.awaited = nil
-	if home, isHome := review.Home(); isHome {
-		homes.set(q.Device, home)
-	}
-	if !review.IsRoaming() {
-		return true, nil
-	}
-	witnesses := review.Witnesses()
-	awaited, err := p.fleet.Testify(witnesses)
-	if err != nil || len(awaited) > 0 {
-		q.affected, q.gateways, q.awaited, q.reviewed = review.Affected, gatewaysOf(witnesses), awaited, time.Now()
-		return true, err
-	}
-	if !q.lacking && slices.ContainsFunc(witnesses, func(c billing.Closed) bool { return c.Evidence == nil }) {
-		q.lacking = true
-		return p.decide(ctx, q, homes)
-	}
-	return true, p.add(ctx, review.Bytes(witnesses, p.Current().Catalog))
-}
-
-func gatewaysOf(witnesses []billing.Closed) (gateways []string) {
-	for i := range witnesses {
-		if gateway := witnesses[i].ID.Gateway; !slices.Contains(gateways, gateway) {
-			gateways = append(gateways, gateway)
-		}
-	}
-	slices.Sort(gateways)
-	return gateways
-}
-
-// Witnesses returns the gateways' entries that say most about one of central's own, without their evidence.
-func (a *Settler) Witnesses(ctx context.Context, e *billing.Entry) ([]billing.Closed, error) {
-	q, within := newInquest(move{Device: e.Device, Changed: roaming.Stretch{From: e.Window.Start, To: e.Window.Start + 1}}), a.fleet.Frontier()
+// read gives looks at different devices all the entries that they need.
+func (a *Settler) read(ctx context.Context, within books.Frontier, looks ...*roaming.Look) error {
 	for {
-		if err := a.extend(ctx, []*inquest{q}, within); err != nil {
-			return nil, err
+		var spans []books.Span
+		for _, l := range looks {
+			spans = append(spans, l.Unread()...)
 		}
-		review := q.history.Review(q.Changed, false)
-		if review.Needs == q.history.Stretch {
-			return review.Nearest(e), nil
+		if len(spans) == 0 {
+			return nil
 		}
-		q.needs = review.Needs
+		added := map[string][]billing.Entry{}
+		err := a.Windows(ctx, spans, within, func(entries []billing.Entry) error {
+			added[entries[0].Device] = append(added[entries[0].Device], entries...)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		for _, l := range looks {
+			l.Add(added[l.Device])
+		}
 	}
+}
+
+// settleLooks stores the adjustments that looks give, and keeps the marks of those that must wait for evidence.
+func (p *pass) settleLooks(ctx context.Context, looks []*roaming.Look) error {
+	var estimates []*roaming.Look
+	for _, l := range looks {
+		entries, roams := l.Entries()
+		p.trails[l.Device], p.weighed = l.Trail(roams), p.weighed+len(entries)
+		if !roams {
+			continue
+		}
+		awaited, err := p.fleet.FillEvidence(entries)
+		switch {
+		case err != nil:
+		case len(awaited) > 0:
+			p.marks = append(p.marks, mark{l.Mark, l.Affected, gatewaysOf(entries), awaited, time.Now()})
+		case slices.ContainsFunc(entries, func(c billing.Closed) bool { return c.Evidence == nil }) && l.Estimate():
+			estimates = append(estimates, l)
+		default:
+			err = p.add(ctx, l.Bytes(entries))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if len(estimates) == 0 {
+		return p.flush(ctx)
+	}
+	if err := p.read(ctx, p.within(), estimates...); err != nil {
+		return err
+	}
+	return p.settleLooks(ctx, estimates)
+}
+
+func gatewaysOf(entries []billing.Closed) []string {
+	gateways := map[string]bool{}
+	for i := range entries {
+		gateways[entries[i].ID.Gateway] = true
+	}
+	return slices.Sorted(maps.Keys(gateways))
+}
+
+// Nearest returns the gateways' entries that say most about one of central's own, without their evidence.
+func (a *Settler) Nearest(ctx context.Context, e *billing.Entry) ([]billing.Closed, error) {
+	l := roaming.NewLook(roaming.MarkFor(e), roaming.Trail{})
+	if err := a.read(ctx, a.fleet.Frontier(), l); err != nil {
+		return nil, err
+	}
+	return l.Nearest(e), nil
 }

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/central/catalogs"
+	"github.com/meterd/meterd/internal/charging/roaming"
 	"github.com/meterd/meterd/internal/storage/kv"
 )
 
@@ -80,14 +82,19 @@ func (a *Settler) Problem() error {
 	return fmt.Errorf("not settling: %w", a.failure)
 }
 
-// Settle runs one pass, after which all that was stored before it is settled.
+// Settle runs passes until all that was stored before it is settled, or waits for evidence. Others get the lock between them.
 func (a *Settler) Settle(ctx context.Context) error {
-	return a.Exclusively(ctx, func() error {
-		if err := a.Unheard(); err != nil {
+	for {
+		err := a.Exclusively(ctx, func() error {
+			if err := a.Unheard(); err != nil {
+				return err
+			}
+			return a.Pass(ctx)
+		})
+		if err != nil || !slices.ContainsFunc(a.Current().marks, mark.awaitsTurn) {
 			return err
 		}
-		return a.Pass(ctx)
-	})
+	}
 }
 
 // Unheard returns an error while a restored central has yet to learn whether its catalog is the newest.
@@ -105,8 +112,11 @@ type pass struct {
 	gateways books.Frontier
 	// next is the progress that the pass will store.
 	next progress
-	// moves are those that wait for evidence after the pass.
-	moves []move
+	// marks are those that are left after the pass, and trails those that it has changed, by device.
+	marks  []mark
+	trails map[string]roaming.Trail
+	// weighed counts the entries that its looks have covered.
+	weighed int
 	// adjustments wait to be appended together.
 	adjustments []billing.Entry
 }
@@ -114,18 +124,18 @@ type pass struct {
 // steps run in this order. They know nothing of each other: each sees the entries of those before it as any others.
 var steps = []func(*pass, context.Context) error{(*pass).settleBytes, (*pass).settlePrices}
 
-// Pass is [Settler.Settle] for a caller who holds the lock. It does not wait to hear from gateways after a restore.
+// Pass is one of [Settler.Settle], for a caller who holds the lock. It does not wait to hear from gateways after a restore.
 func (a *Settler) Pass(ctx context.Context) error {
 	// The frontier comes first, so that the check covers the catalog of every gateway with an entry in it.
 	frontier, s := a.fleet.Frontier(), a.Current()
-	if err := s.Outdated(); err != nil || s.Catalog == nil {
+	if err := s.Outdated(); err != nil {
 		return err
 	}
 	if err := a.fleet.OpenLog(ctx); err != nil {
 		return err
 	}
-	p := &pass{Settler: a, gateways: frontier, next: s.Progress}
-	if due, _ := a.sortOut(s.moves); len(due) == 0 && s.IsSettled(p.within()) && s.Progress.OwnersListed {
+	p := &pass{Settler: a, gateways: frontier, next: s.Progress, trails: map[string]roaming.Trail{}}
+	if due, _ := a.sortOut(s.marks); len(due) == 0 && s.IsSettled(p.within()) && s.Progress.OwnersListed {
 		return nil
 	}
 	for _, step := range steps {
@@ -137,7 +147,7 @@ func (a *Settler) Pass(ctx context.Context) error {
 	if err := a.records.progress.Put(p.next); err != nil {
 		return err
 	}
-	a.publish(func(s *State) { s.Progress, s.moves = p.next, p.moves })
+	a.publish(func(s *State) { s.Progress, s.marks = p.next, p.marks })
 	return nil
 }
 
@@ -154,13 +164,26 @@ func (p *pass) within() books.Frontier {
 
 func isOwnLog(log string) bool { return strings.HasPrefix(log, books.CentralID+".") }
 
-// settledOrBases returns the frontier past which entries are new.
-func (p *pass) settledOrBases() books.Frontier {
+// eachNew visits the spans that hold unsettled entries up to a frontier, some entries at a time: those past one frontier and within the next.
+func (p *pass) eachNew(ctx context.Context, upTo books.Frontier, visit func(spans []books.Span, past, next books.Frontier) error) error {
 	past := p.fleet.Bases()
 	for log, last := range p.next.Settled {
 		past[log] = max(past[log], last)
 	}
-	return past
+	for {
+		next, moved := advance(past, upTo, entriesAtOnce)
+		if !moved {
+			return nil
+		}
+		spans, err := p.store.Touched(ctx, past, next)
+		if err != nil {
+			return err
+		}
+		if err := visit(spans, past, next); err != nil {
+			return err
+		}
+		past = next
+	}
 }
 
 // add queues adjustments. They show in [pass.within] only after flush.

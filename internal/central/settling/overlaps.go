@@ -31,15 +31,12 @@ func (a *Settler) Overlaps(ctx context.Context, f books.Filter, billedTwice []wa
 		overlaps[i], spans[i] = Overlap{Overlap: o}, books.Span{Device: o.Device, From: o.Start, To: o.Start + 1}
 		byDevice[o.Device] = append(byDevice[o.Device], &overlaps[i])
 	}
-	if s.Catalog == nil {
-		return overlaps, nil
-	}
 	isSettled := books.Filter{Within: s.Progress.Settled}.Matcher()
 	err := a.Windows(ctx, spans, within, func(entries []billing.Entry) error {
 		own, start := byDevice[entries[0].Device], entries[0].Window.Start
 		at, _ := slices.BinarySearchFunc(own, start, func(o *Overlap, start int64) int { return cmp.Compare(o.Start, start) })
 		o := own[at]
-		o.Settled = s.Progress.Version > 0 && start >= s.Progress.BytesFrom
+		o.Settled = s.Progress.Settled != nil && start >= s.Progress.BytesFrom
 		for i := range entries {
 			e := &entries[i]
 			o.Settled = o.Settled && isSettled(e)
@@ -53,7 +50,7 @@ func (a *Settler) Overlaps(ctx context.Context, f books.Filter, billedTwice []wa
 	var asked roaming.Stretch
 	asked.From, asked.To = f.Bounds()
 	var gaps []Overlap
-	for _, m := range s.moves {
+	for _, m := range s.marks {
 		if f.Device != "" && f.Device != m.Device || f.Gateway != "" && !slices.Contains(m.gateways, f.Gateway) || !asked.Overlaps(m.affected) {
 			continue
 		}
@@ -66,7 +63,7 @@ func (a *Settler) Overlaps(ctx context.Context, f books.Filter, billedTwice []wa
 		}
 		if awaited := a.yetToAnswer(m.awaited); !listed && len(awaited) > 0 && len(overlaps)+len(gaps) < warehouse.MaxOverlaps {
 			gap := Overlap{Overlap: warehouse.Overlap{Device: m.Device, Start: m.Changed.From, Gateways: m.gateways}, WaitingFor: awaited}
-			// A later move near this one finds it listed.
+			// A later mark near this one finds it listed.
 			gaps, byDevice[m.Device] = append(gaps, gap), append(byDevice[m.Device], &gap)
 		}
 	}

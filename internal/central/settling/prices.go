@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"math"
 	"slices"
 
 	"github.com/meterd/meterd/billing"
@@ -23,7 +22,7 @@ const (
 // otherwise, at those with new entries, and at those of new credits.
 func (p *pass) settlePrices(ctx context.Context) error {
 	s, upTo := p.Current(), p.within()
-	if p.next.Version == 0 {
+	if p.next.Settled == nil && s.Catalog != nil {
 		// The first catalog looks at every open window, and leaves the closed months' prices alone.
 		p.next.Settled = upTo
 	}
@@ -35,20 +34,11 @@ func (p *pass) settlePrices(ctx context.Context) error {
 			return err
 		}
 	}
-	past := p.settledOrBases()
-	for {
-		next, moved := advance(past, upTo, entriesAtOnce)
-		if !moved {
-			break
-		}
-		spans, err := p.store.Touched(ctx, past, next)
-		if err != nil {
-			return err
-		}
-		if err := cmp.Or(p.price(ctx, spans), p.listNewOwners(ctx, s, spans)); err != nil {
-			return err
-		}
-		past = next
+	err := p.eachNew(ctx, upTo, func(spans []books.Span, _, _ books.Frontier) error {
+		return cmp.Or(p.price(ctx, spans), p.listNewOwners(ctx, s, spans))
+	})
+	if err != nil {
+		return err
 	}
 	return p.priceCredits(ctx)
 }
@@ -166,8 +156,7 @@ func (a *Settler) eachWindow(ctx context.Context, s *State, spans []books.Span, 
 			}
 			if rules.Catalog != nil {
 				parts = append(parts, rating.Repriced(span, nil, rules.Catalog)...)
-			} else if len(s.Credits.Between(span.Device, span.From, span.To)) > 0 {
-				span.Free = math.MaxUint64
+			} else if e.from >= s.bytesFrom() || len(s.Credits.Between(span.Device, span.From, span.To)) > 0 {
 				parts = append(parts, span)
 			}
 		}

@@ -17,7 +17,7 @@ func (a *Settler) Settled() (_ *catalog.Catalog, _ rating.Credits, _ books.Front
 	if s.Progress.Settled == nil {
 		return s.Catalog, s.Credits, books.Frontier{}, nil
 	}
-	for _, m := range s.moves {
+	for _, m := range s.marks {
 		waiting = append(waiting, books.Span{Device: m.Device, From: m.affected.From, To: m.affected.To})
 	}
 	return s.Catalog, s.Credits, s.Progress.Settled, waiting

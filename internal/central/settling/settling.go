@@ -30,8 +30,8 @@ type Fleet interface {
 	CatalogHashes() map[string]string
 	// Unheard lists the gateways that may have a newer catalog than a restored central knows of.
 	Unheard() []string
-	// Testify fills in the entries' evidence, and leaves it nil where it is gone. It asks for what central lacks, and returns the gateways that have yet to answer.
-	Testify(witnesses []billing.Closed) (awaited []string, _ error)
+	// FillEvidence fills in the entries' evidence, and leaves it nil where it is gone. It asks for what central lacks, and returns the gateways that have yet to answer.
+	FillEvidence(entries []billing.Closed) (awaited []string, _ error)
 	// IsAsking reports that a gateway has yet to give some of the evidence that it was asked for.
 	IsAsking(gateway string) bool
 	// OpenLog makes central's own log ready. It finishes an Append that failed or was cut off.

@@ -31,8 +31,8 @@ type State struct {
 	Credits rating.Credits
 	// CreditLog holds the same credits, in the order in which they were made.
 	CreditLog []rating.Credit
-	// moves wait for evidence.
-	moves    []move
+	// marks wait for evidence, or for their turn.
+	marks    []mark
 	Progress progress
 	// Replaced is closed when there is a newer state.
 	Replaced chan struct{}
@@ -57,7 +57,7 @@ func (a *Settler) load() (s *State, err error) {
 	if s.Progress, err = a.records.progress.Get(); err != nil {
 		return nil, err
 	}
-	if s.moves, err = a.loadMoves(); err != nil {
+	if s.marks, err = a.loadMarks(); err != nil {
 		return nil, err
 	}
 	if s.History, err = catalogs.Open(a.db, a.fleet.CatalogHashes); err != nil {
@@ -96,6 +96,15 @@ func (s *State) Open() books.Filter {
 		return books.Filter{}
 	}
 	return books.Filter{From: s.Closed[len(s.Closed)-1].To}
+}
+
+// bytesFrom is the earliest window start at which roaming is settled. The first pass leaves the closed months alone.
+func (s *State) bytesFrom() int64 {
+	if s.Progress.Settled != nil {
+		return s.Progress.BytesFrom
+	}
+	from, _ := s.Open().Bounds()
+	return from
 }
 
 // era is a stretch of window starts under one catalog.

@@ -19,7 +19,7 @@ import (
 
 // Rules say what windows should cost.
 type Rules struct {
-	// Catalog is nil where the gateways' prices stand. Only Credits change those.
+	// Catalog is nil where the gateways' prices stand. Only Credits change those, and a device's roaming.
 	Catalog *catalog.Catalog
 	Credits Credits
 }
@@ -29,7 +29,7 @@ type Rules struct {
 func (r Rules) Price(entries []billing.Entry) []billing.Entry {
 	device, start := entries[0].Device, entries[0].Window.Start
 	reason, credited := r.Credits.Reason(device, start)
-	if !credited && r.Catalog == nil {
+	if !credited && r.Catalog == nil && !roaming.IsShared(entries) {
 		return nil
 	}
 	if !credited {
@@ -38,7 +38,11 @@ func (r Rules) Price(entries []billing.Entry) []billing.Entry {
 		reason = recorded.Reason
 	}
 	var owed differences
-	if !credited {
+	if !credited && r.Catalog == nil {
+		for _, sharing := range roaming.Allowances(entries) {
+			owed.chargeAsBilled(sharing.Windows)
+		}
+	} else if !credited {
 		tariff := r.Catalog.Terms(device, start).Tariff.Window()
 		if len(entries) == 1 && isPricedBy(&entries[0], tariff) {
 			return nil
@@ -97,6 +101,23 @@ func (ds *differences) charge(sharing []roaming.WindowBytes, tariff *billing.Tar
 		after, _ := tariff.Price(bytes)
 		ds.add(m.Window, tariff, (after - before).Decimal()).capped = after == math.MaxInt64
 		before = after
+	}
+}
+
+// chargeAsBilled prices windows by their gateways' tariffs. They share an allowance only if those have the same prices.
+func (ds *differences) chargeAsBilled(sharing []roaming.WindowBytes) {
+	tariff := sharing[0].Tariff
+	differs := func(m roaming.WindowBytes) bool {
+		return m.Tariff.Currency != tariff.Currency || !slices.EqualFunc(m.Tariff.Tiers, tariff.Tiers, func(a, b billing.Tier) bool {
+			return a.Above == b.Above && a.PricePerMB.Equal(b.PricePerMB)
+		})
+	}
+	if !slices.ContainsFunc(sharing, differs) {
+		ds.charge(sharing, tariff)
+		return
+	}
+	for i, m := range sharing {
+		ds.charge(sharing[i:i+1], m.Tariff)
 	}
 }
 

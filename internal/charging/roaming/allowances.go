@@ -31,9 +31,10 @@ func (s stamps) fitIn(length int64) bool {
 
 // metered is one window as one gateway billed it.
 type metered struct {
-	// mark stands for the gateway.
-	mark                uint32
+	// hash stands for the gateway.
+	hash                uint32
 	window              billing.Window
+	tariff              *billing.Tariff
 	billed, withdrawn   uint64
 	stamps              stamps
 	heard, clockStepped bool
@@ -57,11 +58,11 @@ func meteredWindows(entries []billing.Entry) (windows []metered) {
 			corrections = append(corrections, e)
 			continue
 		}
-		mark := MarkOf(e.ID.Gateway)
-		at := slices.IndexFunc(windows, func(m metered) bool { return m.mark == mark && m.window == e.Window })
+		hash := hashOf(e.ID.Gateway)
+		at := slices.IndexFunc(windows, func(m metered) bool { return m.hash == hash && m.window == e.Window })
 		if at < 0 {
 			at = len(windows)
-			windows = append(windows, metered{mark: mark, window: e.Window, stamps: noStamps})
+			windows = append(windows, metered{hash: hash, window: e.Window, tariff: e.Tariff, stamps: noStamps})
 		}
 		windows[at].add(e)
 	}
@@ -73,7 +74,7 @@ func meteredWindows(entries []billing.Entry) (windows []metered) {
 	// A window with no bytes left must not keep others apart.
 	windows = slices.DeleteFunc(windows, func(m metered) bool { return m.withdrawn > 0 && m.withdrawn >= m.billed })
 	slices.SortFunc(windows, func(a, b metered) int {
-		return cmp.Or(cmp.Compare(a.stamps.first, b.stamps.first), cmp.Compare(a.mark, b.mark),
+		return cmp.Or(cmp.Compare(a.stamps.first, b.stamps.first), cmp.Compare(a.hash, b.hash),
 			cmp.Compare(a.window.Length, b.window.Length), cmp.Compare(a.window.Lap, b.window.Lap))
 	})
 	return windows
@@ -81,10 +82,10 @@ func meteredWindows(entries []billing.Entry) (windows []metered) {
 
 // correct adds a correction to the gateway's window that it is about, which that gateway need not have billed.
 func correct(windows []metered, e *billing.Entry) []metered {
-	at := slices.IndexFunc(windows, func(m metered) bool { return m.mark == correctedMark(e) && m.window == e.Window })
+	at := slices.IndexFunc(windows, func(m metered) bool { return m.hash == correctedHash(e) && m.window == e.Window })
 	if at < 0 {
 		at = len(windows)
-		windows = append(windows, metered{mark: correctedMark(e), window: e.Window, stamps: noStamps})
+		windows = append(windows, metered{hash: correctedHash(e), window: e.Window, tariff: e.Tariff, stamps: noStamps})
 	}
 	m := &windows[at]
 	m.add(e)
@@ -111,7 +112,7 @@ func allowances(windows []metered) (groups [][]metered) {
 func (m metered) mayJoin(group []metered) bool {
 	together := m.stamps
 	for _, other := range group {
-		if other.mark == m.mark || other.window.Length != m.window.Length || other.standsAlone() || m.standsAlone() {
+		if other.hash == m.hash || other.window.Length != m.window.Length || other.standsAlone() || m.standsAlone() {
 			return false
 		}
 		together = together.join(other.stamps)

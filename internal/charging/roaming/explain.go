@@ -19,6 +19,20 @@ type Allowance struct {
 type WindowBytes struct {
 	Window billing.Window
 	Bytes  uint64
+	// Tariff is the one that the window was billed by.
+	Tariff *billing.Tariff
+}
+
+// IsShared reports that the entries of one window start are from several gateways, or that central has corrected them.
+func IsShared(entries []billing.Entry) bool {
+	var gateway string
+	return slices.ContainsFunc(entries, func(e billing.Entry) bool {
+		if !isUsage(&e) {
+			return IsCorrection(&e)
+		}
+		gateway = cmp.Or(gateway, e.ID.Gateway)
+		return e.ID.Gateway != gateway
+	})
 }
 
 // Allowances groups all of one device's entries that have one window start.
@@ -27,8 +41,8 @@ func Allowances(entries []billing.Entry) (all []Allowance) {
 		var a Allowance
 		for _, m := range group {
 			a.Bytes = books.AddBytes(a.Bytes, net(m.billed, m.withdrawn))
-			a.Windows = append(a.Windows, WindowBytes{m.window, net(m.billed, m.withdrawn)})
-			if i := slices.IndexFunc(entries, func(e billing.Entry) bool { return MarkOf(e.ID.Gateway) == m.mark }); i >= 0 {
+			a.Windows = append(a.Windows, WindowBytes{m.window, net(m.billed, m.withdrawn), m.tariff})
+			if i := slices.IndexFunc(entries, func(e billing.Entry) bool { return hashOf(e.ID.Gateway) == m.hash }); i >= 0 {
 				a.Gateways = append(a.Gateways, entries[i].ID.Gateway)
 			}
 		}
@@ -39,21 +53,22 @@ func Allowances(entries []billing.Entry) (all []Allowance) {
 }
 
 // Corrected reports whether one of central's entries is about a gateway's bytes, and names that gateway.
-func Corrected(e *billing.Entry, witnesses []billing.Closed) (gateway string, corrects bool) {
-	if i := slices.IndexFunc(witnesses, func(c billing.Closed) bool { return MarkOf(c.ID.Gateway) == correctedMark(e) }); i >= 0 {
-		return witnesses[i].ID.Gateway, IsCorrection(e)
+func Corrected(e *billing.Entry, entries []billing.Closed) (gateway string, corrects bool) {
+	if i := slices.IndexFunc(entries, func(c billing.Closed) bool { return hashOf(c.ID.Gateway) == correctedHash(e) }); i >= 0 {
+		return entries[i].ID.Gateway, IsCorrection(e)
 	}
 	return cmp.Or(e.Corrects, "a gateway"), IsCorrection(e)
 }
 
-// Nearest returns the witnesses that say most about one of central's entries: those of its window and, for a correction,
+// Nearest returns the entries that say most about one of central's entries: those of its window and, for a correction,
 // those that repeat their timestamps, and each gateway's nearest with heartbeats on either side.
-func (r Review) Nearest(e *billing.Entry) []billing.Closed {
-	witnesses, start := r.Witnesses(), e.Window.Start
+func (l *Look) Nearest(e *billing.Entry) []billing.Closed {
+	entries, _ := l.Entries()
+	start := e.Window.Start
 	inWindow := noStamps
 	before, after := map[string]billing.EntryID{}, map[string]billing.EntryID{}
-	for i := range witnesses {
-		c := &witnesses[i]
+	for i := range entries {
+		c := &entries[i]
 		_, hasAfter := after[c.ID.Gateway]
 		switch {
 		case c.Heartbeats == 0:
@@ -65,7 +80,7 @@ func (r Review) Nearest(e *billing.Entry) []billing.Closed {
 			after[c.ID.Gateway] = c.ID
 		}
 	}
-	return slices.DeleteFunc(witnesses, func(c billing.Closed) bool {
+	return slices.DeleteFunc(entries, func(c billing.Closed) bool {
 		repeats := c.Heartbeats > 0 && c.Stamps.First <= inWindow.last && inWindow.first <= c.Stamps.Last
 		near := repeats || c.ID == before[c.ID.Gateway] || c.ID == after[c.ID.Gateway]
 		return c.Window.Start != start && (!near || !IsCorrection(e))

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"sort"
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
@@ -20,116 +21,154 @@ const (
 	maxSkew = 90 * oneMinute
 	// maxResend is the most by which a heartbeat is taken to be older than those that came with it.
 	maxResend = oneDay
+	// maxBacklog is the longest that a gateway is taken to have been away, while heartbeats queued for it.
+	maxBacklog = 30 * oneDay
 	// maxAbsence is the longest gap between two gateways that is filled. By default a gateway forgets a device then too.
 	maxAbsence = 90 * oneDay
 	// neighbours is how many windows with heartbeats show how a counter runs, before some usage and after it.
 	neighbours = 5
 )
 
-// Stretch is the windows that start from From, and before To.
-type Stretch struct {
-	From int64 `json:"from"`
-	To   int64 `json:"to"`
-}
-
-// Holds reports whether a window that starts then is in the stretch.
-func (s Stretch) Holds(start int64) bool { return s.From <= start && start < s.To }
-
-// Overlaps reports whether two stretches have a window in common.
-func (s Stretch) Overlaps(other Stretch) bool { return s.From < other.To && other.From < s.To }
-
-// Join returns the least stretch that holds both.
-func (s Stretch) Join(other Stretch) Stretch {
-	return Stretch{min(s.From, other.From), max(s.To, other.To)}
-}
-
-// Padded returns the stretch with some time more at each end.
-func (s Stretch) Padded(by int64) Stretch { return Stretch{s.From - by, s.To + by} }
-
-// FirstLook is what a [History] should hold at first, to judge some new entries.
-func FirstLook(changed Stretch) Stretch { return changed.Padded(maxSkew + 30*oneMinute) }
-
-// History is all of one device's entries in a stretch, central's own too.
-type History struct {
-	Stretch
+// Look is the work on one [Mark]: it finds the windows that the marked ones bear on, and then their true bytes.
+// The caller must
+//
+//  1. give [Look.Add] the entries in [Look.Unread], central's own too, until nothing is unread;
+//  2. fill in the evidence of [Look.Entries], if the device roams there;
+//  3. where some of that is gone, call [Look.Estimate], and go back to 1 if it reports true;
+//  4. store the adjustments from [Look.Bytes], and keep [Look.Trail].
+type Look struct {
+	Mark
+	// Affected holds the windows whose bytes the marked ones may bear on, and context those that bear on these.
+	Affected, context Stretch
+	// read is the stretch that entries holds, and needs the one that it must hold.
+	read, needs Stretch
+	// heard holds those of the entries that have heartbeats. Both lists are in the order of their starts.
 	entries []billing.Entry
-	// heard holds the gateways' entries that have heartbeats. Both lists are in the order of their starts.
-	heard []*billing.Entry
+	heard   []*billing.Entry
+	// lacking says that some evidence is gone. An estimate weighs whole stays at a gateway, and so looks further.
+	lacking bool
 }
 
-// Extend takes the entries that a wider stretch adds.
-func (h *History) Extend(wider Stretch, added []billing.Entry) {
-	h.Stretch, h.entries, h.heard = wider, append(h.entries, added...), h.heard[:0]
-	slices.SortFunc(h.entries, func(a, b billing.Entry) int {
-		return cmp.Or(cmp.Compare(a.Window.Start, b.Window.Start), cmp.Compare(a.ID.Gateway, b.ID.Gateway), cmp.Compare(a.ID.Seq, b.ID.Seq))
-	})
-	for i := range h.entries {
-		if e := &h.entries[i]; e.Heartbeats > 0 {
-			h.heard = append(h.heard, e)
+// NewLook begins with all that gateways' clocks may be apart, unless the device's last look has shown that less will do.
+func NewLook(m Mark, t Trail) *Look {
+	l := &Look{Mark: m, read: Stretch{m.Changed.From, m.Changed.From}, needs: m.Changed.padded(maxSkew + 30*oneMinute)}
+	if t.Gateway == "" && t.From < m.Changed.From {
+		l.needs.From = max(l.needs.From, t.From)
+	}
+	return l
+}
+
+// Unread returns the windows whose entries the look still needs.
+func (l *Look) Unread() []books.Span {
+	spans := []books.Span{{Device: l.Device, From: l.needs.From, To: l.read.From}, {Device: l.Device, From: l.read.To, To: l.needs.To}}
+	return slices.DeleteFunc(spans, func(s books.Span) bool { return s.From >= s.To })
+}
+
+// Add takes the entries of the unread windows.
+func (l *Look) Add(entries []billing.Entry) {
+	if l.read == l.needs {
+		return
+	}
+	if l.read = l.needs; len(entries) > 0 {
+		l.entries, l.heard = append(l.entries, entries...), nil
+		slices.SortFunc(l.entries, func(a, b billing.Entry) int {
+			return cmp.Or(cmp.Compare(a.Window.Start, b.Window.Start), cmp.Compare(a.ID.Gateway, b.ID.Gateway), cmp.Compare(a.ID.Seq, b.ID.Seq))
+		})
+		for i := range l.entries {
+			if e := &l.entries[i]; e.Heartbeats > 0 {
+				l.heard = append(l.heard, e)
+			}
 		}
 	}
+	l.widen()
 }
 
-func (h *History) in(s Stretch) []billing.Entry {
+// Estimate tells the look that some evidence is gone, and reports whether that is news to it.
+func (l *Look) Estimate() bool {
+	if l.lacking {
+		return false
+	}
+	l.lacking = true
+	l.widen()
+	return true
+}
+
+// Absorb takes in another mark if a look at that would cover nothing more, as with all marks within one long absence.
+func (l *Look) Absorb(m Mark) bool {
+	if m.Device != l.Device || !l.Affected.Overlaps(m.Changed) {
+		return false
+	}
+	both := *l
+	both.Changed = l.Changed.join(m.Changed)
+	both.widen()
+	if both.Affected != l.Affected || both.context != l.context || both.needs != l.needs {
+		return false
+	}
+	l.Changed = both.Changed
+	return true
+}
+
+// Entries returns the gateways' entries whose evidence [Look.Bytes] needs, and whether the device roams there, or did.
+// If not, there is nothing to settle.
+func (l *Look) Entries() (entries []billing.Closed, roams bool) {
+	for _, e := range l.in(l.context) {
+		if isUsage(&e) {
+			entries = append(entries, billing.Closed{Entry: e})
+			roams = roams || e.ID.Gateway != entries[0].ID.Gateway
+		}
+		roams = roams || IsCorrection(&e) && l.Affected.Holds(e.Window.Start)
+	}
+	return entries, roams
+}
+
+// Trail returns the device's. It has come to stay if it does not roam here, and has no later entries.
+func (l *Look) Trail(roams bool) Trail {
+	heard := l.heardIn(l.context)
+	if roams || len(heard) == 0 || len(l.in(Stretch{l.Affected.To, l.read.To})) > 0 {
+		return Trail{From: l.context.From}
+	}
+	newest := heard[len(heard)-1]
+	return Trail{newest.ID.Gateway, newest.Window.Start, newest.Stamps.Last}
+}
+
+func (l *Look) in(s Stretch) []billing.Entry {
 	index := func(start int64) int {
-		i, _ := slices.BinarySearchFunc(h.entries, start, func(e billing.Entry, start int64) int { return cmp.Compare(e.Window.Start, start) })
-		return i
+		return sort.Search(len(l.entries), func(i int) bool { return l.entries[i].Window.Start >= start })
 	}
-	return h.entries[index(s.From):index(s.To)]
+	return l.entries[index(s.From):index(s.To)]
 }
 
-// heardFrom returns the index in heard of the first entry that starts at or after a time.
-func (h *History) heardFrom(start int64) int {
-	i, _ := slices.BinarySearchFunc(h.heard, start, func(e *billing.Entry, start int64) int { return cmp.Compare(e.Window.Start, start) })
-	return i
+func (l *Look) heardIn(s Stretch) []*billing.Entry {
+	index := func(start int64) int {
+		return sort.Search(len(l.heard), func(i int) bool { return l.heard[i].Window.Start >= start })
+	}
+	return l.heard[index(s.From):index(s.To)]
 }
 
-func (h *History) heardIn(s Stretch) []*billing.Entry {
-	return h.heard[h.heardFrom(s.From):h.heardFrom(s.To)]
-}
-
-// Review is what new entries call for.
-type Review struct {
-	history *History
-	// Affected holds the windows whose bytes the new entries may bear on.
-	Affected Stretch
-	// context holds the entries that bear on the affected windows.
-	context Stretch
-	// Needs is the stretch that the history must hold. Unless it does, extend it and review again.
-	Needs Stretch
-}
-
-// Review looks around the windows that have new entries. Set lacking where some evidence is known to be gone:
-// an estimate weighs whole stays at a gateway, and so looks further.
-func (h *History) Review(changed Stretch, lacking bool) Review {
-	r := Review{history: h, Needs: h.Stretch}
+// widen works out Affected, context and needs from what has been read.
+func (l *Look) widen() {
 	isEstimate := func(e billing.Entry) bool { return IsCorrection(&e) && e.Flags&billing.FlagEstimated != 0 }
-	lacking = lacking || slices.ContainsFunc(h.in(changed.Padded(oneHour)), isEstimate)
-	if lacking {
-		changed = changed.Padded(oneHour)
+	var margin int64
+	if l.lacking = l.lacking || slices.ContainsFunc(l.in(l.Changed.padded(oneHour)), isEstimate); l.lacking {
+		margin = oneHour
 	}
-	r.Affected = r.around(changed)
-	r.context = r.Affected
-	if lacking {
-		r.context = r.context.Padded(oneHour)
-	}
-	r.context = r.around(r.context)
-	r.Needs = r.Needs.Join(r.context)
-	return r
+	l.Affected = l.around(l.Changed.padded(margin))
+	l.context = l.around(l.Affected.padded(margin))
+	l.needs = l.needs.join(l.context)
 }
 
 // around widens a stretch by the heartbeats that come next to its own on the device's clock, or repeat them.
-func (r *Review) around(s Stretch) Stretch {
-	s = r.withNeighbours(s.Padded(r.history.skewNear(s)))
-	return r.withResends(s.Padded(r.history.skewNear(s)))
+func (l *Look) around(s Stretch) Stretch {
+	s = l.withNeighbours(s.padded(l.skewNear(s)))
+	return l.withOldStamps(s.padded(l.skewNear(s)))
 }
 
 // lag is how far a gateway's clock is ahead of the device's, to within a window.
 func lag(e *billing.Entry) int64 { return e.Window.Start - e.Stamps.Last }
 
 // skewNear returns how far apart the clocks are of the gateways that had the device near a stretch.
-func (h *History) skewNear(s Stretch) int64 {
-	near := h.heardIn(s.Padded(maxSkew))
+func (l *Look) skewNear(s Stretch) int64 {
+	near := l.heardIn(s.padded(maxSkew))
 	least, most := int64(math.MaxInt64), int64(math.MinInt64)
 	for i := 1; i < len(near); i++ {
 		a, b := lag(near[i-1]), lag(near[i])
@@ -143,66 +182,65 @@ func (h *History) skewNear(s Stretch) int64 {
 	return int64(min(uint64(most-least), maxSkew))
 }
 
-func (r *Review) withNeighbours(s Stretch) Stretch {
-	const growth = 24
-	h, wider := r.history, s
-	found := 0
-	for i := h.heardFrom(s.From) - 1; i >= 0 && found < neighbours; i-- {
-		if start := h.heard[i].Window.Start; start < wider.From {
-			wider.From = start
-			found++
+// withNeighbours widens a stretch by some windows with heartbeats on each side. Where it finds too few, it reads further.
+func (l *Look) withNeighbours(s Stretch) Stretch {
+	wider, before, after := s, 0, 0
+	for _, e := range slices.Backward(l.heardIn(Stretch{math.MinInt64, s.From})) {
+		if before < neighbours && e.Window.Start < wider.From {
+			wider.From, before = e.Window.Start, before+1
 		}
 	}
-	if found < neighbours && len(h.entries) > 0 {
+	for _, e := range l.heardIn(Stretch{s.To, math.MaxInt64}) {
+		if after < neighbours && e.Window.Start >= wider.To {
+			wider.To, after = e.Window.Start+1, after+1
+		}
+	}
+	if before < neighbours && len(l.entries) > 0 {
 		// A device's first heartbeat may be spread over the windows before it.
-		wider.From = min(wider.From, h.entries[0].Window.Start)
+		wider.From = min(wider.From, l.entries[0].Window.Start)
 	}
-	if looked := s.From - h.From; found < neighbours && looked < maxAbsence {
-		r.Needs.From = min(r.Needs.From, s.From-growth*max(looked, oneHour), h.From)
-		r.Needs.From = max(r.Needs.From, s.From-2*maxAbsence)
-	}
-	found = 0
-	for i := h.heardFrom(s.To); i < len(h.heard) && found < neighbours; i++ {
-		if start := h.heard[i].Window.Start; start >= wider.To {
-			wider.To = start + 1
-			found++
-		}
-	}
-	if looked := h.To - s.To; found < neighbours && looked < maxAbsence {
-		r.Needs.To = max(r.Needs.To, s.To+growth*max(looked, oneHour), h.To)
-		r.Needs.To = min(r.Needs.To, s.To+2*maxAbsence)
-	}
+	l.needs = l.needs.join(Stretch{s.From - further(before, s.From-l.read.From), s.To + further(after, l.read.To-s.To)})
 	return wider
 }
 
-// withResends widens a stretch by other gateways' entries whose timestamps overlap those in it.
-func (r *Review) withResends(s Stretch) Stretch {
-	own := r.history.heardIn(s)
-	if len(own) == 0 {
-		return s
+// further returns how far to search for neighbours, given how many a search of some length has found.
+func further(found int, searched int64) int64 {
+	const growth = 24
+	if found == neighbours || searched >= maxAbsence {
+		return 0
 	}
+	return min(growth*max(searched, oneMinute), 2*maxAbsence)
+}
+
+// withOldStamps widens a stretch back to where its oldest timestamp belongs, since a resend or a gateway's backlog
+// is billed long after. It also takes in other gateways' entries whose timestamps overlap those in the stretch.
+func (l *Look) withOldStamps(s Stretch) Stretch {
+	own := l.heardIn(s)
 	byGateway := map[string]stamps{}
-	all, lags := noStamps, noStamps
+	all, leastLag := noStamps, int64(math.MaxInt64)
 	for _, e := range own {
 		its := stamps{e.Stamps.First, e.Stamps.Last}
-		all, lags = all.join(its), lags.join(stamps{lag(e), lag(e)})
+		all, leastLag = all.join(its), min(leastLag, lag(e))
 		if known, isKnown := byGateway[e.ID.Gateway]; isKnown {
 			its = its.join(known)
 		}
 		byGateway[e.ID.Gateway] = its
 	}
-	// An old timestamp was first billed about where the newer ones' lag puts it.
-	if origin := max(all.first+lags.first, s.From-maxResend); origin < s.From-neighbours*own[0].Window.Length {
-		r.Needs.From = min(r.Needs.From, origin-maxSkew)
+	if len(own) == 0 || len(own) > neighbours && all.first == all.last {
+		return s // A clock that stands would overlap with all of the device's history.
 	}
 	wider := s
-	for _, e := range r.history.heardIn(s.Padded(maxResend + maxSkew)) {
-		if wider.Holds(e.Window.Start) {
-			continue
+	if origin := all.first + leastLag; origin < s.From-neighbours*own[0].Window.Length {
+		// An estimate cannot order a backlog, and would weigh all the stays since then against each other.
+		if !l.lacking && origin >= s.From-maxBacklog {
+			wider.From = origin
 		}
+		l.needs.From = min(l.needs.From, min(wider.From, max(origin, s.From-maxResend))-maxSkew)
+	}
+	for _, e := range l.heardIn(s.padded(maxResend + maxSkew)) {
 		for gateway, its := range byGateway {
 			if gateway != e.ID.Gateway && e.Stamps.First <= its.last && its.first <= e.Stamps.Last {
-				wider = wider.Join(Stretch{e.Window.Start, e.Window.Start + 1})
+				wider = wider.join(windowOf(e))
 			}
 		}
 	}
