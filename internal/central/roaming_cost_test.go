@@ -112,8 +112,10 @@ func TestAMinuteAtTwoGatewaysCostsNoMoreAfterHours(t *testing.T) {
 		for range minutes {
 			r.bothHear(1)
 		}
-		r.catchUp()
-		r.bothHear(1)
+		for range 2 {
+			r.catchUp()
+			r.bothHear(1)
+		}
 		return r.readsToCatchUp()
 	}
 	early := readsAfter(30)

@@ -12,16 +12,20 @@ import (
 	"github.com/meterd/meterd/internal/storage/kv"
 )
 
-// resendAtB has both gateways hear the last of 300 MB, all in one minute.
-func (r *trip) resendAtB() {
-	r.at(r.a, 60)
-	r.send(r.a, r.now, 240)
-	r.send(r.b, r.now, 240)
+// resendAtB has both gateways hear the second of two deltas, which are in one minute and are not spread.
+func (r *trip) resendAtB(first, second uint64) {
+	for _, g := range r.sites {
+		g.settings.SpreadLong = false
+		g.harness.Process(billing.Control{Settings: &g.settings}.Input())
+	}
+	r.at(r.a, first)
+	r.send(r.a, r.now, second)
+	r.send(r.b, r.now, second)
 }
 
 func TestWithoutACatalogAResendIsBilledOnceAtTheGatewaysPrice(t *testing.T) {
 	r := newCalmTrip(t, nil)
-	r.resendAtB()
+	r.resendAtB(60, 240)
 	r.wait(time.Hour)
 	tariff := billing.DefaultTariff()
 	price, _ := tariff.Price(300e6)
@@ -35,10 +39,10 @@ func TestWithoutACatalogAResendIsBilledOnceAtTheGatewaysPrice(t *testing.T) {
 
 func TestAMarkThatAReleasedBuildStoredIsSettled(t *testing.T) {
 	r := newCalmTrip(t, nil)
-	r.resendAtB()
+	r.resendAtB(6, 24)
 	r.b.offline = true
 	r.wait(time.Hour)
-	require.Greater(t, netOf(r.entries(books.Filter{})).Up, int64(300e6))
+	require.Greater(t, netOf(r.entries(books.Filter{})).Up, int64(30e6))
 
 	from := dawn.UnixMilli()
 	key := fmt.Appendf(nil, "books/move/truck\x00%d\x00%d", from, from+1)
@@ -52,7 +56,7 @@ func TestAMarkThatAReleasedBuildStoredIsSettled(t *testing.T) {
 	r.open()
 	r.b.offline = false
 	r.catchUp()
-	require.EqualValues(t, 300e6, netOf(r.entries(books.Filter{})).Up)
+	require.EqualValues(t, 30e6, netOf(r.entries(books.Filter{})).Up)
 	_, err = r.central.db.Get(key)
 	require.ErrorIs(t, err, kv.ErrNotFound)
 }
