@@ -39,6 +39,13 @@ func DefaultTariff() Tariff {
 	return Tariff{Name: "standard", Currency: "CNY", Tiers: []Tier{{100 * megabyte, decimal.New(1, -2)}}}
 }
 
+// PricesLike reports that two tariffs have the same currency and tiers.
+func (t *Tariff) PricesLike(other *Tariff) bool {
+	return t.Currency == other.Currency && slices.EqualFunc(t.Tiers, other.Tiers, func(a, b Tier) bool {
+		return a.Above == b.Above && a.PricePerMB.Equal(b.PricePerMB)
+	})
+}
+
 // Share is the part of a window's bytes that falls in one tier.
 type Share struct {
 	Tier

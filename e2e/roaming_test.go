@@ -46,13 +46,19 @@ type report struct{ at, megabytes int64 }
 // pass has the truck report to a gateway, and waits until central has what that bills.
 func (r *road) pass(g *testenv.Server, billedMegabytes uint64, reports ...report) {
 	r.t.Helper()
+	r.tell(g, billedMegabytes, reports...)
+	awaitConfirmed(g)
+}
+
+// tell has the truck report to a gateway, and waits until that has billed it.
+func (r *road) tell(g *testenv.Server, billedMegabytes uint64, reports ...report) {
+	r.t.Helper()
 	truck := testenv.Connect(r.t, g.Broker)
 	defer truck.Disconnect(0)
 	for _, h := range reports {
 		truck.Send("truck", testenv.Heartbeat("truck", monthsAgo(1).Add(24*time.Hour+time.Duration(h.at)*time.Millisecond), uint64(h.megabytes)*mb))
 	}
 	g.AwaitBytes(billedMegabytes * mb)
-	awaitConfirmed(g)
 }
 
 // requireInvoice waits for the month's one invoice to be complete.
@@ -91,9 +97,16 @@ func (r *road) explain(matches func(*pb.Entry) bool) string {
 }
 
 // driveTruck has it use 1,500 MB, and send its last 300 MB at the first gateway again at the second.
+// The second has stopped when central learns of the first, and the evidence of its free windows has not travelled.
 func (r *road) driveTruck() {
-	r.pass(r.a, 990, report{100, 250}, report{1100, 250}, report{2100, 190}, report{2600, 60}, report{3100, 240})
+	r.central.Stop()
+	r.tell(r.a, 990, report{100, 250}, report{1100, 250}, report{2100, 190}, report{2600, 60}, report{3100, 240})
+	r.a.Stop()
+	r.central.Start()
 	r.pass(r.b, 810, report{2600, 60}, report{3100, 240}, report{3600, 40}, report{4100, 225}, report{5100, 225}, report{6100, 20})
+	r.b.Stop()
+	r.a.Start()
+	awaitConfirmed(r.a)
 }
 
 func TestATruckThatPassesTwoGatewaysPaysForWhatItUsed(t *testing.T) {
@@ -102,11 +115,7 @@ func TestATruckThatPassesTwoGatewaysPaysForWhatItUsed(t *testing.T) {
 		r := newRoad(t, newCentral(t))
 		r.driveTruck()
 		require.Contains(t, r.expect(0, "", "totals", "--format", "csv"), ",1800000000,")
-		require.Contains(t, r.expect(0, "", "totals", "--format", "csv"), ",10.20,")
-		require.Equal(t, []string{"unsettled [] 0", "unsettled [] 0"}, r.overlaps())
-
-		// The evidence of the second gateway's free windows has not travelled.
-		r.b.Stop()
+		r.awaitOverlaps("waiting [gw-b] 0", "waiting [gw-b] 0")
 		r.apply(0, "applied version 1", haulageCatalog)
 		r.awaitOverlaps("waiting [gw-b] 0", "waiting [gw-b] 0")
 		r.expect(1, "evidence of roaming devices from gw-b", "invoice", "--month", r.month, "--close")
@@ -147,11 +156,9 @@ func TestACounterKeepsItsUsageFromOneGatewayToTheNext(t *testing.T) {
 	t.Parallel()
 	r := newRoad(t, testenv.NewCentral(t), "--payload-mode", "cumulative", "--billing-counter-pace", "100GB")
 	r.pass(r.a, 150, report{0, 1000}, report{1000, 1150})
-	r.pass(r.b, 150, report{2000, 1300}, report{3000, 1450})
-	testenv.Until(t, "the last readings' free windows are billed", func() bool { return len(r.central.Entries()) == 4 })
-	require.Empty(t, r.overlaps())
-
+	testenv.Until(t, "both readings' windows are billed", func() bool { return len(r.central.Entries()) == 2 })
 	r.a.Stop()
+	r.pass(r.b, 150, report{2000, 1300}, report{3000, 1450})
 	r.apply(0, "applied version 1", haulageCatalog)
 	r.awaitOverlaps("waiting [gw-a] 0")
 	r.a.Start()
@@ -167,8 +174,8 @@ func TestRoamingIsEstimatedOnceAGatewayIsRetired(t *testing.T) {
 	t.Parallel()
 	r := newRoad(t, testenv.NewCentral(t))
 	r.pass(r.a, 80, report{100, 30}, report{1100, 20}, report{1500, 30})
-	r.pass(r.b, 100, report{1500, 30}, report{1900, 10}, report{2100, 60})
 	r.a.Kill()
+	r.pass(r.b, 100, report{1500, 30}, report{1900, 10}, report{2100, 60})
 	r.apply(0, "applied version 1", haulageCatalog)
 	r.awaitOverlaps("waiting [gw-a] 0")
 	r.expect(0, "retired", "fleet", "retire", "gw-a")

@@ -141,7 +141,7 @@ func (s *Central) fill(ctx context.Context, backup io.Reader) (count int, _ erro
 // A gateway that has died since would never resend those entries, and statements would leave them out.
 func (s *Central) adoptSurvivors(ctx context.Context) error {
 	backedUp := s.entryCount()
-	// Without a catalog central has no log of its own, unless it got one after the backup.
+	// Central has no log of its own until it first settles, which may have been after the backup.
 	own, err := s.entries.Log(ctx, billing.EntryID{Gateway: books.CentralID, Epoch: 1}, math.MaxInt64, 1)
 	if err == nil && (len(own) > 0 || s.Member(books.CentralID) != nil) {
 		err = s.beginOwnEpoch(ctx)

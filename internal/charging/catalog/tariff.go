@@ -75,9 +75,7 @@ func (t *Tariff) FreeBytes() uint64 {
 
 // PricesWindowsLike reports whether every window costs the same under both.
 func (t *Tariff) PricesWindowsLike(other *Tariff) bool {
-	return t.Currency == other.Currency && slices.EqualFunc(t.window.Tiers, other.window.Tiers, func(a, b billing.Tier) bool {
-		return a.Above == b.Above && a.PricePerMB.Equal(b.PricePerMB)
-	})
+	return t.Window().PricesLike(other.Window())
 }
 
 // MonthPrice returns the exact price of a month's bytes under a monthly tariff.

@@ -107,12 +107,7 @@ func (ds *differences) charge(sharing []roaming.WindowBytes, tariff *billing.Tar
 // chargeAsBilled prices windows by their gateways' tariffs. They share an allowance only if those have the same prices.
 func (ds *differences) chargeAsBilled(sharing []roaming.WindowBytes) {
 	tariff := sharing[0].Tariff
-	differs := func(m roaming.WindowBytes) bool {
-		return m.Tariff.Currency != tariff.Currency || !slices.EqualFunc(m.Tariff.Tiers, tariff.Tiers, func(a, b billing.Tier) bool {
-			return a.Above == b.Above && a.PricePerMB.Equal(b.PricePerMB)
-		})
-	}
-	if !slices.ContainsFunc(sharing, differs) {
+	if !slices.ContainsFunc(sharing, func(m roaming.WindowBytes) bool { return !m.Tariff.PricesLike(tariff) }) {
 		ds.charge(sharing, tariff)
 		return
 	}
