@@ -67,13 +67,12 @@ func (m *Months) drawUp(ctx context.Context, closing *books.Closing, request Clo
 		closed.WaitingFor = append(closed.WaitingFor, awaited)
 		objections = append(objections, books.Objection{Cause: "it waits for " + awaited, Remedy: "see meterd fleet overlaps, and wait, or retire a gateway that is gone"})
 	}
-	closing.CatalogVersion, closing.Credits, closing.HasSums = s.Version(), len(s.CreditLog), true
+	closing.Frontier, closing.CatalogVersion, closing.Credits, closing.HasSums = s.Progress.Settled, s.Version(), len(s.CreditLog), true
 	d := &draft{Months: m, s: s, within: closing.Frontier, catalog: s.Catalog, simulated: request.Simulated, breakdown: true}
 	if s.Catalog == nil {
 		return objections, func() error { return d.storeSums(ctx, month) }, nil
 	}
-	d.within = s.Progress.Settled
-	closing.Frontier, closing.Simulated, closed.CatalogVersion = d.within, d.simulated, s.Version()
+	closing.Simulated, closed.CatalogVersion = d.simulated, s.Version()
 	var err error
 	if closed.Invoices, err = d.openMonth(ctx, month); err != nil {
 		return nil, nil, err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/central/fleet"
 	"github.com/meterd/meterd/internal/charging/rating"
@@ -86,4 +87,13 @@ func TestARestoredCentralCreditsAndClosesNothingUntilItHearsFromItsGateways(t *t
 	_, err = r.months.Credit(t.Context(), credit, false)
 	require.NoError(t, err)
 	require.Equal(t, []string{"usage : 0"}, r.lines("2024-05"))
+}
+
+func TestAMonthWithoutACatalogClosesWithTheAdjustmentsOfItsLastPass(t *testing.T) {
+	r := newRigWithoutCatalog(t)
+	r.use(day(time.May, 1), 120, "d")
+	r.cutOff = []billing.Entry{{Device: "d", Tariff: new(billing.DefaultTariff()), Window: billing.Window{Start: day(time.May, 1), Length: 60_000}, WithdrawnUp: 60e6}}
+	_, err := r.months.Close(t.Context(), Closing{Month: "2024-05", Force: true})
+	require.NoError(t, err)
+	require.True(t, r.months.settler.Current().Closing("2024-05").Frontier.Holds(billing.EntryID{Gateway: books.CentralID, Epoch: 1, Seq: 1}))
 }

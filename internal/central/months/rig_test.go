@@ -27,6 +27,8 @@ type rig struct {
 	db      *kv.DB
 	entries *forgetful
 	months  *Months
+	// cutOff holds adjustments that the next pass finishes storing.
+	cutOff []billing.Entry
 }
 
 // unasked stands for the methods that only roaming and listings call.
@@ -50,7 +52,7 @@ func (s *forgetful) Sums(ctx context.Context, f books.Filter, cuts func(string) 
 
 var quiet = slog.New(slog.DiscardHandler)
 
-func newRig(t *testing.T) *rig {
+func newRigWithoutCatalog(t *testing.T) *rig {
 	db, err := kv.Open(t.TempDir(), kv.Options{Format: 1})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, db.Close()) })
@@ -63,11 +65,16 @@ func newRig(t *testing.T) *rig {
 		r.Publish(map[string]*fleet.Member{id: {ID: id, Mark: time.Now(), Logs: []fleet.Log{{Epoch: 1, Begun: true}}}})
 	}
 	r.restart()
+	return r
+}
+
+func newRig(t *testing.T) *rig {
+	r := newRigWithoutCatalog(t)
 	application := &catalogs.Application{}
 	fmt.Fprint(&application.TOML, `time_zone = "UTC"
 		tariff = [{ name = "plan", currency = "CNY", per = "month", tiers = [{ above = 100_000_000, price_per_mb = "1" }] }]
 		customer = [{ id = "acme", devices = [{ match = "*" }] }]`)
-	_, err = r.months.Apply(t.Context(), application)
+	_, err := r.months.Apply(t.Context(), application)
 	require.NoError(t, err)
 	return r
 }
@@ -83,7 +90,13 @@ func (r *rig) Totals(ctx context.Context, f books.Filter, by books.Grouping) ([]
 	return r.entries.Totals(ctx, f, by)
 }
 
-func (r *rig) OpenLog(context.Context) error { return nil }
+func (r *rig) OpenLog(ctx context.Context) error {
+	entries := r.cutOff
+	if r.cutOff = nil; entries == nil {
+		return nil
+	}
+	return r.Append(ctx, entries)
+}
 
 func (r *rig) Append(ctx context.Context, entries []billing.Entry) error {
 	return r.extend(ctx, books.CentralID, entries)
