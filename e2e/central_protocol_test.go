@@ -293,10 +293,11 @@ func TestAMonthClosesAtCentralOnceNoGatewayIsBehind(t *testing.T) {
 	testenv.Expect(t, 1, "waiting for late", at("statement", "--month", "2025-03", "--close")...)
 	testenv.Expect(t, 1, "never heard", at("fleet", "retire", "absent")...)
 	testenv.Run(t, at("fleet", "retire", "late")...)
-	closed := []statementAmount{{"2.00", "0.00"}}
+	// The minute that both gateways billed counts once.
+	closed := []statementAmount{{"1.50", "0.00"}}
 	require.Equal(t, closed, statementOf(central, "2025-03", "--close"))
 
-	late.send(late.entries("roams", 1))
+	late.send(late.entries("stays", 1))
 	require.False(t, fleetMember(central, "late").GetRetired())
 	central.Kill()
 	require.Equal(t, closed, statementOf(central.Start(), "2025-03"))
