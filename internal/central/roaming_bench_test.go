@@ -58,9 +58,9 @@ func roam(b *testing.B, w *territory) {
 				at[i] = w.IntN(3)
 			} else if w.IntN(30) == 0 {
 				at[i] = (at[i] + 1 + w.IntN(2)) % 3
-				w.sites[at[i]].hear(now, last[i])
+				w.sites[at[i]].Hear(now, last[i])
 			}
-			w.sites[at[i]].hear(now, h)
+			w.sites[at[i]].Hear(now, h)
 			last[i] = h
 		}
 		if round%3 == 2 {
@@ -70,7 +70,7 @@ func roam(b *testing.B, w *territory) {
 		}
 	}
 	for _, g := range w.sites {
-		g.harness.Advance(time.Hour)
+		g.RunTo(dawn.Add(24 * time.Hour))
 	}
 	w.catchUp()
 	var billed uint64

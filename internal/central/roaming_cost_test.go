@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -33,7 +34,7 @@ func (r *trip) returnAfter(absence time.Duration) {
 	r.at(r.b, 20, 30)
 	r.wait(absence)
 	r.at(r.a, 90_000, 90_010, 90_020)
-	r.a.runTo(dawn.Add(r.now + time.Hour))
+	r.a.RunTo(dawn.Add(r.now + time.Hour))
 }
 
 // bothHear has both gateways hear a minute of some devices.
@@ -41,8 +42,8 @@ func (r *trip) bothHear(devices int) {
 	for range 2 {
 		for i := range devices {
 			h := billing.Heartbeat{Device: fmt.Sprint("truck-", i), Timestamp: r.clock(r.now), Up: 1e6}
-			r.a.hear(dawn.Add(r.now), h)
-			r.b.hear(dawn.Add(r.now), h)
+			r.a.Hear(dawn.Add(r.now), h)
+			r.b.Hear(dawn.Add(r.now), h)
 		}
 		r.now += 30 * time.Second
 	}
@@ -102,7 +103,7 @@ func (r *trip) readsToCatchUp() int {
 func TestALongAbsenceIsReadOnlyAFewTimes(t *testing.T) {
 	r := newCalmTrip(t, &billing.Source{Name: "counter", Cumulative: true})
 	r.returnAfter(7 * 24 * time.Hour)
-	require.Less(t, r.readsToCatchUp(), 12*len(r.a.ledger))
+	require.Less(t, r.readsToCatchUp(), 12*len(r.a.Ledger))
 	require.Equal(t, netUsage{Up: 90_020e6}, netOf(r.entries(books.Filter{})))
 }
 
@@ -130,14 +131,15 @@ func TestAPassGivesEachDeviceATurnAndThenGivesUpTheLock(t *testing.T) {
 	r.at(r.a, 1)
 	r.at(r.b, 2)
 	for _, g := range r.sites {
-		for g.runTo(dawn.Add(r.now + time.Hour)); int(g.sent.Seq) < len(g.ledger); {
+		for g.RunTo(dawn.Add(r.now + time.Hour)); int(g.sent.Seq) < len(g.Ledger); {
 			r.upload(g, exchange.BatchEntries)
 		}
 	}
 	require.NoError(t, r.central.settler.Pass(t.Context()))
 	asked := r.central.inquiry.wanted["a"]
-	require.Contains(t, asked, entryNumber{1, uint64(r.a.byDevice["truck"][0] + 1)})
-	require.Less(t, len(asked), len(r.a.ledger))
+	truck := slices.IndexFunc(r.a.Ledger, func(c billing.Closed) bool { return c.Device == "truck" })
+	require.Contains(t, asked, entryNumber{1, uint64(truck + 1)})
+	require.Less(t, len(asked), len(r.a.Ledger))
 	require.NoError(t, r.central.settler.Settle(t.Context()))
-	require.Len(t, asked, len(r.a.ledger))
+	require.Len(t, asked, len(r.a.Ledger))
 }

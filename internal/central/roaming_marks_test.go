@@ -15,8 +15,7 @@ import (
 // resendAtB has both gateways hear the second of two deltas, which are in one minute and are not spread.
 func (r *trip) resendAtB(first, second uint64) {
 	for _, g := range r.sites {
-		g.settings.SpreadLong = false
-		g.harness.Process(billing.Control{Settings: &g.settings}.Input())
+		g.Configure(func(s *billing.Settings) { s.SpreadLong = false })
 	}
 	r.at(r.a, first)
 	r.send(r.a, r.now, second)

@@ -18,6 +18,7 @@ import (
 var roamingSeeds = flag.Int("roaming-seeds", 8, "how many seeds TestRoamingDevicesAreBilledExactly runs on the embedded store")
 
 // Each seed has three gateways and devices that move between them, with resends, outages, kills and lost disks.
+// Odd seeds have the default time mode and some clocks that stand, and in every other of those a gateway is away for days.
 // Entries and evidence reach central in any order, and central crashes too.
 func TestRoamingDevicesAreBilledExactly(t *testing.T) {
 	for seed := range *roamingSeeds {
@@ -36,6 +37,8 @@ type rover struct {
 	interval int // in ticks
 	phase    time.Duration
 	clockOff time.Duration
+	// stands says that its clock does, so that only seq tells its deltas apart.
+	stands bool
 	// One heartbeat in so many is followed by a move.
 	restless int
 
@@ -59,11 +62,16 @@ type journey struct {
 	rash bool
 	// shunned is a gateway that devices keep away from, because its disk is about to be lost.
 	shunned *site
+	// queued is what the broker of a gateway that is down holds for it. It is nil unless a gateway is away for days.
+	queued map[*site][]billing.Heartbeat
 }
 
 func newJourney(t *testing.T, seed int, clickHouse *testenv.ClickHouse) *journey {
 	j := &journey{territory: newTerritory(t, seed, clickHouse), now: dawn, downUntil: map[*site]int{}, rash: seed%6 == 5}
 	mode, skew := billing.ByProcessing, pick(j.Rand, 0, 40*time.Second, 3*time.Minute, time.Hour, time.Hour)
+	if seed%4 == 3 {
+		j.queued = map[*site][]billing.Heartbeat{}
+	}
 	if seed%2 == 0 {
 		mode = billing.ByDevice
 		j.reference = newSite(t, "all", mode, 0)
@@ -73,8 +81,7 @@ func newJourney(t *testing.T, seed int, clickHouse *testenv.ClickHouse) *journey
 	}
 	if j.whole = seed%4 == 0; j.whole {
 		for _, g := range append(slices.Clone(j.sites), j.reference) {
-			g.settings.SpreadLong = false
-			g.harness.Process(billing.Control{Settings: &g.settings}.Input())
+			g.Configure(func(s *billing.Settings) { s.SpreadLong = false })
 		}
 	}
 	for i := range 12 {
@@ -87,6 +94,9 @@ func newJourney(t *testing.T, seed int, clickHouse *testenv.ClickHouse) *journey
 		}
 		if mode == billing.ByProcessing {
 			d.clockOff = pick(j.Rand, 0, 0, -7*time.Hour, 400*24*time.Hour)
+			if d.stands = i >= 8; d.stands {
+				d.at = j.sites[1]
+			}
 		}
 		j.rovers = append(j.rovers, d)
 	}
@@ -112,12 +122,30 @@ func (j *journey) run() {
 	for _, d := range j.rovers {
 		j.flush(d)
 	}
+	for g, queue := range j.queued {
+		j.runAll(time.Hour)
+		j.now = j.now.Add(3 * 24 * time.Hour)
+		g.Restart(j.now)
+		g.Hear(j.now, queue...)
+		delete(j.queued, g)
+	}
+	j.runAll(time.Hour)
+	j.audit()
+}
+
+// runAll lets some time pass at every gateway that is up, and brings central up to date.
+func (j *journey) runAll(d time.Duration) {
 	for _, g := range j.sites {
-		g.offline = false
-		g.runTo(j.now.Add(time.Hour))
+		if g.offline = j.isAway(g); !g.offline {
+			g.RunTo(j.now.Add(d))
+		}
 	}
 	j.catchUp()
-	j.audit()
+}
+
+func (j *journey) isAway(g *site) bool {
+	_, away := j.queued[g]
+	return away
 }
 
 // report makes a device's next heartbeat, and sends it unless the device or its gateway is off.
@@ -128,6 +156,12 @@ func (j *journey) report(d *rover, n int) {
 	}
 	up := j.Uint64N(bytes)
 	h := billing.Heartbeat{Device: d.id, Timestamp: j.now.Add(d.clockOff), Up: up, Down: bytes - up, Source: d.counter}
+	if d.stands {
+		h.Timestamp = time.Unix(0, 0)
+	}
+	if d.stands && d.counter == nil {
+		h.Seq, h.HasSeq = uint64(n/d.interval), true
+	}
 	if d.counter != nil {
 		d.up, d.down = d.up+h.Up, d.down+h.Down
 		h.Up, h.Down = d.up, d.down
@@ -156,7 +190,9 @@ func (j *journey) report(d *rover, n int) {
 
 // move takes a device to another gateway, where it may send again what it thinks was not acknowledged.
 func (j *journey) move(d *rover, n int) {
-	d.at = pick(j.Rand, slices.DeleteFunc(slices.Clone(j.sites), func(g *site) bool { return g == d.at || g == j.shunned })...)
+	// A gateway that lost its disk rejects the first heartbeats of a clock that stands, since it may have billed them.
+	avoided := func(g *site) bool { return g == d.at || g == j.shunned || d.stands && g == j.sites[0] }
+	d.at = pick(j.Rand, slices.DeleteFunc(slices.Clone(j.sites), avoided)...)
 	again := len(d.sent) - min(len(d.sent), pick(j.Rand, 0, 0, 1, 2, 9))
 	d.sent, d.queue = d.sent[:again], slices.Concat(d.sent[again:], d.queue)
 	if j.reference == nil {
@@ -169,9 +205,13 @@ func (j *journey) move(d *rover, n int) {
 }
 
 func (j *journey) flush(d *rover) {
-	d.at.hear(j.now, d.queue...)
+	if j.isAway(d.at) {
+		j.queued[d.at] = append(j.queued[d.at], d.queue...)
+	} else {
+		d.at.Hear(j.now, d.queue...)
+	}
 	if j.reference != nil {
-		j.reference.hear(j.now, d.queue...)
+		j.reference.Hear(j.now, d.queue...)
 	}
 	d.sent, d.queue = append(d.sent, d.queue...), nil
 }
@@ -179,12 +219,19 @@ func (j *journey) flush(d *rover) {
 func (j *journey) revive(g *site, n int) {
 	if until := j.downUntil[g]; until != 0 && until <= n {
 		delete(j.downUntil, g)
-		g.restart(j.now)
+		g.Restart(j.now)
 	}
 }
 
 func (j *journey) strike(n, loss int) {
+	if g := j.sites[2]; j.queued != nil && n == loss+20 {
+		delete(j.downUntil, g)
+		j.queued[g], g.offline = nil, true
+	}
 	for _, g := range j.sites {
+		if j.isAway(g) {
+			continue
+		}
 		j.revive(g, n)
 		if j.IntN(150) == 0 && n > 0 && g != j.shunned {
 			j.downUntil[g] = n + 1 + j.IntN(30)
@@ -193,7 +240,7 @@ func (j *journey) strike(n, loss int) {
 			g.offline = !g.offline
 		}
 		if j.downUntil[g] == 0 {
-			g.runTo(j.now)
+			g.RunTo(j.now)
 		}
 	}
 	switch g := j.sites[0]; {
@@ -229,7 +276,7 @@ func (j *journey) exchange() {
 
 func (j *journey) audit() {
 	if j.reference != nil {
-		j.reference.runTo(j.now.Add(time.Hour))
+		j.reference.RunTo(j.now.Add(time.Hour))
 	}
 	for _, d := range j.rovers {
 		entries := j.entries(books.Filter{Device: d.id})
@@ -245,8 +292,10 @@ func (j *journey) audit() {
 		}
 		if j.reference != nil && (j.whole || d.counter != nil) {
 			var whole []billing.Entry
-			for _, i := range j.reference.byDevice[d.id] {
-				whole = append(whole, j.reference.ledger[i].Entry)
+			for _, c := range j.reference.Ledger {
+				if c.Device == d.id {
+					whole = append(whole, c.Entry)
+				}
 			}
 			require.Equal(j.t, byMinute(whole), byMinute(entries), "the minutes of %s", about)
 		}
@@ -258,8 +307,16 @@ func (j *journey) audit() {
 	require.NoError(j.t, j.central.Close())
 	j.open()
 	j.catchUp()
-	if !j.rash {
-		require.Len(j.t, j.entries(books.Filter{Gateway: books.CentralID}), len(before))
+	for _, d := range j.rovers {
+		was := slices.DeleteFunc(slices.Clone(before), func(e billing.Entry) bool { return e.Device != d.id })
+		switch is := j.entries(books.Filter{Gateway: books.CentralID, Device: d.id}); {
+		case j.rash:
+		case d.stands && j.queued != nil:
+			// Nothing leads from the absence to a queue that came days later, so only the look at that queue ends at the same sums.
+			require.Equal(j.t, byMinute(was), byMinute(is), d.id)
+		default:
+			require.Len(j.t, is, len(was), d.id)
+		}
 	}
 	require.Empty(j.t, j.invoices("2025-03").WaitingFor)
 }

@@ -30,19 +30,19 @@ func (r *trip) at(g *site, megabytes ...uint64) {
 }
 
 func (r *trip) send(g *site, made time.Duration, megabytes uint64) {
-	g.hear(dawn.Add(r.now), billing.Heartbeat{Device: "truck", Timestamp: r.clock(made), Up: megabytes * 1e6, Source: r.source})
+	g.Hear(dawn.Add(r.now), billing.Heartbeat{Device: "truck", Timestamp: r.clock(made), Up: megabytes * 1e6, Source: r.source})
 }
 
 func (r *trip) wait(d time.Duration) {
 	r.now += d
-	r.a.runTo(dawn.Add(r.now))
-	r.b.runTo(dawn.Add(r.now))
+	r.a.RunTo(dawn.Add(r.now))
+	r.b.RunTo(dawn.Add(r.now))
 	r.catchUp()
 }
 
 func (g *site) pruneEvidence() {
-	for i := range g.ledger {
-		g.ledger[i].Evidence = nil
+	for i := range g.Ledger {
+		g.Ledger[i].Evidence = nil
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 )
 
 func (g *site) withdrew() bool {
-	return slices.ContainsFunc(g.ledger, func(c billing.Closed) bool { return c.Withdrawn() > 0 })
+	return slices.ContainsFunc(g.Ledger, func(c billing.Closed) bool { return c.Withdrawn() > 0 })
 }
 
 // A device uses 60 MB a minute and reports every five. Both gateways hear its first delta, and those that hear the second spread it.
@@ -33,12 +33,12 @@ func TestAFirstDeltaThatTwoGatewaysHeardEndsAtItsTrueBytes(t *testing.T) {
 				r.send(r.b, r.now-time.Second, 300)
 				pass(5*time.Minute - time.Second)
 				for _, g := range both {
-					if second == g.id || second == "ab" {
+					if second == g.ID || second == "ab" {
 						r.send(g, r.now, 300)
 					}
 				}
 				pass(time.Hour)
-				for r.sites = both; order == "one by one" && int(r.a.sent.Seq+r.b.sent.Seq) < len(r.a.ledger)+len(r.b.ledger); {
+				for r.sites = both; order == "one by one" && int(r.a.sent.Seq+r.b.sent.Seq) < len(r.a.Ledger)+len(r.b.Ledger); {
 					for _, g := range both {
 						r.upload(g, 1)
 						r.insist(func() error { return r.central.settler.Settle(t.Context()) })

@@ -1,7 +1,6 @@
 package roaming
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 
@@ -16,8 +15,6 @@ const (
 	silentWindows = 3
 	// A rise is spread over no more time than a gateway's default allows, and no more windows than a month has minutes.
 	maxRiseLength, maxRiseWindows = 30 * 24 * 3_600_000, 45_000
-	// A timestamp before firstDate counts from the device's boot.
-	firstDate = 1e11
 )
 
 // bySeries sorts readings by their counters. A gateway with one source gives it no name, so its
@@ -43,43 +40,17 @@ func bySeries(readings []copies) (all [][]copies) {
 	return all
 }
 
-// inOrder sorts a counter's readings by their timestamps, which gateways' clocks do not upset, or else by their places.
-// It takes the order in which the counter falls less often.
-func inOrder(readings []copies) []copies {
-	place := func(r copies) int64 { return r[0].Placed + max(r[0].home.Lap, 0) }
-	slices.SortStableFunc(readings, func(a, b copies) int {
-		return cmp.Or(cmp.Compare(place(a), place(b)), cmp.Compare(a[0].Stamp, b[0].Stamp))
-	})
-	byStamp := slices.Clone(readings)
-	slices.SortStableFunc(byStamp, func(a, b copies) int { return cmp.Compare(a[0].Stamp, b[0].Stamp) })
-	spared := falls(readings) - falls(byStamp)
-	// A clock that starts again at each boot puts a restart's low readings first, which spares one fall by mistake.
-	first, last := byStamp[0][0], byStamp[len(byStamp)-1][0]
-	runsOn := first.Stamp >= firstDate && abs(first.Placed-first.Stamp-(last.Placed-last.Stamp)) <= maxRiseLength
-	if spared > 1 || spared >= 0 && runsOn {
-		return byStamp
-	}
-	return readings
-}
-
-func falls(readings []copies) (count int) {
-	for i := 1; i < len(readings); i++ {
-		if was, is := readings[i-1][0], readings[i][0]; is.Value.Up < was.Value.Up || is.Value.Down < was.Value.Down {
-			count++
-		}
-	}
-	return count
-}
-
 // apart returns the time between two readings that follow each other, and whether two gateways' clocks disagree on it.
-// The device's own clock then decides.
-func apart(from, to *record) (length int64, skewed bool) {
+// The device's own clock then decides, unless it seems to have stepped. If it stands, the counter's pace does.
+func apart(from, to *record, pace float64) (length int64, skewed bool) {
 	length, stride := to.Placed-from.Placed, to.Stamp-from.Stamp
 	skew := abs(length - stride)
 	oneClock := from.gateway() == to.gateway() && from.home.Lap == to.home.Lap
 	switch {
-	case !oneClock && stride > 0 && skew > min(tolerance, to.home.Length/20) && skew <= maxSkew:
+	case !oneClock && stride > 0 && skew > min(tolerance, to.home.Length/20) && (skew <= maxSkew || stride <= abs(length)):
 		return stride, true
+	case !oneClock && stride == 0 && pace > 0:
+		return int64(min(step(from, to)/pace, float64(max(length, silentWindows*to.home.Length)))), false
 	case length < 0:
 		return to.home.Length, false
 	}
@@ -140,7 +111,7 @@ func (r *reconciliation) judge(readings []copies) []judgement {
 			c, base, judgements[i].opens = counter.Counter[int]{Base: next.Reading}, i, true
 			continue
 		}
-		length, _ := apart(readings[i-1][0], h)
+		length, _ := apart(readings[i-1][0], h, c.Pace)
 		if length > silentWindows*max(h.home.Length, rhythm) {
 			note(c.Settle(rules, nil))
 		}
@@ -275,7 +246,7 @@ func billedRightly(readings []copies, i int, h *record, s *judgement) bool {
 // markSkew keeps the windows of two readings from sharing an allowance, if their gateways' clocks disagree.
 // A counter's window holds usage from before its first timestamp and after its last, so timestamps alone do not show that.
 func markSkew(from, to *record) bool {
-	_, skewed := apart(from, to)
+	_, skewed := apart(from, to, 0)
 	if skewed {
 		from.home.flags |= billing.FlagClockStep
 		to.home.flags |= billing.FlagClockStep
@@ -294,7 +265,7 @@ func (r *reconciliation) add(h *record, used billing.Rise, flags billing.Flags) 
 		if bytes := used.Between(begin, min(start+size, h.Placed), h.Placed); bytes != (counter.Bytes{}) {
 			a := r.account(h.gateway(), billing.Window{start, size, h.home.Lap})
 			a.added, a.addedAt = a.added.Plus(bytes), h.Stamp-(h.Placed-begin)
-			a.flags |= flags
+			a.flags |= flags | h.home.flags&billing.FlagClockStep
 		}
 	}
 }

@@ -227,7 +227,7 @@ func (l *Look) withOldStamps(s Stretch) Stretch {
 		byGateway[e.ID.Gateway] = its
 	}
 	if len(own) == 0 || len(own) > neighbours && all.first == all.last {
-		return s // A clock that stands would overlap with all of the device's history.
+		return l.withQueues(s, own) // A clock that stands would overlap with all of the device's history.
 	}
 	wider := s
 	if origin := all.first + leastLag; origin < s.From-neighbours*own[0].Window.Length {
@@ -242,6 +242,43 @@ func (l *Look) withOldStamps(s Stretch) Stretch {
 			if gateway != e.ID.Gateway && e.Stamps.First <= its.last && its.first <= e.Stamps.Last {
 				wider = wider.join(windowOf(e))
 			}
+		}
+	}
+	return wider
+}
+
+// withQueues widens a stretch back to where a queue in it may have begun, if the clock stands and so does not tell:
+// to its gateway's last heartbeat on time. A gateway that is new to the device shows a queue only as a crowded window.
+func (l *Look) withQueues(s Stretch, own []*billing.Entry) Stretch {
+	if l.lacking {
+		return s
+	}
+	most := map[string]uint64{}
+	for _, e := range own {
+		most[e.ID.Gateway] = max(most[e.ID.Gateway], e.Heartbeats)
+	}
+	isQueue := func(e *billing.Entry) bool {
+		crowded := len(most) > 1
+		for gateway, count := range most {
+			crowded = crowded && (gateway == e.ID.Gateway || e.Heartbeats > count+1)
+		}
+		return crowded || e.Flags&billing.FlagHeldUp != 0
+	}
+	wider, seen := s, map[string]bool{}
+	for _, queue := range own {
+		if seen[queue.ID.Gateway] || !isQueue(queue) {
+			continue
+		}
+		seen[queue.ID.Gateway] = true
+		earliest, found := queue.Window.Start-maxBacklog, false
+		for _, e := range slices.Backward(l.heardIn(Stretch{earliest, queue.Window.Start})) {
+			wider.From = min(wider.From, e.Window.Start)
+			if found = e.ID.Gateway == queue.ID.Gateway && !isQueue(e); found {
+				break
+			}
+		}
+		if !found {
+			l.needs.From = min(l.needs.From, earliest)
 		}
 	}
 	return wider

@@ -20,17 +20,19 @@ import (
 func Reconcile(entries []billing.Closed, from, to int64) (differences []billing.Entry) {
 	r := &reconciliation{from: from, to: to, accounts: map[accountKey]*account{}}
 	deltas, readings := r.read(entries)
+	standing := onStandingClocks(slices.Concat(deltas, readings))
+	for _, series := range standing {
+		keepApart(series)
+	}
 	reconcileDeltas(deltas)
 	for _, series := range bySeries(readings) {
 		r.reconcileCounter(series)
 	}
-	accounts := slices.SortedFunc(maps.Values(r.accounts), func(a, b *account) int {
-		return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.gateway, b.gateway), cmp.Compare(a.Lap, b.Lap), cmp.Compare(a.Length, b.Length))
-	})
 	if len(r.unproven) > 0 {
-		estimate(accounts)
+		estimate(r.byStart())
 	}
-	for _, a := range accounts {
+	r.relieveQueues(standing)
+	for _, a := range r.byStart() {
 		if from <= a.Start && a.Start < to && (a.added != counter.Bytes{} || a.withdrawn != counter.Bytes{} || a.flags != 0) {
 			differences = append(differences, billing.Entry{
 				ID: billing.EntryID{Gateway: a.gateway}, Device: entries[0].Device, Window: a.Window, Kind: billing.Adjustment,
@@ -48,6 +50,12 @@ type reconciliation struct {
 	accounts map[accountKey]*account
 	// unproven holds the entries whose evidence is gone, or is from a release that did not say how it read counters.
 	unproven []*billing.Entry
+}
+
+func (r *reconciliation) byStart() []*account {
+	return slices.SortedFunc(maps.Values(r.accounts), func(a, b *account) int {
+		return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.gateway, b.gateway), cmp.Compare(a.Lap, b.Lap), cmp.Compare(a.Length, b.Length))
+	})
 }
 
 type accountKey struct {
@@ -106,6 +114,8 @@ type record struct {
 	shares []share
 	// takenBack is what the gateway has withdrawn of the shares.
 	takenBack []share
+	// turn orders those that arrived in one millisecond.
+	turn int
 }
 
 type share struct {
@@ -234,11 +244,12 @@ func (h *record) take(x *billing.Part, a *account) {
 // byHeartbeat joins different gateways' records of the same heartbeat. What one gateway took twice is two heartbeats.
 func byHeartbeat(all []*record) (heartbeats []copies) {
 	slices.SortFunc(all, func(a, b *record) int {
-		return cmp.Or(cmp.Compare(a.Arrived, b.Arrived), cmp.Compare(a.gateway(), b.gateway()), cmp.Compare(a.Stamp, b.Stamp),
+		return cmp.Or(cmp.Compare(a.Arrived, b.Arrived), cmp.Compare(a.gateway(), b.gateway()), cmp.Compare(a.Placed, b.Placed), cmp.Compare(a.Stamp, b.Stamp),
 			cmp.Compare(a.Seq, b.Seq), cmp.Compare(a.Value.Up, b.Value.Up), cmp.Compare(a.Value.Down, b.Value.Down))
 	})
 	latest := make(map[billing.HeartbeatKey]int, len(all))
-	for _, h := range all {
+	for turn, h := range all {
+		h.turn = turn
 		if i, heard := latest[h.Key]; heard && heartbeats[i].at(h.gateway()) == nil {
 			heartbeats[i] = append(heartbeats[i], h)
 			continue
