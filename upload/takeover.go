@@ -23,21 +23,12 @@ type Takeover struct {
 	// Progress starts the new epoch. See [Progress.From].
 	Progress Progress
 	// Snapshots are those at central, oldest first.
-	Snapshots []Snapshot
+	Snapshots []exchange.Snapshot
 	// Mark is how far the old gateway's windows reached central.
 	Mark time.Time
 
 	link *link
 	logs []exchange.Span
-}
-
-// Snapshot describes a checkpoint at central.
-type Snapshot struct {
-	ID    string
-	Epoch uint64
-	Taken time.Time
-	// End is the last entry that it holds.
-	End uint64
 }
 
 // TakeOver fences the gateway that holds the id, and returns once central has stored all that it had sent.
@@ -83,10 +74,7 @@ func (t *Takeover) take(ctx context.Context, needed string) error {
 		}
 	}
 	holdings, _, err = t.fetch(ctx, exchange.Fetch{})
-	for _, s := range holdings.Snapshots {
-		t.Snapshots = append(t.Snapshots, Snapshot(s))
-	}
-	t.Mark, t.logs = holdings.Mark, holdings.Logs
+	t.Snapshots, t.Mark, t.logs = holdings.Snapshots, holdings.Mark, holdings.Logs
 	return err
 }
 
@@ -124,17 +112,11 @@ func (t *Takeover) fetch(ctx context.Context, request exchange.Fetch) (holdings 
 		size = 0
 	}
 	err = retry(ctx, func() error {
-		answer, err := t.link.conn.Fetch(ctx, exchange.Encode(request, nil), size)
-		if errors.As(err, new(exchange.Refusal)) {
+		switch holdings, body, err = exchange.Call(ctx, t.link.conn, request, nil, size); {
+		case errors.As(err, new(exchange.Refusal)):
 			return backoff.Permanent(err)
-		} else if err != nil {
-			return err
-		}
-		switch holdings, body, err = exchange.Decode[exchange.Holdings](answer); {
 		case holdings.Damaged:
 			return backoff.Permanent(fmt.Errorf("%w at central: %s", checkpoint.ErrDamaged, holdings.Error))
-		case holdings.Error != "":
-			return errors.New("central: " + holdings.Error)
 		}
 		return err
 	})
@@ -142,7 +124,7 @@ func (t *Takeover) fetch(ctx context.Context, request exchange.Fetch) (holdings 
 }
 
 // Image opens a snapshot. Its chunks are fetched as they are read, and fetched is called after each.
-func (t *Takeover) Image(ctx context.Context, s Snapshot, fetched func()) (*checkpoint.Image, error) {
+func (t *Takeover) Image(ctx context.Context, s exchange.Snapshot, fetched func()) (*checkpoint.Image, error) {
 	_, manifest, err := t.fetch(ctx, exchange.Fetch{Manifest: s.ID})
 	if err != nil {
 		return nil, err
@@ -158,7 +140,7 @@ func (t *Takeover) Image(ctx context.Context, s Snapshot, fetched func()) (*chec
 }
 
 // known returns the last entry of a log that the snapshot accounts for.
-func (s Snapshot) known(log exchange.Span) uint64 {
+func known(s exchange.Snapshot, log exchange.Span) uint64 {
 	switch {
 	case log.Epoch == s.Epoch:
 		return min(max(log.After, s.End), log.Last)
@@ -171,20 +153,20 @@ func (s Snapshot) known(log exchange.Span) uint64 {
 
 // EntriesAfter yields, in batches, what central stored that a snapshot does not hold, and says how
 // many entries that is at most. The zero Snapshot holds nothing.
-func (t *Takeover) EntriesAfter(ctx context.Context, s Snapshot) (batches iter.Seq2[[]billing.Entry, error], count uint64) {
+func (t *Takeover) EntriesAfter(ctx context.Context, s exchange.Snapshot) (batches iter.Seq2[[]billing.Entry, error], count uint64) {
 	spans := slices.Clone(t.logs)
 	for i := range spans {
-		spans[i].After = s.known(spans[i])
+		spans[i].After = known(s, spans[i])
 		count += spans[i].Last - spans[i].After
 	}
 	return t.entries(ctx, spans), count
 }
 
 // EntriesBefore is like [Takeover.EntriesAfter], for the last entries that the snapshot holds, up to limit.
-func (t *Takeover) EntriesBefore(ctx context.Context, s Snapshot, limit uint64) (batches iter.Seq2[[]billing.Entry, error], count uint64) {
+func (t *Takeover) EntriesBefore(ctx context.Context, s exchange.Snapshot, limit uint64) (batches iter.Seq2[[]billing.Entry, error], count uint64) {
 	spans := slices.Clone(t.logs)
 	for i, log := range slices.Backward(spans) {
-		last := s.known(log)
+		last := known(s, log)
 		taken := min(last-log.After, min(limit, s.End)-count)
 		spans[i].After, spans[i].Last, count = last-taken, last, count+taken
 	}

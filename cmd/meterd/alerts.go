@@ -29,7 +29,7 @@ func alertsCommand() *cobra.Command {
 		for {
 			page, err := client.ListAlerts(ctx, req)
 			if err == nil {
-				req.PageToken, err = page.GetResumeToken(), writeAll(w, page.GetAlerts(), protoRow)
+				req.PageToken, err = page.GetResumeToken(), report.WriteAll(w, page.GetAlerts(), protoRow)
 			}
 			restarting := *follow && req.PageToken != "" && status.Code(err) == codes.Unavailable
 			switch {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/tools/client"
+	"github.com/meterd/meterd/internal/tools/report"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -23,14 +24,14 @@ func billsCommand() *cobra.Command {
 		}
 		w := c.entryRows()
 		if *follow {
-			return client.Follow(ctx, &pb.WatchEntriesRequest{Filter: filter}, func(entries []*pb.Entry) error { return writeAll(w, entries, c.listedEntry) })
+			return client.Follow(ctx, &pb.WatchEntriesRequest{Filter: filter}, func(entries []*pb.Entry) error { return report.WriteAll(w, entries, c.listedEntry) })
 		}
 		var complete *pb.Completeness
 		err = client.EachPage(ctx, filter, func(page *pb.ListEntriesResponse) error {
 			if complete == nil {
 				complete = page.GetCompleteness()
 			}
-			return writeAll(w, page.GetEntries(), c.listedEntry)
+			return report.WriteAll(w, page.GetEntries(), c.listedEntry)
 		})
 		if err != nil {
 			return err

@@ -70,7 +70,7 @@ func importCommand() *cobra.Command {
 		row := func(s *pb.SkippedEntry) report.Row {
 			return append(entryRow(s.GetEntry()), report.Text("conflicts_with", s.GetConflictsWith()))
 		}
-		err = writeAll(c.rows(row(nil), "id", "device_id", "window_start", "amount", "currency", "conflicts_with"), result.GetSkipped(), row)
+		err = report.WriteAll(c.rows(row(nil), "id", "device_id", "window_start", "amount", "currency", "conflicts_with"), result.GetSkipped(), row)
 		if skipped := len(result.GetSkipped()); err == nil && skipped > 0 {
 			return finding(fmt.Sprintf("skipped %d entries whose usage may be billed already", skipped))
 		}

@@ -66,5 +66,5 @@ func showConfig(c *command, role config.Role) error {
 			rows = append(rows, row("tariff", fmt.Sprintf("%s in %s, %d tiers", t.Name, t.Currency, len(t.Tiers))))
 		}
 	}
-	return writeAll(c.rows(row("", "")), rows, slices.Clone)
+	return report.WriteAll(c.rows(row("", "")), rows, slices.Clone)
 }

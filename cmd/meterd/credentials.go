@@ -60,7 +60,7 @@ func (k credentials) add() *cobra.Command {
 			row := func(s *pb.IssuedSecret) report.Row {
 				return report.Row{report.Text(k.name, s.GetName()), report.Text(k.secret, s.GetSecret())}
 			}
-			return writeAll(c.rows(row(nil)), resp.GetSecrets(), row)
+			return report.WriteAll(c.rows(row(nil)), resp.GetSecrets(), row)
 		}
 		if len(names) > 1 {
 			return misuse("--out holds one secret; for several, use --format csv")

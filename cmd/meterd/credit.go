@@ -33,7 +33,7 @@ func creditCommand() *cobra.Command {
 		}
 		if resp.GetCoversLaterUsage() {
 			c.noteKeptCredit(req, resp)
-			return cmp.Or(writeAll(c.entryRows(), resp.GetEntries(), entryRow), c.printInvoiceChanges(resp))
+			return cmp.Or(report.WriteAll(c.entryRows(), resp.GetEntries(), entryRow), c.printInvoiceChanges(resp))
 		}
 		if resp.GetNote() != "" {
 			c.note(resp.GetNote())
@@ -46,7 +46,7 @@ func creditCommand() *cobra.Command {
 		} else if req.DryRun {
 			c.note("dry run: nothing was credited")
 		}
-		return writeAll(c.entryRows(), resp.GetEntries(), entryRow)
+		return report.WriteAll(c.entryRows(), resp.GetEntries(), entryRow)
 	})
 }
 

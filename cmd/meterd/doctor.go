@@ -46,7 +46,7 @@ func (c *command) printFindings(findings []doctor.Finding) (err error) {
 		}
 	}
 	if c.format != report.Table {
-		err = writeAll(c.rows(row(doctor.Finding{})), findings, row)
+		err = report.WriteAll(c.rows(row(doctor.Finding{})), findings, row)
 	}
 	if err == nil && faults > 0 {
 		return finding(fmt.Sprintf("%d of %d checks found a fault", faults, len(findings)))

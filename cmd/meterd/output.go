@@ -29,22 +29,12 @@ func (c *command) rows(shape report.Row, columns ...string) *report.Writer {
 
 func (c *command) printOne(row report.Row) error { return report.One(c.OutOrStdout(), c.format, row) }
 
-// writeAll writes a row for each item, and shows them.
-func writeAll[T any](w *report.Writer, items []T, row func(T) report.Row) error {
-	for _, item := range items {
-		if err := w.Write(row(item)); err != nil {
-			return err
-		}
-	}
-	return w.Flush()
-}
-
 func protoRow[M proto.Message](m M) report.Row { return report.Proto(m) }
 
 // printAll prints a row for each message. A table shows only the named columns, if any are named.
 func printAll[M proto.Message](c *command, messages []M, columns ...string) error {
 	var blank M
-	return writeAll(c.rows(report.Proto(blank), columns...), messages, protoRow)
+	return report.WriteAll(c.rows(report.Proto(blank), columns...), messages, protoRow)
 }
 
 // printNoted is printAll for figures that mislead without their note, which must therefore reach a file of them too.
@@ -57,7 +47,7 @@ func printNoted[M proto.Message](c *command, note string, messages []M, columns 
 	if c.format != report.Table {
 		var blank M
 		row := func(m M) report.Row { return append(report.Proto(m), report.Text("note", note)) }
-		return writeAll(c.rows(row(blank)), messages, row)
+		return report.WriteAll(c.rows(row(blank)), messages, row)
 	}
 	err := printAll(c, messages, columns...)
 	if err == nil && len(messages) > 0 && !term.IsTerminal(int(os.Stdout.Fd())) {

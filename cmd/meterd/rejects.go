@@ -23,7 +23,7 @@ func rejectsCommand() *cobra.Command {
 		for more := true; more; more = req.PageToken != "" {
 			page, err := client.ListRejects(ctx, req)
 			if err == nil {
-				req.PageToken, err = page.GetNextPageToken(), writeAll(w, page.GetRejects(), protoRow)
+				req.PageToken, err = page.GetNextPageToken(), report.WriteAll(w, page.GetRejects(), protoRow)
 			}
 			if err != nil {
 				return err

@@ -58,7 +58,7 @@ func inspectCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return writeAll(c.rows(stateRow(savepoint.State{})), states, stateRow)
+			return report.WriteAll(c.rows(stateRow(savepoint.State{})), states, stateRow)
 		}
 		values, err := savepoint.Values(s.Image, *key)
 		if err != nil {
@@ -67,7 +67,7 @@ func inspectCommand() *cobra.Command {
 		if len(values) == 0 {
 			c.note(fmt.Sprintf("the key %q holds nothing", *key))
 		}
-		return writeAll(c.rows(valueRow(savepoint.Value{})), values, valueRow)
+		return report.WriteAll(c.rows(valueRow(savepoint.Value{})), values, valueRow)
 	})
 }
 

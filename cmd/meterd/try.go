@@ -132,7 +132,7 @@ func (t *trial) print(c *command) error {
 	if t.skipped != "" {
 		rows = append(rows, t.row("skipped", t.skipped, billing.Heartbeat{}))
 	}
-	return writeAll(c.rows(t.row("", "", billing.Heartbeat{})), rows, slices.Clone)
+	return report.WriteAll(c.rows(t.row("", "", billing.Heartbeat{})), rows, slices.Clone)
 }
 
 func (t *trial) printForPeople(c *command, read []report.Row) error {
@@ -141,7 +141,7 @@ func (t *trial) printForPeople(c *command, read []report.Row) error {
 		say(fmt.Sprintf("source %q takes it, and reads %s", t.source, map[bool]string{false: "deltas", true: "counters"}[t.counters]))
 	}
 	table := c.rows(nil, "device_id", "timestamp", "up_bytes", "down_bytes", "counter", "seq", "boot_id", "event_id")
-	if err := writeAll(table, read, slices.Clone); err != nil {
+	if err := report.WriteAll(table, read, slices.Clone); err != nil {
 		return err
 	}
 	for _, cause := range t.causes {

@@ -60,7 +60,6 @@ func (a *alerting) problems() []string {
 
 func (s *Central) alertService() *notify.Service {
 	return &notify.Service{List: s.alerts.list, Elsewhere: func(ctx context.Context, req *pb.ListAlertsRequest) (*pb.ListAlertsResponse, error) {
-		resp := &pb.ListAlertsResponse{}
-		return resp, s.relay(ctx, req.GetGatewayId(), exchange.Alerts, req, resp)
+		return relay(ctx, s, req.GetGatewayId(), exchange.Alerts, req, &pb.ListAlertsResponse{})
 	}}
 }

@@ -21,8 +21,7 @@ func (s *Central) explain(ctx context.Context, text string) (*pb.ExplainEntryRes
 		return nil, fmt.Errorf("%w: %w", books.ErrInvalid, err)
 	}
 	askGateway := func() (*pb.ExplainEntryResponse, error) {
-		resp := &pb.ExplainEntryResponse{}
-		return resp, s.relay(ctx, id.Gateway, exchange.Explain, &pb.ExplainEntryRequest{Id: text}, resp)
+		return relay(ctx, s, id.Gateway, exchange.Explain, &pb.ExplainEntryRequest{Id: text}, &pb.ExplainEntryResponse{})
 	}
 	entry, window, err := s.findEntry(ctx, id)
 	switch {

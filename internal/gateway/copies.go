@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -33,10 +34,11 @@ func (g *gateway) followers() []follower {
 type copies struct {
 	// stale gets a signal when central has something newer.
 	stale chan struct{}
+	// problem is why the last refresh failed, or nil.
+	problem atomic.Pointer[string]
 
-	mu      sync.Mutex
-	names   map[exchange.Series]string
-	problem error
+	mu    sync.Mutex
+	names map[exchange.Series]string
 }
 
 func (c *copies) noteStale(context.Context, []byte) ([]byte, error) {
@@ -57,19 +59,6 @@ func (c *copies) hold(series exchange.Series, name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.names[series] = name
-}
-
-// failure is why the last refresh failed, if it did.
-func (c *copies) failure() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.problem
-}
-
-func (c *copies) setFailure(problem error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.problem = problem
 }
 
 // resumeCopies adopts what the shelves hold, since a crash may have come between storing an edition and adopting it.
@@ -94,7 +83,7 @@ func (g *gateway) keepCopies(ctx context.Context, link exchange.Link) {
 	for {
 		// After a failure only the delay counts, since central keeps telling a gateway that is behind.
 		stale, retry := g.copies.stale, (<-chan time.Time)(nil)
-		if g.copies.failure() != nil {
+		if g.copies.problem.Load() != nil {
 			stale, retry = nil, time.After(delays.NextBackOff())
 		} else {
 			delays.Reset()
@@ -105,16 +94,16 @@ func (g *gateway) keepCopies(ctx context.Context, link exchange.Link) {
 		case <-stale:
 		case <-retry:
 		}
-		var problem error
+		var problem *string
 		for _, f := range g.followers() {
 			if err := g.refresh(ctx, link, f); err != nil {
-				problem = fmt.Errorf("a change to central's %s is not in force here yet: %w", f.series, err)
+				problem = new(fmt.Sprintf("a change to central's %s is not in force here yet: %v", f.series, err))
 			}
 		}
-		if problem != nil && g.copies.failure() == nil && ctx.Err() == nil {
-			g.logger.Warn("retrying", "cause", problem)
+		if problem != nil && g.copies.problem.Load() == nil && ctx.Err() == nil {
+			g.logger.Warn("retrying", "cause", *problem)
 		}
-		g.copies.setFailure(problem)
+		g.copies.problem.Store(problem)
 	}
 }
 

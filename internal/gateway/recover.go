@@ -40,7 +40,7 @@ type Recovery struct {
 	Epoch   uint64
 	// Rebuilt is false if the directory held data, and only took the new epoch.
 	Rebuilt  bool
-	Snapshot upload.Snapshot
+	Snapshot exchange.Snapshot
 	// Entries counts those taken from central or, if nothing was rebuilt, those left unsent.
 	Entries uint64
 	// LostFrom is where what was lost with the old disk begins. It ends with the recovery.
@@ -69,7 +69,11 @@ func Recover(ctx context.Context, c *config.Config, snapshotID string, progress 
 		if needed == NoSnapshot {
 			needed = ""
 		}
-		takeover, err := takeOver(ctx, c, c.GatewayID, needed)
+		uplink, err := route(c, c.GatewayID)
+		if err != nil {
+			return err
+		}
+		takeover, err := upload.TakeOver(ctx, uplink, needed)
 		if err != nil {
 			return err
 		}
@@ -77,7 +81,7 @@ func Recover(ctx context.Context, c *config.Config, snapshotID string, progress 
 		r.Epoch, r.LostFrom = takeover.Progress.Epoch, takeover.Mark
 		chosen := len(takeover.Snapshots) - 1
 		if snapshotID != "" {
-			chosen = slices.IndexFunc(takeover.Snapshots, func(s upload.Snapshot) bool { return s.ID == snapshotID })
+			chosen = slices.IndexFunc(takeover.Snapshots, func(s exchange.Snapshot) bool { return s.ID == snapshotID })
 		}
 		if chosen >= 0 {
 			r.Snapshot = takeover.Snapshots[chosen]
@@ -92,7 +96,7 @@ func Recover(ctx context.Context, c *config.Config, snapshotID string, progress 
 		if err != nil {
 			return err
 		}
-		if err := fetchCopies(ctx, c, s); err != nil {
+		if err := fetchCopies(ctx, uplink, s); err != nil {
 			return err
 		}
 		r.Entries, err = catchUp(ctx, c, s, takeover, r.Snapshot, progress)
@@ -101,21 +105,9 @@ func Recover(ctx context.Context, c *config.Config, snapshotID string, progress 
 	return r, err
 }
 
-func takeOver(ctx context.Context, c *config.Config, gateway, snapshotID string) (*upload.Takeover, error) {
-	r, err := route(c, gateway)
-	if err != nil {
-		return nil, err
-	}
-	return upload.TakeOver(ctx, r, snapshotID)
-}
-
 // fetchCopies gets what central publishes, which no snapshot holds, so that the replacement can start offline.
-func fetchCopies(ctx context.Context, c *config.Config, s *store) error {
+func fetchCopies(ctx context.Context, r upload.Route, s *store) error {
 	const patience = 20 * time.Second
-	r, err := route(c, c.GatewayID)
-	if err != nil {
-		return err
-	}
 	link, err := exchange.Dial(r.URL, exchange.Subjects{Central: r.Central}, r.Gateway, r.Options)
 	if err != nil {
 		return err
@@ -135,7 +127,7 @@ func fetchCopies(ctx context.Context, c *config.Config, s *store) error {
 	return nil
 }
 
-func offer(snapshots []upload.Snapshot) string {
+func offer(snapshots []exchange.Snapshot) string {
 	if len(snapshots) == 0 {
 		return "use --snapshot " + NoSnapshot + " to build from the entries alone"
 	}
@@ -143,7 +135,7 @@ func offer(snapshots []upload.Snapshot) string {
 	return fmt.Sprintf("use --snapshot %s for the one taken at %s", s.ID, s.Taken.Format(time.RFC3339))
 }
 
-func install(ctx context.Context, s *store, takeover *upload.Takeover, snapshot upload.Snapshot, progress Progress) error {
+func install(ctx context.Context, s *store, takeover *upload.Takeover, snapshot exchange.Snapshot, progress Progress) error {
 	var done func(int64)
 	image, err := takeover.Image(ctx, snapshot, func() { done(1) })
 	if err != nil {
@@ -172,7 +164,7 @@ func inherit(s *store, entries uint64) (*state.Snapshot, error) {
 
 // catchUp fills the ledger with the latest entries, so that late usage adjusts their windows, and tells the
 // meter of those that were billed after the snapshot. No timer fires until the gateway runs.
-func catchUp(ctx context.Context, c *config.Config, s *store, takeover *upload.Takeover, snapshot upload.Snapshot, progress Progress) (count uint64, err error) {
+func catchUp(ctx context.Context, c *config.Config, s *store, takeover *upload.Takeover, snapshot exchange.Snapshot, progress Progress) (count uint64, err error) {
 	earlier, earlierCount := takeover.EntriesBefore(ctx, snapshot, recoverHistory)
 	later, laterCount := takeover.EntriesAfter(ctx, snapshot)
 	latest, err := inherit(s, earlierCount)
@@ -243,10 +235,11 @@ func renew(ctx context.Context, c *config.Config) (r Recovery, err error) {
 	if latest != nil {
 		end, err = ledger.EndOf(latest.Sinks[ledger.UID])
 	}
-	if err != nil {
+	uplink, routeErr := route(c, s.self.ID)
+	if err := cmp.Or(err, routeErr); err != nil {
 		return r, err
 	}
-	takeover, err := takeOver(ctx, c, s.self.ID, "")
+	takeover, err := upload.TakeOver(ctx, uplink, "")
 	if err != nil {
 		return r, err
 	}

@@ -104,8 +104,8 @@ func (g *gateway) status(ctx context.Context) (*pb.GetStatusResponse, error) {
 		s.Certificates = append(s.Certificates, &pb.CertificateStatus{Setting: c.Setting, Expires: api.Timestamp(c.Expires), Problem: c.Problem})
 		problem(c.Problem != "", c.Problem)
 	}
-	if cause := g.copies.failure(); cause != nil {
-		problem(true, cause.Error())
+	if cause := g.copies.problem.Load(); cause != nil {
+		problem(true, *cause)
 	}
 	problem(len(self.Stranded) > 0, "an earlier epoch left entries unsent; save them with meterd export")
 	neverPruned := "the newest entries and the sums of pruned ones"

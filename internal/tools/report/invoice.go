@@ -144,17 +144,12 @@ func invoiceHeading(v *pb.Invoice) string {
 
 func lineTable(out io.Writer, v *pb.Invoice) error {
 	carries := slices.ContainsFunc(v.GetLines(), func(line *pb.InvoiceLine) bool { return line.GetMonth() != "" })
-	w := NewWriter(out, Table, nil)
-	for _, line := range v.GetLines() {
-		row := lineCells(line)
-		if !carries {
-			row = row.Without("carried_from")
+	return WriteAll(NewWriter(out, Table, nil), v.GetLines(), func(line *pb.InvoiceLine) Row {
+		if carries {
+			return lineCells(line)
 		}
-		if err := w.Write(row); err != nil {
-			return err
-		}
-	}
-	return w.Flush()
+		return lineCells(line).Without("carried_from")
+	})
 }
 
 func deviceCells(device *pb.InvoiceDevice) Row {
@@ -174,11 +169,5 @@ func subTable[T any](out io.Writer, items []T, row func(T) Row) error {
 		return nil
 	}
 	fmt.Fprintln(out)
-	w := NewWriter(out, Table, nil)
-	for _, item := range items {
-		if err := w.Write(row(item)); err != nil {
-			return err
-		}
-	}
-	return w.Flush()
+	return WriteAll(NewWriter(out, Table, nil), items, row)
 }

@@ -113,6 +113,16 @@ func (w *Writer) Flush() (err error) {
 	return cmp.Or(err, w.table.Flush(), w.out.Flush())
 }
 
+// WriteAll writes a row for each item, and shows them.
+func WriteAll[T any](w *Writer, items []T, row func(T) Row) error {
+	for _, item := range items {
+		if err := w.Write(row(item)); err != nil {
+			return err
+		}
+	}
+	return w.Flush()
+}
+
 // One prints a single row. As a table, that is a line for each field that has a value.
 func One(out io.Writer, format Format, row Row) error {
 	w := NewWriter(out, format, row)
