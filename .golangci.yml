@@ -35,14 +35,14 @@ linters:
       rules:
         ground:
           list-mode: lax
-          files: ["${base-path}/internal/storage/**", "${base-path}/internal/mqttconn/**", "${base-path}/internal/parse/**", "${base-path}/internal/format/**", "${base-path}/proto/**", "!$test"]
+          files: ["${base-path}/internal/storage/**", "${base-path}/internal/mqttconn/**", "${base-path}/internal/parse/**", "${base-path}/internal/format/**", "${base-path}/internal/wait/**", "${base-path}/proto/**", "!$test"]
           deny: &module [{pkg: github.com/meterd/meterd/, desc: see the map in docs/architecture.md}]
-          allow: [&storage github.com/meterd/meterd/internal/storage/]
+          allow: [&storage github.com/meterd/meterd/internal/storage/, &wait github.com/meterd/meterd/internal/wait]
         engine:
           list-mode: lax
           files: ["${base-path}/state/**", "${base-path}/keyed/**", "${base-path}/checkpoint/**", "!$test"]
           deny: *module
-          allow: [*storage,
+          allow: [*storage, *wait,
             &state github.com/meterd/meterd/state,
             &keyed github.com/meterd/meterd/keyed,
             &checkpoint github.com/meterd/meterd/checkpoint]
@@ -50,7 +50,7 @@ linters:
           list-mode: lax
           files: ["${base-path}/billing/**", "!$test"]
           deny: *module
-          allow: [*storage, *state, *keyed, *checkpoint,
+          allow: [*storage, *wait, *state, *keyed, *checkpoint,
             &mqttconn github.com/meterd/meterd/internal/mqttconn,
             &parse github.com/meterd/meterd/internal/parse,
             &proto github.com/meterd/meterd/proto/,
@@ -64,7 +64,7 @@ linters:
           list-mode: lax
           files: ["${base-path}/internal/books/**", "!$test"]
           deny: *module
-          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing,
+          allow: [*storage, *wait, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing,
             &books github.com/meterd/meterd/internal/books,
             &charging github.com/meterd/meterd/internal/charging/]
         charging:
@@ -82,18 +82,18 @@ linters:
           list-mode: lax
           files: ["${base-path}/ingest/**", "!$test"]
           deny: *module
-          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing,
+          allow: [*storage, *wait, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing,
             &ingest github.com/meterd/meterd/ingest]
         exchange-and-config:
           list-mode: lax
           files: ["${base-path}/internal/exchange/**", "${base-path}/internal/config/**", "!$test"]
           deny: *module
-          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest]
+          allow: [*storage, *wait, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest]
         serve:
           list-mode: lax
           files: ["${base-path}/internal/serve/**", "!$test"]
           deny: *module
-          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest,
+          allow: [*storage, *wait, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest,
             &exchange github.com/meterd/meterd/internal/exchange,
             &config github.com/meterd/meterd/internal/config,
             &format github.com/meterd/meterd/internal/format,
@@ -102,25 +102,25 @@ linters:
           list-mode: lax
           files: ["${base-path}/upload/**", "!$test"]
           deny: *module
-          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *exchange, *config]
+          allow: [*storage, *wait, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *exchange, *config]
         gateway:
           list-mode: lax
           files: ["${base-path}/internal/gateway/**", "!$test"]
           deny: *module
-          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *exchange, *config, *format, *serve,
+          allow: [*storage, *wait, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *exchange, *config, *format, *serve,
             &upload github.com/meterd/meterd/upload,
             &gateway github.com/meterd/meterd/internal/gateway]
         central:
           list-mode: lax
           files: ["${base-path}/internal/central/**", "!$test"]
           deny: *module
-          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *exchange, *config, *format, *serve, *upload,
+          allow: [*storage, *wait, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *exchange, *config, *format, *serve, *upload,
             &central github.com/meterd/meterd/internal/central]
         tools-and-commands:
           list-mode: lax
           files: ["${base-path}/internal/tools/**", "${base-path}/cmd/**", "!$test"]
           deny: *module
-          allow: [*storage, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *exchange, *config, *format, *serve, *upload, *gateway, *central,
+          allow: [*storage, *wait, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *exchange, *config, *format, *serve, *upload, *gateway, *central,
             &tools github.com/meterd/meterd/internal/tools/]
 formatters:
   enable: [gofmt]

@@ -16,6 +16,7 @@ import (
 	mqtt "github.com/eclipse/paho.mqtt.golang"
 
 	"github.com/meterd/meterd/internal/mqttconn"
+	"github.com/meterd/meterd/internal/wait"
 )
 
 // minPacketLimit is well above the packet limit of the shipped broker settings. A message past
@@ -94,14 +95,7 @@ func (s *Source) SetTopics(filters ...string) {
 	case <-s.subscribed: // It confirmed the earlier filters.
 	default:
 	}
-	signal(s.retopic)
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+	wait.Wake(s.retopic)
 }
 
 // Subscribed gets a signal each time the broker confirms the subscription.
@@ -148,10 +142,8 @@ func (s *Source) Run(ctx context.Context) {
 			logged = err.Error()
 			s.config.Logger.Warn("not receiving heartbeats; retrying", "cause", err)
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, delays.NextBackOff()) {
 			return
-		case <-time.After(delays.NextBackOff()):
 		}
 	}
 }
@@ -248,7 +240,7 @@ func (s *Source) confirm(client mqtt.Client) {
 	defer s.mu.Unlock()
 	s.status.Subscribed, s.status.Problem, s.client = true, nil, client
 	if len(s.retopic) == 0 { // Otherwise the filters have changed meanwhile.
-		signal(s.subscribed)
+		wait.Wake(s.subscribed)
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
 	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/wait"
 )
 
 // Outbox is a gateway's committed output. Entries are numbered without gaps.
@@ -121,12 +122,7 @@ func (u *Uploader) Greeted() <-chan struct{} { return u.greeted }
 func (u *Uploader) Finish() { close(u.finish) }
 
 // SnapshotNow has the latest checkpoint sent without waiting for the interval.
-func (u *Uploader) SnapshotNow() {
-	select {
-	case u.hurry <- struct{}{}:
-	default:
-	}
-}
+func (u *Uploader) SnapshotNow() { wait.Wake(u.hurry) }
 
 // Status reports on the upload.
 func (u *Uploader) Status() Status {

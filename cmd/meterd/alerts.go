@@ -11,6 +11,7 @@ import (
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/tools/client"
 	"github.com/meterd/meterd/internal/tools/report"
+	"github.com/meterd/meterd/internal/wait"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -45,10 +46,7 @@ func alertsCommand() *cobra.Command {
 				}
 				return nil
 			}
-			select {
-			case <-time.After(followEvery):
-			case <-ctx.Done():
-			}
+			wait.Sleep(ctx, followEvery)
 		}
 	})
 }

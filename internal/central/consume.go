@@ -15,6 +15,7 @@ import (
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/storage/kv"
+	"github.com/meterd/meterd/internal/wait"
 )
 
 const (
@@ -55,10 +56,8 @@ func (s *Central) consume(ctx context.Context, conn *exchange.Conn) error {
 			return err
 		}
 		s.report(err)
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, delays.NextBackOff()) {
 			return nil
-		case <-time.After(delays.NextBackOff()):
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/meterd/meterd/internal/central/fleet"
 	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/serve/access"
+	"github.com/meterd/meterd/internal/wait"
 )
 
 // deviceCredentials are those that central has issued, as its gateways get them.
@@ -26,10 +27,7 @@ func (d *deviceCredentials) update(registry *access.Registry) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.newest = offer{string(exchange.IdentifyPiece(encoded)), func() []byte { return encoded }}
-	select {
-	case d.changed <- struct{}{}:
-	default:
-	}
+	wait.Wake(d.changed)
 }
 
 func (d *deviceCredentials) offer() offer {

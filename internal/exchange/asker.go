@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/meterd/meterd/internal/storage/wire"
+	"github.com/meterd/meterd/internal/wait"
 )
 
 const (
@@ -43,13 +44,6 @@ type inquiry struct {
 	moved chan struct{}
 }
 
-func (i *inquiry) signal() {
-	select {
-	case i.moved <- struct{}{}:
-	default:
-	}
-}
-
 // NewAsker asks over a connection. Its owner must pass each [AnswerPart] that arrives to [Asker.Take].
 func NewAsker(conn *Conn, subjects Subjects) *Asker {
 	return &Asker{conn: conn, subjects: subjects, open: map[inquiryKey]*inquiry{}}
@@ -79,8 +73,8 @@ func (a *Asker) Ask(ctx context.Context, gateway, instance string, topic Topic, 
 			undelivered <- err
 		}
 	}()
-	wait := firstPartWait + time.Duration(len(question)/slowestLink)*time.Second
-	for ended := false; !ended; wait = nextPartWait {
+	patience := firstPartWait + time.Duration(len(question)/slowestLink)*time.Second
+	for ended := false; !ended; patience = nextPartWait {
 		select {
 		case <-answer.moved:
 			a.locked(func() { ended = answer.ended })
@@ -89,8 +83,8 @@ func (a *Asker) Ask(ctx context.Context, gateway, instance string, topic Topic, 
 				return nil, ErrOffline
 			}
 			return nil, fmt.Errorf("%w, as far as central can tell: %w", ErrOffline, a.conn.Offline())
-		case <-time.After(wait):
-			return nil, fmt.Errorf("%w, or too slow to answer in %v", ErrOffline, wait)
+		case <-time.After(patience):
+			return nil, fmt.Errorf("%w, or too slow to answer in %v", ErrOffline, patience)
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
@@ -121,7 +115,7 @@ func (a *Asker) Take(gateway string, part AnswerPart, body []byte) error {
 	}
 	answer.parts++
 	answer.ended = part.Last || answer.err != nil
-	answer.signal()
+	wait.Wake(answer.moved)
 	return nil
 }
 

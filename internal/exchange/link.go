@@ -9,6 +9,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/meterd/meterd/internal/wait"
 )
 
 // slowestLink, in bytes a second, sizes the wait for an answer.
@@ -55,12 +57,7 @@ func dialNATS(url string, subjects Subjects, gateway string, options []nats.Opti
 		receipts: make(chan *nats.Msg, 256), questions: make(chan *nats.Msg, 64), reconnected: make(chan struct{}, 1),
 	}
 	l.connection, l.abandon = context.WithCancel(context.Background())
-	up := func(*nats.Conn) {
-		select {
-		case l.reconnected <- struct{}{}:
-		default:
-		}
-	}
+	up := func(*nats.Conn) { wait.Wake(l.reconnected) }
 	down := func(*nats.Conn, error) {
 		l.mu.Lock()
 		defer l.mu.Unlock()

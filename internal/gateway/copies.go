@@ -12,6 +12,7 @@ import (
 
 	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/gateway/shelf"
+	"github.com/meterd/meterd/internal/wait"
 )
 
 // follower is what a gateway does with one series that central publishes.
@@ -42,10 +43,7 @@ type copies struct {
 }
 
 func (c *copies) noteStale(context.Context, []byte) ([]byte, error) {
-	select {
-	case c.stale <- struct{}{}:
-	default:
-	}
+	wait.Wake(c.stale)
 	return nil, nil
 }
 

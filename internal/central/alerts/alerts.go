@@ -16,6 +16,7 @@ import (
 	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/charging/rating"
 	"github.com/meterd/meterd/internal/storage/kv"
+	"github.com/meterd/meterd/internal/wait"
 )
 
 const (
@@ -87,9 +88,7 @@ func (w *Watch) Run(ctx context.Context) {
 		} else if ctx.Err() == nil && w.problem.Swap(new("not raising alerts: "+err.Error())) == nil {
 			w.Logger.Warn("not raising alerts; retrying", "cause", err)
 		}
-		select {
-		case <-time.After(max(shortestPause, restFactor*time.Since(began))):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, max(shortestPause, restFactor*time.Since(began))) {
 			return
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"os"
 	"runtime/debug"
 	"time"
+
+	"github.com/meterd/meterd/internal/wait"
 )
 
 const (
@@ -36,9 +38,7 @@ func KeepMemory(ctx context.Context) {
 	time.AfterFunc(releaseEvery, releaseProgram) // By then the server's own start-up is over too.
 	look, released, mapped := calmLook, time.Now(), mappedBytes()
 	for {
-		select {
-		case <-time.After(look):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, look) {
 			return
 		}
 		now := mappedBytes()

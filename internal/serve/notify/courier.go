@@ -17,6 +17,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/meterd/meterd/internal/books/alertlist"
+	"github.com/meterd/meterd/internal/wait"
 )
 
 const (
@@ -174,7 +175,7 @@ func (c *courier) deliverOne(ctx context.Context, number uint64) error {
 	if err != nil {
 		return err
 	}
-	sleep(ctx, time.Until(c.heldUntil))
+	wait.Sleep(ctx, time.Until(c.heldUntil))
 	if err := c.pace.Wait(ctx); err != nil {
 		return err
 	}

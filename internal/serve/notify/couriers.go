@@ -12,6 +12,7 @@ import (
 	"github.com/meterd/meterd/internal/books/alertlist"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/serve/metrics"
+	"github.com/meterd/meterd/internal/wait"
 )
 
 const pruneEvery = time.Hour
@@ -59,19 +60,10 @@ func (c *Couriers) Run(ctx context.Context) {
 	for _, one := range c.couriers {
 		running.Go(func() { one.run(ctx) })
 	}
-	for sleep(ctx, pruneEvery) {
+	for wait.Sleep(ctx, pruneEvery) {
 		if err := c.list.Prune(time.Now()); err != nil {
 			c.logger.Warn("cannot prune old alerts", "cause", err)
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) (goOn bool) {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/meterd/meterd/internal/wait"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -40,10 +41,7 @@ func (g *GatewaySite) Sample(ctx context.Context) {
 			}
 			last, lastAt = s, time.Now()
 		}
-		select {
-		case <-time.After(sampleEvery):
-		case <-ctx.Done():
-		}
+		wait.Sleep(ctx, sampleEvery)
 	}
 }
 

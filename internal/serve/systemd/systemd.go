@@ -11,6 +11,7 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 
 	"github.com/meterd/meterd/internal/serve"
+	"github.com/meterd/meterd/internal/wait"
 )
 
 const (
@@ -61,7 +62,7 @@ func Supervise(ctx context.Context) (restored func(serve.Probes), stop func()) {
 // watch feeds the watchdog only while the server makes progress.
 func watch(ctx context.Context, probes serve.Probes) {
 	for began := time.Now(); probes.Ready() != nil && time.Since(began) < offlineAfter; {
-		if !pause(ctx, 20*time.Millisecond) {
+		if !wait.Sleep(ctx, 20*time.Millisecond) {
 			return
 		}
 	}
@@ -77,17 +78,8 @@ func watch(ctx context.Context, probes serve.Probes) {
 		if problem := probes.Ready(); problem != nil {
 			status = strings.ReplaceAll(problem.Error(), "\n", " ")
 		}
-		if notify(strings.Join(append(news, "STATUS="+status), "\n")); !pause(ctx, every) {
+		if notify(strings.Join(append(news, "STATUS="+status), "\n")); !wait.Sleep(ctx, every) {
 			return
 		}
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

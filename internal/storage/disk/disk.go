@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/meterd/meterd/internal/wait"
 )
 
 const (
@@ -141,10 +143,7 @@ func (g *Guard) Check() Level {
 	}
 	g.space = s
 	if Level(g.level.Swap(int32(level))) != level {
-		select {
-		case g.changed <- struct{}{}:
-		default:
-		}
+		wait.Wake(g.changed)
 	}
 	return level
 }
@@ -152,9 +151,7 @@ func (g *Guard) Check() Level {
 // AwaitRoom returns once a write is safe.
 func (g *Guard) AwaitRoom(ctx context.Context) error {
 	for g.Check() == Full {
-		select {
-		case <-time.After(PollEvery):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, PollEvery) {
 			return errors.Join(g.Problem(), ctx.Err())
 		}
 	}

@@ -7,7 +7,8 @@ import (
 	"path/filepath"
 	"sync"
 	"syscall"
-	"time"
+
+	"github.com/meterd/meterd/internal/wait"
 )
 
 // protection is a guard that stands over every store under its directory, until running ends.
@@ -61,10 +62,7 @@ func Admit(dir string) error {
 		if p == nil || p.running.Err() != nil {
 			return fmt.Errorf("%w: a store needs %d MiB free in %s", syscall.ENOSPC, leastRoom>>20, dir)
 		}
-		select {
-		case <-time.After(PollEvery):
-		case <-p.running.Done():
-		}
+		wait.Sleep(p.running, PollEvery)
 	}
 	return nil
 }

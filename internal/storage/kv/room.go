@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/internal/storage/disk"
+	"github.com/meterd/meterd/internal/wait"
 )
 
 const (
@@ -56,10 +57,7 @@ func (b *brake) awaitTurn() {
 	}
 	for tableTurn.Lock(); !disk.HasRoom(b.dir); tableTurn.Lock() {
 		tableTurn.Unlock()
-		select {
-		case b.holding <- struct{}{}:
-		default:
-		}
+		wait.Wake(b.holding)
 		time.Sleep(disk.PollEvery)
 	}
 	time.AfterFunc(tableTime, tableTurn.Unlock)

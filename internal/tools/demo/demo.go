@@ -16,6 +16,7 @@ import (
 	"github.com/meterd/meterd/internal/tools/child"
 	"github.com/meterd/meterd/internal/tools/client"
 	"github.com/meterd/meterd/internal/tools/simulate"
+	"github.com/meterd/meterd/internal/wait"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -130,9 +131,7 @@ func (s *stage) misbehave(ctx context.Context, gateway, central *server) error {
 		{1500 * time.Millisecond, "Cutting the uplink: central is killed, and the gateways bill on alone.", central, true},
 		{3 * time.Second, "The uplink is back.", central, false},
 	} {
-		select {
-		case <-time.After(step.after):
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, step.after) {
 			return ctx.Err()
 		}
 		if s.say(step.story); step.kill {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/tools/client"
+	"github.com/meterd/meterd/internal/wait"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -138,10 +139,7 @@ func (a *Audit) take(entries []*pb.Entry) error {
 		w.amount.Add(&w.amount, fraction(e.GetAmount()))
 		a.window = e.GetWindowEnd().AsTime().Sub(e.GetWindowStart().AsTime())
 	}
-	select {
-	case a.grown <- struct{}{}:
-	default:
-	}
+	wait.Wake(a.grown)
 	return nil
 }
 

@@ -13,6 +13,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/meterd/meterd/internal/wait"
 )
 
 const (
@@ -97,10 +99,8 @@ func (p *pool) idle(ctx context.Context, publishers []*publisher, until time.Tim
 				}
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, time.Until(next)) {
 			return ctx.Err()
-		case <-time.After(time.Until(next)):
 		}
 	}
 	return nil
