@@ -81,14 +81,7 @@ func (r *round) collect(m *fleet.Member, offered []checkpoint.ChunkID) error {
 	}
 	batch := r.db.Batch()
 	for _, prefix := range []string{manifestsOf(m.ID), chunksOf(m.ID)} {
-		for pair, err := range r.db.Scan(kv.Range{Prefix: prefix, KeysOnly: true}) {
-			if err != nil {
-				return err
-			}
-			if !needed[string(pair.Key)] {
-				batch.Delete(pair.Key)
-			}
-		}
+		batch.DeleteRange(kv.Range{Prefix: prefix}, needed)
 	}
 	return batch.Flush()
 }

@@ -113,12 +113,8 @@ func (l *List) From(number uint64, backward bool) iter.Seq2[Numbered, error] {
 }
 
 // Get returns the alert with a number.
-func (l *List) Get(number uint64) (a alert.Alert, _ error) {
-	data, err := l.db.Get(kv.Key(numberPrefix, number))
-	if err == nil {
-		err = json.Unmarshal(data, &a)
-	}
-	return a, err
+func (l *List) Get(number uint64) (alert.Alert, error) {
+	return kv.FindJSON[alert.Alert](l.db, kv.Key(numberPrefix, number))
 }
 
 // Forgotten returns the start of the latest period of which an alert was dropped, in Unix milliseconds, or 0.

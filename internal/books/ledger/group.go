@@ -53,13 +53,8 @@ func decodeGroup(data []byte) (*group, error) {
 	return g, r.Close()
 }
 
-// records are a view of the store, or those of a block that is not stored yet.
-type records interface {
-	Get(key []byte) ([]byte, error)
-}
-
 // cached reads and decodes a record that must exist.
-func cached[T any](from records, cache *lru.Cache[uint64, T], key []byte, last uint64, decode func([]byte) (T, error)) (T, error) {
+func cached[T any](from kv.Getter, cache *lru.Cache[uint64, T], key []byte, last uint64, decode func([]byte) (T, error)) (T, error) {
 	value, ok := cache.Get(last)
 	if ok {
 		return value, nil
@@ -81,12 +76,12 @@ func (l *Ledger) group(view kv.View, last uint64) (*group, error) {
 	return cached(view, l.groupCache, kv.Key(groupPrefix, last), last, decodeGroup)
 }
 
-func (l *Ledger) entries(from records, b block) ([]billing.Entry, error) {
+func (l *Ledger) entries(from kv.Getter, b block) ([]billing.Entry, error) {
 	return cached(from, l.entryCache, entriesPart.key(b.last), b.last, entrypack.Decode)
 }
 
 // evidence returns one element for each of the block's entries, nil where it is pruned.
-func (l *Ledger) evidence(from records, b block) ([]billing.Evidence, error) {
+func (l *Ledger) evidence(from kv.Getter, b block) ([]billing.Evidence, error) {
 	return cached(from, l.evidenceCache, evidencePart.key(b.last), b.last, decodeEvidence)
 }
 

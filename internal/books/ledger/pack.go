@@ -30,7 +30,7 @@ type packedBlock struct {
 
 type fingerprinted struct{ fingerprint, position uint64 }
 
-// Get makes a packed block [records].
+// Get makes a packed block, which is not stored yet, a [kv.Getter].
 func (b *packedBlock) Get(key []byte) ([]byte, error) { return b.parts[kv.Number(key)], nil }
 
 // A stable sort keeps a window's bill before its adjustments.

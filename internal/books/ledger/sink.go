@@ -52,12 +52,7 @@ func (l *Ledger) discardAfter(t token) error {
 		// The group's fingerprints may stay: they are hints, and the replay writes them again.
 		deleteGroup(batch, g)
 	}
-	for pair, err := range l.db.Scan(kv.Range{Prefix: rejectPrefix, From: kv.Key(rejectPrefix, t.LastReject+1), KeysOnly: true}) {
-		if err != nil {
-			return err
-		}
-		batch.Delete(pair.Key)
-	}
+	batch.DeleteRange(kv.Range{Prefix: rejectPrefix, From: kv.Key(rejectPrefix, t.LastReject+1)}, nil)
 	return batch.Flush()
 }
 

@@ -155,12 +155,7 @@ func (l *Ledger) deleteMerged(batch *kv.Batch, g *group) error {
 		return err
 	}
 	for _, number := range s.Merged {
-		for pair, err := range l.db.Scan(kv.Range{Prefix: runKeys(number), KeysOnly: true}) {
-			if err != nil {
-				return err
-			}
-			batch.Delete(pair.Key)
-		}
+		batch.DeleteRange(kv.Range{Prefix: runKeys(number)}, nil)
 	}
 	return nil
 }

@@ -56,12 +56,7 @@ func (r *fileReader) Read(p []byte) (_ int, err error) {
 func Put(db *kv.DB, name string, f *File) error {
 	prefix, batch := filePrefix+name+"/", db.Batch()
 	// An attempt that crashed may have left more parts than this one has.
-	for pair, err := range db.Scan(kv.Range{Prefix: prefix, From: kv.Key(prefix, uint64(len(f.parts))), KeysOnly: true}) {
-		if err != nil {
-			return err
-		}
-		batch.Delete(pair.Key)
-	}
+	batch.DeleteRange(kv.Range{Prefix: prefix, From: kv.Key(prefix, uint64(len(f.parts)))}, nil)
 	for i, part := range f.parts {
 		batch.Put(kv.Key(prefix, uint64(i)), part)
 	}

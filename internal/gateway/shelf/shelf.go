@@ -7,7 +7,6 @@ package shelf
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 
@@ -40,25 +39,16 @@ func (s Shelf) Newest() (string, error) { return kv.GetJSON[string](s.db, s.newe
 func (s Shelf) Read(name string) ([]byte, error) {
 	view := s.db.View()
 	defer view.Close()
-	edition, err := s.edition(view, name)
+	edition, err := kv.FindJSON[*exchange.Edition](view, s.editionKey(name))
 	if err != nil {
 		return nil, err
 	}
 	return s.content(view, edition)
 }
 
-func (s Shelf) edition(view kv.View, name string) (*exchange.Edition, error) {
-	data, err := view.Get(s.editionKey(name))
-	if err != nil {
-		return nil, err
-	}
-	edition := &exchange.Edition{}
-	return edition, json.Unmarshal(data, edition)
-}
-
-func (s Shelf) content(view kv.View, edition *exchange.Edition) (content []byte, _ error) {
+func (s Shelf) content(from kv.Getter, edition *exchange.Edition) (content []byte, _ error) {
 	for _, id := range edition.Pieces {
-		piece, err := view.Get(s.pieceKey(id))
+		piece, err := from.Get(s.pieceKey(id))
 		if err == nil {
 			piece, err = id.Expand(piece)
 		}
@@ -98,9 +88,7 @@ func (s Shelf) Fetch(ctx context.Context, link exchange.Link, room func() error)
 	if err := room(); err != nil {
 		return nil, err
 	}
-	view := s.db.View()
-	defer view.Close()
-	content, err := s.content(view, edition)
+	content, err := s.content(s.db, edition)
 	return &Delivery{edition, content}, err
 }
 
@@ -132,9 +120,7 @@ func (s Shelf) Sweep() error {
 	if err != nil || name == "" {
 		return err
 	}
-	view := s.db.View()
-	defer view.Close()
-	newest, err := s.edition(view, name)
+	newest, err := kv.FindJSON[*exchange.Edition](s.db, s.editionKey(name))
 	if err != nil {
 		return err
 	}
@@ -144,13 +130,6 @@ func (s Shelf) Sweep() error {
 	}
 	// Editions sort before pieces, so a crash never leaves an edition without its pieces.
 	batch := s.db.Batch()
-	for pair, err := range view.Scan(kv.Range{Prefix: s.prefix, KeysOnly: true}) {
-		if err != nil {
-			return err
-		}
-		if !needed[string(pair.Key)] {
-			batch.Delete(pair.Key)
-		}
-	}
+	batch.DeleteRange(kv.Range{Prefix: s.prefix}, needed)
 	return batch.Flush()
 }

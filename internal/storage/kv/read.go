@@ -51,17 +51,27 @@ type View interface {
 // View opens a view, which the caller closes.
 func (db *DB) View() View { return db.engine.View() }
 
-// GetJSON decodes the key's value in a store or a view. An absent key gives the zero value.
-func GetJSON[T any](from interface{ Get([]byte) ([]byte, error) }, key []byte) (T, error) {
-	var value T
+// Getter is a store or a view.
+type Getter interface {
+	Get(key []byte) ([]byte, error)
+}
+
+// FindJSON decodes the key's value, or returns [ErrNotFound].
+func FindJSON[T any](from Getter, key []byte) (value T, _ error) {
 	data, err := from.Get(key)
+	if err == nil {
+		err = json.Unmarshal(data, &value)
+	}
+	return value, err
+}
+
+// GetJSON is [FindJSON], where an absent key gives the zero value.
+func GetJSON[T any](from Getter, key []byte) (T, error) {
+	value, err := FindJSON[T](from, key)
 	if errors.Is(err, ErrNotFound) {
 		return value, nil
 	}
-	if err != nil {
-		return value, err
-	}
-	return value, json.Unmarshal(data, &value)
+	return value, err
 }
 
 // PutJSON stores value under key, atomically with any other pairs.

@@ -1,6 +1,9 @@
 package kv
 
-import "fmt"
+import (
+	"cmp"
+	"fmt"
+)
 
 const (
 	// maxTransaction is Badger's limit, 15% of the memtable, less room for the markers.
@@ -89,6 +92,16 @@ func (b *Batch) PutTogether(pairs ...Pair) {
 
 // Delete adds the removal of a key.
 func (b *Batch) Delete(key []byte) { b.Put(key, nil) }
+
+// DeleteRange adds the removal of each key that is stored in a range, except those to keep.
+func (b *Batch) DeleteRange(r Range, keep map[string]bool) {
+	r.KeysOnly = true
+	for pair, err := range b.db.Scan(r) {
+		if b.err = cmp.Or(b.err, err); b.err == nil && !keep[string(pair.Key)] {
+			b.Delete(pair.Key)
+		}
+	}
+}
 
 // Flush writes what is left.
 func (b *Batch) Flush() error {
