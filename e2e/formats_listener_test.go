@@ -26,7 +26,7 @@ func incompressible() []byte {
 }
 
 func resumeWatcher(t *testing.T, g *testenv.Server, heard chan<- string) (_ mqtt.Client, resumed bool) {
-	client := mqtt.NewClient(mqttconn.Options(t.Context(), g.Broker, "watcher").SetCleanSession(false).
+	client := mqtt.NewClient(mqttconn.Login{}.Options(t.Context(), g.Broker, "watcher").SetCleanSession(false).
 		SetDefaultPublishHandler(func(_ mqtt.Client, m mqtt.Message) { heard <- string(m.Payload()) }))
 	resumed, err := mqttconn.Connect(t.Context(), client)
 	require.NoError(t, err)

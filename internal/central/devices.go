@@ -1,7 +1,7 @@
 package central
 
 import (
-	"sync"
+	"sync/atomic"
 
 	"github.com/meterd/meterd/internal/central/fleet"
 	"github.com/meterd/meterd/internal/exchange"
@@ -13,9 +13,8 @@ import (
 type deviceCredentials struct {
 	// changed gets a signal after each update.
 	changed chan struct{}
-
-	mu     sync.Mutex
-	newest offer
+	// newest is nil before the first credential.
+	newest atomic.Pointer[offer]
 }
 
 // update offers nothing before the first credential, so that a central that lost its data takes none away.
@@ -24,20 +23,12 @@ func (d *deviceCredentials) update(registry *access.Registry) {
 		return
 	}
 	encoded := registry.EncodeDevices()
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.newest = offer{string(exchange.IdentifyPiece(encoded)), func() []byte { return encoded }}
+	d.newest.Store(&offer{string(exchange.IdentifyPiece(encoded)), func() []byte { return encoded }})
 	wait.Wake(d.changed)
-}
-
-func (d *deviceCredentials) offer() offer {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.newest
 }
 
 // lackedBy reports that a gateway has yet to take the newest.
 func (d *deviceCredentials) lackedBy(m *fleet.Member) bool {
-	name := d.offer().name
-	return name != "" && name != m.DevicesHash
+	newest := d.newest.Load()
+	return newest != nil && newest.name != m.DevicesHash
 }

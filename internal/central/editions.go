@@ -24,8 +24,8 @@ func (s *Central) offers() (map[exchange.Series]offer, <-chan struct{}) {
 	if newest != nil {
 		offers[exchange.Catalogs] = offer{newest.Hash, newest.Part}
 	}
-	if devices := s.devices.offer(); devices.name != "" {
-		offers[exchange.Devices] = devices
+	if devices := s.devices.newest.Load(); devices != nil {
+		offers[exchange.Devices] = *devices
 	}
 	return offers, changed
 }

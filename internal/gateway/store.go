@@ -104,7 +104,7 @@ func (s *store) close() error { return errors.Join(s.state.Close(), s.ledger.Clo
 // job is a gateway's chain of operators. Each start of it leaves its meter in *meter.
 func (s *store) job(meter **billing.Meter) keyed.Chain[billing.Input] {
 	tail := access.Mirror(s.credentials, keyed.Into[billing.Output](ledger.UID, s.ledger))
-	return s.ledger.JobInto(meter, s.catalogs.prices, alerting.Before(tail, s.alerts.forOperator()))
+	return s.ledger.Job(meter, s.catalogs.prices, alerting.Before(tail, s.alerts.forOperator()))
 }
 
 // build creates the store, as fill leaves it.

@@ -47,11 +47,6 @@ type Login struct {
 	Inbox *Inbox
 }
 
-// Options is [Login.Options] for a broker that asks for nothing.
-func Options(ctx context.Context, brokerURL, clientID string) *mqtt.ClientOptions {
-	return Login{}.Options(ctx, brokerURL, clientID)
-}
-
 // Options returns settings for one MQTT 3.1.1 connection that does not reconnect by itself.
 func (l Login) Options(ctx context.Context, brokerURL, clientID string) *mqtt.ClientOptions {
 	options := mqtt.NewClientOptions().

@@ -66,7 +66,7 @@ func (f *largeFleet) start() {
 		}
 		return journal(dst, in)
 	}
-	f.task = keyed.NewTask(f.ledger.Job(new(*billing.Meter)), keyed.Config[billing.Input]{
+	f.task = keyed.NewTask(f.ledger.Job(new(*billing.Meter), nil, keyed.Into[billing.Output](UID, f.ledger)), keyed.Config[billing.Input]{
 		Options: f.options, Store: store, Codec: codec, Logger: slog.New(slog.DiscardHandler), Queue: 16_000, TimerSlice: 512,
 		Clock:       func(time.Time) (time.Time, []billing.Input) { return time.Unix(0, f.now.Load()), nil },
 		Checkpoints: keyed.CheckpointPolicy{Interval: time.Hour},

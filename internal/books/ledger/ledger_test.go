@@ -336,7 +336,7 @@ func TestAReplayedRejectionGoesWithItsCheckpoint(t *testing.T) {
 func TestRetriesOnAClockThatStandsStillAreFoundOnDisk(t *testing.T) {
 	f := newFixture(t)
 	var meter *billing.Meter
-	pipeline, err := keyed.Start(f.Job(&meter), keyed.Options{}, nil)
+	pipeline, err := keyed.Start(f.Job(&meter, nil, keyed.Into[billing.Output](UID, f)), keyed.Options{}, nil)
 	require.NoError(t, err)
 	require.NoError(t, pipeline.Process(billing.Control{Settings: new(billing.DefaultSettings())}.Input()))
 	for n := range int64(90) {

@@ -48,7 +48,7 @@ func newMonthRig(t testing.TB, dir string) *monthRig {
 	r.store, err = checkpoint.Open(filepath.Join(dir, "state"))
 	require.NoError(t, err)
 	r.ledger.Issue("gw", 1)
-	r.pipeline, err = keyed.Start(r.ledger.Job(&r.meter), keyed.Options{}, nil)
+	r.pipeline, err = keyed.Start(r.ledger.Job(&r.meter, nil, keyed.Into[billing.Output](UID, r.ledger)), keyed.Options{}, nil)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, errors.Join(r.pipeline.Close(), r.store.Close(), r.ledger.Close())) })
 	require.NoError(t, r.pipeline.Advance(time.Date(2024, 5, 1, 0, 0, 0, 0, time.UTC)))

@@ -50,7 +50,7 @@ func newJournaled(t *testing.T) *journaled {
 func (j *journaled) start() {
 	latest, err := j.store.Latest()
 	require.NoError(j.t, err)
-	j.pipeline, err = keyed.Start(j.Job(&j.meter), keyed.Options{}, latest)
+	j.pipeline, err = keyed.Start(j.Job(&j.meter, nil, keyed.Into[billing.Output](UID, j)), keyed.Options{}, latest)
 	require.NoError(j.t, err)
 }
 

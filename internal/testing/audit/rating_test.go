@@ -109,7 +109,7 @@ func ratedWith(t *testing.T, fleet []*device, m mode, rejected func(line int, ca
 		c.Billing.Spread = true
 	}
 	bills, amounts := make([]bill, len(fleet)+1), make([]billing.Money, len(fleet)+1)
-	_, err := rate.Run(t.Context(), strings.NewReader(capture(fleet, m)), c, rate.Listener{
+	_, err := rate.Run(t.Context(), strings.NewReader(capture(fleet, m)), c, nil, rate.Listener{
 		Entry: func(e *billing.Entry) error {
 			id, err := strconv.Atoi(e.Device)
 			amounts[id] += e.Amount // Exact, so that a charge and its undoing leave nothing.

@@ -89,7 +89,7 @@ func (s *simulation) boot() {
 	s.must("open the alerts", err)
 	noAlerts := alerting.Gateway{Rules: func() *alerting.Rules { return nil }, Listening: func() time.Duration { return 0 }, List: alerts}
 	tail := access.Mirror(g.credentials, keyed.Into[billing.Output](ledger.UID, slowLedger{g.ledger, g, s.split()}))
-	job := g.ledger.JobInto(&g.meter, nil, alerting.Before(tail, noAlerts))
+	job := g.ledger.Job(&g.meter, nil, alerting.Before(tail, noAlerts))
 	options := keyed.Options{Backend: state.Backend{CachedKeys: 1}}
 	if s.plan.parallel {
 		options.Parallelism = []int{2, 7, 1}[s.starts%3]

@@ -24,7 +24,7 @@ func TestACountersClockLandsInAnOldGap(t *testing.T) {
 			c := config.Default(config.Rating)
 			c.Billing.Cumulative = true
 			var entries []entry
-			_, err := rate.Run(t.Context(), strings.NewReader(capture), c, rate.Listener{
+			_, err := rate.Run(t.Context(), strings.NewReader(capture), c, nil, rate.Listener{
 				Entry:    func(e *billing.Entry) error { entries = append(entries, entryOf(*e)); return nil },
 				Rejected: func(line int, cause string) { t.Errorf("line %d is rejected: %s", line, cause) },
 				Warning:  func(string) {},

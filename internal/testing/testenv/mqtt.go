@@ -59,7 +59,7 @@ type Publisher struct {
 // Connect connects to a broker.
 func Connect(t testing.TB, url string) Publisher {
 	t.Helper()
-	p := Publisher{mqtt.NewClient(mqttconn.Options(t.Context(), url, "test-"+rand.Text()[:10])), t}
+	p := Publisher{mqtt.NewClient(mqttconn.Login{}.Options(t.Context(), url, "test-"+rand.Text()[:10])), t}
 	_, err := mqttconn.Connect(t.Context(), p.Client)
 	require.NoError(t, err)
 	t.Cleanup(func() { p.Disconnect(0) })

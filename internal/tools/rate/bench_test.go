@@ -57,7 +57,7 @@ func fleetFile(b *testing.B, lines int, arrival func(stamp time.Time) time.Time)
 // rateFile rates a file with a subtask for each core, and prints it as JSON.
 func rateFile(b *testing.B, file *os.File, lines int) {
 	out := report.NewWriter(io.Discard, report.JSON, nil)
-	summary, err := Run(b.Context(), io.NewSectionReader(file, 0, 1<<62), config.Default(config.Rating), Listener{
+	summary, err := Run(b.Context(), io.NewSectionReader(file, 0, 1<<62), config.Default(config.Rating), nil, Listener{
 		Entry:    func(e *billing.Entry) error { return out.Write(report.Proto(api.Entry(e)).Without("tiers")) },
 		Rejected: func(int, string) {},
 		Warning:  func(string) {},

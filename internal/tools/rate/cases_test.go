@@ -28,7 +28,7 @@ type outcome struct {
 func rateWith(t testing.TB, c *config.Config, in io.Reader) (outcome, error) {
 	o := outcome{rejected: map[int]string{}}
 	var err error
-	o.Summary, err = Run(t.Context(), in, c, Listener{
+	o.Summary, err = Run(t.Context(), in, c, nil, Listener{
 		Entry:    func(e *billing.Entry) error { o.entries = append(o.entries, *e); return nil },
 		Rejected: func(line int, cause string) { o.rejected[line] = cause },
 		Warning:  func(text string) { o.warnings = append(o.warnings, text) },

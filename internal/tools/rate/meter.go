@@ -64,7 +64,7 @@ func openMeter(dir string, parallelism int, emit func(*billing.Entry) error, obs
 	l.Issue("rate", 1)
 	m.ledger, m.stepEnded = l, m.endStep
 	prices := func(string) (billing.Catalog, error) { return m.catalog, nil }
-	job := l.JobInto(&m.function, prices, keyed.Into[billing.Output](ledger.UID, l))
+	job := l.Job(&m.function, prices, keyed.Into[billing.Output](ledger.UID, l))
 	if m.pipeline, err = keyed.Start(job, keyed.Options{Parallelism: parallelism}, nil); err != nil {
 		return nil, errors.Join(err, l.Close(), file.Close())
 	}

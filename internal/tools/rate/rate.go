@@ -48,12 +48,8 @@ type rater struct {
 }
 
 // Run bills a capture in its own order, or bare payloads in the order of their timestamps, unless a counter's clock starts again.
-func Run(ctx context.Context, in io.Reader, c *config.Config, listener Listener) (Summary, error) {
-	return RunByCatalog(ctx, in, c, nil, listener)
-}
-
-// RunByCatalog is [Run], with a catalog's prices in place of the settings' if one is given.
-func RunByCatalog(ctx context.Context, in io.Reader, c *config.Config, prices *catalog.Catalog, listener Listener) (_ Summary, err error) {
+// A catalog's prices, if one is given, take the place of the settings'.
+func Run(ctx context.Context, in io.Reader, c *config.Config, prices *catalog.Catalog, listener Listener) (_ Summary, err error) {
 	if prices != nil {
 		if err := prices.CheckWindow(c.Billing.Window, time.Now()); err != nil {
 			return Summary{}, fmt.Errorf("%w: %w", config.ErrInvalid, err)

@@ -144,7 +144,7 @@ func TestMessagesOnOtherTopicsAreCountedApart(t *testing.T) {
 func TestACancelStopsTheRun(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	_, err := Run(ctx, strings.NewReader(lines(one)), config.Default(config.Rating), Listener{})
+	_, err := Run(ctx, strings.NewReader(lines(one)), config.Default(config.Rating), nil, Listener{})
 	require.ErrorIs(t, err, context.Canceled)
 }
 
