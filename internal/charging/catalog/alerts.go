@@ -1,8 +1,6 @@
 package catalog
 
 import (
-	"math"
-	"math/bits"
 	"slices"
 
 	"github.com/meterd/meterd/internal/charging/alert"
@@ -14,23 +12,6 @@ func (c *Catalog) Alerts() []alert.Rule { return c.head.Alerts }
 // deviceAlerts are those that a gateway can judge. It knows no customers, and a device that it misses may have moved.
 func (c *Catalog) deviceAlerts() []alert.Rule {
 	return slices.DeleteFunc(slices.Clone(c.head.Alerts), func(r alert.Rule) bool { return r.Customers != nil || r.Silent > 0 })
-}
-
-// Allowance returns the bytes that cost nothing in a month, for one device or a pool of that many. It is 0 if there is no such limit.
-func (t *Tariff) Allowance(devices int) uint64 {
-	for _, tier := range t.Tiers {
-		if !t.Monthly || !tier.PricePerMB.IsPositive() {
-			continue
-		}
-		if t.Pool != PerDevice {
-			return tier.Above
-		}
-		if overflow, bytes := bits.Mul64(tier.Above, uint64(devices)); overflow == 0 {
-			return bytes
-		}
-		return math.MaxUint64
-	}
-	return 0
 }
 
 func (d *draft) readAlerts(root *node) {

@@ -97,3 +97,20 @@ func (t *Tariff) MonthPrice(bytes uint64, devices int) (price decimal.Decimal) {
 	}
 	return price
 }
+
+// Allowance returns the bytes that cost nothing in a month, for one device or a pool of that many. It is 0 if there is no such limit.
+func (t *Tariff) Allowance(devices int) uint64 {
+	for _, tier := range t.Tiers {
+		if !t.Monthly || !tier.PricePerMB.IsPositive() {
+			continue
+		}
+		if t.Pool != PerDevice {
+			return tier.Above
+		}
+		if overflow, bytes := bits.Mul64(tier.Above, uint64(devices)); overflow == 0 {
+			return bytes
+		}
+		return math.MaxUint64
+	}
+	return 0
+}
