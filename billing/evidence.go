@@ -36,8 +36,8 @@ type Observation struct {
 	Placed time.Time
 }
 
-// exhibit is an Observation as it is stored.
-type exhibit struct {
+// storedObservation is an Observation as it is stored.
+type storedObservation struct {
 	identity
 	arrived int64
 	reason  Reason
@@ -83,7 +83,7 @@ type rise struct {
 	length int64
 }
 
-func (e Evidence) add(x *exhibit, w Window) Evidence {
+func (e Evidence) add(x *storedObservation, w Window) Evidence {
 	if e == nil {
 		e = make(Evidence, 1, 96)
 	}
@@ -116,11 +116,11 @@ func (e Evidence) add(x *exhibit, w Window) Evidence {
 	return e
 }
 
-// exhibits stops early at malformed bytes, which the store's checksums rule out.
-func (e Evidence) exhibits(w Window) iter.Seq[exhibit] {
-	return func(yield func(exhibit) bool) {
+// observations stops early at malformed bytes, which the store's checksums rule out.
+func (e Evidence) observations(w Window) iter.Seq[storedObservation] {
+	return func(yield func(storedObservation) bool) {
 		for r := wire.Read(e[min(1, len(e)):]); r.More(); {
-			var x exhibit
+			var x storedObservation
 			var whole, sourced, moved, metered, rated bool
 			r.Bits(&whole, &x.indexed, &sourced, &moved, &metered, &rated)
 			x.reason, x.arrived = Reason(r.Uint()), w.Start+r.Int()
@@ -150,13 +150,13 @@ func (e Evidence) exhibits(w Window) iter.Seq[exhibit] {
 	}
 }
 
-// withdrawals yields the exhibits whose shares are taken back.
-func (e Evidence) withdrawals(w Window) iter.Seq[exhibit] {
-	return func(yield func(exhibit) bool) {
+// withdrawals yields the observations whose shares are taken back.
+func (e Evidence) withdrawals(w Window) iter.Seq[storedObservation] {
+	return func(yield func(storedObservation) bool) {
 		if !e.has(hasWithdrawals) {
 			return
 		}
-		for x := range e.exhibits(w) {
+		for x := range e.observations(w) {
 			if x.reason == reasonWithdrawn && !yield(x) {
 				return
 			}
@@ -167,7 +167,7 @@ func (e Evidence) withdrawals(w Window) iter.Seq[exhibit] {
 // keys yields those of the heartbeats that are placed in the window, and not of those that only have a share in it.
 func (e Evidence) keys(w Window) iter.Seq[identity] {
 	return func(yield func(identity) bool) {
-		for x := range e.exhibits(w) {
+		for x := range e.observations(w) {
 			if x.reason.isPlace() && !yield(x.key()) {
 				return
 			}
@@ -181,7 +181,7 @@ func (e Evidence) Fingerprints(entry *Entry) (fingerprints []uint64) {
 	if !e.has(hasIndexed) {
 		return nil
 	}
-	for x := range e.exhibits(entry.Window) {
+	for x := range e.observations(entry.Window) {
 		if x.indexed {
 			fingerprints = append(fingerprints, x.fingerprint(entry.Device))
 		}
@@ -191,7 +191,7 @@ func (e Evidence) Fingerprints(entry *Entry) (fingerprints []uint64) {
 
 // Observations unpacks the entry's evidence.
 func (c *Closed) Observations() (observations []Observation) {
-	for x := range c.Evidence.exhibits(c.Window) {
+	for x := range c.Evidence.observations(c.Window) {
 		o := Observation{
 			Heartbeat: x.heartbeat(c.Device), Arrived: time.UnixMilli(x.arrived).UTC(),
 			Reason: x.reason, Up: x.share.Up, Down: x.share.Down, Source: x.source,

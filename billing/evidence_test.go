@@ -31,7 +31,7 @@ func TestACountersEvidenceSaysHowItWasRead(t *testing.T) {
 	r.deliver(52*second, heartbeat(50*second, 100))
 	r.deliver(72*second, heartbeat(70*second, 300))
 	first := r.settle().closed[0]
-	share := slices.Collect(first.Evidence.exhibits(first.Window))[1]
+	share := slices.Collect(first.Evidence.observations(first.Window))[1]
 	require.Equal(t, Source{Cumulative: true, CounterBits: 32}, share.metering.source)
 	require.Equal(t, epoch+70*second, share.placed)
 	require.Equal(t, rise{counter.Bytes{Up: 200}, 20 * second}, share.rise)

@@ -90,16 +90,16 @@ func (v *visit) withdrawLine(t *track, s *series, line falseLine) {
 	}
 }
 
-// windowShare is an exhibit with the window that it is in.
+// windowShare is an observation with the window that it is in.
 type windowShare struct {
-	exhibit
+	storedObservation
 	window Window
 }
 
 // sharesIn returns the shares of the readings that were placed on a false line, billed or open, the earliest window first.
 func (v *visit) sharesIn(line falseLine) (shares []windowShare) {
 	collect := func(w Window, evidence Evidence) {
-		for x := range evidence.exhibits(w) {
+		for x := range evidence.observations(w) {
 			if x.reason != reasonWithdrawn && x.share != (counter.Bytes{}) && line.from < x.placed && x.placed <= line.to {
 				shares = append(shares, windowShare{x, w})
 			}

@@ -40,7 +40,7 @@ type Rise struct {
 
 // Parts unpacks the entry's evidence.
 func (c *Closed) Parts() (parts []Part) {
-	for x := range c.Evidence.exhibits(c.Window) {
+	for x := range c.Evidence.observations(c.Window) {
 		m := x.metering
 		parts = append(parts, Part{
 			Key: HeartbeatKey{x.key()}, Value: x.bytes(), Stamp: x.stamp, Seq: x.seq, Boot: x.boot(), Counter: x.from().counter, Source: x.source,

@@ -88,7 +88,7 @@ func (v *visit) bill(t *track, all []placed) {
 func (v *visit) record(t *track, b *beat, place timeline.Place, reason Reason) {
 	missing := t.missingBefore(b, place)
 	window, left := v.locate(place.At, place.Lap)
-	x, flags := exhibit{reason: reason, share: b.bytes(), placed: window.Start + window.Length - left}, Flags(0)
+	x, flags := storedObservation{reason: reason, share: b.bytes(), placed: window.Start + window.Length - left}, Flags(0)
 	switch {
 	case t.source().Cumulative:
 		x.share, x.rise, flags = v.meter(t, b, place, reason)

@@ -158,7 +158,7 @@ func (v *visit) fill(t *track, p *spread) bool {
 		v.withdraw(t, &p.beat, window, share)
 	} else if share != (counter.Bytes{}) {
 		w := v.opened(window, true)
-		v.enter(w, t, &p.beat, exhibit{reason: reasonSpread, share: share, placed: v.label(p.to, p.lap), rise: p.rise()})
+		v.enter(w, t, &p.beat, storedObservation{reason: reasonSpread, share: share, placed: v.label(p.to, p.lap), rise: p.rise()})
 		w.flags |= p.flags
 	}
 	return more

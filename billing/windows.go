@@ -84,8 +84,8 @@ func (v *visit) label(at, lap int64) int64 {
 	return w.Start + w.Length - left
 }
 
-// enter adds some of a heartbeat's bytes to a window, with the evidence. The exhibit need only say how they came there.
-func (v *visit) enter(w *openWindow, t *track, b *beat, x exhibit) {
+// enter adds some of a heartbeat's bytes to a window, with the evidence. The observation need only say how they came there.
+func (v *visit) enter(w *openWindow, t *track, b *beat, x storedObservation) {
 	w.Bytes = sum(w.Bytes, x.share)
 	w.flags |= reasons[x.reason].flags
 	source := t.source()

@@ -19,7 +19,7 @@ func (v *visit) withdrawShare(t *track, id identity, arrived int64, window Windo
 	billed := v.withdrawable(id, window, less(bytes, unbilled))
 	if billed != (counter.Bytes{}) {
 		w, source := v.opened(window, true), t.source()
-		w.evidence = w.evidence.add(&exhibit{
+		w.evidence = w.evidence.add(&storedObservation{
 			identity: id, arrived: arrived, placed: window.Start, reason: reasonWithdrawn,
 			share: billed, rise: rise{Bytes: billed}, source: source.Name, metering: v.settings.metering(source),
 		}, window)
@@ -52,7 +52,7 @@ func (v *visit) takeFromOpen(t *track, id identity, window Window, bytes counter
 		return taken
 	}
 	var kept Evidence
-	for x := range w.evidence.exhibits(window) {
+	for x := range w.evidence.observations(window) {
 		if part := least(x.share, less(bytes, taken)); x.identity == id && x.reason != reasonWithdrawn && part != (counter.Bytes{}) {
 			if x.metering == (metering{}) {
 				x.metering, x.rise = v.settings.metering(t.source()), rise{Bytes: x.share} // The delta is no longer whole.
@@ -95,7 +95,7 @@ func (v *visit) withdrawable(id identity, window Window, bytes counter.Bytes) co
 			added = sum(added, counter.Bytes{Up: c.Up, Down: c.Down})
 			maybeWithdrawn = sum(maybeWithdrawn, counter.Bytes{Up: c.WithdrawnUp, Down: c.WithdrawnDown})
 		}
-		for x := range c.Evidence.exhibits(window) {
+		for x := range c.Evidence.observations(window) {
 			switch {
 			case x.identity != id:
 			case x.reason == reasonWithdrawn:

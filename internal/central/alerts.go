@@ -33,7 +33,7 @@ func (s *Central) openAlerts() (err error) {
 	return err
 }
 
-// standing takes the marks first, so that the frontier holds all the entries behind them.
+// standing says how far each gateway has billed. It takes the marks first, so that the frontier holds all the entries behind them.
 func (s *Central) standing() alerts.Fleet {
 	marks := map[string]time.Time{}
 	members, _ := s.All()
@@ -47,7 +47,7 @@ func (s *Central) standing() alerts.Fleet {
 	return alerts.Fleet{Marks: marks, Frontier: s.Frontier()}
 }
 
-// problems is empty without [Run].
+// problems lists what keeps alerts from being raised or delivered. It is empty without [Run].
 func (a *alerting) problems() []string {
 	if a.watch == nil {
 		return nil

@@ -34,7 +34,7 @@ import (
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
-// format 2 added the accounts, alerts and evidence. In format 3 a gateway's entries may withdraw bytes.
+// format 2 added catalogs, invoices, alerts and evidence. In format 3 a gateway's entries may withdraw bytes.
 const format = 3
 
 // The keys of central's own store. Packages fleet, catalogs and settling have others.
@@ -50,7 +50,7 @@ type Central struct {
 	config   *config.Config
 	logger   *slog.Logger
 	subjects exchange.Subjects
-	// db holds the members, their snapshots, the closed months, and the accounts.
+	// db holds the members, their snapshots, evidence, catalogs, credits and the closed months.
 	db      *kv.DB
 	entries warehouse.Store
 	*fleet.Roster
@@ -58,9 +58,9 @@ type Central struct {
 	settler    *settling.Settler
 	months     *months.Months
 	alerts     alerting
-	press      press
+	editions   editionCache
 	devices    deviceCredentials
-	inquiry    *inquiry
+	wanted     *wantedEvidence
 	// asker is nil without [Run].
 	asker *exchange.Asker
 	// disk never measures without [Run].
@@ -93,7 +93,7 @@ func open(c *config.Config, dir string, logger *slog.Logger) (*Central, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Central{config: c, logger: logger, subjects: exchange.Subjects{Central: c.Central}, db: db, Roster: &fleet.Roster{}, inquiry: newInquiry(), problem: errors.New("starting"), reported: time.Now()}
+	s := &Central{config: c, logger: logger, subjects: exchange.Subjects{Central: c.Central}, db: db, Roster: &fleet.Roster{}, wanted: newWantedEvidence(), problem: errors.New("starting"), reported: time.Now()}
 	s.disk = disk.NewGuard(c.DataDir, c.MinFree)
 	if err = s.Load(db); err == nil && c.ClickHouseURL == "" {
 		s.entries, err = warehouse.OpenBadger(filepath.Join(dir, "entries"), logger)

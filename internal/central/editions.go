@@ -30,13 +30,13 @@ func (s *Central) offers() (map[exchange.Series]offer, <-chan struct{}) {
 	return offers, changed
 }
 
-// press keeps each series' newest edition cut up and compressed, for all the gateways that fetch it.
-type press struct {
+// editionCache keeps each series' newest edition cut up and compressed, for all the gateways that fetch it.
+type editionCache struct {
 	mu        sync.Mutex
 	published map[exchange.Series]*exchange.Publication
 }
 
-func (p *press) publication(series exchange.Series, o offer) *exchange.Publication {
+func (p *editionCache) publication(series exchange.Series, o offer) *exchange.Publication {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.published == nil {
@@ -53,7 +53,7 @@ func (s *Central) fetchEdition(m *fleet.Member, request *exchange.EditionRequest
 	o, offered := offers[request.Series]
 	if request.Piece != "" {
 		if offered {
-			piece = s.press.publication(request.Series, o).Compressed[request.Piece]
+			piece = s.editions.publication(request.Series, o).Compressed[request.Piece]
 		}
 		if piece == nil {
 			return holdings, nil, errors.New("it has changed again since the fetch began")
@@ -63,22 +63,22 @@ func (s *Central) fetchEdition(m *fleet.Member, request *exchange.EditionRequest
 	// An edition that the gateway's log has not told of yet may be newer than a restored central's own.
 	heardOf := request.Held == "" || request.Held == m.Held(request.Series)
 	if offered && heardOf && request.Held != o.name {
-		holdings.Edition = &s.press.publication(request.Series, o).Edition
+		holdings.Edition = &s.editions.publication(request.Series, o).Edition
 	}
 	return holdings, nil, nil
 }
 
 // noteHeld records what a message says that its gateway has.
 func (r *round) noteHeld(m *fleet.Member, held map[exchange.Series]string) {
-	m.Attends, m.DevicesHash = held != nil, held[exchange.Devices]
+	m.TakesQuestions, m.DevicesHash = held != nil, held[exchange.Devices]
 	// A catalog that central lacks is still missing after the gateway that had it is replaced.
 	if hash := held[exchange.Catalogs]; hash != "" || r.settler.Current().VersionOf(m.CatalogHash) > 0 {
 		m.CatalogHash = hash
 	}
 }
 
-// distribute tells gateways of editions that they lack, until ctx ends. Since the word may be lost,
-// a gateway that is still behind gets it again after each of its messages.
+// distribute tells gateways of editions that they lack, until ctx ends. Since a notice may be lost,
+// a gateway that is still behind gets another after each of its messages.
 func (s *Central) distribute(ctx context.Context) {
 	type notice struct {
 		lacking string
@@ -95,7 +95,7 @@ func (s *Central) distribute(ctx context.Context) {
 					next.lacking += o.name
 				}
 			}
-			if m.Attends && next.lacking != "" && next != told[m.ID] {
+			if m.TakesQuestions && next.lacking != "" && next != told[m.ID] {
 				s.asker.Tell(m.ID, m.Instance(), exchange.Refresh)
 			}
 			told[m.ID] = next

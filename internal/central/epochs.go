@@ -52,7 +52,7 @@ func (r *round) meetLaterEpoch(ctx context.Context, m *fleet.Member, sender exch
 	return nil
 }
 
-// closeEpochs adopts the strays of every epoch before next, including epochs that only the entry store remembers.
+// closeEpochs runs adoptStrays on every epoch before next, including epochs that only the entry store remembers.
 // The old gateway will never send those entries again, and its replacement must know of them.
 func (r *round) closeEpochs(ctx context.Context, m *fleet.Member, next uint64) error {
 	// An epoch has no entries if its recovery failed, so the search goes on past a few empty epochs.

@@ -62,7 +62,7 @@ func (s *Central) recall(entries []billing.Closed) (unknown []billing.EntryID, _
 // mayAnswer reports whether a gateway may yet give evidence.
 func (s *Central) mayAnswer(gateway string) bool {
 	m := s.Member(gateway)
-	return m != nil && m.Awaited() && m.Attends
+	return m != nil && m.Awaited() && m.TakesQuestions
 }
 
 func (f centralFleet) FillEvidence(entries []billing.Closed) (awaited []string, _ error) {
@@ -73,11 +73,11 @@ func (f centralFleet) FillEvidence(entries []billing.Closed) (awaited []string, 
 			awaited = append(awaited, id.Gateway)
 		}
 	}
-	f.inquiry.want(unknown)
+	f.wanted.want(unknown)
 	slices.Sort(awaited)
 	return awaited, err
 }
 
 func (f centralFleet) IsAsking(gateway string) bool {
-	return f.mayAnswer(gateway) && f.inquiry.wantsFrom(gateway)
+	return f.mayAnswer(gateway) && f.wanted.wantsFrom(gateway)
 }

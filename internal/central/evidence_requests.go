@@ -22,61 +22,61 @@ const (
 	maxWanted = 100_000
 )
 
-// inquiry is the evidence that settling waits for. It is not stored, since the first pass after a start names it again.
-type inquiry struct {
-	mu     sync.Mutex
-	wanted map[string]map[entryNumber]struct{}
-	// unasked holds the gateways in wanted that no one is asking yet, and grown has a token if there are any.
+// wantedEvidence is the evidence that settling waits for. It is not stored, since the first pass after a start names it again.
+type wantedEvidence struct {
+	mu        sync.Mutex
+	byGateway map[string]map[entryNumber]struct{}
+	// unasked holds the gateways in byGateway that no one is asking yet, and grown has a token if there are any.
 	unasked []string
 	grown   chan struct{}
 }
 
 type entryNumber struct{ epoch, seq uint64 }
 
-func newInquiry() *inquiry {
-	return &inquiry{wanted: map[string]map[entryNumber]struct{}{}, grown: make(chan struct{}, 1)}
+func newWantedEvidence() *wantedEvidence {
+	return &wantedEvidence{byGateway: map[string]map[entryNumber]struct{}{}, grown: make(chan struct{}, 1)}
 }
 
-func (q *inquiry) want(ids []billing.EntryID) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
+func (w *wantedEvidence) want(ids []billing.EntryID) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	for _, id := range ids {
-		if q.wanted[id.Gateway] == nil {
-			q.wanted[id.Gateway], q.unasked = map[entryNumber]struct{}{}, append(q.unasked, id.Gateway)
+		if w.byGateway[id.Gateway] == nil {
+			w.byGateway[id.Gateway], w.unasked = map[entryNumber]struct{}{}, append(w.unasked, id.Gateway)
 			select {
-			case q.grown <- struct{}{}:
+			case w.grown <- struct{}{}:
 			default:
 			}
 		}
-		if wanted := q.wanted[id.Gateway]; len(wanted) < maxWanted {
+		if wanted := w.byGateway[id.Gateway]; len(wanted) < maxWanted {
 			wanted[entryNumber{id.Epoch, id.Seq}] = struct{}{}
 		}
 	}
 }
 
-func (q *inquiry) wantsFrom(gateway string) bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.wanted[gateway] != nil
+func (w *wantedEvidence) wantsFrom(gateway string) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.byGateway[gateway] != nil
 }
 
-func (q *inquiry) takeUnasked() []string {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	unasked := q.unasked
-	q.unasked = nil
+func (w *wantedEvidence) takeUnasked() []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	unasked := w.unasked
+	w.unasked = nil
 	return unasked
 }
 
 // next returns the question to put to a gateway. If there is none, it forgets the gateway.
-func (q *inquiry) next(gateway string, mayAnswer bool) (request exchange.EvidenceRequest, more bool) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if !mayAnswer || len(q.wanted[gateway]) == 0 {
-		delete(q.wanted, gateway)
+func (w *wantedEvidence) next(gateway string, mayAnswer bool) (request exchange.EvidenceRequest, more bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !mayAnswer || len(w.byGateway[gateway]) == 0 {
+		delete(w.byGateway, gateway)
 		return request, false
 	}
-	wanted := slices.SortedFunc(maps.Keys(q.wanted[gateway]), func(a, b entryNumber) int {
+	wanted := slices.SortedFunc(maps.Keys(w.byGateway[gateway]), func(a, b entryNumber) int {
 		return cmp.Or(cmp.Compare(a.epoch, b.epoch), cmp.Compare(a.seq, b.seq))
 	})
 	request.Epoch = wanted[0].epoch
@@ -88,11 +88,11 @@ func (q *inquiry) next(gateway string, mayAnswer bool) (request exchange.Evidenc
 	return request, true
 }
 
-func (q *inquiry) answered(gateway string, epoch uint64, proofs []exchange.Proof) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
+func (w *wantedEvidence) answered(gateway string, epoch uint64, proofs []exchange.Proof) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	for _, p := range proofs {
-		delete(q.wanted[gateway], entryNumber{epoch, p.Seq})
+		delete(w.byGateway[gateway], entryNumber{epoch, p.Seq})
 	}
 }
 
@@ -104,9 +104,9 @@ func (s *Central) gatherEvidence(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-s.inquiry.grown:
+		case <-s.wanted.grown:
 		}
-		for _, gateway := range s.inquiry.takeUnasked() {
+		for _, gateway := range s.wanted.takeUnasked() {
 			asking.Go(func() { s.insistOnEvidence(ctx, gateway) })
 		}
 	}
@@ -140,7 +140,7 @@ var errWrongAnswer = errors.New("the answer is not about the entries that were a
 // takeEvidence asks a gateway until nothing more is wanted from it, and stores the answers.
 func (s *Central) takeEvidence(ctx context.Context, gateway string, ask func(context.Context, string, exchange.Topic, []byte) ([]byte, error)) error {
 	for {
-		request, more := s.inquiry.next(gateway, s.mayAnswer(gateway))
+		request, more := s.wanted.next(gateway, s.mayAnswer(gateway))
 		if !more {
 			return nil
 		}
@@ -166,6 +166,6 @@ func (s *Central) takeEvidence(ctx context.Context, gateway string, ask func(con
 		if err := batch.Flush(); err != nil {
 			return err
 		}
-		s.inquiry.answered(gateway, request.Epoch, proofs)
+		s.wanted.answered(gateway, request.Epoch, proofs)
 	}
 }

@@ -70,7 +70,7 @@ func (s *Central) ask(ctx context.Context, gateway string, topic exchange.Topic,
 	var answer []byte
 	var err error
 	switch {
-	case !m.Attends:
+	case !m.TakesQuestions:
 		err = exchange.ErrTooOld
 	case s.asker == nil:
 		err = exchange.ErrOffline

@@ -136,7 +136,7 @@ func TestAPassGivesEachDeviceATurnAndThenGivesUpTheLock(t *testing.T) {
 		}
 	}
 	require.NoError(t, r.central.settler.Pass(t.Context()))
-	asked := r.central.inquiry.wanted["a"]
+	asked := r.central.wanted.byGateway["a"]
 	truck := slices.IndexFunc(r.a.Ledger, func(c billing.Closed) bool { return c.Device == "truck" })
 	require.Contains(t, asked, entryNumber{1, uint64(truck + 1)})
 	require.Less(t, len(asked), len(r.a.Ledger))

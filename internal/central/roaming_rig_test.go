@@ -121,7 +121,7 @@ func (w *territory) catchUp() {
 			w.upload(g, exchange.BatchEntries)
 		}
 	}
-	isAsked := func(g *site) bool { return !g.offline && w.central.inquiry.wantsFrom(g.ID) }
+	isAsked := func(g *site) bool { return !g.offline && w.central.wanted.wantsFrom(g.ID) }
 	for {
 		w.insist(func() error { return w.central.settler.Settle(w.t.Context()) })
 		if !slices.ContainsFunc(w.sites, isAsked) {

@@ -139,6 +139,6 @@ func TestADeviceThatHasSettledDownIsAskedAboutNoMore(t *testing.T) {
 	r.b.offline = true
 	r.at(r.b, 1, 2, 3, 4)
 	r.wait(time.Hour)
-	require.False(t, r.central.inquiry.wantsFrom("b"))
+	require.False(t, r.central.wanted.wantsFrom("b"))
 	require.Empty(t, r.invoices("2025-03").WaitingFor)
 }

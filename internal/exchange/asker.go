@@ -28,14 +28,14 @@ type Asker struct {
 	subjects Subjects
 
 	mu   sync.Mutex
-	open map[inquiryKey]*inquiry
+	open map[questionKey]*partialAnswer
 }
 
-// inquiryKey holds the gateway, so that none can answer for another.
-type inquiryKey struct{ gateway, question string }
+// questionKey holds the gateway, so that none can answer for another.
+type questionKey struct{ gateway, question string }
 
-// inquiry is an answer so far. The asker's lock guards it.
-type inquiry struct {
+// partialAnswer holds the parts that have come. The asker's lock guards it.
+type partialAnswer struct {
 	parts      int
 	compressed []byte
 	ended      bool
@@ -46,7 +46,7 @@ type inquiry struct {
 
 // NewAsker asks over a connection. Its owner must pass each [AnswerPart] that arrives to [Asker.Take].
 func NewAsker(conn *Conn, subjects Subjects) *Asker {
-	return &Asker{conn: conn, subjects: subjects, open: map[inquiryKey]*inquiry{}}
+	return &Asker{conn: conn, subjects: subjects, open: map[questionKey]*partialAnswer{}}
 }
 
 // Tell sends a question that wants no answer, and may be lost.
@@ -56,7 +56,7 @@ func (a *Asker) Tell(gateway, instance string, topic Topic) {
 
 // Ask returns a gateway's answer. The error may be [ErrOffline] or [ErrTooOld].
 func (a *Asker) Ask(ctx context.Context, gateway, instance string, topic Topic, request []byte) ([]byte, error) {
-	key, answer := inquiryKey{gateway, rand.Text()}, &inquiry{moved: make(chan struct{}, 1)}
+	key, answer := questionKey{gateway, rand.Text()}, &partialAnswer{moved: make(chan struct{}, 1)}
 	question := Encode(Question{ID: key.question, Topic: topic, Instance: instance}, request)
 	if len(question) > MaxMessage {
 		return nil, fmt.Errorf("the question takes %d bytes, and the limit is %d", len(question), MaxMessage)
@@ -99,7 +99,7 @@ func (a *Asker) Ask(ctx context.Context, gateway, instance string, topic Topic, 
 func (a *Asker) Take(gateway string, part AnswerPart, body []byte) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	answer := a.open[inquiryKey{gateway, part.Question}]
+	answer := a.open[questionKey{gateway, part.Question}]
 	if answer == nil || answer.ended || part.Index != answer.parts {
 		return errors.New("no one waits for this part of an answer")
 	}

@@ -57,8 +57,8 @@ func (g *gateway) mqttAddress() string {
 	return g.brokerAddress
 }
 
-// hearing says whether heartbeats can come, and otherwise why not.
-func (g *gateway) hearing() ingest.SourceStatus {
+// intakeStatus says whether heartbeats can come, and otherwise why not.
+func (g *gateway) intakeStatus() ingest.SourceStatus {
 	switch {
 	case g.billingOldQueue.Load():
 		return ingest.SourceStatus{Problem: errOldQueue}

@@ -35,7 +35,7 @@ func (g *gateway) ready() error {
 	if state := g.task.Status().State; state != keyed.Running {
 		return errors.New("the task is " + string(state))
 	}
-	if problem := cmp.Or(g.disk.Problem(), g.hearing().Problem); problem != nil || g.open.Load() || !g.identity().Resubscribing {
+	if problem := cmp.Or(g.disk.Problem(), g.intakeStatus().Problem); problem != nil || g.open.Load() || !g.identity().Resubscribing {
 		return problem
 	}
 	return errors.New("changing the subscriptions")
@@ -60,7 +60,7 @@ func (g *gateway) getStatus(ctx context.Context, req *pb.GetStatusRequest) (*pb.
 }
 
 func (g *gateway) status(ctx context.Context) (*pb.GetStatusResponse, error) {
-	self, task, source, extent := g.identity(), g.task.Status(), g.hearing(), g.ledger.Extent()
+	self, task, source, extent := g.identity(), g.task.Status(), g.intakeStatus(), g.ledger.Extent()
 	window, sources := g.config.Billing.Window, g.sources.Load()
 	s := &pb.GatewayStatus{
 		GatewayId: self.ID, Epoch: self.Progress.Epoch, State: string(task.State),

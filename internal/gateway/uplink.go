@@ -78,7 +78,7 @@ func (g *gateway) mark(ctx context.Context) (until time.Time, last uint64) {
 	p := &g.progress
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if g.hearing().Subscribed && time.Since(p.until).Abs() >= g.config.Billing.Window {
+	if g.intakeStatus().Subscribed && time.Since(p.until).Abs() >= g.config.Billing.Window {
 		ctx, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
 		// Without an answer, the last mark still holds.

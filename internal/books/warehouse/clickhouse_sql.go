@@ -185,7 +185,7 @@ func (c *ClickHouse) each(ctx context.Context, q *query, what, rest string, scan
 	return cmp.Or(err, rows.Err(), rows.Close())
 }
 
-// collect is each, for rows that make a list.
+// collect runs a query as [ClickHouse.each] does, and returns its rows.
 func collect[T any](ctx context.Context, c *ClickHouse, q *query, what, rest string, scan func(driver.Rows) (T, error)) (all []T, _ error) {
 	err := c.each(ctx, q, what, rest, func(rows driver.Rows) error {
 		row, err := scan(rows)

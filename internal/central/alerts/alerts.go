@@ -57,7 +57,7 @@ type Watch struct {
 	judged *catalog.Catalog
 	// waiting has the windows that the last look left out.
 	waiting []books.Span
-	// fullPools has the size at which each went past its line.
+	// fullPools has the allowance that each pool had when it crossed a rule's threshold.
 	fullPools map[fullPool]uint64
 	silence   silence
 	problem   atomic.Pointer[string]

@@ -32,7 +32,7 @@ type silence struct {
 	sightings map[string]sighting
 	// listening has each gateway's first mark since it was last behind. Its downtime is no silence.
 	listening map[string]time.Time
-	// claimed waits until its entries are read, since its marks say nothing before that.
+	// claimed is an earlier state of the fleet. Its marks prove a silence only once the entries up to its frontier are read.
 	claimed *Fleet
 }
 

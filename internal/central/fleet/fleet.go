@@ -63,8 +63,8 @@ func (f *Roster) Publish(members map[string]*Member) {
 	f.changed = make(chan struct{})
 }
 
-// hearingTime is how long a restored central waits for its gateways to say which catalogs they have.
-const hearingTime = 30 * time.Second
+// unheardWait is how long a restored central waits for its gateways to say which catalogs they have.
+const unheardWait = 30 * time.Second
 
 // Changed returns a channel that is closed when any member changes.
 func (f *Roster) Changed() <-chan struct{} {
@@ -86,7 +86,7 @@ func (f *Roster) CatalogHashes() map[string]string {
 
 // Unheard lists the gateways that may have a newer catalog than a restored central knows of.
 func (f *Roster) Unheard() (gateways []string) {
-	if time.Since(f.loaded) > hearingTime {
+	if time.Since(f.loaded) > unheardWait {
 		return nil
 	}
 	members, _ := f.All()

@@ -30,8 +30,8 @@ type Member struct {
 	ProblemAt   time.Time     `json:"problem_at,omitzero"`
 	// retiredAt is when this process retired it.
 	retiredAt time.Time
-	// Attends says that the gateway's build hears questions.
-	Attends bool `json:"attends,omitempty"`
+	// TakesQuestions says that the gateway's build answers central's questions.
+	TakesQuestions bool `json:"attends,omitempty"`
 	// CatalogHash is that of the catalog which the gateway last said it has.
 	CatalogHash string `json:"catalog_hash,omitempty"`
 	// DevicesHash is the same for the devices' credentials.

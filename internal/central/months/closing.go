@@ -48,7 +48,8 @@ func (m *Months) Close(ctx context.Context, request Closing) (overrode []string,
 	return overrode, err
 }
 
-// drawUp settles, and then gives the [books.Documents] of a month at central: its sums and, with a catalog, its invoices.
+// drawUp is central's [books.Documents]. It settles, and returns the objections to closing a month,
+// and a function that stores the month's sums and, with a catalog, its invoices.
 func (m *Months) drawUp(ctx context.Context, closing *books.Closing, request Closing) (objections []books.Objection, store func() error, _ error) {
 	month := closing.BillingMonth
 	closed := &invoice.Month{BillingMonth: month, WaitingFor: m.waitingFor(month), ClosedAt: closing.At}

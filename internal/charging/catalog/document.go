@@ -245,7 +245,7 @@ func optional[T any](r *remarks, t *node, key string, unset T, read func(string)
 	return value
 }
 
-// required is optional for a key that must be there.
+// required is like [optional], but a missing key is a fault.
 func required[T any](r *remarks, t *node, key string, parse func(string) (T, error)) (value T) {
 	if t.child(key) == nil {
 		r.fault(t.place(), "%s is missing", key)

@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// A gap of up to a day is likely an until that was meant to count. A longer one is likely a device in stock,
-// and in one that follows 23:59:59 no minute starts.
+// A gap of up to a day suggests that until was taken to include its own day. A longer one is likely a device in stock.
+// One under a minute, as after 23:59:59, holds no window's start.
 const (
 	shortestGap = time.Minute
 	longestGap  = 25 * time.Hour
@@ -22,7 +22,7 @@ type gapFinder struct {
 	warned map[[2]place]bool
 }
 
-// checkGaps follows sortExact.
+// checkGaps needs the rows in the order that sortExact leaves.
 func (d *draft) checkGaps() {
 	f := gapFinder{d, newPatternIndex(d.patterns), map[[2]place]bool{}}
 	byText := map[string][]placedGrant{}

@@ -60,7 +60,7 @@ type exactIndex struct {
 
 type exactRow struct{ id, grant uint32 }
 
-// seal follows the last row.
+// seal builds the hash table, once all rows are added.
 func (x *exactIndex) seal() {
 	x.table.indexes = nil
 	x.slots = make([]uint32, 1<<bits.Len(uint(len(x.rows)+len(x.rows)/2)))

@@ -190,7 +190,7 @@ func (s *sheet) cell(cells []string, column int) string {
 	return text
 }
 
-// parseCell is optional for a row's cell, of which an empty one is missing.
+// parseCell parses one cell of a row. It returns unset for one that is empty or at fault.
 func parseCell[T any](s *sheet, at place, cells []string, column int, unset T, parse func(string) (T, error)) T {
 	text := s.cell(cells, column)
 	if text == "" {

@@ -19,7 +19,7 @@ import (
 
 // Rules say what windows should cost.
 type Rules struct {
-	// Catalog is nil where the gateways' prices stand. Only Credits change those, and a device's roaming.
+	// Catalog is nil where the gateways' prices stand. Only credits and roaming then change a window's price.
 	Catalog *catalog.Catalog
 	Credits Credits
 }

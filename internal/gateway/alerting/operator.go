@@ -46,7 +46,7 @@ type operator struct {
 	usage state.Aggregating[charge, tally, tally]
 	// raised holds the latest period that each rule has fired for, which spares the list all but the first entry past a line.
 	raised state.Map[string, int64]
-	heard  state.Value[hearing]
+	heard  state.Value[lastHeard]
 	// staged is the last staging that a checkpoint covers.
 	staged state.Value[int64]
 
@@ -62,7 +62,7 @@ func Before(next keyed.Chain[billing.Output], g Gateway) keyed.Chain[billing.Out
 			Gateway: g,
 			usage:   state.NewAggregating(r, "usage", tallyCodec(), tally.plus, func(t tally) tally { return t }, state.TTL(rememberedFor)),
 			raised:  state.NewMap(r, "raised", state.String(), state.Int64(), state.TTL(rememberedFor)),
-			heard:   state.NewValue(r, "heard", hearingCodec()),
+			heard:   state.NewValue(r, "heard", lastHeardCodec()),
 			staged:  state.NewValue(r, "staged", state.Int64(), state.Keyless()),
 		}
 	}, next)

@@ -9,8 +9,8 @@ import (
 	"github.com/meterd/meterd/state"
 )
 
-// hearing is a device's latest entry with a heartbeat. Its times are in milliseconds.
-type hearing struct {
+// lastHeard is a device's latest entry with a heartbeat. Its times are in milliseconds.
+type lastHeard struct {
 	// end is that of its window, and names the silence that follows.
 	end    int64
 	window int64
@@ -73,15 +73,15 @@ func (o *operator) OnTimer(c callback, _ time.Time) error {
 	return nil
 }
 
-func hearingCodec() state.Codec[hearing] {
-	return state.Codec[hearing]{
-		Type: "alerting.hearing", Version: 1,
-		Append: func(dst []byte, h hearing) ([]byte, error) {
+func lastHeardCodec() state.Codec[lastHeard] {
+	return state.Codec[lastHeard]{
+		Type: "alerting.hearing", Version: 1, // Checkpoints hold this name.
+		Append: func(dst []byte, h lastHeard) ([]byte, error) {
 			return wire.Ints(dst, h.end, h.window, h.since, h.wake), nil
 		},
-		Decode: func(_ int, src []byte) (hearing, error) {
+		Decode: func(_ int, src []byte) (lastHeard, error) {
 			r := wire.Read(src)
-			h := hearing{r.Int(), r.Int(), r.Int(), r.Int()}
+			h := lastHeard{r.Int(), r.Int(), r.Int(), r.Int()}
 			return h, r.Close()
 		},
 	}
