@@ -2,6 +2,7 @@ package books
 
 import (
 	"math"
+	"sort"
 
 	"github.com/shopspring/decimal"
 )
@@ -22,9 +23,6 @@ type Sum struct {
 type Span struct {
 	Device   string
 	From, To int64
-	// Free lets a store skip a start whose entries have no amount and no credit flag,
-	// and whose bytes over all gateways and laps are at most Free.
-	Free uint64
 }
 
 // AddBytes adds counts of bytes, and stops at the largest.
@@ -46,3 +44,11 @@ func AddNetBytes(a, b int64) int64 {
 
 // NoCuts keeps none of a device's sums apart.
 func NoCuts(string) []int64 { return nil }
+
+// StretchStart returns the From of the [Sum] that a window's start belongs to: the last cut up to it, or else from.
+func StretchStart(from int64, cuts []int64, start int64) int64 {
+	if passed := sort.Search(len(cuts), func(i int) bool { return cuts[i] > start }); passed > 0 {
+		return cuts[passed-1]
+	}
+	return from
+}

@@ -176,7 +176,7 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 	console.Catalog = func() *catalog.Catalog { return s.settler.Current().Catalog }
 	console.Ledger = ledgerService{shared, s.settler, s.months}
 	console.Invoices = &invoiceService{settler: s.settler, months: s.months, tokenName: front.TokenName}
-	console.Gateway = gatewayService{central: s, months: s.months}
+	console.Gateway = gatewayService{central: s}
 	console.Alerts = s.alertService()
 	pb.RegisterLedgerServiceServer(front.GRPC, console.Ledger)
 	pb.RegisterInvoiceServiceServer(front.GRPC, console.Invoices)

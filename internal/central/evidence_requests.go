@@ -13,6 +13,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/wait"
 )
 
 const (
@@ -43,10 +44,7 @@ func (w *wantedEvidence) want(ids []billing.EntryID) {
 	for _, id := range ids {
 		if w.byGateway[id.Gateway] == nil {
 			w.byGateway[id.Gateway], w.unasked = map[entryNumber]struct{}{}, append(w.unasked, id.Gateway)
-			select {
-			case w.grown <- struct{}{}:
-			default:
-			}
+			wait.Wake(w.grown)
 		}
 		if wanted := w.byGateway[id.Gateway]; len(wanted) < maxWanted {
 			wanted[entryNumber{id.Epoch, id.Seq}] = struct{}{}
@@ -117,12 +115,7 @@ func (s *Central) insistOnEvidence(ctx context.Context, gateway string) {
 	const gathering = 50 * time.Millisecond
 	delays := backoff.NewExponentialBackOff()
 	delays.MaxInterval = 5 * time.Second
-	for delay, warned := gathering, false; ; delay = delays.NextBackOff() {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(delay):
-		}
+	for delay, warned := gathering, false; wait.Sleep(ctx, delay); delay = delays.NextBackOff() {
 		err := s.takeEvidence(ctx, gateway, s.ask)
 		if err == nil {
 			s.settler.Hurry()

@@ -150,7 +150,6 @@ func (s ledgerService) ClosePeriod(ctx context.Context, req *pb.ClosePeriodReque
 type gatewayService struct {
 	pb.UnimplementedGatewayServiceServer
 	central *Central
-	months  *months.Months
 }
 
 func (s gatewayService) Credit(ctx context.Context, req *pb.CreditRequest) (*pb.CreditResponse, error) {
@@ -160,7 +159,7 @@ func (s gatewayService) Credit(ctx context.Context, req *pb.CreditRequest) (*pb.
 	}
 	credit := rating.Credit{Device: filter.Device, Reason: reason}
 	credit.From, credit.To = filter.Bounds()
-	credited, err := s.months.Credit(ctx, credit, req.GetDryRun())
+	credited, err := s.central.months.Credit(ctx, credit, req.GetDryRun())
 	return &pb.CreditResponse{
 		Entries: api.Map(credited.Adjustments, api.Entry), Differences: api.Map(credited.Differences, api.InvoiceDifference),
 		UnknownDevice: !credited.Known, CoversLaterUsage: true,

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -107,55 +106,25 @@ func (c *Config) set(s Setting, path string, t table, key string) error {
 		}
 		return nil
 	}
-	_, err := field(t, key, func(text string) (bool, error) { return true, s.Value.Set(text) })
-	return err
-}
-
-// field parses the value of a key as it would be typed in a flag.
-func field[T any](t table, key string, read func(string) (T, error)) (parsed T, err error) {
-	switch v := t[key].(type) {
-	case nil:
-		return parsed, fmt.Errorf("%s is missing", key)
-	case float64:
-		parsed, err = read(strconv.FormatFloat(v, 'f', -1, 64)) // The shortest form is what was typed.
-	case time.Time:
-		parsed, err = read(v.Format(time.RFC3339Nano))
-	case []any, table:
-		err = errors.New("it must be a single value")
-	default:
-		parsed, err = read(fmt.Sprint(v))
-		err = parse.WithLookalike(err, fmt.Sprint(v))
+	text, err := asFlag(t[key])
+	if err == nil {
+		err = parse.WithLookalike(s.Value.Set(text), text)
 	}
 	if err != nil {
-		return parsed, fmt.Errorf("%s: %w", key, err)
-	}
-	return parsed, nil
-}
-
-// list returns the key's array, if every element is a T.
-func list[T any](t table, key string) (elements []T, ok bool) {
-	values, ok := t[key].([]any)
-	for _, v := range values {
-		element, isT := v.(T)
-		elements, ok = append(elements, element), ok && isT
-	}
-	return elements, ok
-}
-
-func onlyKeys(t table, known ...string) error {
-	for _, key := range slices.Sorted(maps.Keys(t)) {
-		if !slices.Contains(known, key) {
-			return fmt.Errorf("unknown key %q; %s", key, parse.Suggest(key, known, "the keys are "+strings.Join(known, ", ")))
-		}
+		return fmt.Errorf("%s: %w", key, err)
 	}
 	return nil
 }
 
-// tableLine finds the line that one of an array of tables starts on, which the parser does not keep.
-func tableLine(document, name string, index int) int {
-	header := regexp.MustCompile(`(?m)^[ \t]*\[\[?[ \t]*` + name + `[ \t]*\]`)
-	if headers := header.FindAllStringIndex(document, -1); index < len(headers) {
-		return 1 + strings.Count(document[:headers[index][0]], "\n")
+// asFlag writes a TOML value as it would be typed in a flag.
+func asFlag(value any) (string, error) {
+	switch v := value.(type) {
+	case float64:
+		return strconv.FormatFloat(v, 'f', -1, 64), nil // The shortest form is what was typed.
+	case time.Time:
+		return v.Format(time.RFC3339Nano), nil
+	case []any, table:
+		return "", errors.New("it must be a single value")
 	}
-	return 1
+	return fmt.Sprint(value), nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -120,22 +121,32 @@ func (c *Config) readSources(path, document string, root table) error {
 	if root["source"] == nil {
 		return nil
 	}
-	tables, ok := list[table](root, "source")
-	if !ok || len(tables) == 0 {
-		return fmt.Errorf("%s:%d: write each source under [[source]], with double brackets", path, tableLine(document, "source", 0))
+	tables, _ := root["source"].([]any)
+	if len(tables) == 0 || slices.ContainsFunc(tables, func(t any) bool { _, isTable := t.(table); return !isTable }) {
+		return fmt.Errorf("%s:%d: write each source under [[source]], with double brackets", path, sourceLine(document, 0))
 	}
 	delete(root, "source")
 	for i, t := range tables {
-		source := sourceTable{Config: Default(Gateway), place: fmt.Sprintf("%s:%d: source %d", path, tableLine(document, "source", i), i+1)}
+		source := sourceTable{Config: Default(Gateway), place: fmt.Sprintf("%s:%d: source %d", path, sourceLine(document, i), i+1)}
 		if i == maxSources {
 			return fmt.Errorf("%s: a file may have up to %d sources", source.place, maxSources)
 		}
-		if err := source.read(path, t); err != nil {
+		if err := source.read(path, t.(table)); err != nil {
 			return fmt.Errorf("%s: %w", source.place, err)
 		}
 		c.sourceTables = append(c.sourceTables, source)
 	}
 	return nil
+}
+
+var sourceHeader = regexp.MustCompile(`(?m)^[ \t]*\[\[?[ \t]*source[ \t]*\]`)
+
+// sourceLine finds the line that a [[source]] starts on, which the parser does not keep.
+func sourceLine(document string, index int) int {
+	if headers := sourceHeader.FindAllStringIndex(document, -1); index < len(headers) {
+		return 1 + strings.Count(document[:headers[index][0]], "\n")
+	}
+	return 1
 }
 
 func (s *sourceTable) read(path string, t table) error {
@@ -148,7 +159,8 @@ func (s *sourceTable) read(path string, t table) error {
 	for _, written := range slices.Sorted(maps.Keys(t)) {
 		setting, known := settings[strings.ReplaceAll(written, "-", "_")]
 		if !known {
-			return onlyKeys(table{written: nil}, slices.Sorted(maps.Keys(settings))...)
+			keys := slices.Sorted(maps.Keys(settings))
+			return fmt.Errorf("unknown key %q; %s", written, parse.Suggest(written, keys, "the keys are "+strings.Join(keys, ", ")))
 		}
 		if err := s.set(setting, path, t, written); err != nil {
 			return err

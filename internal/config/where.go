@@ -72,7 +72,7 @@ func (c conditions) add(prefix string, t table) error {
 		patterns := make([]string, len(values))
 		for i := range values {
 			var err error
-			if patterns[i], err = field(table{key: values[i]}, key, func(s string) (string, error) { return s, nil }); err != nil {
+			if patterns[i], err = asFlag(values[i]); err != nil {
 				return errWhere
 			}
 		}

@@ -159,9 +159,7 @@ func stretch(cuts []int64, start int64) int {
 }
 
 func (a *account) add(from int64, s *sum) {
-	if passed := stretch(a.cuts, s.firstStart); passed > 0 {
-		from = a.cuts[passed-1]
-	}
+	from = books.StretchStart(from, a.cuts, s.firstStart)
 	i := 0
 	for i < len(a.sums) && (a.sums[i].From != from || a.sums[i].Currency != s.currency) {
 		i++

@@ -55,10 +55,7 @@ func (c *ClickHouse) Sums(ctx context.Context, f books.Filter, cuts func(string)
 		answer = answer[:0]
 		at := cuts(device)
 		for _, s := range sums {
-			s.From = from
-			if passed := stretch(at, s.first); passed > 0 {
-				s.From = at[passed-1]
-			}
+			s.From = books.StretchStart(from, at, s.first)
 			answer = append(answer, s.Sum)
 		}
 		if err := visit(device, answer); err != nil {

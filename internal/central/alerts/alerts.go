@@ -13,6 +13,7 @@ import (
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/alertlist"
+	"github.com/meterd/meterd/internal/books/warehouse"
 	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/charging/rating"
 	"github.com/meterd/meterd/internal/storage/kv"
@@ -26,15 +27,9 @@ const (
 	entriesAtOnce = 10_000
 )
 
-// Store is the part of an entry store that is read here.
-type Store interface {
-	Log(ctx context.Context, after billing.EntryID, last uint64, limit int) ([]billing.Entry, error)
-	Sums(ctx context.Context, f books.Filter, cuts func(device string) []int64, visit func(device string, sums []books.Sum) error) error
-}
-
 // Config is what a watch reads and writes.
 type Config struct {
-	Store Store
+	Store warehouse.Store
 	// Settled gives a nil catalog before the first. While a new one is being settled, the frontier is nil too.
 	// The spans are the windows whose bytes may still change, since they wait for evidence.
 	Settled func() (*catalog.Catalog, rating.Credits, books.Frontier, []books.Span)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/warehouse"
 	"github.com/meterd/meterd/internal/charging/alert"
 	"github.com/meterd/meterd/internal/charging/rating"
 )
@@ -56,7 +57,7 @@ type fullPool struct {
 	perDevice uint64
 }
 
-func (j *judgement) judge(ctx context.Context, store Store, within books.Frontier) ([]alert.Alert, error) {
+func (j *judgement) judge(ctx context.Context, store warehouse.Store, within books.Frontier) ([]alert.Alert, error) {
 	j.shared, j.own, j.poolRules = map[meter]rating.Charge{}, map[meter]rating.Charge{}, map[*rating.Account][]*alert.Rule{}
 	month := books.Filter{From: j.Basis.Month.From, To: j.Basis.Month.To, Within: within}
 	var edges []int64

@@ -141,7 +141,7 @@ func TestTheGatewaysPartPricesAlikeAndNamesNoCustomer(t *testing.T) {
 	for _, device := range []string{"truck-10", "truck-12", "truck-2", "cam-7", "plain", "pooled", "other"} {
 		for _, start := range []int64{0, at("2026-03-15T00:00:00Z"), at("2026-05-01T00:00:00Z")} {
 			want, got := whole.Terms(device, start).Tariff, part.Terms(device, start).Tariff
-			require.True(t, want.Name == got.Name && want.PricesWindowsLike(got), device)
+			require.True(t, want.Name == got.Name && want.Window().PricesLike(got.Window()), device)
 		}
 	}
 }

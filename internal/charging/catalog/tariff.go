@@ -63,34 +63,12 @@ func (t *Tariff) prepare() {
 // Each call returns the same pointer.
 func (t *Tariff) Window() *billing.Tariff { return t.window }
 
-// FreeBytes returns the most that a window can hold and cost nothing.
-func (t *Tariff) FreeBytes() uint64 {
-	for _, tier := range t.window.Tiers {
-		if tier.PricePerMB.IsPositive() {
-			return tier.Above
-		}
-	}
-	return math.MaxUint64
-}
-
-// PricesWindowsLike reports whether every window costs the same under both.
-func (t *Tariff) PricesWindowsLike(other *Tariff) bool {
-	return t.Window().PricesLike(other.Window())
-}
-
 // MonthPrice returns the exact price of a month's bytes under a monthly tariff.
 // They are one device's, or those of a pool of that many devices.
 func (t *Tariff) MonthPrice(bytes uint64, devices int) (price decimal.Decimal) {
-	scaled := billing.Tariff{Tiers: t.Tiers}
-	if t.Pool == PerDevice {
-		scaled.Tiers = slices.Clone(t.Tiers)
-		for i, tier := range t.Tiers {
-			overflow, above := bits.Mul64(tier.Above, uint64(devices))
-			if overflow != 0 {
-				above = math.MaxUint64
-			}
-			scaled.Tiers[i].Above = above
-		}
+	scaled := billing.Tariff{Tiers: slices.Clone(t.Tiers)}
+	for i, tier := range t.Tiers {
+		scaled.Tiers[i].Above = t.tierStart(tier, devices)
 	}
 	for _, share := range scaled.Shares(bytes) {
 		price = price.Add(share.Cost())
@@ -101,16 +79,20 @@ func (t *Tariff) MonthPrice(bytes uint64, devices int) (price decimal.Decimal) {
 // Allowance returns the bytes that cost nothing in a month, for one device or a pool of that many. It is 0 if there is no such limit.
 func (t *Tariff) Allowance(devices int) uint64 {
 	for _, tier := range t.Tiers {
-		if !t.Monthly || !tier.PricePerMB.IsPositive() {
-			continue
+		if t.Monthly && tier.PricePerMB.IsPositive() {
+			return t.tierStart(tier, devices)
 		}
-		if t.Pool != PerDevice {
-			return tier.Above
-		}
-		if overflow, bytes := bits.Mul64(tier.Above, uint64(devices)); overflow == 0 {
-			return bytes
-		}
-		return math.MaxUint64
 	}
 	return 0
+}
+
+// tierStart returns where a tier begins for a pool of that many devices.
+func (t *Tariff) tierStart(tier billing.Tier, devices int) uint64 {
+	if t.Pool != PerDevice {
+		return tier.Above
+	}
+	if overflow, bytes := bits.Mul64(tier.Above, uint64(devices)); overflow == 0 {
+		return bytes
+	}
+	return math.MaxUint64
 }

@@ -4,7 +4,6 @@ import (
 	"iter"
 	"maps"
 	"slices"
-	"sort"
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
@@ -37,10 +36,7 @@ func (t *Tally) Add(e *billing.Entry) {
 		d = &deviceTally{cuts: t.cuts(e.Device)}
 		t.byDevice[e.Device] = d
 	}
-	from := t.from
-	if passed := sort.Search(len(d.cuts), func(i int) bool { return d.cuts[i] > e.Window.Start }); passed > 0 {
-		from = d.cuts[passed-1]
-	}
+	from := books.StretchStart(t.from, d.cuts, e.Window.Start)
 	i := slices.IndexFunc(d.sums, func(s books.Sum) bool { return s.From == from && s.Currency == e.Tariff.Currency })
 	if i < 0 {
 		i = len(d.sums)

@@ -15,7 +15,7 @@ func MergeCuts(lists ...[]int64) []int64 {
 }
 
 // Repriced returns the parts of a span in which a window may cost something else under one catalog than
-// under the one before. With none before, that is all of it. Each part's Free holds under both catalogs.
+// under the one before. With none before, that is all of it.
 func Repriced(span books.Span, before, after *catalog.Catalog) (parts []books.Span) {
 	cuts := after.Cuts(span.Device, span.From, span.To)
 	if before != nil {
@@ -23,13 +23,8 @@ func Repriced(span books.Span, before, after *catalog.Catalog) (parts []books.Sp
 	}
 	from := span.From
 	for _, to := range append(cuts, span.To) {
-		is := after.Terms(span.Device, from).Tariff
-		part := books.Span{Device: span.Device, From: from, To: to, Free: is.FreeBytes()}
-		if before == nil {
-			parts = append(parts, part)
-		} else if was := before.Terms(span.Device, from).Tariff; !was.PricesWindowsLike(is) {
-			part.Free = min(part.Free, was.FreeBytes())
-			parts = append(parts, part)
+		if before == nil || !before.WindowTariff(span.Device, from).PricesLike(after.WindowTariff(span.Device, from)) {
+			parts = append(parts, books.Span{Device: span.Device, From: from, To: to})
 		}
 		from = to
 	}

@@ -139,7 +139,7 @@ func TestACatalogChangeTouchesOnlyWhatItReprices(t *testing.T) {
 	before := readCatalog(t, "")
 	after := readCatalog(t, "[[tariff]]\nname='standard'\ncurrency='CNY'\nfrom=1970-01-01T01:00:00Z\ntiers=[{above='50MB',price_per_mb=1}]")
 	cam, truck := books.Span{Device: "cam", To: start}, books.Span{Device: "truck", To: start}
-	require.Equal(t, []books.Span{{Device: "cam", From: 60 * minute, To: start, Free: 50e6}}, Repriced(cam, before, after))
+	require.Equal(t, []books.Span{{Device: "cam", From: 60 * minute, To: start}}, Repriced(cam, before, after))
 	require.Empty(t, Repriced(truck, before, after))
-	require.Equal(t, []books.Span{{Device: "truck", To: start, Free: math.MaxUint64}}, Repriced(truck, nil, after))
+	require.Equal(t, []books.Span{{Device: "truck", To: start}}, Repriced(truck, nil, after))
 }
