@@ -73,3 +73,20 @@ func TestCopiesThatAGatewayTakesDaysLaterAreWithdrawn(t *testing.T) {
 	r.wait(time.Hour)
 	require.EqualValues(t, (7+3*24*6)*1e6, netOf(r.entries(books.Filter{})).Up)
 }
+
+func TestAlertsAreToldOfWindowsUntilTheirEvidenceComes(t *testing.T) {
+	r := newCalmTrip(t, nil)
+	r.applyStandardCatalog()
+	r.resendAtB(6, 24)
+	r.b.offline = true
+	r.wait(time.Hour)
+	_, _, _, waiting := r.central.settler.Settled()
+	require.Len(t, waiting, 1)
+	require.LessOrEqual(t, waiting[0].From, dawn.UnixMilli())
+	require.Greater(t, waiting[0].To, dawn.UnixMilli())
+
+	r.b.offline = false
+	r.catchUp()
+	_, _, _, waiting = r.central.settler.Settled()
+	require.Empty(t, waiting)
+}

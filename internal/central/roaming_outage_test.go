@@ -62,3 +62,48 @@ func TestAQueueThatComesLongAfterTheDeviceLeftRaisesNoBill(t *testing.T) {
 		})
 	}
 }
+
+// Gateway c heard the last reading before a's queue began, and uploads only after that queue is settled.
+func TestALateEntryWhereAQueueBeganLeavesItsCorrection(t *testing.T) {
+	for _, test := range []struct {
+		stands bool
+		outage time.Duration
+	}{{false, 3 * time.Hour}, {false, 50 * time.Hour}, {true, 3 * time.Hour}, {true, 50 * time.Hour}} {
+		t.Run(fmt.Sprintf("%+v", test), func(t *testing.T) {
+			a, b, c := newSite(t, "a", billing.ByProcessing, 0), newSite(t, "b", billing.ByProcessing, 0), newSite(t, "c", billing.ByProcessing, 0)
+			w, now := newTerritory(t, 0, nil, a, b), dawn
+			const step = 7e6
+			var total uint64
+			read := func(minutes time.Duration, at ...*site) (readings []billing.Heartbeat) {
+				for range minutes / time.Minute {
+					now, total = now.Add(time.Minute), total+step
+					h := billing.Heartbeat{Device: "truck", Timestamp: now, Up: total, Source: &billing.Source{Name: "counter", Cumulative: true}}
+					if test.stands {
+						h.Timestamp = time.Unix(0, 0)
+					}
+					for _, g := range at {
+						g.Hear(now, h)
+					}
+					readings = append(readings, h)
+				}
+				return readings
+			}
+			read(19*time.Minute, b)
+			read(time.Minute, b, c)
+			queue := read(20 * time.Minute)
+			read(test.outage, b)
+			w.catchUp()
+			a.Restart(now)
+			a.Hear(now, queue...)
+			read(20*time.Minute, b)
+			for _, sites := range [][]*site{{a, b}, {a, b, c}} {
+				for _, g := range sites {
+					g.RunTo(now.Add(time.Hour))
+				}
+				w.sites = sites
+				w.catchUp()
+				require.Equal(t, netUsage{Up: int64(total - step)}, netOf(w.entries(books.Filter{})), "with %d gateways", len(sites))
+			}
+		})
+	}
+}

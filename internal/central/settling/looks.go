@@ -81,7 +81,7 @@ func (a *Settler) read(ctx context.Context, within books.Frontier, looks ...*roa
 
 // settleLooks stores the adjustments that looks give, and keeps the marks of those that must wait for evidence.
 func (p *pass) settleLooks(ctx context.Context, looks []*roaming.Look) error {
-	var estimates []*roaming.Look
+	var widened []*roaming.Look
 	for _, l := range looks {
 		entries, roams := l.Entries()
 		p.trails[l.Device], p.weighed = l.Trail(roams), p.weighed+len(entries)
@@ -94,21 +94,25 @@ func (p *pass) settleLooks(ctx context.Context, looks []*roaming.Look) error {
 		case len(awaited) > 0:
 			p.marks = append(p.marks, mark{l.Mark, l.Affected, gatewaysOf(entries), awaited, time.Now()})
 		case slices.ContainsFunc(entries, func(c billing.Closed) bool { return c.Evidence == nil }) && l.Estimate():
-			estimates = append(estimates, l)
+			widened = append(widened, l)
 		default:
-			err = p.add(ctx, l.Bytes(entries))
+			if adjustments := l.Bytes(entries); l.Reconsider(adjustments) {
+				widened = append(widened, l)
+			} else {
+				err = p.add(ctx, adjustments)
+			}
 		}
 		if err != nil {
 			return err
 		}
 	}
-	if len(estimates) == 0 {
+	if len(widened) == 0 {
 		return p.flush(ctx)
 	}
-	if err := p.read(ctx, p.within(), estimates...); err != nil {
+	if err := p.read(ctx, p.within(), widened...); err != nil {
 		return err
 	}
-	return p.settleLooks(ctx, estimates)
+	return p.settleLooks(ctx, widened)
 }
 
 func gatewaysOf(entries []billing.Closed) []string {

@@ -35,7 +35,8 @@ const (
 //  1. give [Look.Add] the entries in [Look.Unread], central's own too, until nothing is unread;
 //  2. fill in the evidence of [Look.Entries], if the device roams there;
 //  3. where some of that is gone, call [Look.Estimate], and go back to 1 if it reports true;
-//  4. store the adjustments from [Look.Bytes], and keep [Look.Trail].
+//  4. give the adjustments from [Look.Bytes] to [Look.Reconsider], and go back to 1 if it reports true;
+//  5. store them, and keep [Look.Trail].
 type Look struct {
 	Mark
 	// Affected holds the windows whose bytes the marked ones may bear on, and context those that bear on these.
@@ -47,6 +48,8 @@ type Look struct {
 	heard   []*billing.Entry
 	// lacking says that some evidence is gone. An estimate weighs whole stays at a gateway, and so looks further.
 	lacking bool
+	// revising says that the look would change an earlier correction, which a backlog that was billed later may have caused.
+	revising bool
 }
 
 // NewLook begins with all that gateways' clocks may be apart, unless the device's last look has shown that less will do.
@@ -91,6 +94,27 @@ func (l *Look) Estimate() bool {
 	l.lacking = true
 	l.widen()
 	return true
+}
+
+// Reconsider reports that the look must read further before some adjustments may change an earlier correction.
+func (l *Look) Reconsider(adjustments []billing.Entry) bool {
+	revises := func(a billing.Entry) bool {
+		return slices.ContainsFunc(l.in(windowOf(&a)), func(e billing.Entry) bool { return IsCorrection(&e) && correctedHash(&e) == correctedHash(&a) })
+	}
+	if l.revising || l.lacking || !slices.ContainsFunc(adjustments, revises) {
+		return false
+	}
+	l.revising, l.needs.To = true, max(l.needs.To, l.Changed.To+maxBacklog)
+	l.widen()
+	return true
+}
+
+// after returns the heartbeats past a stretch that may be a backlog from it. Only a look that revises searches for those.
+func (l *Look) after(s Stretch) []*billing.Entry {
+	if !l.revising || l.lacking {
+		return nil
+	}
+	return l.heardIn(Stretch{s.To, s.To + maxBacklog})
 }
 
 // Absorb takes in another mark if a look at that would cover nothing more, as with all marks within one long absence.
@@ -233,11 +257,12 @@ func (l *Look) withOldStamps(s Stretch) Stretch {
 	if origin := all.first + leastLag; origin < s.From-neighbours*own[0].Window.Length {
 		// An estimate cannot order a backlog, and would weigh all the stays since then against each other.
 		if !l.lacking && origin >= s.From-maxBacklog {
-			wider.From = origin
+			// Another gateway has spread its rise from the heartbeat before that.
+			wider.From = l.withNeighbours(Stretch{origin, s.To}).From
 		}
 		l.needs.From = min(l.needs.From, min(wider.From, max(origin, s.From-maxResend))-maxSkew)
 	}
-	for _, e := range l.heardIn(s.padded(maxResend + maxSkew)) {
+	for _, e := range slices.Concat(l.heardIn(s.padded(maxResend+maxSkew)), l.after(s)) {
 		for gateway, its := range byGateway {
 			if gateway != e.ID.Gateway && e.Stamps.First <= its.last && its.first <= e.Stamps.Last {
 				wider = wider.join(windowOf(e))
@@ -258,7 +283,7 @@ func (l *Look) withQueues(s Stretch, own []*billing.Entry) Stretch {
 		most[e.ID.Gateway] = max(most[e.ID.Gateway], e.Heartbeats)
 	}
 	isQueue := func(e *billing.Entry) bool {
-		crowded := len(most) > 1
+		crowded := len(most) > 1 || most[e.ID.Gateway] == 0
 		for gateway, count := range most {
 			crowded = crowded && (gateway == e.ID.Gateway || e.Heartbeats > count+1)
 		}
@@ -279,6 +304,12 @@ func (l *Look) withQueues(s Stretch, own []*billing.Entry) Stretch {
 		}
 		if !found {
 			l.needs.From = min(l.needs.From, earliest)
+		}
+	}
+	onTime := map[string]bool{}
+	for _, e := range l.after(s) {
+		if onTime[e.ID.Gateway] = onTime[e.ID.Gateway] || !isQueue(e); !onTime[e.ID.Gateway] {
+			wider = wider.join(windowOf(e))
 		}
 	}
 	return wider
