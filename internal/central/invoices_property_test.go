@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/shopspring/decimal"
 	"github.com/stretchr/testify/require"
 
 	"github.com/meterd/meterd/billing"
@@ -186,7 +187,10 @@ func (s *story) insist(step func() error) {
 }
 
 // gatewayTariffs charge one unit for each megabyte over 100, which no catalog does.
-var gatewayTariffs = map[string]*billing.Tariff{"gw-a": {Name: "own", Currency: "CNY"}, "gw-b": {Name: "own", Currency: "JPY"}}
+var (
+	gatewayTiers   = []billing.Tier{{Above: 100e6, PricePerMB: decimal.NewFromInt(1)}}
+	gatewayTariffs = map[string]*billing.Tariff{"gw-a": {Name: "own", Currency: "CNY", Tiers: gatewayTiers}, "gw-b": {Name: "own", Currency: "JPY", Tiers: gatewayTiers}}
+)
 
 func (s *story) record(gateway string, e billing.Entry) {
 	e.ID = billing.EntryID{Gateway: gateway, Epoch: 1, Seq: uint64(len(s.logs[gateway]) + 1)}
