@@ -17,16 +17,19 @@ import (
 	"time"
 )
 
-var handedOut sync.Map
+// claims holds a UDP socket for each address that was handed out, so that no other process of ours takes its TCP port either.
+var claims sync.Map
 
 // FreeAddr returns a loopback address that nothing listens on. Its port is below those that the
 // kernel gives to outgoing connections, so it stays free while its server restarts.
 func FreeAddr() (addr string, err error) {
 	for range 100 {
 		addr = fmt.Sprintf("127.0.0.1:%d", 10_000+rand.IntN(22_000))
-		if _, taken := handedOut.LoadOrStore(addr, true); taken {
+		var claim net.PacketConn
+		if claim, err = net.ListenPacket("udp", addr); err != nil {
 			continue
 		}
+		claims.Store(addr, claim)
 		var listener net.Listener
 		if listener, err = net.Listen("tcp", addr); err == nil {
 			return addr, listener.Close()
