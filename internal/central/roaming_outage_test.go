@@ -66,9 +66,12 @@ func TestAQueueThatComesLongAfterTheDeviceLeftRaisesNoBill(t *testing.T) {
 // Gateway c heard the last reading before a's queue began, and uploads only after that queue is settled.
 func TestALateEntryWhereAQueueBeganLeavesItsCorrection(t *testing.T) {
 	for _, test := range []struct {
-		stands bool
-		outage time.Duration
-	}{{false, 3 * time.Hour}, {false, 50 * time.Hour}, {true, 3 * time.Hour}, {true, 50 * time.Hour}} {
+		stands         bool
+		queued, outage time.Duration
+	}{
+		{false, 20 * time.Minute, 3 * time.Hour}, {false, 20 * time.Minute, 50 * time.Hour},
+		{true, 20 * time.Minute, 3 * time.Hour}, {true, 20 * time.Minute, 50 * time.Hour}, {true, 2 * time.Minute, 3 * time.Hour},
+	} {
 		t.Run(fmt.Sprintf("%+v", test), func(t *testing.T) {
 			a, b, c := newSite(t, "a", billing.ByProcessing, 0), newSite(t, "b", billing.ByProcessing, 0), newSite(t, "c", billing.ByProcessing, 0)
 			w, now := newTerritory(t, 0, nil, a, b), dawn
@@ -90,7 +93,7 @@ func TestALateEntryWhereAQueueBeganLeavesItsCorrection(t *testing.T) {
 			}
 			read(19*time.Minute, b)
 			read(time.Minute, b, c)
-			queue := read(20 * time.Minute)
+			queue := read(test.queued)
 			read(test.outage, b)
 			w.catchUp()
 			a.Restart(now)

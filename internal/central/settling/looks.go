@@ -96,7 +96,7 @@ func (p *pass) settleLooks(ctx context.Context, looks []*roaming.Look) error {
 		case slices.ContainsFunc(entries, func(c billing.Closed) bool { return c.Evidence == nil }) && l.Estimate():
 			widened = append(widened, l)
 		default:
-			if adjustments := l.Bytes(entries); l.Reconsider(adjustments) {
+			if adjustments := l.Bytes(entries); l.Reconsider(entries, adjustments) {
 				widened = append(widened, l)
 			} else {
 				err = p.add(ctx, adjustments)

@@ -50,6 +50,8 @@ type Look struct {
 	lacking bool
 	// revising says that the look would change an earlier correction, which a backlog that was billed later may have caused.
 	revising bool
+	// queued holds the entries that only their evidence shows to be a queue.
+	queued map[billing.EntryID]bool
 }
 
 // NewLook begins with all that gateways' clocks may be apart, unless the device's last look has shown that less will do.
@@ -96,8 +98,15 @@ func (l *Look) Estimate() bool {
 	return true
 }
 
-// Reconsider reports that the look must read further before some adjustments may change an earlier correction.
-func (l *Look) Reconsider(adjustments []billing.Entry) bool {
+// Reconsider reports that the look must read further before some adjustments are stored:
+// they change an earlier correction, or the evidence shows a queue from before the entries.
+func (l *Look) Reconsider(entries []billing.Closed, adjustments []billing.Entry) bool {
+	if l.queued == nil {
+		if l.queued = queuedBefore(entries); len(l.queued) > 0 {
+			l.widen()
+			return true
+		}
+	}
 	revises := func(a billing.Entry) bool {
 		return slices.ContainsFunc(l.in(windowOf(&a)), func(e billing.Entry) bool { return IsCorrection(&e) && correctedHash(&e) == correctedHash(&a) })
 	}
@@ -287,7 +296,7 @@ func (l *Look) withQueues(s Stretch, own []*billing.Entry) Stretch {
 		for gateway, count := range most {
 			crowded = crowded && (gateway == e.ID.Gateway || e.Heartbeats > count+1)
 		}
-		return crowded || e.Flags&billing.FlagHeldUp != 0
+		return crowded || l.queued[e.ID] || e.Flags&billing.FlagHeldUp != 0
 	}
 	wider, seen := s, map[string]bool{}
 	for _, queue := range own {
@@ -308,9 +317,11 @@ func (l *Look) withQueues(s Stretch, own []*billing.Entry) Stretch {
 	}
 	onTime := map[string]bool{}
 	for _, e := range l.after(s) {
-		if onTime[e.ID.Gateway] = onTime[e.ID.Gateway] || !isQueue(e); !onTime[e.ID.Gateway] {
+		// A short queue shows only in its evidence, so a new gateway's first window is taken in anyway.
+		if !onTime[e.ID.Gateway] && (isQueue(e) || most[e.ID.Gateway] == 0) {
 			wider = wider.join(windowOf(e))
 		}
+		onTime[e.ID.Gateway] = onTime[e.ID.Gateway] || !isQueue(e)
 	}
 	return wider
 }

@@ -73,6 +73,40 @@ func (r *reconciliation) relieveQueues(standing [][]copies) {
 	}
 }
 
+// queuedBefore finds the entries with a reading, on a clock that stands, from before all that another gateway has in
+// the entries. The counter did not restart, since that gateway's readings go on climbing afterwards.
+func queuedBefore(entries []billing.Closed) map[billing.EntryID]bool {
+	type run struct {
+		gateway     string
+		first, last billing.Part
+	}
+	var runs []run
+	readings := make([][]billing.Part, len(entries))
+	for i := range entries {
+		readings[i] = slices.DeleteFunc(entries[i].Parts(), func(x billing.Part) bool { return !x.Cumulative || x.Elsewhere || x.Withdrawn })
+		gateway := entries[i].ID.Gateway
+		for _, x := range readings[i] {
+			if at := slices.IndexFunc(runs, func(r run) bool { return r.gateway == gateway && r.first.Counter == x.Counter }); at >= 0 {
+				runs[at].last = x
+			} else {
+				runs = append(runs, run{gateway, x, x})
+			}
+		}
+	}
+	queued := map[billing.EntryID]bool{}
+	for _, r := range runs {
+		for i := range entries {
+			if entries[i].ID.Gateway != r.gateway && slices.ContainsFunc(readings[i], func(x billing.Part) bool {
+				return x.Counter == r.first.Counter && x.Stamp == r.first.Stamp && r.first.Arrived < x.Arrived && x.Arrived < r.last.Arrived &&
+					x.Value.Total() < r.first.Value.Total() && r.first.Value.Total() <= r.last.Value.Total()
+			}) {
+				queued[entries[i].ID] = true
+			}
+		}
+	}
+	return queued
+}
+
 // rhythmOf returns the median time between arrivals, or 0.
 func rhythmOf(byGateway map[string][]*record) int64 {
 	var gaps []int64
