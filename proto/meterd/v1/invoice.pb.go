@@ -164,7 +164,9 @@ type ApplyCatalogResponse struct {
 	// The version that has this content. It has no number unless it is stored.
 	Version *CatalogVersion `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
 	// The open invoices that have other lines under it.
-	Differences   []*InvoiceDifference `protobuf:"bytes,3,rep,name=differences,proto3" json:"differences,omitempty"`
+	Differences []*InvoiceDifference `protobuf:"bytes,3,rep,name=differences,proto3" json:"differences,omitempty"`
+	// The closed months whose invoices it would have changed. They stay as they are until they are reissued.
+	ClosedMonths  []string `protobuf:"bytes,4,rep,name=closed_months,json=closedMonths,proto3" json:"closed_months,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -216,6 +218,13 @@ func (x *ApplyCatalogResponse) GetVersion() *CatalogVersion {
 func (x *ApplyCatalogResponse) GetDifferences() []*InvoiceDifference {
 	if x != nil {
 		return x.Differences
+	}
+	return nil
+}
+
+func (x *ApplyCatalogResponse) GetClosedMonths() []string {
+	if x != nil {
+		return x.ClosedMonths
 	}
 	return nil
 }
@@ -789,7 +798,8 @@ func (x *ListInvoicesResponse) GetSimulatedDevicesLeftOut() uint64 {
 	return 0
 }
 
-// Invoice is what one customer owes for one month in one currency.
+// Invoice is what one customer owes for one month in one currency, or a credit note that cancels that.
+// Its days, such as "2026-04-01", are in the catalog's zone. A decimal is empty where it does not apply.
 type Invoice struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty for the devices that no one owns.
@@ -806,11 +816,38 @@ type Invoice struct {
 	Complete bool           `protobuf:"varint,8,opt,name=complete,proto3" json:"complete,omitempty"`
 	Lines    []*InvoiceLine `protobuf:"bytes,9,rep,name=lines,proto3" json:"lines,omitempty"`
 	// Why it is not complete, in words that may change.
-	WaitingFor    []string         `protobuf:"bytes,10,rep,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
-	Devices       []*InvoiceDevice `protobuf:"bytes,11,rep,name=devices,proto3" json:"devices,omitempty"`
-	Credits       []*InvoiceCredit `protobuf:"bytes,12,rep,name=credits,proto3" json:"credits,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	WaitingFor []string         `protobuf:"bytes,10,rep,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
+	Devices    []*InvoiceDevice `protobuf:"bytes,11,rep,name=devices,proto3" json:"devices,omitempty"`
+	Credits    []*InvoiceCredit `protobuf:"bytes,12,rep,name=credits,proto3" json:"credits,omitempty"`
+	// "invoice" or "credit_note".
+	Kind string `protobuf:"bytes,13,opt,name=kind,proto3" json:"kind,omitempty"`
+	// The day of issue. Empty while the month is open.
+	Date string `protobuf:"bytes,14,opt,name=date,proto3" json:"date,omitempty"`
+	// Empty while the month is open, and on a credit note.
+	DueDate string `protobuf:"bytes,15,opt,name=due_date,json=dueDate,proto3" json:"due_date,omitempty"`
+	// The number of the invoice that this credit note cancels.
+	Cancels string `protobuf:"bytes,16,opt,name=cancels,proto3" json:"cancels,omitempty"`
+	// The number of the cancelled invoice that this one replaces.
+	Replaces string `protobuf:"bytes,17,opt,name=replaces,proto3" json:"replaces,omitempty"`
+	// The date of the invoice that it cancels or replaces.
+	CancelledDate string `protobuf:"bytes,18,opt,name=cancelled_date,json=cancelledDate,proto3" json:"cancelled_date,omitempty"`
+	// Why the month was reissued.
+	Reason string `protobuf:"bytes,19,opt,name=reason,proto3" json:"reason,omitempty"`
+	// "en", "de" or "zh".
+	Language string `protobuf:"bytes,20,opt,name=language,proto3" json:"language,omitempty"`
+	// Such as "19", or "0". Empty if the catalog states no tax.
+	TaxPercent    string `protobuf:"bytes,21,opt,name=tax_percent,json=taxPercent,proto3" json:"tax_percent,omitempty"`
+	SellerName    string `protobuf:"bytes,22,opt,name=seller_name,json=sellerName,proto3" json:"seller_name,omitempty"`
+	SellerAddress string `protobuf:"bytes,23,opt,name=seller_address,json=sellerAddress,proto3" json:"seller_address,omitempty"`
+	SellerTaxId   string `protobuf:"bytes,24,opt,name=seller_tax_id,json=sellerTaxId,proto3" json:"seller_tax_id,omitempty"`
+	// How to pay, in the seller's words.
+	Payment           string `protobuf:"bytes,25,opt,name=payment,proto3" json:"payment,omitempty"`
+	CustomerAddress   string `protobuf:"bytes,26,opt,name=customer_address,json=customerAddress,proto3" json:"customer_address,omitempty"`
+	CustomerTaxId     string `protobuf:"bytes,27,opt,name=customer_tax_id,json=customerTaxId,proto3" json:"customer_tax_id,omitempty"`
+	CustomerReference string `protobuf:"bytes,28,opt,name=customer_reference,json=customerReference,proto3" json:"customer_reference,omitempty"`
+	Note              string `protobuf:"bytes,29,opt,name=note,proto3" json:"note,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Invoice) Reset() {
@@ -927,18 +964,166 @@ func (x *Invoice) GetCredits() []*InvoiceCredit {
 	return nil
 }
 
+func (x *Invoice) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Invoice) GetDate() string {
+	if x != nil {
+		return x.Date
+	}
+	return ""
+}
+
+func (x *Invoice) GetDueDate() string {
+	if x != nil {
+		return x.DueDate
+	}
+	return ""
+}
+
+func (x *Invoice) GetCancels() string {
+	if x != nil {
+		return x.Cancels
+	}
+	return ""
+}
+
+func (x *Invoice) GetReplaces() string {
+	if x != nil {
+		return x.Replaces
+	}
+	return ""
+}
+
+func (x *Invoice) GetCancelledDate() string {
+	if x != nil {
+		return x.CancelledDate
+	}
+	return ""
+}
+
+func (x *Invoice) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Invoice) GetLanguage() string {
+	if x != nil {
+		return x.Language
+	}
+	return ""
+}
+
+func (x *Invoice) GetTaxPercent() string {
+	if x != nil {
+		return x.TaxPercent
+	}
+	return ""
+}
+
+func (x *Invoice) GetSellerName() string {
+	if x != nil {
+		return x.SellerName
+	}
+	return ""
+}
+
+func (x *Invoice) GetSellerAddress() string {
+	if x != nil {
+		return x.SellerAddress
+	}
+	return ""
+}
+
+func (x *Invoice) GetSellerTaxId() string {
+	if x != nil {
+		return x.SellerTaxId
+	}
+	return ""
+}
+
+func (x *Invoice) GetPayment() string {
+	if x != nil {
+		return x.Payment
+	}
+	return ""
+}
+
+func (x *Invoice) GetCustomerAddress() string {
+	if x != nil {
+		return x.CustomerAddress
+	}
+	return ""
+}
+
+func (x *Invoice) GetCustomerTaxId() string {
+	if x != nil {
+		return x.CustomerTaxId
+	}
+	return ""
+}
+
+func (x *Invoice) GetCustomerReference() string {
+	if x != nil {
+		return x.CustomerReference
+	}
+	return ""
+}
+
+func (x *Invoice) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
+}
+
+// InvoiceLine is an amount, and how it comes about. A line that an earlier release closed ends at month.
+// On a credit note, its devices, bytes, amount, quantity, days, base and invoiced have the opposite sign.
 type InvoiceLine struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "usage", "fee" or "carried_over".
-	Kind   string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// "fee", "usage", "discount", "charge", "carried_over" or "tax".
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// Empty for a discount, a charge and tax, and on the carried line for a discount.
 	Tariff string `protobuf:"bytes,2,opt,name=tariff,proto3" json:"tariff,omitempty"`
-	// The active devices. On a carried line, this and bytes are differences, and may be negative.
+	// Those that pay the fee, or that have usage. On a carried line, this and bytes are differences in usage, and may be negative.
 	Devices int64 `protobuf:"varint,3,opt,name=devices,proto3" json:"devices,omitempty"`
 	Bytes   int64 `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	// Rounded once, half away from zero, to the currency's places in ISO 4217.
 	Amount string `protobuf:"bytes,5,opt,name=amount,proto3" json:"amount,omitempty"`
 	// The closed month that a carried line is for.
-	Month         string `protobuf:"bytes,6,opt,name=month,proto3" json:"month,omitempty"`
+	Month string `protobuf:"bytes,6,opt,name=month,proto3" json:"month,omitempty"`
+	// What a charge is for.
+	Text string `protobuf:"bytes,7,opt,name=text,proto3" json:"text,omitempty"`
+	// The line's period. Both days count.
+	FirstDay string `protobuf:"bytes,8,opt,name=first_day,json=firstDay,proto3" json:"first_day,omitempty"`
+	LastDay  string `protobuf:"bytes,9,opt,name=last_day,json=lastDay,proto3" json:"last_day,omitempty"`
+	// A fee's months, to six places; the megabytes of usage that have a price; or 1 for a charge.
+	Quantity string `protobuf:"bytes,10,opt,name=quantity,proto3" json:"quantity,omitempty"`
+	// "month" or "MB". A charge has none.
+	Unit string `protobuf:"bytes,11,opt,name=unit,proto3" json:"unit,omitempty"`
+	// Empty for usage at several prices, which tiers or window_prices list.
+	UnitPrice string `protobuf:"bytes,12,opt,name=unit_price,json=unitPrice,proto3" json:"unit_price,omitempty"`
+	// A fee is exactly unit_price * days / days_in_month. The days are those of all its devices.
+	Days        int64 `protobuf:"varint,13,opt,name=days,proto3" json:"days,omitempty"`
+	DaysInMonth int64 `protobuf:"varint,14,opt,name=days_in_month,json=daysInMonth,proto3" json:"days_in_month,omitempty"`
+	// The month's free bytes: the pool's, or the sum of the devices' own.
+	AllowanceBytes uint64 `protobuf:"varint,15,opt,name=allowance_bytes,json=allowanceBytes,proto3" json:"allowance_bytes,omitempty"`
+	Pooled         bool   `protobuf:"varint,16,opt,name=pooled,proto3" json:"pooled,omitempty"`
+	// The usage that has a price. Empty if a tariff for each window has several prices.
+	Tiers []*InvoiceTier `protobuf:"bytes,17,rep,name=tiers,proto3" json:"tiers,omitempty"`
+	// The versions of a tariff for each window, if the usage costs anything.
+	WindowPrices []*WindowPrices `protobuf:"bytes,18,rep,name=window_prices,json=windowPrices,proto3" json:"window_prices,omitempty"`
+	// A discount or tax is this percentage of base.
+	Percent string `protobuf:"bytes,19,opt,name=percent,proto3" json:"percent,omitempty"`
+	Base    string `protobuf:"bytes,20,opt,name=base,proto3" json:"base,omitempty"`
+	// What had been invoiced for a carried line's month and tariff. With amount, that makes its price today.
+	Invoiced      string `protobuf:"bytes,21,opt,name=invoiced,proto3" json:"invoiced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1015,6 +1200,227 @@ func (x *InvoiceLine) GetMonth() string {
 	return ""
 }
 
+func (x *InvoiceLine) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *InvoiceLine) GetFirstDay() string {
+	if x != nil {
+		return x.FirstDay
+	}
+	return ""
+}
+
+func (x *InvoiceLine) GetLastDay() string {
+	if x != nil {
+		return x.LastDay
+	}
+	return ""
+}
+
+func (x *InvoiceLine) GetQuantity() string {
+	if x != nil {
+		return x.Quantity
+	}
+	return ""
+}
+
+func (x *InvoiceLine) GetUnit() string {
+	if x != nil {
+		return x.Unit
+	}
+	return ""
+}
+
+func (x *InvoiceLine) GetUnitPrice() string {
+	if x != nil {
+		return x.UnitPrice
+	}
+	return ""
+}
+
+func (x *InvoiceLine) GetDays() int64 {
+	if x != nil {
+		return x.Days
+	}
+	return 0
+}
+
+func (x *InvoiceLine) GetDaysInMonth() int64 {
+	if x != nil {
+		return x.DaysInMonth
+	}
+	return 0
+}
+
+func (x *InvoiceLine) GetAllowanceBytes() uint64 {
+	if x != nil {
+		return x.AllowanceBytes
+	}
+	return 0
+}
+
+func (x *InvoiceLine) GetPooled() bool {
+	if x != nil {
+		return x.Pooled
+	}
+	return false
+}
+
+func (x *InvoiceLine) GetTiers() []*InvoiceTier {
+	if x != nil {
+		return x.Tiers
+	}
+	return nil
+}
+
+func (x *InvoiceLine) GetWindowPrices() []*WindowPrices {
+	if x != nil {
+		return x.WindowPrices
+	}
+	return nil
+}
+
+func (x *InvoiceLine) GetPercent() string {
+	if x != nil {
+		return x.Percent
+	}
+	return ""
+}
+
+func (x *InvoiceLine) GetBase() string {
+	if x != nil {
+		return x.Base
+	}
+	return ""
+}
+
+func (x *InvoiceLine) GetInvoiced() string {
+	if x != nil {
+		return x.Invoiced
+	}
+	return ""
+}
+
+// InvoiceTier is the bytes that are charged at one price.
+type InvoiceTier struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Rounded up to the increment, for each device or pool.
+	Bytes          uint64 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	PricePerMb     string `protobuf:"bytes,2,opt,name=price_per_mb,json=pricePerMb,proto3" json:"price_per_mb,omitempty"`
+	IncrementBytes uint64 `protobuf:"varint,3,opt,name=increment_bytes,json=incrementBytes,proto3" json:"increment_bytes,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *InvoiceTier) Reset() {
+	*x = InvoiceTier{}
+	mi := &file_meterd_v1_invoice_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InvoiceTier) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InvoiceTier) ProtoMessage() {}
+
+func (x *InvoiceTier) ProtoReflect() protoreflect.Message {
+	mi := &file_meterd_v1_invoice_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InvoiceTier.ProtoReflect.Descriptor instead.
+func (*InvoiceTier) Descriptor() ([]byte, []int) {
+	return file_meterd_v1_invoice_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *InvoiceTier) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *InvoiceTier) GetPricePerMb() string {
+	if x != nil {
+		return x.PricePerMb
+	}
+	return ""
+}
+
+func (x *InvoiceTier) GetIncrementBytes() uint64 {
+	if x != nil {
+		return x.IncrementBytes
+	}
+	return 0
+}
+
+// WindowPrices price each window's bytes.
+type WindowPrices struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unset for those that the line's period begins with.
+	From          *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=from,proto3" json:"from,omitempty"`
+	Tiers         []*Tier                `protobuf:"bytes,2,rep,name=tiers,proto3" json:"tiers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WindowPrices) Reset() {
+	*x = WindowPrices{}
+	mi := &file_meterd_v1_invoice_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WindowPrices) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WindowPrices) ProtoMessage() {}
+
+func (x *WindowPrices) ProtoReflect() protoreflect.Message {
+	mi := &file_meterd_v1_invoice_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WindowPrices.ProtoReflect.Descriptor instead.
+func (*WindowPrices) Descriptor() ([]byte, []int) {
+	return file_meterd_v1_invoice_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *WindowPrices) GetFrom() *timestamppb.Timestamp {
+	if x != nil {
+		return x.From
+	}
+	return nil
+}
+
+func (x *WindowPrices) GetTiers() []*Tier {
+	if x != nil {
+		return x.Tiers
+	}
+	return nil
+}
+
 // InvoiceDevice is one device's part in the month's own lines of one tariff.
 type InvoiceDevice struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -1022,16 +1428,21 @@ type InvoiceDevice struct {
 	Tariff   string                 `protobuf:"bytes,2,opt,name=tariff,proto3" json:"tariff,omitempty"`
 	Bytes    int64                  `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	// The exact price of its usage. Empty if it is pooled, since only the pool has a price.
-	Amount        string `protobuf:"bytes,4,opt,name=amount,proto3" json:"amount,omitempty"`
-	Fee           string `protobuf:"bytes,5,opt,name=fee,proto3" json:"fee,omitempty"`
-	Pooled        bool   `protobuf:"varint,6,opt,name=pooled,proto3" json:"pooled,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Amount string `protobuf:"bytes,4,opt,name=amount,proto3" json:"amount,omitempty"`
+	Fee    string `protobuf:"bytes,5,opt,name=fee,proto3" json:"fee,omitempty"`
+	Pooled bool   `protobuf:"varint,6,opt,name=pooled,proto3" json:"pooled,omitempty"`
+	// Its share of the month.
+	Days        int64 `protobuf:"varint,7,opt,name=days,proto3" json:"days,omitempty"`
+	DaysInMonth int64 `protobuf:"varint,8,opt,name=days_in_month,json=daysInMonth,proto3" json:"days_in_month,omitempty"`
+	// Its own free bytes. 0 if it is pooled.
+	AllowanceBytes uint64 `protobuf:"varint,9,opt,name=allowance_bytes,json=allowanceBytes,proto3" json:"allowance_bytes,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *InvoiceDevice) Reset() {
 	*x = InvoiceDevice{}
-	mi := &file_meterd_v1_invoice_proto_msgTypes[12]
+	mi := &file_meterd_v1_invoice_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1043,7 +1454,7 @@ func (x *InvoiceDevice) String() string {
 func (*InvoiceDevice) ProtoMessage() {}
 
 func (x *InvoiceDevice) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_invoice_proto_msgTypes[12]
+	mi := &file_meterd_v1_invoice_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1056,7 +1467,7 @@ func (x *InvoiceDevice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InvoiceDevice.ProtoReflect.Descriptor instead.
 func (*InvoiceDevice) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_invoice_proto_rawDescGZIP(), []int{12}
+	return file_meterd_v1_invoice_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *InvoiceDevice) GetDeviceId() string {
@@ -1101,6 +1512,27 @@ func (x *InvoiceDevice) GetPooled() bool {
 	return false
 }
 
+func (x *InvoiceDevice) GetDays() int64 {
+	if x != nil {
+		return x.Days
+	}
+	return 0
+}
+
+func (x *InvoiceDevice) GetDaysInMonth() int64 {
+	if x != nil {
+		return x.DaysInMonth
+	}
+	return 0
+}
+
+func (x *InvoiceDevice) GetAllowanceBytes() uint64 {
+	if x != nil {
+		return x.AllowanceBytes
+	}
+	return 0
+}
+
 // InvoiceCredit made a device's windows free that start at or after from, and before to.
 type InvoiceCredit struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1114,7 +1546,7 @@ type InvoiceCredit struct {
 
 func (x *InvoiceCredit) Reset() {
 	*x = InvoiceCredit{}
-	mi := &file_meterd_v1_invoice_proto_msgTypes[13]
+	mi := &file_meterd_v1_invoice_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1126,7 +1558,7 @@ func (x *InvoiceCredit) String() string {
 func (*InvoiceCredit) ProtoMessage() {}
 
 func (x *InvoiceCredit) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_invoice_proto_msgTypes[13]
+	mi := &file_meterd_v1_invoice_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1139,7 +1571,7 @@ func (x *InvoiceCredit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InvoiceCredit.ProtoReflect.Descriptor instead.
 func (*InvoiceCredit) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_invoice_proto_rawDescGZIP(), []int{13}
+	return file_meterd_v1_invoice_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *InvoiceCredit) GetDeviceId() string {
@@ -1174,18 +1606,19 @@ var File_meterd_v1_invoice_proto protoreflect.FileDescriptor
 
 const file_meterd_v1_invoice_proto_rawDesc = "" +
 	"\n" +
-	"\x17meterd/v1/invoice.proto\x12\tmeterd.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9f\x01\n" +
+	"\x17meterd/v1/invoice.proto\x12\tmeterd.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16meterd/v1/ledger.proto\"\x9f\x01\n" +
 	"\x13ApplyCatalogRequest\x12\x12\n" +
 	"\x04toml\x18\x01 \x01(\fR\x04toml\x12 \n" +
 	"\vassignments\x18\x02 \x01(\fR\vassignments\x12\x17\n" +
 	"\adry_run\x18\x03 \x01(\bR\x06dryRun\x12\x1a\n" +
 	"\bbackdate\x18\x04 \x01(\bR\bbackdate\x12\x1d\n" +
 	"\n" +
-	"applied_by\x18\x05 \x01(\tR\tappliedBy\"\xbe\x01\n" +
+	"applied_by\x18\x05 \x01(\tR\tappliedBy\"\xe3\x01\n" +
 	"\x14ApplyCatalogResponse\x121\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x17.meterd.v1.ApplyOutcomeR\aoutcome\x123\n" +
 	"\aversion\x18\x02 \x01(\v2\x19.meterd.v1.CatalogVersionR\aversion\x12>\n" +
-	"\vdifferences\x18\x03 \x03(\v2\x1c.meterd.v1.InvoiceDifferenceR\vdifferences\"\xad\x02\n" +
+	"\vdifferences\x18\x03 \x03(\v2\x1c.meterd.v1.InvoiceDifferenceR\vdifferences\x12#\n" +
+	"\rclosed_months\x18\x04 \x03(\tR\fclosedMonths\"\xad\x02\n" +
 	"\x0eCatalogVersion\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x03R\aversion\x129\n" +
 	"\n" +
@@ -1236,7 +1669,7 @@ const file_meterd_v1_invoice_proto_rawDesc = "" +
 	"\x0fcatalog_version\x18\x06 \x01(\x03R\x0ecatalogVersion\x12\x1f\n" +
 	"\vwaiting_for\x18\a \x03(\tR\n" +
 	"waitingFor\x12;\n" +
-	"\x1asimulated_devices_left_out\x18\b \x01(\x04R\x17simulatedDevicesLeftOut\"\x9a\x03\n" +
+	"\x1asimulated_devices_left_out\x18\b \x01(\x04R\x17simulatedDevicesLeftOut\"\xab\a\n" +
 	"\aInvoice\x12\x1f\n" +
 	"\vcustomer_id\x18\x01 \x01(\tR\n" +
 	"customerId\x12#\n" +
@@ -1252,21 +1685,68 @@ const file_meterd_v1_invoice_proto_rawDesc = "" +
 	" \x03(\tR\n" +
 	"waitingFor\x122\n" +
 	"\adevices\x18\v \x03(\v2\x18.meterd.v1.InvoiceDeviceR\adevices\x122\n" +
-	"\acredits\x18\f \x03(\v2\x18.meterd.v1.InvoiceCreditR\acredits\"\x97\x01\n" +
+	"\acredits\x18\f \x03(\v2\x18.meterd.v1.InvoiceCreditR\acredits\x12\x12\n" +
+	"\x04kind\x18\r \x01(\tR\x04kind\x12\x12\n" +
+	"\x04date\x18\x0e \x01(\tR\x04date\x12\x19\n" +
+	"\bdue_date\x18\x0f \x01(\tR\adueDate\x12\x18\n" +
+	"\acancels\x18\x10 \x01(\tR\acancels\x12\x1a\n" +
+	"\breplaces\x18\x11 \x01(\tR\breplaces\x12%\n" +
+	"\x0ecancelled_date\x18\x12 \x01(\tR\rcancelledDate\x12\x16\n" +
+	"\x06reason\x18\x13 \x01(\tR\x06reason\x12\x1a\n" +
+	"\blanguage\x18\x14 \x01(\tR\blanguage\x12\x1f\n" +
+	"\vtax_percent\x18\x15 \x01(\tR\n" +
+	"taxPercent\x12\x1f\n" +
+	"\vseller_name\x18\x16 \x01(\tR\n" +
+	"sellerName\x12%\n" +
+	"\x0eseller_address\x18\x17 \x01(\tR\rsellerAddress\x12\"\n" +
+	"\rseller_tax_id\x18\x18 \x01(\tR\vsellerTaxId\x12\x18\n" +
+	"\apayment\x18\x19 \x01(\tR\apayment\x12)\n" +
+	"\x10customer_address\x18\x1a \x01(\tR\x0fcustomerAddress\x12&\n" +
+	"\x0fcustomer_tax_id\x18\x1b \x01(\tR\rcustomerTaxId\x12-\n" +
+	"\x12customer_reference\x18\x1c \x01(\tR\x11customerReference\x12\x12\n" +
+	"\x04note\x18\x1d \x01(\tR\x04note\"\xe1\x04\n" +
 	"\vInvoiceLine\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x16\n" +
 	"\x06tariff\x18\x02 \x01(\tR\x06tariff\x12\x18\n" +
 	"\adevices\x18\x03 \x01(\x03R\adevices\x12\x14\n" +
 	"\x05bytes\x18\x04 \x01(\x03R\x05bytes\x12\x16\n" +
 	"\x06amount\x18\x05 \x01(\tR\x06amount\x12\x14\n" +
-	"\x05month\x18\x06 \x01(\tR\x05month\"\x9c\x01\n" +
+	"\x05month\x18\x06 \x01(\tR\x05month\x12\x12\n" +
+	"\x04text\x18\a \x01(\tR\x04text\x12\x1b\n" +
+	"\tfirst_day\x18\b \x01(\tR\bfirstDay\x12\x19\n" +
+	"\blast_day\x18\t \x01(\tR\alastDay\x12\x1a\n" +
+	"\bquantity\x18\n" +
+	" \x01(\tR\bquantity\x12\x12\n" +
+	"\x04unit\x18\v \x01(\tR\x04unit\x12\x1d\n" +
+	"\n" +
+	"unit_price\x18\f \x01(\tR\tunitPrice\x12\x12\n" +
+	"\x04days\x18\r \x01(\x03R\x04days\x12\"\n" +
+	"\rdays_in_month\x18\x0e \x01(\x03R\vdaysInMonth\x12'\n" +
+	"\x0fallowance_bytes\x18\x0f \x01(\x04R\x0eallowanceBytes\x12\x16\n" +
+	"\x06pooled\x18\x10 \x01(\bR\x06pooled\x12,\n" +
+	"\x05tiers\x18\x11 \x03(\v2\x16.meterd.v1.InvoiceTierR\x05tiers\x12<\n" +
+	"\rwindow_prices\x18\x12 \x03(\v2\x17.meterd.v1.WindowPricesR\fwindowPrices\x12\x18\n" +
+	"\apercent\x18\x13 \x01(\tR\apercent\x12\x12\n" +
+	"\x04base\x18\x14 \x01(\tR\x04base\x12\x1a\n" +
+	"\binvoiced\x18\x15 \x01(\tR\binvoiced\"n\n" +
+	"\vInvoiceTier\x12\x14\n" +
+	"\x05bytes\x18\x01 \x01(\x04R\x05bytes\x12 \n" +
+	"\fprice_per_mb\x18\x02 \x01(\tR\n" +
+	"pricePerMb\x12'\n" +
+	"\x0fincrement_bytes\x18\x03 \x01(\x04R\x0eincrementBytes\"e\n" +
+	"\fWindowPrices\x12.\n" +
+	"\x04from\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04from\x12%\n" +
+	"\x05tiers\x18\x02 \x03(\v2\x0f.meterd.v1.TierR\x05tiers\"\xfd\x01\n" +
 	"\rInvoiceDevice\x12\x1b\n" +
 	"\tdevice_id\x18\x01 \x01(\tR\bdeviceId\x12\x16\n" +
 	"\x06tariff\x18\x02 \x01(\tR\x06tariff\x12\x14\n" +
 	"\x05bytes\x18\x03 \x01(\x03R\x05bytes\x12\x16\n" +
 	"\x06amount\x18\x04 \x01(\tR\x06amount\x12\x10\n" +
 	"\x03fee\x18\x05 \x01(\tR\x03fee\x12\x16\n" +
-	"\x06pooled\x18\x06 \x01(\bR\x06pooled\"\xa0\x01\n" +
+	"\x06pooled\x18\x06 \x01(\bR\x06pooled\x12\x12\n" +
+	"\x04days\x18\a \x01(\x03R\x04days\x12\"\n" +
+	"\rdays_in_month\x18\b \x01(\x03R\vdaysInMonth\x12'\n" +
+	"\x0fallowance_bytes\x18\t \x01(\x04R\x0eallowanceBytes\"\xa0\x01\n" +
 	"\rInvoiceCredit\x12\x1b\n" +
 	"\tdevice_id\x18\x01 \x01(\tR\bdeviceId\x12.\n" +
 	"\x04from\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04from\x12*\n" +
@@ -1297,7 +1777,7 @@ func file_meterd_v1_invoice_proto_rawDescGZIP() []byte {
 }
 
 var file_meterd_v1_invoice_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_meterd_v1_invoice_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_meterd_v1_invoice_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_meterd_v1_invoice_proto_goTypes = []any{
 	(ApplyOutcome)(0),                   // 0: meterd.v1.ApplyOutcome
 	(*ApplyCatalogRequest)(nil),         // 1: meterd.v1.ApplyCatalogRequest
@@ -1312,39 +1792,46 @@ var file_meterd_v1_invoice_proto_goTypes = []any{
 	(*ListInvoicesResponse)(nil),        // 10: meterd.v1.ListInvoicesResponse
 	(*Invoice)(nil),                     // 11: meterd.v1.Invoice
 	(*InvoiceLine)(nil),                 // 12: meterd.v1.InvoiceLine
-	(*InvoiceDevice)(nil),               // 13: meterd.v1.InvoiceDevice
-	(*InvoiceCredit)(nil),               // 14: meterd.v1.InvoiceCredit
-	(*timestamppb.Timestamp)(nil),       // 15: google.protobuf.Timestamp
+	(*InvoiceTier)(nil),                 // 13: meterd.v1.InvoiceTier
+	(*WindowPrices)(nil),                // 14: meterd.v1.WindowPrices
+	(*InvoiceDevice)(nil),               // 15: meterd.v1.InvoiceDevice
+	(*InvoiceCredit)(nil),               // 16: meterd.v1.InvoiceCredit
+	(*timestamppb.Timestamp)(nil),       // 17: google.protobuf.Timestamp
+	(*Tier)(nil),                        // 18: meterd.v1.Tier
 }
 var file_meterd_v1_invoice_proto_depIdxs = []int32{
 	0,  // 0: meterd.v1.ApplyCatalogResponse.outcome:type_name -> meterd.v1.ApplyOutcome
 	3,  // 1: meterd.v1.ApplyCatalogResponse.version:type_name -> meterd.v1.CatalogVersion
 	4,  // 2: meterd.v1.ApplyCatalogResponse.differences:type_name -> meterd.v1.InvoiceDifference
-	15, // 3: meterd.v1.CatalogVersion.applied_at:type_name -> google.protobuf.Timestamp
+	17, // 3: meterd.v1.CatalogVersion.applied_at:type_name -> google.protobuf.Timestamp
 	3,  // 4: meterd.v1.GetCatalogResponse.version:type_name -> meterd.v1.CatalogVersion
 	3,  // 5: meterd.v1.ListCatalogVersionsResponse.versions:type_name -> meterd.v1.CatalogVersion
 	11, // 6: meterd.v1.ListInvoicesResponse.invoices:type_name -> meterd.v1.Invoice
-	15, // 7: meterd.v1.ListInvoicesResponse.period_start:type_name -> google.protobuf.Timestamp
-	15, // 8: meterd.v1.ListInvoicesResponse.period_end:type_name -> google.protobuf.Timestamp
-	15, // 9: meterd.v1.ListInvoicesResponse.closed_at:type_name -> google.protobuf.Timestamp
+	17, // 7: meterd.v1.ListInvoicesResponse.period_start:type_name -> google.protobuf.Timestamp
+	17, // 8: meterd.v1.ListInvoicesResponse.period_end:type_name -> google.protobuf.Timestamp
+	17, // 9: meterd.v1.ListInvoicesResponse.closed_at:type_name -> google.protobuf.Timestamp
 	12, // 10: meterd.v1.Invoice.lines:type_name -> meterd.v1.InvoiceLine
-	13, // 11: meterd.v1.Invoice.devices:type_name -> meterd.v1.InvoiceDevice
-	14, // 12: meterd.v1.Invoice.credits:type_name -> meterd.v1.InvoiceCredit
-	15, // 13: meterd.v1.InvoiceCredit.from:type_name -> google.protobuf.Timestamp
-	15, // 14: meterd.v1.InvoiceCredit.to:type_name -> google.protobuf.Timestamp
-	1,  // 15: meterd.v1.InvoiceService.ApplyCatalog:input_type -> meterd.v1.ApplyCatalogRequest
-	5,  // 16: meterd.v1.InvoiceService.GetCatalog:input_type -> meterd.v1.GetCatalogRequest
-	7,  // 17: meterd.v1.InvoiceService.ListCatalogVersions:input_type -> meterd.v1.ListCatalogVersionsRequest
-	9,  // 18: meterd.v1.InvoiceService.ListInvoices:input_type -> meterd.v1.ListInvoicesRequest
-	2,  // 19: meterd.v1.InvoiceService.ApplyCatalog:output_type -> meterd.v1.ApplyCatalogResponse
-	6,  // 20: meterd.v1.InvoiceService.GetCatalog:output_type -> meterd.v1.GetCatalogResponse
-	8,  // 21: meterd.v1.InvoiceService.ListCatalogVersions:output_type -> meterd.v1.ListCatalogVersionsResponse
-	10, // 22: meterd.v1.InvoiceService.ListInvoices:output_type -> meterd.v1.ListInvoicesResponse
-	19, // [19:23] is the sub-list for method output_type
-	15, // [15:19] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	15, // 11: meterd.v1.Invoice.devices:type_name -> meterd.v1.InvoiceDevice
+	16, // 12: meterd.v1.Invoice.credits:type_name -> meterd.v1.InvoiceCredit
+	13, // 13: meterd.v1.InvoiceLine.tiers:type_name -> meterd.v1.InvoiceTier
+	14, // 14: meterd.v1.InvoiceLine.window_prices:type_name -> meterd.v1.WindowPrices
+	17, // 15: meterd.v1.WindowPrices.from:type_name -> google.protobuf.Timestamp
+	18, // 16: meterd.v1.WindowPrices.tiers:type_name -> meterd.v1.Tier
+	17, // 17: meterd.v1.InvoiceCredit.from:type_name -> google.protobuf.Timestamp
+	17, // 18: meterd.v1.InvoiceCredit.to:type_name -> google.protobuf.Timestamp
+	1,  // 19: meterd.v1.InvoiceService.ApplyCatalog:input_type -> meterd.v1.ApplyCatalogRequest
+	5,  // 20: meterd.v1.InvoiceService.GetCatalog:input_type -> meterd.v1.GetCatalogRequest
+	7,  // 21: meterd.v1.InvoiceService.ListCatalogVersions:input_type -> meterd.v1.ListCatalogVersionsRequest
+	9,  // 22: meterd.v1.InvoiceService.ListInvoices:input_type -> meterd.v1.ListInvoicesRequest
+	2,  // 23: meterd.v1.InvoiceService.ApplyCatalog:output_type -> meterd.v1.ApplyCatalogResponse
+	6,  // 24: meterd.v1.InvoiceService.GetCatalog:output_type -> meterd.v1.GetCatalogResponse
+	8,  // 25: meterd.v1.InvoiceService.ListCatalogVersions:output_type -> meterd.v1.ListCatalogVersionsResponse
+	10, // 26: meterd.v1.InvoiceService.ListInvoices:output_type -> meterd.v1.ListInvoicesResponse
+	23, // [23:27] is the sub-list for method output_type
+	19, // [19:23] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_meterd_v1_invoice_proto_init() }
@@ -1352,6 +1839,7 @@ func file_meterd_v1_invoice_proto_init() {
 	if File_meterd_v1_invoice_proto != nil {
 		return
 	}
+	file_meterd_v1_ledger_proto_init()
 	file_meterd_v1_invoice_proto_msgTypes[8].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1359,7 +1847,7 @@ func file_meterd_v1_invoice_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_meterd_v1_invoice_proto_rawDesc), len(file_meterd_v1_invoice_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   14,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
