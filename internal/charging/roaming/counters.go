@@ -263,7 +263,7 @@ func (r *reconciliation) add(h *record, used billing.Rise, flags billing.Flags) 
 	for start := windowStart(max(from, r.from), size); start <= h.Placed && start < r.to; start += size {
 		begin := max(start, from)
 		if bytes := used.Between(begin, min(start+size, h.Placed), h.Placed); bytes != (counter.Bytes{}) {
-			a := r.account(h.gateway(), billing.Window{start, size, h.home.Lap})
+			a := r.account(h.gateway(), billing.Window{Start: start, Length: size, Lap: h.home.Lap})
 			a.added, a.addedAt = a.added.Plus(bytes), h.Stamp-(h.Placed-begin)
 			a.flags |= flags | h.home.flags&billing.FlagClockStep
 		}
