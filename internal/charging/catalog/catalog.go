@@ -41,6 +41,9 @@ type head struct {
 	// Customers are by id. The first is no one.
 	Customers []Customer   `json:"customers"`
 	Alerts    []alert.Rule `json:"alerts,omitempty"`
+	Seller    sellerTerms  `json:"seller,omitzero"`
+	// Contracts are by customer id. A customer with only a name and devices has none.
+	Contracts map[string]contract `json:"contracts,omitempty"`
 }
 
 // grant is an assignment without its device. Customer and tariff are indexes into the head.

@@ -127,7 +127,7 @@ func TestOnlyContentCountsTowardTheHash(t *testing.T) {
 	require.Equal(t, want, hash(respelled+acme, "device,customer,tariff,from\na,acme,fleet,2026-03-09T16:00:00Z\nb,acme,standard,\n"))
 	require.Equal(t, want, hash(plans+acme+"[[customer.devices]]\nmatch = 'a'\ntariff = 'fleet'\nfrom = '2026-03-10'\n[[customer.devices]]\nmatch = 'b'", ""))
 	require.NotEqual(t, want, hash(plans+acme+`devices = [{ match = "b" }, { match = "a", from = 2026-03-11, tariff = "fleet" }]`, ""))
-	require.Equal(t, "352d67b9a23eb5928073f0a65ce483d4", hash(plans+owners, ""), "stored catalogs are known by their hashes, so the encoding must not drift")
+	require.Equal(t, "352d67b9a23eb5928073f0a65ce483d4", hash(plans+"fee_basis = 'active'\nprorate = false\n"+owners, ""), "stored catalogs are known by their hashes, so the encoding must not drift")
 }
 
 func TestTheGatewaysPartPricesAlikeAndNamesNoCustomer(t *testing.T) {

@@ -77,15 +77,18 @@ type draft struct {
 	zone *time.Location
 	// tariffs and customers give the head's indexes by name and id.
 	tariffs, customers map[string]uint32
+	// currencies are those of the tariffs.
+	currencies map[string]bool
 	assignments
 }
 
 func (d *draft) readRoot(root *node, openSheet func(string) (io.ReadCloser, error)) {
-	d.onlyKeys(root, "time_zone", "default_tariff", "assignments", "tariff", "customer", "alert")
+	d.onlyKeys(root, "time_zone", "default_tariff", "assignments", "seller", "tariff", "customer", "alert")
 	if zone := required(&d.remarks, root, "time_zone", parseZone); zone != nil {
 		d.zone, d.head.Zone = zone, zone.String()
 	}
 	d.readTariffs(root)
+	d.readSeller(root)
 	d.readCustomers(root)
 	d.readAlerts(root)
 	d.sheetName = optional(&d.remarks, root, "assignments", "", parseName)

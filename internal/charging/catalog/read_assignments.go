@@ -35,9 +35,9 @@ type rowDraft struct {
 func (d *draft) readCustomers(root *node) {
 	tables := d.tables(root, "customer", "write each one under [[customer]], with double brackets")
 	ids, lines := make([]string, len(tables)), map[string]int32{}
-	d.head.Customers = []Customer{{}}
+	d.head.Customers, d.head.Contracts = []Customer{{}}, map[string]contract{}
 	for i, t := range tables {
-		d.onlyKeys(t, "id", "name", "devices")
+		d.onlyKeys(t, "id", "name", "devices", "address", "tax_id", "reference", "discount", "tax", "language", "note", "charges")
 		ids[i] = required(&d.remarks, t, "id", parseName)
 		name := optional(&d.remarks, t, "name", ids[i], parseName)
 		if first, taken := lines[ids[i]]; taken {
@@ -45,6 +45,9 @@ func (d *draft) readCustomers(root *node) {
 		} else if ids[i] != "" {
 			lines[ids[i]] = t.line
 			d.head.Customers = append(d.head.Customers, Customer{ids[i], name})
+		}
+		if contract := d.readContract(t); !contract.isEmpty() {
+			d.head.Contracts[ids[i]] = contract
 		}
 	}
 	slices.SortFunc(d.head.Customers, func(a, b Customer) int { return strings.Compare(a.ID, b.ID) })

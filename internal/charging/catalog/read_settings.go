@@ -53,7 +53,7 @@ func (d *draft) readOwnTariff(t *node) billing.Tariff {
 		Currency: required(&d.remarks, t, "currency", parseCurrency),
 		From:     optional(&d.remarks, t, "from", time.Time{}, parseWithOffset),
 		Devices:  d.texts(t, "devices", devicesHint),
-		Tiers:    d.readTiers(t),
+		Tiers:    windowTiers(d.readTiers(t, "only a monthly tariff of the catalog has an increment")),
 	}
 }
 

@@ -24,6 +24,7 @@ type tariffDraft struct {
 
 func (d *draft) readTariffs(root *node) {
 	byName := map[string][]tariffDraft{}
+	d.currencies = map[string]bool{}
 	for _, t := range d.tables(root, "tariff", doubleBrackets("tariff")) {
 		before := d.faults.Count
 		version := d.readTariff(t)
@@ -72,8 +73,10 @@ func (d *draft) find(indexes map[string]uint32, kind, name string) (uint32, erro
 }
 
 var (
-	parseMonthly = parseChoice(map[string]bool{"window": false, "month": true}, `"window" or "month"`)
-	parsePool    = parseChoice(map[string]Pool{string(Fixed): Fixed, string(PerDevice): PerDevice}, `"fixed" or "per_device"`)
+	parseMonthly  = parseChoice(map[string]bool{"window": false, "month": true}, `"window" or "month"`)
+	parsePool     = parseChoice(map[string]Pool{string(Fixed): Fixed, string(PerDevice): PerDevice}, `"fixed" or "per_device"`)
+	parseFeeBasis = parseChoice(map[string]bool{"assigned": true, "active": false}, `"assigned" or "active"`)
+	parseSwitch   = parseChoice(map[string]bool{"true": true, "false": false}, "true or false")
 )
 
 func (d *draft) readTariff(t *node) Tariff {
@@ -82,7 +85,7 @@ func (d *draft) readTariff(t *node) Tariff {
 		d.fault(devices.place(), "a catalog's tariff has no devices; give them the tariff under their [[customer]]")
 		t.children = slices.DeleteFunc(t.children, func(n *node) bool { return n == devices })
 	}
-	d.onlyKeys(t, "name", "currency", "from", "per", "pool", "fee", "tiers")
+	d.onlyKeys(t, "name", "currency", "from", "per", "pool", "fee", "fee_basis", "prorate", "tiers")
 	tariff := Tariff{
 		Name:     required(r, t, "name", parseName),
 		Currency: required(r, t, "currency", parseCurrency),
@@ -90,16 +93,23 @@ func (d *draft) readTariff(t *node) Tariff {
 		Pool:     optional(r, t, "pool", NoPool, parsePool),
 		Fee:      optional(r, t, "fee", decimal.Zero, parse.Price),
 	}
-	before := d.faults.Count
-	if tariff.Tiers = d.readTiers(t); tariff.Tiers == nil && t.child("fee") == nil && d.faults.Count == before {
+	d.checkCurrency(placeOf(t, "currency"), tariff.Currency)
+	d.currencies[tariff.Currency] = true
+	before, noIncrement := d.faults.Count, ""
+	if tariff.Monthly = optional(r, t, "per", false, parseMonthly); !tariff.Monthly && d.faults.Count == before {
+		noIncrement = `only a monthly tariff has an increment; add per = "month"`
+		if tariff.Pool != NoPool {
+			d.fault(placeOf(t, "pool"), `only a monthly tariff has a pool; add per = "month"`)
+		}
+	}
+	before = d.faults.Count
+	if tariff.Tiers = d.readTiers(t, noIncrement); tariff.Tiers == nil && t.child("fee") == nil && d.faults.Count == before {
 		d.fault(placeOf(t, "tiers"), "a tariff needs tiers or a fee; for tiers, %s", tiersHint)
 	}
-	d.checkCurrency(placeOf(t, "currency"), tariff.Currency)
-	before = d.faults.Count
-	tariff.Monthly = optional(r, t, "per", false, parseMonthly)
-	if tariff.Pool != NoPool && !tariff.Monthly && d.faults.Count == before {
-		d.fault(placeOf(t, "pool"), `only a monthly tariff has a pool; add per = "month"`)
-	}
+	// Where there is nothing to share, the two keys decide nothing, and so must not change the catalog's hash.
+	shared := tariff.Monthly || !tariff.Fee.IsZero()
+	tariff.SilentPay = optional(r, t, "fee_basis", true, parseFeeBasis) && shared
+	tariff.Prorate = optional(r, t, "prorate", true, parseSwitch) && shared
 	return tariff
 }
 
@@ -108,17 +118,22 @@ const tiersHint = `it must be a list such as [{ above = "100MB", price_per_mb = 
 // maxTiers keeps a tariff small, since each batch of entries carries it.
 const maxTiers = 100
 
-func (d *draft) readTiers(t *node) (tiers []billing.Tier) {
+// readTiers finds fault with an increment if noIncrement says why.
+func (d *draft) readTiers(t *node, noIncrement string) (tiers []Tier) {
 	before := d.faults.Count
 	for _, table := range d.tables(t, "tiers", tiersHint) {
-		d.onlyKeys(table, "above", "price_per_mb")
-		d.checkUnit(table)
-		tier := billing.Tier{
-			Above:      required(&d.remarks, table, "above", parse.Size),
-			PricePerMB: required(&d.remarks, table, "price_per_mb", parse.Price),
+		d.onlyKeys(table, "above", "price_per_mb", "price_per_gb", "increment")
+		d.checkUnit(table, "above")
+		d.checkUnit(table, "increment")
+		tier := Tier{
+			billing.Tier{Above: required(&d.remarks, table, "above", parse.Size), PricePerMB: d.readPrice(table)},
+			optional(&d.remarks, table, "increment", 0, parseIncrement),
 		}
 		if n := len(tiers); n > 0 && tier.Above <= tiers[n-1].Above && d.faults.Count == before {
 			d.fault(table.place(), "tiers are out of order: tier %d must start above tier %d", n+1, n)
+		}
+		if tier.Increment > 0 && noIncrement != "" {
+			d.fault(placeOf(table, "increment"), "%s", noIncrement)
 		}
 		tiers = append(tiers, tier)
 	}
@@ -126,6 +141,19 @@ func (d *draft) readTiers(t *node) (tiers []billing.Tier) {
 		d.fault(placeOf(t, "tiers"), "a tariff has at most %d tiers", maxTiers)
 	}
 	return tiers
+}
+
+// readPrice returns a tier's price for a megabyte, from either of its two keys.
+func (d *draft) readPrice(tier *node) decimal.Decimal {
+	switch perMB, perGB := tier.child("price_per_mb"), tier.child("price_per_gb"); {
+	case perMB == nil && perGB == nil:
+		d.fault(tier.place(), "price_per_mb is missing; a tier needs it or price_per_gb")
+	case perMB != nil && perGB != nil:
+		d.fault(perGB.place(), "a tier takes price_per_mb or price_per_gb, not both")
+	case perGB != nil:
+		return required(&d.remarks, tier, "price_per_gb", parsePricePerGB)
+	}
+	return optional(&d.remarks, tier, "price_per_mb", decimal.Zero, parse.Price)
 }
 
 // orderVersions sorts one name's versions by date, and checks each against the one before.
@@ -141,9 +169,9 @@ func (d *draft) orderVersions(drafts []tariffDraft) (versions []Tariff) {
 		if i > 0 && next.From == previous.From {
 			d.fault(at, "the version of %q on line %d has the same from; give each version its own", next.Name, previous.table.line)
 		} else if why := whyMonthStart(&previous.Tariff, &next.Tariff); why != "" && !d.startsMonth(next.From) {
-			d.fault(at, "from %s is not the start of a month in %s, as it must be %s", d.format(next.From), d.zone, why)
+			d.faultMidMonth(at, next.From, why)
 		}
-		for _, key := range []string{"per", "pool", "fee"} {
+		for _, key := range []string{"per", "pool", "fee", "fee_basis", "prorate"} {
 			if previous.table.child(key) != nil && next.table.child(key) == nil {
 				d.warn(next.table.place(), "this version of %q has no %s, and takes none from the version before", next.Name, key)
 			}
@@ -161,8 +189,14 @@ func whyMonthStart(previous, next *Tariff) string {
 		return "to change the fee"
 	case next.Currency != previous.Currency:
 		return "to change the currency"
+	case next.SilentPay != previous.SilentPay || next.Prorate != previous.Prorate:
+		return "to change fee_basis or prorate"
 	}
 	return ""
+}
+
+func (d *draft) faultMidMonth(at place, from int64, why string) {
+	d.fault(at, "from %s is not the start of a month in %s, as it must be %s", d.format(from), d.zone, why)
 }
 
 // startsMonth takes any instant for a month's start where the zone is at fault.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/bojanz/currency"
 
+	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/parse"
 )
 
@@ -17,19 +18,44 @@ var misplacedKeys = map[string]string{
 	"time_zone":      moveToTop,
 	"default_tariff": moveToTop,
 	"assignments":    moveToTop,
-	"price_per_gb":   "divide by 1000, and write price_per_mb",
 	"price_per_kb":   "multiply by 1000, and write price_per_mb",
+	"vat":            "write tax, under [seller] or a [[customer]]",
+	"vat_id":         "write tax_id, under [seller] or a [[customer]]",
+	"discount":       "it belongs under a [[customer]]",
+	"due_days":       "it belongs under [seller]",
+	"payment":        "it belongs under [seller]",
+	"increment":      "it belongs in a tier, beside above",
 }
 
 const moveToTop = "it belongs at the top of the file, before the first [[table]]"
 
-// checkUnit warns of a tier that starts after a few bytes, where megabytes or gigabytes were likely meant.
-func (d *draft) checkUnit(tier *node) {
+// checkUnit warns of a tier's size of a few bytes, where megabytes or gigabytes were likely meant.
+func (d *draft) checkUnit(tier *node, key string) {
 	const fewBytes = 1000
-	if above := tier.child("above"); above != nil {
-		if bytes, err := strconv.Atoi(above.text); err == nil && bytes > 0 && bytes <= fewBytes {
-			d.warn(above.place(), `above %d is in bytes; for more, add a unit, as in "%[1]dMB"`, bytes)
+	if size := tier.child(key); size != nil {
+		if bytes, err := strconv.Atoi(size.text); err == nil && bytes > 0 && bytes <= fewBytes {
+			d.warn(size.place(), `%s %d is in bytes; for more, add a unit, as in "%[2]dMB"`, key, bytes)
 		}
+	}
+}
+
+// checkBreaks warns of a line break that was written in single quotes, where TOML leaves it as two characters.
+func (d *draft) checkBreaks(at place, key, text string) {
+	if strings.Contains(text, `\n`) {
+		d.warn(at, `%s will be printed with \n in it; for a line break, put the text in double quotes`, key)
+	}
+}
+
+// checkCharge warns of a currency that is likely mistyped, and of an amount such as 1.200, whose point may group thousands.
+func (d *draft) checkCharge(table *node, charge Charge) {
+	if charge.Currency == "" {
+		return
+	}
+	if !d.currencies[charge.Currency] {
+		d.warn(placeOf(table, "currency"), "no tariff is in %s, so this charge gets an invoice of its own", charge.Currency)
+	}
+	if places := billing.CurrencyPlaces(charge.Currency); charge.Amount.Exponent() < -max(places, 2) || !charge.Amount.Equal(charge.Amount.Round(places)) {
+		d.warn(placeOf(table, "amount"), "amount %s will be invoiced as %s %s", table.child("amount").text, charge.Amount.StringFixed(places), charge.Currency)
 	}
 }
 

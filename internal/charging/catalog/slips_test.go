@@ -60,8 +60,8 @@ func TestAnUnknownCurrencyIsWarnedOf(t *testing.T) {
 }
 
 func TestAdviceDoesNotMislead(t *testing.T) {
-	requireFaults(t, faultsOf(t, strings.Replace(plans, "price_per_mb", "price_per_gb", 1), ""),
-		`:7: unknown key "price_per_gb"; divide by 1000`, `:7: price_per_mb is missing`)
+	requireFaults(t, faultsOf(t, strings.Replace(plans, "price_per_mb", "price_per_kb", 1), ""),
+		`:7: unknown key "price_per_kb"; multiply by 1000`, `:7: price_per_mb is missing`)
 	requireFaults(t, faultsOf(t, plans+acme+"assignments = 'devices.csv'", ""), `:19: .* at the top of the file`)
 	requireFaults(t, faultsOf(t, plans+acme, "device,customer\nx,Acme Cold Chain\n"), `:2: .* its id, "acme"`)
 }

@@ -3,7 +3,6 @@ package catalog
 import (
 	"math"
 	"math/bits"
-	"slices"
 	"time"
 
 	"github.com/shopspring/decimal"
@@ -20,7 +19,7 @@ const (
 	NoPool Pool = ""
 	// Fixed gives a customer's devices one set of tiers.
 	Fixed Pool = "fixed"
-	// PerDevice is Fixed, with each tier's start multiplied by the number of active devices.
+	// PerDevice is Fixed, with each tier's start multiplied by the sum of the devices' shares.
 	PerDevice Pool = "per_device"
 )
 
@@ -32,11 +31,31 @@ type Tariff struct {
 	// Monthly says that the tiers apply to a month's bytes, and not to each window's.
 	Monthly bool `json:"monthly,omitempty"`
 	Pool    Pool `json:"pool,omitempty"`
-	// Fee is for each device that is active in a month.
-	Fee   decimal.Decimal `json:"fee"`
-	Tiers []billing.Tier  `json:"tiers"`
+	// Fee is for one device and a whole month.
+	Fee decimal.Decimal `json:"fee"`
+	// SilentPay says that an assigned device pays the fee, and adds to a pool, even if it is not heard.
+	// It and Prorate are a file's defaults, and are false in a catalog that was stored before they existed.
+	SilentPay bool `json:"silent_pay,omitempty"`
+	// Prorate says that a part of a month has that share of the fee and of the tiers.
+	Prorate bool   `json:"prorate,omitempty"`
+	Tiers   []Tier `json:"tiers"`
 
 	window *billing.Tariff
+}
+
+// Tier prices the bytes from its start up to the next tier.
+type Tier struct {
+	billing.Tier
+	// Increment is what a month's bytes in the tier are rounded up to a multiple of, or 0.
+	Increment uint64 `json:"increment,omitempty"`
+}
+
+// windowTiers leaves out the increments, which no window has.
+func windowTiers(tiers []Tier) (plain []billing.Tier) {
+	for _, tier := range tiers {
+		plain = append(plain, tier.Tier)
+	}
+	return plain
 }
 
 // inForce returns the latest version that has begun, or else the first.
@@ -50,7 +69,7 @@ func inForce(versions []Tariff, at int64) *Tariff {
 
 // prepare derives the tariff that entries carry.
 func (t *Tariff) prepare() {
-	t.window = &billing.Tariff{Name: t.Name, Currency: t.Currency, Tiers: t.Tiers}
+	t.window = &billing.Tariff{Name: t.Name, Currency: t.Currency, Tiers: windowTiers(t.Tiers)}
 	if t.From != Always {
 		t.window.From = time.UnixMilli(t.From).UTC()
 	}
@@ -66,7 +85,7 @@ func (t *Tariff) Window() *billing.Tariff { return t.window }
 // MonthPrice returns the exact price of a month's bytes under a monthly tariff.
 // They are one device's, or those of a pool of that many devices.
 func (t *Tariff) MonthPrice(bytes uint64, devices int) (price decimal.Decimal) {
-	scaled := billing.Tariff{Tiers: slices.Clone(t.Tiers)}
+	scaled := billing.Tariff{Tiers: windowTiers(t.Tiers)}
 	for i, tier := range t.Tiers {
 		scaled.Tiers[i].Above = t.tierStart(tier, devices)
 	}
@@ -87,7 +106,7 @@ func (t *Tariff) Allowance(devices int) uint64 {
 }
 
 // tierStart returns where a tier begins for a pool of that many devices.
-func (t *Tariff) tierStart(tier billing.Tier, devices int) uint64 {
+func (t *Tariff) tierStart(tier Tier, devices int) uint64 {
 	if t.Pool != PerDevice {
 		return tier.Above
 	}

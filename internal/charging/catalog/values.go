@@ -4,12 +4,16 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/shopspring/decimal"
+
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/parse"
 )
 
 // maxNameLength bounds an id, a name or a pattern, in bytes.
@@ -27,6 +31,81 @@ func parseName(text string) (string, error) {
 		return "", errors.New("it must be one line, without control characters")
 	}
 	return text, nil
+}
+
+// parseLine is parseName for a text that may be left empty.
+func parseLine(text string) (string, error) {
+	if text == "" {
+		return "", nil
+	}
+	return parseName(text)
+}
+
+// parseLines reads a text of several lines, and drops the spaces around each, which a multi-line string has as its indent.
+func parseLines(text string) (string, error) {
+	const maxLength = 4 * maxNameLength
+	if len(text) > maxLength {
+		return "", fmt.Errorf("it is longer than %d bytes", maxLength)
+	}
+	lines := strings.Split(strings.ReplaceAll(text, "\t", " "), "\n")
+	for i := range lines {
+		if lines[i] = strings.TrimSpace(lines[i]); strings.ContainsFunc(lines[i], unicode.IsControl) {
+			return "", errors.New("it must have no control characters but line breaks")
+		}
+	}
+	return strings.Join(lines, "\n"), nil
+}
+
+// percentage takes a decimal comma too, unless three digits follow it, as they do in a thousand.
+var percentage = regexp.MustCompile(`^(\d{1,9}(?:\.\d{1,6}|,\d\d?)?)\pZ*[%％]$`)
+
+// parsePercent needs the sign, since a bare 0.5 may mean a half or half a percent. Only 0 is the same either way.
+func parsePercent(text string) (decimal.Decimal, error) {
+	if text == "0" {
+		return decimal.Zero, nil
+	}
+	if parts := percentage.FindStringSubmatch(text); parts != nil {
+		if percent := decimal.RequireFromString(strings.Replace(parts[1], ",", ".", 1)); percent.LessThanOrEqual(decimal.NewFromInt(100)) {
+			return percent, nil
+		}
+	}
+	return decimal.Zero, errors.New(`it must be a percentage from 0 to 100 with its sign, such as "19%" or "7.7%"`)
+}
+
+// parseAmount is [parse.Price] for money that may be negative.
+func parseAmount(text string) (decimal.Decimal, error) {
+	digits, negative := strings.CutPrefix(strings.Replace(text, "\u2212", "-", 1), "-")
+	amount, err := parse.Price(digits)
+	if negative {
+		amount = amount.Neg()
+	}
+	return amount, err
+}
+
+// parsePricePerGB returns the price of a megabyte, which is held to the same number of places as one that was typed.
+func parsePricePerGB(text string) (decimal.Decimal, error) {
+	price, err := parse.Price(text)
+	if err != nil {
+		return price, err
+	}
+	return parse.Price(price.Shift(-3).String())
+}
+
+func parseIncrement(text string) (uint64, error) {
+	bytes, err := parse.Size(text)
+	if err == nil && bytes == 0 {
+		return 0, errors.New("it must be above zero; leave it out to price every byte")
+	}
+	return bytes, err
+}
+
+func parseDays(text string) (int, error) {
+	const maxDays = 365
+	days, err := strconv.Atoi(text)
+	if err != nil || days < 0 || days > maxDays {
+		return 0, fmt.Errorf("it must be a number from 0 to %d, such as 14", maxDays)
+	}
+	return days, nil
 }
 
 func parseZone(name string) (*time.Location, error) {
