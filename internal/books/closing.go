@@ -23,7 +23,7 @@ type Closing struct {
 	Frontier Frontier  `json:"frontier"`
 	// Rules is nil in a month that the first release closed.
 	Rules *rules `json:"rules,omitempty"`
-	// CatalogVersion is that of the month's invoices, or 0 if it has none.
+	// CatalogVersion is the one that the month keeps, or 0 if it has no invoices. Only a reissue changes it.
 	CatalogVersion int `json:"catalog_version,omitempty"`
 	// Simulated says that the invoices count simulated devices.
 	Simulated bool `json:"simulated,omitempty"`
@@ -31,6 +31,26 @@ type Closing struct {
 	Credits int `json:"credits,omitempty"`
 	// HasSums says that central has stored each device's sums within the frontier. Earlier releases did not.
 	HasSums bool `json:"has_sums,omitempty"`
+	// Reissues are oldest first. They change the month's invoices, and never its statement.
+	Reissues []Reissue `json:"reissues,omitempty"`
+}
+
+// Reissue records that a closed month's invoices were priced again.
+type Reissue struct {
+	// Number counts the reissues of all months, from 1.
+	Number int `json:"number"`
+	// FormerVersion is the catalog that the month had kept until then.
+	FormerVersion int `json:"former_version"`
+	// LastClosed names the last month that was closed by then.
+	LastClosed string `json:"last_closed"`
+}
+
+// CountReissues counts those of all the closed months.
+func CountReissues(closed []Closing) (count int) {
+	for i := range closed {
+		count += len(closed[i].Reissues)
+	}
+	return count
 }
 
 // closings are the closed months, in order. Each starts where the one before it ends.
@@ -125,3 +145,20 @@ func (s *Statements) CloseWith(ctx context.Context, month BillingMonth, force bo
 	}
 	return overrode, s.record.Put(append(closed, closing))
 }
+
+// RecordReissue makes a closed month keep another catalog, and its newest documents count. Those must be stored already.
+func (s *Statements) RecordReissue(month string, catalogVersion int) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	closed, err := s.closings()
+	if err != nil {
+		return err
+	}
+	c := closed.find(month)
+	c.Reissues = append(c.Reissues, Reissue{Number: CountReissues(closed) + 1, FormerVersion: c.CatalogVersion, LastClosed: closed[len(closed)-1].Name})
+	c.CatalogVersion = catalogVersion
+	return s.record.Put(closed)
+}
+
+// Windows selects those that start in the month.
+func (c *Closing) Windows() Filter { return Filter{From: c.From, To: c.To} }

@@ -92,7 +92,7 @@ func (c *comparison) settleInMemory(ctx context.Context) error {
 			side.unwritten[month.Name] = side.newTally(month)
 		}
 	}
-	spans, err := m.settler.Repriced(ctx, s, c.after.within, s.Catalog, c.after.catalog)
+	spans, err := m.settler.Repriced(ctx, s.Open(), c.after.within, s.Catalog, c.after.catalog)
 	if err != nil {
 		return err
 	}

@@ -19,7 +19,7 @@ const (
 )
 
 // settlePrices looks only where something has changed: at the windows that a new catalog prices
-// otherwise, at those with new entries, and at those of new credits.
+// otherwise, in the open months or a reissued one, at those with new entries, and at those of new credits.
 func (p *pass) settlePrices(ctx context.Context) error {
 	s, upTo := p.Current(), p.within()
 	if p.next.Settled == nil && s.Catalog != nil {
@@ -33,6 +33,9 @@ func (p *pass) settlePrices(ctx context.Context) error {
 		if err := p.priceCatalog(ctx, s); err != nil {
 			return err
 		}
+	}
+	if err := p.priceReissues(ctx, s); err != nil {
+		return err
 	}
 	err := p.eachNew(ctx, upTo, func(spans []books.Span, _, _ books.Frontier) error {
 		return cmp.Or(p.price(ctx, spans), p.listNewOwners(ctx, s, spans))
@@ -64,7 +67,7 @@ func (p *pass) priceCatalog(ctx context.Context, s *State) (err error) {
 		}
 		s.Forget(p.next.Version)
 	}
-	spans, err := p.Repriced(ctx, s, p.within(), before, s.Catalog)
+	spans, err := p.Repriced(ctx, s.Open(), p.within(), before, s.Catalog)
 	if err != nil {
 		return err
 	}
@@ -72,12 +75,11 @@ func (p *pass) priceCatalog(ctx context.Context, s *State) (err error) {
 	return p.price(ctx, spans)
 }
 
-// Repriced returns the spans of the open months in which two catalogs price windows differently.
-func (a *Settler) Repriced(ctx context.Context, s *State, within books.Frontier, before, after *catalog.Catalog) (spans []books.Span, _ error) {
-	open := s.Open()
-	open.Within = within
-	from, to := open.Bounds()
-	err := a.store.Sums(ctx, open, books.NoCuts, func(device string, _ []books.Sum) error {
+// Repriced returns the spans of a period in which two catalogs price windows differently.
+func (a *Settler) Repriced(ctx context.Context, period books.Filter, within books.Frontier, before, after *catalog.Catalog) (spans []books.Span, _ error) {
+	period.Within = within
+	from, to := period.Bounds()
+	err := a.store.Sums(ctx, period, books.NoCuts, func(device string, _ []books.Sum) error {
 		spans = append(spans, rating.Repriced(books.Span{Device: device, From: from, To: to}, before, after)...)
 		return nil
 	})

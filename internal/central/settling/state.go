@@ -48,6 +48,8 @@ type progress struct {
 	BytesFrom int64 `json:"bytes_from,omitempty"`
 	// Credits counts those that are settled.
 	Credits int `json:"credits"`
+	// Reissues counts those whose months are settled under their new catalog.
+	Reissues int `json:"reissues,omitempty"`
 	// OwnersListed says that the store has been told the owners in every month.
 	OwnersListed bool `json:"owners_listed,omitempty"`
 }
@@ -80,14 +82,14 @@ func (s *State) WithCredits(credits ...rating.Credit) *State {
 	return &next
 }
 
-// IsSettled reports that nothing within the frontier, and no catalog or credit, waits for a pass.
+// IsSettled reports that nothing within the frontier, and no catalog, credit or reissue, waits for a pass.
 func (s *State) IsSettled(within books.Frontier) bool {
 	for log, last := range within {
 		if last > s.Progress.Settled[log] {
 			return false
 		}
 	}
-	return s.Progress.Version == s.Version() && s.Progress.Credits == len(s.CreditLog)
+	return s.Progress.Version == s.Version() && s.Progress.Credits == len(s.CreditLog) && s.Progress.Reissues == books.CountReissues(s.Closed)
 }
 
 // Open selects the windows of the open months.

@@ -631,8 +631,10 @@ type ListInvoicesRequest struct {
 	Devices bool `protobuf:"varint,3,opt,name=devices,proto3" json:"devices,omitempty"`
 	// Also count the devices that meterd simulate made. A closed month stays as it was closed.
 	IncludeSimulated bool `protobuf:"varint,4,opt,name=include_simulated,json=includeSimulated,proto3" json:"include_simulated,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Give every document of a closed month, in the order of issue, and not only the invoices that stand.
+	History       bool `protobuf:"varint,5,opt,name=history,proto3" json:"history,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListInvoicesRequest) Reset() {
@@ -693,6 +695,157 @@ func (x *ListInvoicesRequest) GetIncludeSimulated() bool {
 	return false
 }
 
+func (x *ListInvoicesRequest) GetHistory() bool {
+	if x != nil {
+		return x.History
+	}
+	return false
+}
+
+type ReissueInvoicesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as "2026-03".
+	Month string `protobuf:"bytes,1,opt,name=month,proto3" json:"month,omitempty"`
+	// One line, which the customer sees on each new document.
+	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Give the documents without numbers, and store nothing.
+	DryRun bool `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// Reissue even if that puts more devices' usage on the invoice without a customer.
+	Force bool `protobuf:"varint,4,opt,name=force,proto3" json:"force,omitempty"`
+	// Add each new invoice's devices and credits.
+	Devices       bool `protobuf:"varint,5,opt,name=devices,proto3" json:"devices,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReissueInvoicesRequest) Reset() {
+	*x = ReissueInvoicesRequest{}
+	mi := &file_meterd_v1_invoice_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReissueInvoicesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReissueInvoicesRequest) ProtoMessage() {}
+
+func (x *ReissueInvoicesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_meterd_v1_invoice_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReissueInvoicesRequest.ProtoReflect.Descriptor instead.
+func (*ReissueInvoicesRequest) Descriptor() ([]byte, []int) {
+	return file_meterd_v1_invoice_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ReissueInvoicesRequest) GetMonth() string {
+	if x != nil {
+		return x.Month
+	}
+	return ""
+}
+
+func (x *ReissueInvoicesRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *ReissueInvoicesRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *ReissueInvoicesRequest) GetForce() bool {
+	if x != nil {
+		return x.Force
+	}
+	return false
+}
+
+func (x *ReissueInvoicesRequest) GetDevices() bool {
+	if x != nil {
+		return x.Devices
+	}
+	return false
+}
+
+type ReissueInvoicesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The new credit notes and invoices. There are none if no invoice differs.
+	Documents *ListInvoicesResponse `protobuf:"bytes,1,opt,name=documents,proto3" json:"documents,omitempty"`
+	// What force overrode, or in a dry run would have to.
+	Overrode []string `protobuf:"bytes,2,rep,name=overrode,proto3" json:"overrode,omitempty"`
+	// The first open month, if it takes back what later closed invoices had carried for this one.
+	TakenBackOn   string `protobuf:"bytes,3,opt,name=taken_back_on,json=takenBackOn,proto3" json:"taken_back_on,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReissueInvoicesResponse) Reset() {
+	*x = ReissueInvoicesResponse{}
+	mi := &file_meterd_v1_invoice_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReissueInvoicesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReissueInvoicesResponse) ProtoMessage() {}
+
+func (x *ReissueInvoicesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_meterd_v1_invoice_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReissueInvoicesResponse.ProtoReflect.Descriptor instead.
+func (*ReissueInvoicesResponse) Descriptor() ([]byte, []int) {
+	return file_meterd_v1_invoice_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ReissueInvoicesResponse) GetDocuments() *ListInvoicesResponse {
+	if x != nil {
+		return x.Documents
+	}
+	return nil
+}
+
+func (x *ReissueInvoicesResponse) GetOverrode() []string {
+	if x != nil {
+		return x.Overrode
+	}
+	return nil
+}
+
+func (x *ReissueInvoicesResponse) GetTakenBackOn() string {
+	if x != nil {
+		return x.TakenBackOn
+	}
+	return ""
+}
+
 type ListInvoicesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// By customer and currency.
@@ -714,7 +867,7 @@ type ListInvoicesResponse struct {
 
 func (x *ListInvoicesResponse) Reset() {
 	*x = ListInvoicesResponse{}
-	mi := &file_meterd_v1_invoice_proto_msgTypes[9]
+	mi := &file_meterd_v1_invoice_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -726,7 +879,7 @@ func (x *ListInvoicesResponse) String() string {
 func (*ListInvoicesResponse) ProtoMessage() {}
 
 func (x *ListInvoicesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_invoice_proto_msgTypes[9]
+	mi := &file_meterd_v1_invoice_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -739,7 +892,7 @@ func (x *ListInvoicesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListInvoicesResponse.ProtoReflect.Descriptor instead.
 func (*ListInvoicesResponse) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_invoice_proto_rawDescGZIP(), []int{9}
+	return file_meterd_v1_invoice_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListInvoicesResponse) GetInvoices() []*Invoice {
@@ -852,7 +1005,7 @@ type Invoice struct {
 
 func (x *Invoice) Reset() {
 	*x = Invoice{}
-	mi := &file_meterd_v1_invoice_proto_msgTypes[10]
+	mi := &file_meterd_v1_invoice_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -864,7 +1017,7 @@ func (x *Invoice) String() string {
 func (*Invoice) ProtoMessage() {}
 
 func (x *Invoice) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_invoice_proto_msgTypes[10]
+	mi := &file_meterd_v1_invoice_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -877,7 +1030,7 @@ func (x *Invoice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Invoice.ProtoReflect.Descriptor instead.
 func (*Invoice) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_invoice_proto_rawDescGZIP(), []int{10}
+	return file_meterd_v1_invoice_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Invoice) GetCustomerId() string {
@@ -1130,7 +1283,7 @@ type InvoiceLine struct {
 
 func (x *InvoiceLine) Reset() {
 	*x = InvoiceLine{}
-	mi := &file_meterd_v1_invoice_proto_msgTypes[11]
+	mi := &file_meterd_v1_invoice_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1142,7 +1295,7 @@ func (x *InvoiceLine) String() string {
 func (*InvoiceLine) ProtoMessage() {}
 
 func (x *InvoiceLine) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_invoice_proto_msgTypes[11]
+	mi := &file_meterd_v1_invoice_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1155,7 +1308,7 @@ func (x *InvoiceLine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InvoiceLine.ProtoReflect.Descriptor instead.
 func (*InvoiceLine) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_invoice_proto_rawDescGZIP(), []int{11}
+	return file_meterd_v1_invoice_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *InvoiceLine) GetKind() string {
@@ -1318,7 +1471,7 @@ type InvoiceTier struct {
 
 func (x *InvoiceTier) Reset() {
 	*x = InvoiceTier{}
-	mi := &file_meterd_v1_invoice_proto_msgTypes[12]
+	mi := &file_meterd_v1_invoice_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1330,7 +1483,7 @@ func (x *InvoiceTier) String() string {
 func (*InvoiceTier) ProtoMessage() {}
 
 func (x *InvoiceTier) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_invoice_proto_msgTypes[12]
+	mi := &file_meterd_v1_invoice_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1343,7 +1496,7 @@ func (x *InvoiceTier) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InvoiceTier.ProtoReflect.Descriptor instead.
 func (*InvoiceTier) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_invoice_proto_rawDescGZIP(), []int{12}
+	return file_meterd_v1_invoice_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *InvoiceTier) GetBytes() uint64 {
@@ -1379,7 +1532,7 @@ type WindowPrices struct {
 
 func (x *WindowPrices) Reset() {
 	*x = WindowPrices{}
-	mi := &file_meterd_v1_invoice_proto_msgTypes[13]
+	mi := &file_meterd_v1_invoice_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1391,7 +1544,7 @@ func (x *WindowPrices) String() string {
 func (*WindowPrices) ProtoMessage() {}
 
 func (x *WindowPrices) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_invoice_proto_msgTypes[13]
+	mi := &file_meterd_v1_invoice_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1404,7 +1557,7 @@ func (x *WindowPrices) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WindowPrices.ProtoReflect.Descriptor instead.
 func (*WindowPrices) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_invoice_proto_rawDescGZIP(), []int{13}
+	return file_meterd_v1_invoice_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *WindowPrices) GetFrom() *timestamppb.Timestamp {
@@ -1442,7 +1595,7 @@ type InvoiceDevice struct {
 
 func (x *InvoiceDevice) Reset() {
 	*x = InvoiceDevice{}
-	mi := &file_meterd_v1_invoice_proto_msgTypes[14]
+	mi := &file_meterd_v1_invoice_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1454,7 +1607,7 @@ func (x *InvoiceDevice) String() string {
 func (*InvoiceDevice) ProtoMessage() {}
 
 func (x *InvoiceDevice) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_invoice_proto_msgTypes[14]
+	mi := &file_meterd_v1_invoice_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1467,7 +1620,7 @@ func (x *InvoiceDevice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InvoiceDevice.ProtoReflect.Descriptor instead.
 func (*InvoiceDevice) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_invoice_proto_rawDescGZIP(), []int{14}
+	return file_meterd_v1_invoice_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *InvoiceDevice) GetDeviceId() string {
@@ -1546,7 +1699,7 @@ type InvoiceCredit struct {
 
 func (x *InvoiceCredit) Reset() {
 	*x = InvoiceCredit{}
-	mi := &file_meterd_v1_invoice_proto_msgTypes[15]
+	mi := &file_meterd_v1_invoice_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1558,7 +1711,7 @@ func (x *InvoiceCredit) String() string {
 func (*InvoiceCredit) ProtoMessage() {}
 
 func (x *InvoiceCredit) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_invoice_proto_msgTypes[15]
+	mi := &file_meterd_v1_invoice_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1571,7 +1724,7 @@ func (x *InvoiceCredit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InvoiceCredit.ProtoReflect.Descriptor instead.
 func (*InvoiceCredit) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_invoice_proto_rawDescGZIP(), []int{15}
+	return file_meterd_v1_invoice_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *InvoiceCredit) GetDeviceId() string {
@@ -1651,14 +1804,25 @@ const file_meterd_v1_invoice_proto_rawDesc = "" +
 	"\x0fhas_assignments\x18\x03 \x01(\bR\x0ehasAssignments\"\x1c\n" +
 	"\x1aListCatalogVersionsRequest\"T\n" +
 	"\x1bListCatalogVersionsResponse\x125\n" +
-	"\bversions\x18\x01 \x03(\v2\x19.meterd.v1.CatalogVersionR\bversions\"\xa8\x01\n" +
+	"\bversions\x18\x01 \x03(\v2\x19.meterd.v1.CatalogVersionR\bversions\"\xc2\x01\n" +
 	"\x13ListInvoicesRequest\x12\x14\n" +
 	"\x05month\x18\x01 \x01(\tR\x05month\x12$\n" +
 	"\vcustomer_id\x18\x02 \x01(\tH\x00R\n" +
 	"customerId\x88\x01\x01\x12\x18\n" +
 	"\adevices\x18\x03 \x01(\bR\adevices\x12+\n" +
-	"\x11include_simulated\x18\x04 \x01(\bR\x10includeSimulatedB\x0e\n" +
-	"\f_customer_id\"\x9d\x03\n" +
+	"\x11include_simulated\x18\x04 \x01(\bR\x10includeSimulated\x12\x18\n" +
+	"\ahistory\x18\x05 \x01(\bR\ahistoryB\x0e\n" +
+	"\f_customer_id\"\x8f\x01\n" +
+	"\x16ReissueInvoicesRequest\x12\x14\n" +
+	"\x05month\x18\x01 \x01(\tR\x05month\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x17\n" +
+	"\adry_run\x18\x03 \x01(\bR\x06dryRun\x12\x14\n" +
+	"\x05force\x18\x04 \x01(\bR\x05force\x12\x18\n" +
+	"\adevices\x18\x05 \x01(\bR\adevices\"\x98\x01\n" +
+	"\x17ReissueInvoicesResponse\x12=\n" +
+	"\tdocuments\x18\x01 \x01(\v2\x1f.meterd.v1.ListInvoicesResponseR\tdocuments\x12\x1a\n" +
+	"\boverrode\x18\x02 \x03(\tR\boverrode\x12\"\n" +
+	"\rtaken_back_on\x18\x03 \x01(\tR\vtakenBackOn\"\x9d\x03\n" +
 	"\x14ListInvoicesResponse\x12.\n" +
 	"\binvoices\x18\x01 \x03(\v2\x12.meterd.v1.InvoiceR\binvoices\x12=\n" +
 	"\fperiod_start\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\vperiodStart\x129\n" +
@@ -1756,13 +1920,14 @@ const file_meterd_v1_invoice_proto_rawDesc = "" +
 	"\x19APPLY_OUTCOME_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15APPLY_OUTCOME_APPLIED\x10\x01\x12\x1b\n" +
 	"\x17APPLY_OUTCOME_UNCHANGED\x10\x02\x12 \n" +
-	"\x1cAPPLY_OUTCOME_NEEDS_BACKDATE\x10\x032\xe7\x02\n" +
+	"\x1cAPPLY_OUTCOME_NEEDS_BACKDATE\x10\x032\xc1\x03\n" +
 	"\x0eInvoiceService\x12Q\n" +
 	"\fApplyCatalog\x12\x1e.meterd.v1.ApplyCatalogRequest\x1a\x1f.meterd.v1.ApplyCatalogResponse(\x01\x12K\n" +
 	"\n" +
 	"GetCatalog\x12\x1c.meterd.v1.GetCatalogRequest\x1a\x1d.meterd.v1.GetCatalogResponse0\x01\x12d\n" +
 	"\x13ListCatalogVersions\x12%.meterd.v1.ListCatalogVersionsRequest\x1a&.meterd.v1.ListCatalogVersionsResponse\x12O\n" +
-	"\fListInvoices\x12\x1e.meterd.v1.ListInvoicesRequest\x1a\x1f.meterd.v1.ListInvoicesResponseB:Z8github.com/meterd/meterd/proto/meterd/v1;meterdv1b\x06proto3"
+	"\fListInvoices\x12\x1e.meterd.v1.ListInvoicesRequest\x1a\x1f.meterd.v1.ListInvoicesResponse\x12X\n" +
+	"\x0fReissueInvoices\x12!.meterd.v1.ReissueInvoicesRequest\x1a\".meterd.v1.ReissueInvoicesResponseB:Z8github.com/meterd/meterd/proto/meterd/v1;meterdv1b\x06proto3"
 
 var (
 	file_meterd_v1_invoice_proto_rawDescOnce sync.Once
@@ -1777,7 +1942,7 @@ func file_meterd_v1_invoice_proto_rawDescGZIP() []byte {
 }
 
 var file_meterd_v1_invoice_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_meterd_v1_invoice_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_meterd_v1_invoice_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_meterd_v1_invoice_proto_goTypes = []any{
 	(ApplyOutcome)(0),                   // 0: meterd.v1.ApplyOutcome
 	(*ApplyCatalogRequest)(nil),         // 1: meterd.v1.ApplyCatalogRequest
@@ -1789,49 +1954,54 @@ var file_meterd_v1_invoice_proto_goTypes = []any{
 	(*ListCatalogVersionsRequest)(nil),  // 7: meterd.v1.ListCatalogVersionsRequest
 	(*ListCatalogVersionsResponse)(nil), // 8: meterd.v1.ListCatalogVersionsResponse
 	(*ListInvoicesRequest)(nil),         // 9: meterd.v1.ListInvoicesRequest
-	(*ListInvoicesResponse)(nil),        // 10: meterd.v1.ListInvoicesResponse
-	(*Invoice)(nil),                     // 11: meterd.v1.Invoice
-	(*InvoiceLine)(nil),                 // 12: meterd.v1.InvoiceLine
-	(*InvoiceTier)(nil),                 // 13: meterd.v1.InvoiceTier
-	(*WindowPrices)(nil),                // 14: meterd.v1.WindowPrices
-	(*InvoiceDevice)(nil),               // 15: meterd.v1.InvoiceDevice
-	(*InvoiceCredit)(nil),               // 16: meterd.v1.InvoiceCredit
-	(*timestamppb.Timestamp)(nil),       // 17: google.protobuf.Timestamp
-	(*Tier)(nil),                        // 18: meterd.v1.Tier
+	(*ReissueInvoicesRequest)(nil),      // 10: meterd.v1.ReissueInvoicesRequest
+	(*ReissueInvoicesResponse)(nil),     // 11: meterd.v1.ReissueInvoicesResponse
+	(*ListInvoicesResponse)(nil),        // 12: meterd.v1.ListInvoicesResponse
+	(*Invoice)(nil),                     // 13: meterd.v1.Invoice
+	(*InvoiceLine)(nil),                 // 14: meterd.v1.InvoiceLine
+	(*InvoiceTier)(nil),                 // 15: meterd.v1.InvoiceTier
+	(*WindowPrices)(nil),                // 16: meterd.v1.WindowPrices
+	(*InvoiceDevice)(nil),               // 17: meterd.v1.InvoiceDevice
+	(*InvoiceCredit)(nil),               // 18: meterd.v1.InvoiceCredit
+	(*timestamppb.Timestamp)(nil),       // 19: google.protobuf.Timestamp
+	(*Tier)(nil),                        // 20: meterd.v1.Tier
 }
 var file_meterd_v1_invoice_proto_depIdxs = []int32{
 	0,  // 0: meterd.v1.ApplyCatalogResponse.outcome:type_name -> meterd.v1.ApplyOutcome
 	3,  // 1: meterd.v1.ApplyCatalogResponse.version:type_name -> meterd.v1.CatalogVersion
 	4,  // 2: meterd.v1.ApplyCatalogResponse.differences:type_name -> meterd.v1.InvoiceDifference
-	17, // 3: meterd.v1.CatalogVersion.applied_at:type_name -> google.protobuf.Timestamp
+	19, // 3: meterd.v1.CatalogVersion.applied_at:type_name -> google.protobuf.Timestamp
 	3,  // 4: meterd.v1.GetCatalogResponse.version:type_name -> meterd.v1.CatalogVersion
 	3,  // 5: meterd.v1.ListCatalogVersionsResponse.versions:type_name -> meterd.v1.CatalogVersion
-	11, // 6: meterd.v1.ListInvoicesResponse.invoices:type_name -> meterd.v1.Invoice
-	17, // 7: meterd.v1.ListInvoicesResponse.period_start:type_name -> google.protobuf.Timestamp
-	17, // 8: meterd.v1.ListInvoicesResponse.period_end:type_name -> google.protobuf.Timestamp
-	17, // 9: meterd.v1.ListInvoicesResponse.closed_at:type_name -> google.protobuf.Timestamp
-	12, // 10: meterd.v1.Invoice.lines:type_name -> meterd.v1.InvoiceLine
-	15, // 11: meterd.v1.Invoice.devices:type_name -> meterd.v1.InvoiceDevice
-	16, // 12: meterd.v1.Invoice.credits:type_name -> meterd.v1.InvoiceCredit
-	13, // 13: meterd.v1.InvoiceLine.tiers:type_name -> meterd.v1.InvoiceTier
-	14, // 14: meterd.v1.InvoiceLine.window_prices:type_name -> meterd.v1.WindowPrices
-	17, // 15: meterd.v1.WindowPrices.from:type_name -> google.protobuf.Timestamp
-	18, // 16: meterd.v1.WindowPrices.tiers:type_name -> meterd.v1.Tier
-	17, // 17: meterd.v1.InvoiceCredit.from:type_name -> google.protobuf.Timestamp
-	17, // 18: meterd.v1.InvoiceCredit.to:type_name -> google.protobuf.Timestamp
-	1,  // 19: meterd.v1.InvoiceService.ApplyCatalog:input_type -> meterd.v1.ApplyCatalogRequest
-	5,  // 20: meterd.v1.InvoiceService.GetCatalog:input_type -> meterd.v1.GetCatalogRequest
-	7,  // 21: meterd.v1.InvoiceService.ListCatalogVersions:input_type -> meterd.v1.ListCatalogVersionsRequest
-	9,  // 22: meterd.v1.InvoiceService.ListInvoices:input_type -> meterd.v1.ListInvoicesRequest
-	2,  // 23: meterd.v1.InvoiceService.ApplyCatalog:output_type -> meterd.v1.ApplyCatalogResponse
-	6,  // 24: meterd.v1.InvoiceService.GetCatalog:output_type -> meterd.v1.GetCatalogResponse
-	8,  // 25: meterd.v1.InvoiceService.ListCatalogVersions:output_type -> meterd.v1.ListCatalogVersionsResponse
-	10, // 26: meterd.v1.InvoiceService.ListInvoices:output_type -> meterd.v1.ListInvoicesResponse
-	23, // [23:27] is the sub-list for method output_type
-	19, // [19:23] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	12, // 6: meterd.v1.ReissueInvoicesResponse.documents:type_name -> meterd.v1.ListInvoicesResponse
+	13, // 7: meterd.v1.ListInvoicesResponse.invoices:type_name -> meterd.v1.Invoice
+	19, // 8: meterd.v1.ListInvoicesResponse.period_start:type_name -> google.protobuf.Timestamp
+	19, // 9: meterd.v1.ListInvoicesResponse.period_end:type_name -> google.protobuf.Timestamp
+	19, // 10: meterd.v1.ListInvoicesResponse.closed_at:type_name -> google.protobuf.Timestamp
+	14, // 11: meterd.v1.Invoice.lines:type_name -> meterd.v1.InvoiceLine
+	17, // 12: meterd.v1.Invoice.devices:type_name -> meterd.v1.InvoiceDevice
+	18, // 13: meterd.v1.Invoice.credits:type_name -> meterd.v1.InvoiceCredit
+	15, // 14: meterd.v1.InvoiceLine.tiers:type_name -> meterd.v1.InvoiceTier
+	16, // 15: meterd.v1.InvoiceLine.window_prices:type_name -> meterd.v1.WindowPrices
+	19, // 16: meterd.v1.WindowPrices.from:type_name -> google.protobuf.Timestamp
+	20, // 17: meterd.v1.WindowPrices.tiers:type_name -> meterd.v1.Tier
+	19, // 18: meterd.v1.InvoiceCredit.from:type_name -> google.protobuf.Timestamp
+	19, // 19: meterd.v1.InvoiceCredit.to:type_name -> google.protobuf.Timestamp
+	1,  // 20: meterd.v1.InvoiceService.ApplyCatalog:input_type -> meterd.v1.ApplyCatalogRequest
+	5,  // 21: meterd.v1.InvoiceService.GetCatalog:input_type -> meterd.v1.GetCatalogRequest
+	7,  // 22: meterd.v1.InvoiceService.ListCatalogVersions:input_type -> meterd.v1.ListCatalogVersionsRequest
+	9,  // 23: meterd.v1.InvoiceService.ListInvoices:input_type -> meterd.v1.ListInvoicesRequest
+	10, // 24: meterd.v1.InvoiceService.ReissueInvoices:input_type -> meterd.v1.ReissueInvoicesRequest
+	2,  // 25: meterd.v1.InvoiceService.ApplyCatalog:output_type -> meterd.v1.ApplyCatalogResponse
+	6,  // 26: meterd.v1.InvoiceService.GetCatalog:output_type -> meterd.v1.GetCatalogResponse
+	8,  // 27: meterd.v1.InvoiceService.ListCatalogVersions:output_type -> meterd.v1.ListCatalogVersionsResponse
+	12, // 28: meterd.v1.InvoiceService.ListInvoices:output_type -> meterd.v1.ListInvoicesResponse
+	11, // 29: meterd.v1.InvoiceService.ReissueInvoices:output_type -> meterd.v1.ReissueInvoicesResponse
+	25, // [25:30] is the sub-list for method output_type
+	20, // [20:25] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_meterd_v1_invoice_proto_init() }
@@ -1847,7 +2017,7 @@ func file_meterd_v1_invoice_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_meterd_v1_invoice_proto_rawDesc), len(file_meterd_v1_invoice_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

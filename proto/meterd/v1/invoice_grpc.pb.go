@@ -23,6 +23,7 @@ const (
 	InvoiceService_GetCatalog_FullMethodName          = "/meterd.v1.InvoiceService/GetCatalog"
 	InvoiceService_ListCatalogVersions_FullMethodName = "/meterd.v1.InvoiceService/ListCatalogVersions"
 	InvoiceService_ListInvoices_FullMethodName        = "/meterd.v1.InvoiceService/ListInvoices"
+	InvoiceService_ReissueInvoices_FullMethodName     = "/meterd.v1.InvoiceService/ReissueInvoices"
 )
 
 // InvoiceServiceClient is the client API for InvoiceService service.
@@ -38,6 +39,9 @@ type InvoiceServiceClient interface {
 	GetCatalog(ctx context.Context, in *GetCatalogRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetCatalogResponse], error)
 	ListCatalogVersions(ctx context.Context, in *ListCatalogVersionsRequest, opts ...grpc.CallOption) (*ListCatalogVersionsResponse, error)
 	ListInvoices(ctx context.Context, in *ListInvoicesRequest, opts ...grpc.CallOption) (*ListInvoicesResponse, error)
+	// Prices a closed month again, by the newest catalog and all that is known now. Each invoice that differs is cancelled
+	// by a credit note, and replaced. The month then keeps that catalog. Repeating the call changes nothing.
+	ReissueInvoices(ctx context.Context, in *ReissueInvoicesRequest, opts ...grpc.CallOption) (*ReissueInvoicesResponse, error)
 }
 
 type invoiceServiceClient struct {
@@ -100,6 +104,16 @@ func (c *invoiceServiceClient) ListInvoices(ctx context.Context, in *ListInvoice
 	return out, nil
 }
 
+func (c *invoiceServiceClient) ReissueInvoices(ctx context.Context, in *ReissueInvoicesRequest, opts ...grpc.CallOption) (*ReissueInvoicesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReissueInvoicesResponse)
+	err := c.cc.Invoke(ctx, InvoiceService_ReissueInvoices_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // InvoiceServiceServer is the server API for InvoiceService service.
 // All implementations must embed UnimplementedInvoiceServiceServer
 // for forward compatibility.
@@ -113,6 +127,9 @@ type InvoiceServiceServer interface {
 	GetCatalog(*GetCatalogRequest, grpc.ServerStreamingServer[GetCatalogResponse]) error
 	ListCatalogVersions(context.Context, *ListCatalogVersionsRequest) (*ListCatalogVersionsResponse, error)
 	ListInvoices(context.Context, *ListInvoicesRequest) (*ListInvoicesResponse, error)
+	// Prices a closed month again, by the newest catalog and all that is known now. Each invoice that differs is cancelled
+	// by a credit note, and replaced. The month then keeps that catalog. Repeating the call changes nothing.
+	ReissueInvoices(context.Context, *ReissueInvoicesRequest) (*ReissueInvoicesResponse, error)
 	mustEmbedUnimplementedInvoiceServiceServer()
 }
 
@@ -134,6 +151,9 @@ func (UnimplementedInvoiceServiceServer) ListCatalogVersions(context.Context, *L
 }
 func (UnimplementedInvoiceServiceServer) ListInvoices(context.Context, *ListInvoicesRequest) (*ListInvoicesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListInvoices not implemented")
+}
+func (UnimplementedInvoiceServiceServer) ReissueInvoices(context.Context, *ReissueInvoicesRequest) (*ReissueInvoicesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReissueInvoices not implemented")
 }
 func (UnimplementedInvoiceServiceServer) mustEmbedUnimplementedInvoiceServiceServer() {}
 func (UnimplementedInvoiceServiceServer) testEmbeddedByValue()                        {}
@@ -210,6 +230,24 @@ func _InvoiceService_ListInvoices_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _InvoiceService_ReissueInvoices_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReissueInvoicesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(InvoiceServiceServer).ReissueInvoices(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: InvoiceService_ReissueInvoices_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(InvoiceServiceServer).ReissueInvoices(ctx, req.(*ReissueInvoicesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // InvoiceService_ServiceDesc is the grpc.ServiceDesc for InvoiceService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -224,6 +262,10 @@ var InvoiceService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListInvoices",
 			Handler:    _InvoiceService_ListInvoices_Handler,
+		},
+		{
+			MethodName: "ReissueInvoices",
+			Handler:    _InvoiceService_ReissueInvoices_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{
