@@ -10,7 +10,7 @@ import (
 )
 
 // carryOver works out what the closed months add to the first open one.
-// Only an entry or a credit that came after the last closing can have changed any of them.
+// Only an entry, a credit or a reissue that came after the last closing can have changed any of them.
 func (d *draft) carryOver(ctx context.Context) (*invoice.Carry, error) {
 	closed, last := d.s.Closed, d.s.Closed[len(d.s.Closed)-1]
 	var edges []int64
@@ -31,7 +31,8 @@ func (d *draft) carryOver(ctx context.Context) (*invoice.Carry, error) {
 	carry := invoice.NewCarry()
 	for i, month := range closed {
 		isCredited := slices.ContainsFunc(d.s.CreditLog[last.Credits:], func(c rating.Credit) bool { return reaches(c, month.BillingMonth) })
-		if isCredited || hasLate[month.From.UnixMilli()] {
+		isReissued := slices.ContainsFunc(month.Reissues, func(r books.Reissue) bool { return r.LastClosed == last.Name })
+		if isCredited || isReissued || hasLate[month.From.UnixMilli()] {
 			if err := d.carryFrom(ctx, closed[i:], carry); err != nil {
 				return nil, err
 			}
@@ -69,15 +70,19 @@ func (d *draft) carryFrom(ctx context.Context, closed []books.Closing, carry *in
 	return nil
 }
 
-// rateAgain returns a closed month's invoices as they would be today, under the catalog that it closed with.
+// rateAgain returns a closed month's invoices as they would be today, under the catalog that it keeps.
 func (d *draft) rateAgain(ctx context.Context, month books.Closing) ([]invoice.Invoice, error) {
-	closedWith, err := d.s.CatalogOf(month.CatalogVersion)
+	kept, err := d.s.CatalogOf(month.CatalogVersion)
 	if err != nil {
 		return nil, err
 	}
-	// A catalog that is being tried out has no say in this month.
-	plain := &draft{Months: d.Months, s: d.s, within: d.within}
-	basis := rating.Basis{Month: month.BillingMonth, Catalog: closedWith}
+	return d.rateClosed(ctx, month, rating.Basis{Month: month.BillingMonth, Catalog: kept})
+}
+
+// rateClosed draws up a closed month from its stored sums and all that has come since, with no carried lines.
+func (d *draft) rateClosed(ctx context.Context, month books.Closing, basis rating.Basis) (_ []invoice.Invoice, err error) {
+	// A catalog that is being tried out on the open months has no say in this one.
+	plain := &draft{Months: d.Months, s: d.s, within: d.within, unwritten: d.unwritten}
 	var past books.Frontier
 	if month.HasSums {
 		past = month.Frontier
