@@ -89,14 +89,19 @@ linters:
           files: ["${base-path}/internal/exchange/**", "${base-path}/internal/config/**", "!$test"]
           deny: *module
           allow: [*storage, *wait, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest]
+        invoicepage:
+          list-mode: lax
+          files: ["${base-path}/internal/invoicepage/**", "!$test"]
+          deny: *module
+          allow: [*proto, *billing, *books, *charging, &format github.com/meterd/meterd/internal/format]
         serve:
           list-mode: lax
           files: ["${base-path}/internal/serve/**", "!$test"]
           deny: *module
-          allow: [*storage, *wait, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest,
+          allow: [*storage, *wait, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *format,
             &exchange github.com/meterd/meterd/internal/exchange,
             &config github.com/meterd/meterd/internal/config,
-            &format github.com/meterd/meterd/internal/format,
+            &invoicepage github.com/meterd/meterd/internal/invoicepage,
             &serve github.com/meterd/meterd/internal/serve]
         upload:
           list-mode: lax
@@ -120,7 +125,7 @@ linters:
           list-mode: lax
           files: ["${base-path}/internal/tools/**", "${base-path}/cmd/**", "!$test"]
           deny: *module
-          allow: [*storage, *wait, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *exchange, *config, *format, *serve, *upload, *gateway, *central,
+          allow: [*storage, *wait, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *exchange, *config, *format, *serve, *upload, *gateway, *central, *invoicepage,
             &tools github.com/meterd/meterd/internal/tools/]
 formatters:
   enable: [gofmt]

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/meterd/meterd/internal/invoicepage"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -34,7 +35,7 @@ func (f InvoiceFormat) Set(typed string) error {
 func Invoices(out io.Writer, format Format, month *pb.ListInvoicesResponse, breakdown bool) error {
 	switch format {
 	case HTML:
-		return invoicePage(out, month)
+		return invoicepage.Write(out, month)
 	case Table:
 		return invoiceTables(out, month.GetInvoices())
 	}

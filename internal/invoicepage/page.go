@@ -1,4 +1,5 @@
-package report
+// Package invoicepage writes invoices as a page to print or send.
+package invoicepage
 
 import (
 	"bufio"
@@ -22,7 +23,7 @@ import (
 var invoiceSource string
 
 var invoiceTemplate = sync.OnceValue(func() *template.Template {
-	helpers := template.FuncMap{"count": humanize.Comma, "money": format.Thousands, "unowned": func() string { return unowned }}
+	helpers := template.FuncMap{"count": humanize.Comma, "money": format.Thousands, "unowned": func() string { return "Devices that no one owns" }}
 	return template.Must(template.New("invoices").Funcs(helpers).Parse(invoiceSource))
 })
 
@@ -42,7 +43,8 @@ func (v invoiceView) Month() string {
 	return v.GetPeriodEnd().AsTime().Add(-time.Millisecond).In(v.zone).Format("January 2006")
 }
 
-func invoicePage(out io.Writer, month *pb.ListInvoicesResponse) error {
+// Write writes a month's invoices as one page that needs no other file.
+func Write(out io.Writer, month *pb.ListInvoicesResponse) error {
 	zone, err := books.ParseZone(month.GetTimeZone())
 	if err != nil {
 		return err
