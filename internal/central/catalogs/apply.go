@@ -35,7 +35,7 @@ func (h History) Read(application *Application) (*Draft, error) {
 	defer debug.SetGCPercent(debug.SetGCPercent(tightGCPercent))
 	debug.FreeOSMemory()
 
-	version := Version{At: time.Now().UTC(), By: application.By}
+	version := Version{At: time.Now().UTC(), By: application.By, HasShares: true}
 	c, _, err := catalog.Read(catalog.Files{Name: "catalog", TOML: application.TOML.Reader(), OpenSheet: func(string) (io.ReadCloser, error) {
 		version.HasSheet = true
 		return io.NopCloser(application.Sheet.Reader()), nil

@@ -74,6 +74,8 @@ type Version struct {
 	Size      catalog.Size `json:"size"`
 	HasSheet  bool         `json:"has_sheet,omitempty"`
 	Backdated bool         `json:"backdated,omitempty"`
+	// HasShares is false if its file was read before fees followed the contract.
+	HasShares bool `json:"has_shares,omitempty"`
 }
 
 // The files of a version.
@@ -86,6 +88,7 @@ const (
 func versionFile(number int, kind string) string { return fmt.Sprintf("catalog/%d/%s", number, kind) }
 
 // Source returns a version's TOML file or its spreadsheet, as it was applied. Number 0 is the newest.
+// A file that would mean something else today gains the keys that keep its meaning.
 func (h History) Source(number int64, sheet bool) (Version, *files.File, error) {
 	switch {
 	case h.Catalog == nil:
@@ -102,7 +105,11 @@ func (h History) Source(number int64, sheet bool) (Version, *files.File, error) 
 		kind = sheetFile
 	}
 	file, err := files.Get(h.db, versionFile(version.Number, kind))
-	return version, file, err
+	if err != nil || sheet || version.HasShares {
+		return version, file, err
+	}
+	spelled := &files.File{}
+	return version, spelled, catalog.SpellOut(spelled, file.Reader())
 }
 
 func (h History) readCatalog(number int) (*catalog.Catalog, error) {

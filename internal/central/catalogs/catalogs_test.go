@@ -55,6 +55,16 @@ func TestEveryVersionIsKeptAsItWasApplied(t *testing.T) {
 	require.ErrorIs(t, err, books.ErrNotFound)
 }
 
+func TestAVersionFromBeforeSharesIsShownWithTheKeysThatKeepItsMeaning(t *testing.T) {
+	h := opener(t, nil, "UTC")()
+	h.Versions[0].HasShares = false
+	_, file, err := h.Source(1, false)
+	require.NoError(t, err)
+	text, err := io.ReadAll(file.Reader())
+	require.NoError(t, err)
+	require.Contains(t, string(text), "# as typed\ntariff = [{ name = 'a', currency = 'CNY', fee_basis = \"active\", prorate = false, fee = 8 }]")
+}
+
 func TestNothingIsOfferedUntilACatalogThatCentralLacksIsOverruled(t *testing.T) {
 	open := opener(t, map[string]string{"gw": "newer"}, "UTC")
 	require.Nil(t, open().Offer())

@@ -127,23 +127,7 @@ func TestOnlyContentCountsTowardTheHash(t *testing.T) {
 	require.Equal(t, want, hash(respelled+acme, "device,customer,tariff,from\na,acme,fleet,2026-03-09T16:00:00Z\nb,acme,standard,\n"))
 	require.Equal(t, want, hash(plans+acme+"[[customer.devices]]\nmatch = 'a'\ntariff = 'fleet'\nfrom = '2026-03-10'\n[[customer.devices]]\nmatch = 'b'", ""))
 	require.NotEqual(t, want, hash(plans+acme+`devices = [{ match = "b" }, { match = "a", from = 2026-03-11, tariff = "fleet" }]`, ""))
-	require.Equal(t, "352d67b9a23eb5928073f0a65ce483d4", hash(plans+"fee_basis = 'active'\nprorate = false\n"+owners, ""), "stored catalogs are known by their hashes, so the encoding must not drift")
-}
-
-func TestTheGatewaysPartPricesAlikeAndNamesNoCustomer(t *testing.T) {
-	whole := mustRead(t, plans+owners, "device,customer,tariff\nplain,acme,\npooled,birch,fleet\n")
-	encoded := whole.ForGateways().Encode()
-	for _, secret := range []string{"acme", "irch", "plain", `"8"`} {
-		require.NotContains(t, string(encoded), secret)
-	}
-	part, err := Decode(encoded)
-	require.NoError(t, err)
-	for _, device := range []string{"truck-10", "truck-12", "truck-2", "cam-7", "plain", "pooled", "other"} {
-		for _, start := range []int64{0, at("2026-03-15T00:00:00Z"), at("2026-05-01T00:00:00Z")} {
-			want, got := whole.Terms(device, start).Tariff, part.Terms(device, start).Tariff
-			require.True(t, want.Name == got.Name && want.Window().PricesLike(got.Window()), device)
-		}
-	}
+	require.Equal(t, releasedHash, hash(plans+"fee_basis = 'active'\nprorate = false\n"+owners, ""), "stored catalogs are known by their hashes, so the encoding must not drift")
 }
 
 func TestDecodingUndoesEncodingAndRefusesDamage(t *testing.T) {

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/shopspring/decimal"
-
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/charging/alert"
 	"github.com/meterd/meterd/internal/storage/wire"
@@ -142,42 +140,5 @@ func assemble(h head, patterns []pattern, exact exactIndex) (*Catalog, error) {
 		}
 	}
 	exact.seal()
-	return &Catalog{h, zone, exact, newPatternIndex(patterns)}, nil
-}
-
-// ForGateways returns the part that prices usage and raises alerts about devices. It gives every window the same tariff,
-// and has no customers, no fees, and no exact assignment that would make no difference.
-func (c *Catalog) ForGateways() *Catalog {
-	h := head{Zone: c.head.Zone, Default: c.head.Default, Customers: []Customer{{}}, Alerts: c.deviceAlerts()}
-	for _, versions := range c.head.Tariffs {
-		versions = slices.Clone(versions)
-		for i := range versions {
-			versions[i].Fee = decimal.Zero
-		}
-		h.Tariffs = append(h.Tariffs, versions)
-	}
-	patterns := slices.Clone(c.patterns.list)
-	for i := range patterns {
-		patterns[i].customer = 0
-	}
-	exact := exactIndex{ids: c.exact.ids, rows: make([]exactRow, 0, len(c.exact.rows))}
-	for row := range c.exact.rows {
-		id, g := c.exact.id(row), c.exact.grant(row)
-		if g.tariff != h.Default || c.patternSetsTariff(string(id)) {
-			g.customer = 0
-			exact.rows = append(exact.rows, exactRow{c.exact.rows[row].id, exact.table.add(g)})
-		}
-	}
-	exact.seal()
-	return &Catalog{h, c.zone, exact, newPatternIndex(patterns)}
-}
-
-// patternSetsTariff reports whether a pattern ever gives the device a tariff other than the default.
-func (c *Catalog) patternSetsTariff(device string) bool {
-	for _, g := range c.patterns.grants(device) {
-		if g.tariff != c.head.Default {
-			return true
-		}
-	}
-	return false
+	return &Catalog{head: h, zone: zone, exact: exact, patterns: newPatternIndex(patterns)}, nil
 }

@@ -198,6 +198,7 @@ func TestACatalogPastALimitIsRefused(t *testing.T) {
 
 func FuzzRead(f *testing.F) {
 	f.Add(plans+owners, "device,customer,from\na,acme,2026-03-10\n")
+	f.Add(plans+acme+contractOfAcme+seller, "")
 	f.Add("a.b = 1\n[[a.b]]\n[tariff.tiers]\n[[customer.devices]]", "\"")
 	f.Add("tariff = [1, [], {name = {}}]\ncustomer = [{devices = [{match = 'a', tariff = 'b'}]}]", "device;customer;tariff\na;b;c")
 	f.Fuzz(func(t *testing.T, toml, sheet string) {
