@@ -16,6 +16,7 @@ import (
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/entrypack"
 	"github.com/meterd/meterd/internal/central/fleet"
+	"github.com/meterd/meterd/internal/central/months"
 	"github.com/meterd/meterd/internal/central/settling"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/serve/api"
@@ -128,7 +129,7 @@ func (s *Central) fill(ctx context.Context, backup io.Reader) (count int, _ erro
 	if err := batch.Flush(); err != nil {
 		return 0, err
 	}
-	if err := cmp.Or(settling.Restored(s.db), s.Load(s.db)); err != nil {
+	if err := cmp.Or(settling.Restored(s.db), months.Restored(s.db), s.Load(s.db)); err != nil {
 		return 0, err
 	}
 	if err := s.finishIntent(ctx); err != nil {

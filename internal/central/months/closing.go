@@ -84,7 +84,9 @@ func (m *Months) drawUp(ctx context.Context, closing *books.Closing, request Clo
 
 // storeInvoices numbers a month's invoices, and stores them with and without their breakdown.
 func (m *Months) storeInvoices(closed *invoice.Month) error {
-	invoice.Number(closed.Invoices)
+	if err := m.number(closed.Invoices, 0); err != nil {
+		return err
+	}
 	if err := files.PutJSON(m.db, monthFile(closed.Name, true), closed); err != nil {
 		return err
 	}

@@ -3,7 +3,6 @@ package invoice
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
@@ -124,11 +123,4 @@ func (s set) sorted() []Invoice {
 	}
 	slices.SortFunc(invoices, func(a, b Invoice) int { return a.key().compare(b.key()) })
 	return invoices
-}
-
-// Number numbers a month's invoices in their order, from 2026-03-0001.
-func Number(invoices []Invoice) {
-	for i := range invoices {
-		invoices[i].Number = fmt.Sprintf("%s-%04d", invoices[i].Month, i+1)
-	}
 }

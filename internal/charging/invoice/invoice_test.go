@@ -77,7 +77,7 @@ func TestDevicesThatNoOneOwnsPayFeesAndAreNeverPooled(t *testing.T) {
 		" fee pool: 2, 0 MB, 0.25", " usage pool: 2, 1500 MB, 5",
 		"acme fee pool: 2, 0 MB, 0.25", "acme usage pool: 2, 1500 MB, 0",
 	}, lines(invoices))
-	Number(invoices)
+	Number(invoices, 0, "")
 	require.Equal(t, "2026-03-0002", invoices[1].Number)
 }
 
