@@ -30,7 +30,7 @@ func (d *draft) carryOver(ctx context.Context) (*invoice.Carry, error) {
 	}
 	carry := invoice.NewCarry()
 	for i, month := range closed {
-		isCredited := slices.ContainsFunc(d.s.CreditLog[last.Credits:], func(c rating.Credit) bool { return reaches(c, month.BillingMonth) })
+		isCredited := reaches(d.s.CreditLog[last.Credits:], month.BillingMonth)
 		isReissued := slices.ContainsFunc(month.Reissues, func(r books.Reissue) bool { return r.LastClosed == last.Name })
 		if isCredited || isReissued || hasLate[month.From.UnixMilli()] {
 			if err := d.carryFrom(ctx, closed[i:], carry); err != nil {
@@ -39,10 +39,6 @@ func (d *draft) carryOver(ctx context.Context) (*invoice.Carry, error) {
 		}
 	}
 	return carry, nil
-}
-
-func reaches(credit rating.Credit, month books.BillingMonth) bool {
-	return credit.From < month.To.UnixMilli() && month.From.UnixMilli() < credit.To
 }
 
 // carryFrom carries over what has changed in the first of some closed months, which run up to the last one closed.

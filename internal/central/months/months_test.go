@@ -10,6 +10,7 @@ import (
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/central/fleet"
+	"github.com/meterd/meterd/internal/central/settling"
 	"github.com/meterd/meterd/internal/charging/rating"
 )
 
@@ -55,7 +56,7 @@ func TestALaterCreditDividesAClosedMonthsSums(t *testing.T) {
 		r.use(day(time.May, 9), 30, devices...)
 		r.close("2024-05")
 		for _, device := range devices {
-			_, err := r.months.settler.MakeCredit(t.Context(), rating.Credit{Device: device, From: day(time.May, 9), To: day(time.May, 10), Reason: "fault"})
+			_, err := r.months.settler.ChangeCredits(t.Context(), settling.CreditRecord{Credit: rating.Credit{Device: device, From: day(time.May, 9), To: day(time.May, 10), Reason: "fault"}})
 			require.NoError(t, err)
 		}
 		r.restart()

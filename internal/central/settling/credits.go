@@ -9,10 +9,10 @@ import (
 	"github.com/meterd/meterd/internal/charging/rating"
 )
 
-// PlanCredit returns the adjustments that a credit would bring, without ids.
-func (a *Settler) PlanCredit(ctx context.Context, credit rating.Credit) (planned []billing.Entry, _ error) {
-	s := a.Current().WithCredits(credit)
-	err := a.eachWindow(ctx, s, spansOf([]rating.Credit{credit}), s.Progress.Settled, func(rules rating.Rules, entries []billing.Entry) error {
+// PlanCredits returns the adjustments that more records in the credit log would bring, without ids.
+func (a *Settler) PlanCredits(ctx context.Context, records ...CreditRecord) (planned []billing.Entry, _ error) {
+	s := a.Current().WithCredits(records...)
+	err := a.eachWindow(ctx, s, spansOf(records), s.Progress.Settled, func(rules rating.Rules, entries []billing.Entry) error {
 		for _, e := range rules.Price(entries) {
 			e.ID.Gateway = books.CentralID
 			planned = append(planned, e)
@@ -22,17 +22,23 @@ func (a *Settler) PlanCredit(ctx context.Context, credit rating.Credit) (planned
 	return planned, err
 }
 
-// MakeCredit keeps a credit and settles it. The caller holds the lock.
-func (a *Settler) MakeCredit(ctx context.Context, credit rating.Credit) (made []billing.Entry, _ error) {
+// ChangeCredits adds records to the credit log, and settles them. The caller holds the lock.
+func (a *Settler) ChangeCredits(ctx context.Context, records ...CreditRecord) (made []billing.Entry, _ error) {
 	isNew := books.Filter{Gateway: books.CentralID, Past: a.fleet.Frontier()}.Matcher()
-	if err := a.keepCredits(credit); err != nil {
+	if err := a.keepCredits(records); err != nil {
 		return nil, err
 	}
-	a.logger.Info("credited a device", "device", credit.Device, "reason", credit.Reason)
+	for _, r := range records {
+		did := "credited a device"
+		if r.Revoked {
+			did = "revoked a credit"
+		}
+		a.logger.Info(did, "device", r.Device, "reason", r.Reason)
+	}
 	if err := a.Pass(ctx); err != nil {
 		return nil, err
 	}
-	err := a.Windows(ctx, spansOf([]rating.Credit{credit}), a.fleet.Frontier(), func(entries []billing.Entry) error {
+	err := a.Windows(ctx, spansOf(records), a.fleet.Frontier(), func(entries []billing.Entry) error {
 		for i := range entries {
 			if isNew(&entries[i]) {
 				made = append(made, entries[i])
@@ -43,20 +49,20 @@ func (a *Settler) MakeCredit(ctx context.Context, credit rating.Credit) (made []
 	return made, err
 }
 
-func (a *Settler) keepCredits(credits ...rating.Credit) error {
-	if len(credits) == 0 {
+func (a *Settler) keepCredits(records []CreditRecord) error {
+	if len(records) == 0 {
 		return nil
 	}
 	s := a.Current()
 	number := len(s.CreditLog)
-	nextName := func(rating.Credit) string {
+	nextName := func(CreditRecord) string {
 		number++
 		return fmt.Sprintf("%012d", number)
 	}
-	if err := a.records.credits.Put(nextName, credits...); err != nil {
+	if err := a.records.credits.Put(nextName, records...); err != nil {
 		return err
 	}
-	next := s.WithCredits(credits...)
+	next := s.WithCredits(records...)
 	a.publish(func(s *State) { s.Credits, s.CreditLog = next.Credits, next.CreditLog })
 	return nil
 }

@@ -40,7 +40,7 @@ func (p *pass) listAllOwners(ctx context.Context, s *State) error {
 	return p.listOwnersIn(ctx, s, f)
 }
 
-func (p *pass) listCreditedOwners(ctx context.Context, s *State, credits []rating.Credit) error {
+func (p *pass) listCreditedOwners(ctx context.Context, s *State, credits []CreditRecord) error {
 	done := map[string]bool{}
 	for _, credit := range credits {
 		if !done[credit.Device] {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
@@ -19,7 +20,7 @@ const (
 )
 
 // settlePrices looks only where something has changed: at the windows that a new catalog prices
-// otherwise, in the open months or a reissued one, at those with new entries, and at those of new credits.
+// otherwise, in the open months or a reissued one, at those with new entries, and at those of credits that are new or revoked.
 func (p *pass) settlePrices(ctx context.Context) error {
 	s, upTo := p.Current(), p.within()
 	if p.next.Settled == nil && s.Catalog != nil {
@@ -99,7 +100,7 @@ func (p *pass) priceCredits(ctx context.Context) error {
 }
 
 // spansOf returns the credits' windows as spans that do not overlap.
-func spansOf(credits []rating.Credit) (spans []books.Span) {
+func spansOf(credits []CreditRecord) (spans []books.Span) {
 	for _, credit := range credits {
 		spans = append(spans, books.Span{Device: credit.Device, From: credit.From, To: credit.To})
 	}
@@ -122,11 +123,12 @@ func sortSpans(spans []books.Span) {
 // price settles the windows in spans that do not overlap, and keeps the credits that their entries record.
 func (p *pass) price(ctx context.Context, spans []books.Span) error {
 	s := p.Current()
-	var found []rating.Credit
+	var found []CreditRecord
+	isFound := map[rating.Credit]bool{}
 	err := p.eachWindow(ctx, s, spans, p.within(), func(rules rating.Rules, entries []billing.Entry) error {
-		if credit, recorded := rating.CreditAmong(entries); recorded && rules.Catalog != nil {
-			if _, known := s.Credits.Reason(credit.Device, credit.From); !known {
-				found = append(found, credit)
+		for _, e := range s.Credits.Lacks(entries) {
+			if credit := rating.CreditIn(e); rules.Catalog != nil && !isFound[credit] {
+				found, isFound[credit] = append(found, CreditRecord{Credit: credit, At: time.Now().UTC(), Entry: e.ID}), true
 			}
 		}
 		return p.add(ctx, rules.Price(entries))
@@ -137,13 +139,13 @@ func (p *pass) price(ctx context.Context, spans []books.Span) error {
 	if err := p.flush(ctx); err != nil {
 		return err
 	}
-	return p.keepCredits(found...)
+	return p.keepCredits(found)
 }
 
 // eachWindow visits the entries of each window start in the spans that may need an adjustment, with the rules of its era.
 func (a *Settler) eachWindow(ctx context.Context, s *State, spans []books.Span, within books.Frontier, visit func(rating.Rules, []billing.Entry) error) error {
 	for _, e := range s.eras() {
-		rules := rating.Rules{Credits: s.Credits}
+		rules := rating.Rules{Credits: s.Credits, IgnoresRoaming: e.version == 0 && e.from < s.bytesFrom()}
 		var parts []books.Span
 		for _, whole := range spans {
 			span, in := e.clip(whole)
@@ -158,7 +160,7 @@ func (a *Settler) eachWindow(ctx context.Context, s *State, spans []books.Span, 
 			}
 			if rules.Catalog != nil {
 				parts = append(parts, rating.Repriced(span, nil, rules.Catalog)...)
-			} else if e.from >= s.bytesFrom() || len(s.Credits.Between(span.Device, span.From, span.To)) > 0 {
+			} else if !rules.IgnoresRoaming || s.Credits.EverFreed(span.Device, span.From, span.To) {
 				parts = append(parts, span)
 			}
 		}

@@ -13,13 +13,13 @@ import (
 // records are settling's part of central's own store, all of which a backup holds.
 type records struct {
 	// credits are named by their numbers, from 1.
-	credits  kv.Table[rating.Credit]
+	credits  kv.Table[CreditRecord]
 	progress kv.Record[progress]
 }
 
 func recordsIn(db *kv.DB) records {
 	return records{
-		kv.NewTable[rating.Credit](db, "books/credit/"),
+		kv.NewTable[CreditRecord](db, "books/credit/"),
 		kv.NewRecord[progress](db, "books/progress"),
 	}
 }
@@ -29,8 +29,8 @@ type State struct {
 	catalogs.History
 	Closed  []books.Closing
 	Credits rating.Credits
-	// CreditLog holds the same credits, in the order in which they were made.
-	CreditLog []rating.Credit
+	// CreditLog is how those came about. It only grows.
+	CreditLog []CreditRecord
 	// marks wait for evidence, or for their turn.
 	marks    []mark
 	Progress progress
@@ -46,7 +46,7 @@ type progress struct {
 	Version int `json:"version"`
 	// BytesFrom is the earliest window start at which roaming is looked for.
 	BytesFrom int64 `json:"bytes_from,omitempty"`
-	// Credits counts those that are settled.
+	// Credits counts the credit log's records that are settled.
 	Credits int `json:"credits"`
 	// Reissues counts those whose months are settled under their new catalog.
 	Reissues int `json:"reissues,omitempty"`
@@ -73,13 +73,6 @@ func (a *Settler) load() (s *State, err error) {
 		return nil, err
 	}
 	return s.WithCredits(credits...), nil
-}
-
-// WithCredits returns a copy of the state that has more credits.
-func (s *State) WithCredits(credits ...rating.Credit) *State {
-	next := *s
-	next.Credits, next.CreditLog = s.Credits.With(credits...), slices.Concat(s.CreditLog, credits)
-	return &next
 }
 
 // IsSettled reports that nothing within the frontier, and no catalog, credit or reissue, waits for a pass.

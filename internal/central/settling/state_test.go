@@ -28,7 +28,7 @@ func TestOnlyMonthsUpToTheLastClosingWithoutACatalogKeepTheGatewaysPrices(t *tes
 
 func TestANewCreditWaitsForAPassAndLeavesThePublishedStateAlone(t *testing.T) {
 	published := &State{}
-	credited := published.WithCredits(rating.Credit{Device: "d", From: 1, To: 2, Reason: "fault"})
+	credited := published.WithCredits(CreditRecord{Credit: rating.Credit{Device: "d", From: 1, To: 2, Reason: "fault"}})
 	require.False(t, credited.IsSettled(nil))
 	require.True(t, published.IsSettled(nil))
 	_, isCredited := published.Credits.Reason("d", 1)

@@ -5,8 +5,6 @@ import (
 	"maps"
 	"slices"
 	"sort"
-
-	"github.com/meterd/meterd/billing"
 )
 
 // Credit makes a device's windows free that start in [From, To), in Unix milliseconds, with any later usage.
@@ -17,94 +15,121 @@ type Credit struct {
 	Reason string `json:"reason"`
 }
 
-// CreditAmong returns the credit that a window's entries record, such as one made at a gateway.
-func CreditAmong(entries []billing.Entry) (Credit, bool) {
-	for i := range entries {
-		if e := &entries[i]; e.Flags&billing.FlagCredit != 0 {
-			return Credit{e.Device, e.Window.Start, e.Window.Start + e.Window.Length, e.Reason}, true
-		}
-	}
-	return Credit{}, false
+func compareCredits(a, b Credit) int {
+	return cmp.Or(cmp.Compare(a.From, b.From), cmp.Compare(b.To, a.To), cmp.Compare(a.Reason, b.Reason))
 }
 
 // Credits is a set of credits that never changes. The zero value is empty.
 type Credits struct{ byDevice map[string]deviceCredits }
 
+// deviceCredits holds lists that are in order.
 type deviceCredits struct {
-	// given is in order of From. Credits with one reason that touch are joined.
-	given []Credit
-	// free is the same time without overlaps, in order. Where credits overlap, the first has the time.
-	free []Credit
+	// standing and revoked are as they were given. One that was given again after its revocation is in both.
+	standing, revoked []Credit
+	// joined are the standing ones, with those joined that touch and have one reason.
+	joined []Credit
+	// free is their time, and onceFree that of the revoked ones.
+	free, onceFree stretches
 }
 
 // With returns the set with more credits in it.
 func (c Credits) With(more ...Credit) Credits {
-	added := map[string][]Credit{}
-	for _, credit := range more {
-		added[credit.Device] = append(added[credit.Device], credit)
+	return c.changed(more, func(d *deviceCredits, more []Credit) { d.standing = merged(d.standing, more) })
+}
+
+// Without returns the set with some credits revoked.
+func (c Credits) Without(revoked ...Credit) Credits {
+	return c.changed(revoked, func(d *deviceCredits, revoked []Credit) {
+		d.standing = slices.DeleteFunc(slices.Clone(d.standing), func(credit Credit) bool { return holds(revoked, credit) })
+		d.revoked = merged(d.revoked, revoked)
+		d.onceFree = stretchesOf(d.revoked)
+	})
+}
+
+// changed returns a copy of the set, after change has been given each device's part of some credits, in order.
+func (c Credits) changed(credits []Credit, change func(*deviceCredits, []Credit)) Credits {
+	if len(credits) == 0 {
+		return c
 	}
-	byDevice := make(map[string]deviceCredits, len(c.byDevice)+len(added))
+	parts := map[string][]Credit{}
+	for _, credit := range credits {
+		parts[credit.Device] = append(parts[credit.Device], credit)
+	}
+	byDevice := make(map[string]deviceCredits, len(c.byDevice)+len(parts))
 	maps.Copy(byDevice, c.byDevice)
-	for device, credits := range added {
-		byDevice[device] = arrange(append(credits, c.byDevice[device].given...))
+	for device, part := range parts {
+		d := byDevice[device]
+		change(&d, merged(part))
+		d.joined = join(d.standing)
+		d.free = stretchesOf(d.joined)
+		byDevice[device] = d
 	}
 	return Credits{byDevice}
 }
 
-func arrange(credits []Credit) (d deviceCredits) {
-	slices.SortFunc(credits, func(a, b Credit) int {
-		return cmp.Or(cmp.Compare(a.From, b.From), cmp.Compare(b.To, a.To), cmp.Compare(a.Reason, b.Reason))
-	})
-	for _, credit := range credits {
-		if n := len(d.given); n > 0 && d.given[n-1].Reason == credit.Reason && credit.From <= d.given[n-1].To {
-			d.given[n-1].To = max(d.given[n-1].To, credit.To)
-		} else {
-			d.given = append(d.given, credit)
-		}
-	}
-	for _, credit := range d.given {
-		if n := len(d.free); n > 0 {
-			credit.From = max(credit.From, d.free[n-1].To)
-		}
-		if credit.From < credit.To {
-			d.free = append(d.free, credit)
-		}
-	}
-	return d
+func merged(lists ...[]Credit) []Credit {
+	all := slices.Concat(lists...)
+	slices.SortFunc(all, compareCredits)
+	return slices.Compact(all)
 }
 
-// freeAfter returns the device's free stretches that end after an instant.
-func (c Credits) freeAfter(device string, at int64) []Credit {
-	free := c.byDevice[device].free
-	return free[sort.Search(len(free), func(i int) bool { return free[i].To > at }):]
+func holds(ordered []Credit, credit Credit) bool {
+	_, found := slices.BinarySearchFunc(ordered, credit, compareCredits)
+	return found
 }
+
+func join(ordered []Credit) (joined []Credit) {
+	for _, credit := range ordered {
+		if n := len(joined); n > 0 && joined[n-1].Reason == credit.Reason && credit.From <= joined[n-1].To {
+			joined[n-1].To = max(joined[n-1].To, credit.To)
+		} else {
+			joined = append(joined, credit)
+		}
+	}
+	return joined
+}
+
+// stretches are credits in order, cut so that none overlap. Where they did, the first has the time.
+type stretches []Credit
+
+func stretchesOf(ordered []Credit) (s stretches) {
+	for _, credit := range ordered {
+		if n := len(s); n > 0 {
+			credit.From = max(credit.From, s[n-1].To)
+		}
+		if credit.From < credit.To {
+			s = append(s, credit)
+		}
+	}
+	return s
+}
+
+// within returns those that have a part in [from, to).
+func (s stretches) within(from, to int64) stretches {
+	s = s[sort.Search(len(s), func(i int) bool { return s[i].To > from }):]
+	return s[:sort.Search(len(s), func(i int) bool { return s[i].From >= to })]
+}
+
+// Has reports whether the same credit stands already.
+func (c Credits) Has(credit Credit) bool { return holds(c.byDevice[credit.Device].standing, credit) }
 
 // Reason reports whether the device's window that starts at an instant is free, and why.
 func (c Credits) Reason(device string, start int64) (reason string, credited bool) {
-	if free := c.freeAfter(device, start); len(free) > 0 && free[0].From <= start {
+	if free := c.byDevice[device].free.within(start, start+1); len(free) > 0 {
 		return free[0].Reason, true
 	}
 	return "", false
 }
 
-// Covers reports whether a credit would free nothing that is not free already.
-func (c Credits) Covers(credit Credit) bool {
-	reached := credit.From
-	for _, free := range c.freeAfter(credit.Device, reached) {
-		if free.From > reached {
-			break
-		}
-		reached = free.To
-	}
-	return reached >= credit.To
+// EverFreed reports whether any credit of the device, revoked or not, has a part in [from, to).
+func (c Credits) EverFreed(device string, from, to int64) bool {
+	d := c.byDevice[device]
+	return len(d.free.within(from, to)) > 0 || len(d.onceFree.within(from, to)) > 0
 }
 
 // Cuts returns the instants after from and before to at which a credit of the device begins or ends, in order.
 func (c Credits) Cuts(device string, from, to int64) (cuts []int64) {
-	for _, free := range c.freeAfter(device, from) {
-		if free.From >= to {
-			break
-		}
+	for _, free := range c.byDevice[device].free.within(from, to) {
 		if free.From > from {
 			cuts = append(cuts, free.From)
 		}
@@ -117,7 +142,7 @@ func (c Credits) Cuts(device string, from, to int64) (cuts []int64) {
 
 // Between returns the device's credits that have a part in [from, to), cut to that part.
 func (c Credits) Between(device string, from, to int64) (credits []Credit) {
-	for _, credit := range c.byDevice[device].given {
+	for _, credit := range c.byDevice[device].joined {
 		credit.From, credit.To = max(credit.From, from), min(credit.To, to)
 		if credit.From < credit.To {
 			credits = append(credits, credit)

@@ -22,6 +22,8 @@ type Rules struct {
 	// Catalog is nil where the gateways' prices stand. Only credits and roaming then change a window's price.
 	Catalog *catalog.Catalog
 	Credits Credits
+	// IgnoresRoaming is for the months that closed before central settled roaming. It needs a nil Catalog.
+	IgnoresRoaming bool
 }
 
 // Price returns the adjustments for all of one device's entries that have one window start.
@@ -29,13 +31,11 @@ type Rules struct {
 func (r Rules) Price(entries []billing.Entry) []billing.Entry {
 	device, start := entries[0].Device, entries[0].Window.Start
 	reason, credited := r.Credits.Reason(device, start)
-	if !credited && r.Catalog == nil && !roaming.IsShared(entries) {
-		return nil
+	if !credited && r.Catalog == nil && (r.IgnoresRoaming || !roaming.IsShared(entries)) {
+		return r.Credits.takeBack(entries)
 	}
-	if !credited {
-		var recorded Credit
-		recorded, credited = CreditAmong(entries)
-		reason = recorded.Reason
+	if lacked := r.Credits.Lacks(entries); !credited && len(lacked) > 0 {
+		reason, credited = lacked[0].Reason, true
 	}
 	var owed differences
 	if !credited && r.Catalog == nil {
@@ -55,13 +55,10 @@ func (r Rules) Price(entries []billing.Entry) []billing.Entry {
 		e := &entries[i]
 		owed.add(e.Window, e.Tariff, e.Amount.Decimal().Neg())
 	}
-	adjustments := owed.adjustments(device)
-	for i := range adjustments {
-		if credited {
-			adjustments[i].Flags, adjustments[i].Reason = billing.FlagCredit, reason
-		}
+	if credited {
+		return forCredit(owed.adjustments(device), reason)
 	}
-	return adjustments
+	return owed.adjustments(device)
 }
 
 // isPricedBy spares nearly every window the general case.

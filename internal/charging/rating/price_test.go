@@ -70,7 +70,7 @@ func TestWhatSettlingAdds(t *testing.T) {
 	}
 	most := func(e *billing.Entry) { e.Amount = math.MaxInt64 }
 	type entries = []billing.Entry
-	rules := Rules{readCatalog(t, ""), Credits{}.With(Credit{"credited", start, start + 1, "outage"})}
+	rules := Rules{Catalog: readCatalog(t, ""), Credits: Credits{}.With(Credit{"credited", start, start + 1, "outage"})}
 	for name, test := range map[string]struct {
 		entries entries
 		want    []string
@@ -130,9 +130,7 @@ func TestCreditsThatOverlap(t *testing.T) {
 		require.Equal(t, want, reason)
 		require.Equal(t, want != "", credited)
 	}
-	require.True(t, credits.Covers(Credit{"d", 12, 40, ""}))
-	require.False(t, credits.Covers(Credit{"d", 12, 55, ""}))
-	require.False(t, first.Covers(Credit{"d", 12, 40, ""}), "a set never changes")
+	require.Empty(t, first.Between("d", 30, 60), "a set never changes")
 }
 
 func TestACatalogChangeTouchesOnlyWhatItReprices(t *testing.T) {
