@@ -150,14 +150,25 @@ amount = "2.50"`)
 
 const most = "[[alert]]\nname = 'most'\nallowance = '80%'"
 
-func TestEachPlanOfAMonthHasItsOwnAllowance(t *testing.T) {
+func TestEachPlanOfAMonthHasItsShareOfItsAllowance(t *testing.T) {
 	r := newRig(t, most)
-	r.bill("a", "grows", -24*60, 90)
-	r.expect("most:grows:20260301T000000Z:small=100000000 acme 90 0.00")
-	r.bill("a", "grows", 0, 799)
+	r.bill("a", "grows", -24*60, 24)
+	r.expect("most:grows:20260301T000000Z:small=29032259 acme 24 0.00") // 9 days of 31
+	r.bill("a", "grows", 0, 567)
 	r.expect()
 	r.bill("a", "grows", 1, 1)
-	r.expect("most:grows:20260301T000000Z:large=1000000000 acme 800 0.00")
+	r.expect("most:grows:20260301T000000Z:large=709677420 acme 568 0.00")
+}
+
+func TestAPoolHasTheSharesOfDevicesThatWereNotHeard(t *testing.T) {
+	r := newRig(t, most+`
+[[customer]]
+id = "birch"
+devices = [{ match = "van", tariff = "fleet" }, { match = "idle", tariff = "fleet" }]`)
+	r.bill("a", "van", 0, 159)
+	r.expect()
+	r.bill("a", "van", 1, 1)
+	r.expect("most:pool=birch,fleet:20260301T000000Z:fleet=200000000 birch 160 0.00")
 }
 
 func TestAPoolThatGrowsFiresAgainOnceItHasBeenUnderTheLine(t *testing.T) {

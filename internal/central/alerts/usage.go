@@ -36,7 +36,7 @@ type meter struct {
 	inMoney string
 }
 
-// judgement holds one month's rating against the rules. It keeps nothing for a device past its visit, but its alerts.
+// judgement holds one month's rating against the rules. It keeps no figures for a device past its visit.
 type judgement struct {
 	*rating.Month
 	// changed has the end of each period that is to be judged.
@@ -69,12 +69,7 @@ func (j *judgement) judge(ctx context.Context, store warehouse.Store, within boo
 	if err := store.Sums(ctx, month, cuts, j.addDevice); err != nil {
 		return nil, err
 	}
-	for account, rules := range j.poolRules {
-		pool := account.Pool()
-		for _, rule := range rules {
-			j.count(j.shared, rule, alert.Subject{Customer: account.Customer.ID, Pool: account.Tariff}, account.Currency, &pool)
-		}
-	}
+	j.countPools()
 	j.raise(j.shared)
 	slices.SortFunc(j.alerts, func(a, b alert.Alert) int {
 		return cmp.Or(a.PeriodStart.Compare(b.PeriodStart), cmp.Compare(a.ID, b.ID))
@@ -83,14 +78,14 @@ func (j *judgement) judge(ctx context.Context, store warehouse.Store, within boo
 }
 
 func (j *judgement) addDevice(device string, sums []books.Sum) error {
-	for _, s := range j.Add(device, sums) {
+	for _, part := range j.Add(device, sums) {
 		for i, rules := 0, j.Catalog.Alerts(); i < len(rules); i++ {
-			rule, account := &rules[i], s.Account
+			rule, account := &rules[i], part.Account
 			if rule.Silent > 0 || !rule.Covers(device, account.Customer.ID) {
 				continue
 			}
-			j.count(j.own, rule, alert.Subject{Device: device, Customer: account.Customer.ID}, account.Currency, &s.Usage)
-			if s.Pooled && rule.Bytes == 0 && !slices.Contains(j.poolRules[account], rule) {
+			j.count(j.own, rule, alert.Subject{Device: device, Customer: account.Customer.ID}, account.Currency, &part.Usage)
+			if part.Pooled && rule.Bytes == 0 && !slices.Contains(j.poolRules[account], rule) {
 				j.poolRules[account] = append(j.poolRules[account], rule)
 			}
 		}
@@ -98,6 +93,19 @@ func (j *judgement) addDevice(device string, sums []books.Sum) error {
 	j.raise(j.own)
 	clear(j.own)
 	return nil
+}
+
+// countPools follows the last device, since a pool's size takes in those that were not heard.
+func (j *judgement) countPools() {
+	if len(j.poolRules) == 0 {
+		return
+	}
+	for _, account := range j.Accounts() {
+		pool := account.Pool()
+		for _, rule := range j.poolRules[account] {
+			j.count(j.shared, rule, alert.Subject{Customer: account.Customer.ID, Pool: account.Tariff}, account.Currency, &pool)
+		}
+	}
 }
 
 // count adds a device's or a pool's charges to the figures of a rule.
@@ -133,7 +141,7 @@ func (j *judgement) judgeAllowance(rule *alert.Rule, about alert.Subject, u *rat
 		return
 	}
 	used := alert.Usage{Bytes: a.Used, Amount: u.Amount, Tariff: a.Tariff.Name, Allowance: a.Size()}
-	pool := fullPool{rule.Name, about, month.from, a.Tariff.Allowance(1)}
+	pool := fullPool{rule.Name, about, month.from, a.Tariff.Allowance()}
 	if !rule.IsCrossedBy(used) {
 		delete(j.fullPools, pool)
 		return

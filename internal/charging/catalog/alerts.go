@@ -54,5 +54,5 @@ func (d *draft) readAlert(t *node) alert.Rule {
 }
 
 func (d *draft) hasAllowance() bool {
-	return slices.ContainsFunc(slices.Concat(d.head.Tariffs...), func(t Tariff) bool { return t.Allowance(1) > 0 })
+	return slices.ContainsFunc(slices.Concat(d.head.Tariffs...), func(t Tariff) bool { return t.Allowance() > 0 })
 }

@@ -100,8 +100,11 @@ func (c *Catalog) Size() Size {
 
 // Terms returns the owner and tariff of the device's window that starts at an instant.
 func (c *Catalog) Terms(device string, start int64) Terms {
-	g := c.grant(device, start)
-	return Terms{c.head.Customers[g.customer], inForce(c.head.Tariffs[g.tariff], start)}
+	return c.termsOf(c.grant(device, start), start)
+}
+
+func (c *Catalog) termsOf(g grant, at int64) Terms {
+	return Terms{c.head.Customers[g.customer], inForce(c.head.Tariffs[g.tariff], at)}
 }
 
 // WindowTariff returns the tariff that the entries of that window carry.

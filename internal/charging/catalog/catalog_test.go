@@ -115,8 +115,7 @@ func TestAMonthlyTariffPricesTheMonthAndNoWindow(t *testing.T) {
 	amount, billable := fleet.Window().Price(17e9)
 	require.Zero(t, amount)
 	require.Zero(t, billable)
-	require.Equal(t, "4", fleet.MonthPrice(17e9, 3).String())
-	require.Equal(t, "0", fleet.MonthPrice(17e9, 1<<31-1).String(), "an allowance past 64 bits does not wrap")
+	require.EqualValues(t, 5e9, fleet.Allowance())
 }
 
 func TestOnlyContentCountsTowardTheHash(t *testing.T) {

@@ -1,8 +1,6 @@
 package catalog
 
 import (
-	"math"
-	"math/bits"
 	"time"
 
 	"github.com/shopspring/decimal"
@@ -82,36 +80,12 @@ func (t *Tariff) prepare() {
 // Each call returns the same pointer.
 func (t *Tariff) Window() *billing.Tariff { return t.window }
 
-// MonthPrice returns the exact price of a month's bytes under a monthly tariff.
-// They are one device's, or those of a pool of that many devices.
-func (t *Tariff) MonthPrice(bytes uint64, devices int) (price decimal.Decimal) {
-	scaled := billing.Tariff{Tiers: windowTiers(t.Tiers)}
-	for i, tier := range t.Tiers {
-		scaled.Tiers[i].Above = t.tierStart(tier, devices)
-	}
-	for _, share := range scaled.Shares(bytes) {
-		price = price.Add(share.Cost())
-	}
-	return price
-}
-
-// Allowance returns the bytes that cost nothing in a month, for one device or a pool of that many. It is 0 if there is no such limit.
-func (t *Tariff) Allowance(devices int) uint64 {
+// Allowance returns the bytes that cost nothing in a whole share of a month. It is 0 if there is no such limit.
+func (t *Tariff) Allowance() uint64 {
 	for _, tier := range t.Tiers {
 		if t.Monthly && tier.PricePerMB.IsPositive() {
-			return t.tierStart(tier, devices)
+			return tier.Above
 		}
 	}
 	return 0
-}
-
-// tierStart returns where a tier begins for a pool of that many devices.
-func (t *Tariff) tierStart(tier Tier, devices int) uint64 {
-	if t.Pool != PerDevice {
-		return tier.Above
-	}
-	if overflow, bytes := bits.Mul64(tier.Above, uint64(devices)); overflow == 0 {
-		return bytes
-	}
-	return math.MaxUint64
 }

@@ -26,6 +26,8 @@ currency = "CNY"
 per = "month"
 pool = "per_device"
 fee = "0.125"
+fee_basis = "active"
+prorate = false
 tiers = [{ above = "1GB", price_per_mb = "0.01" }]
 [[customer]]
 id = "acme"
@@ -137,7 +139,7 @@ func TestEntriesAsBilledKeepTheirAmounts(t *testing.T) {
 }
 
 func TestAMonthThatAChangeOfZoneLengthenedHasOneFeeAndOneAllowance(t *testing.T) {
-	basis := march(t, plans+"[[tariff]]\nname='pool'\ncurrency='CNY'\nper='month'\nfrom=2026-03-01\nfee=2\ntiers=[{above='1GB',price_per_mb=1}]")
+	basis := march(t, plans+"[[tariff]]\nname='pool'\ncurrency='CNY'\nper='month'\nfrom=2026-03-01\nfee=2\nfee_basis='active'\ntiers=[{above='1GB',price_per_mb=1}]")
 	basis.Month.From = time.UnixMilli(day(0))
 	require.Equal(t, []string{"acme fee pool: 1, 0 MB, 2", "acme usage pool: 1, 1200 MB, 200"},
 		lines(build(basis, used("truck-1", 0, 600, 0), used("truck-1", 1, 600, 0))))

@@ -5,8 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/shopspring/decimal"
-
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/charging/catalog"
 )
@@ -19,49 +17,33 @@ type Basis struct {
 	Credits Credits
 	// AsBilled keeps the entries' own amounts and currencies, and adds no fee or monthly price.
 	AsBilled bool
-	// Breakdown keeps each account's shares and credits. Without it, nothing is kept for each device.
+	// Breakdown keeps each account's parts and credits.
 	Breakdown bool
 }
 
-// Month rates one month, a device at a time.
+// Month rates one month. [Month.Add] takes each device that was heard, and [Month.Accounts] then adds the rest.
 // The amounts under a tariff for each window are those of the entries, which must be settled to be right.
 type Month struct {
 	Basis
 	from, to int64
-	accounts map[Plan]*Account
+	// calendar is nil with AsBilled.
+	calendar *Calendar
+	accounts map[accountKey]*Account
+	heard    map[string]bool
+	// hasSilent says that the devices that were not heard have been added.
+	hasSilent bool
 }
 
-// Plan is a customer on a tariff.
-type Plan struct {
-	Customer         catalog.Customer
-	Tariff, Currency string
-}
-
-// Account is the devices under one plan.
-type Account struct {
-	Plan
-	Devices, Bytes int64
-	// Fee is for each device, and Amount for the usage that is not pooled.
-	Fee, Amount decimal.Decimal
-	Shares      []Share
-	Credits     []Credit
-
-	poolTariff *catalog.Tariff
-	pooled     map[int64]byteCount // by the start of a charge
-}
-
-// Share is one device's part in an account.
-type Share struct {
-	Device  string
-	Account *Account
-	// Pooled says that the account's pool has the price and the allowance of its bytes.
-	Pooled bool
-	Usage
-}
+type accountKey struct{ customer, tariff, currency string }
 
 // NewMonth starts a month with no usage.
 func NewMonth(basis Basis) *Month {
-	return &Month{basis, basis.Month.From.UnixMilli(), basis.Month.To.UnixMilli(), map[Plan]*Account{}}
+	m := &Month{Basis: basis, from: basis.Month.From.UnixMilli(), to: basis.Month.To.UnixMilli(), accounts: map[accountKey]*Account{}, heard: map[string]bool{}}
+	if !basis.AsBilled {
+		// After a change of zone, the month's edges may lie in the calendar's months on either side.
+		m.calendar = NewCalendar(basis.Catalog, m.from+(m.to-m.from)/2)
+	}
+	return m
 }
 
 // Cuts returns the instants at which a device's sums must be kept apart.
@@ -77,101 +59,119 @@ func (m *Month) changesOfTerms(device string) []int64 {
 }
 
 // Add rates all of one device's sums for the month, kept apart at least at its [Month.Cuts].
-func (m *Month) Add(device string, sums []books.Sum) (shares []Share) {
+func (m *Month) Add(device string, sums []books.Sum) []Part {
+	if len(sums) == 0 {
+		return nil
+	}
+	parts := m.usageParts(device, sums)
+	if !m.AsBilled {
+		m.heard[device] = true
+		parts = m.withShares(parts, m.Catalog.Assignments(device, m.calendar.start(), m.calendar.end()))
+	}
+	m.addParts(device, parts)
+	return parts
+}
+
+// usageParts sorts a device's sums into the accounts in force at their start.
+func (m *Month) usageParts(device string, sums []books.Sum) (parts []Part) {
 	for i := range sums {
 		sum := &sums[i]
-		account, tariff := m.account(device, sum)
-		at := slices.IndexFunc(shares, func(s Share) bool { return s.Account == account })
-		if at < 0 {
-			at, shares = len(shares), append(shares, Share{Device: device, Account: account})
+		var terms catalog.Terms
+		if m.Catalog != nil {
+			terms = m.Catalog.Terms(device, sum.From)
 		}
-		s, c := &shares[at], Charge{From: sum.From}
+		var p *Part
+		parts, p = partIn(parts, m.account(terms, sum.Currency))
+		c := Charge{From: sum.From}
 		_, credited := m.Credits.Reason(device, sum.From)
 		if !credited {
 			c.all = byteCount{sum.Bytes, sum.Withdrawn}
 		}
-		if !m.AsBilled && tariff.Monthly {
-			c.counted, s.Allowance = c.all, Allowance{Tariff: m.version(tariff, true), Devices: 1}
-		} else if m.AsBilled || !credited && sum.Currency == account.Currency {
+		if !m.AsBilled && terms.Tariff.Monthly {
+			c.counted, p.Allowance.Tariff = c.all, m.version(terms.Tariff, true)
+		} else if m.AsBilled || !credited && sum.Currency == p.Account.Currency {
 			c.Amount = sum.Amount
 		}
-		s.Charges = append(s.Charges, c)
+		p.Heard, p.Charges = true, append(p.Charges, c)
 	}
-	for i := range shares {
-		m.addShare(&shares[i])
-	}
-	return shares
+	return parts
 }
 
-// account returns where a sum is charged, and by which tariff.
-func (m *Month) account(device string, sum *books.Sum) (_ *Account, tariff *catalog.Tariff) {
-	plan := Plan{Currency: sum.Currency}
-	if m.Catalog != nil {
-		terms := m.Catalog.Terms(device, sum.From)
-		plan.Customer, plan.Tariff, tariff = terms.Customer, terms.Tariff.Name, terms.Tariff
-	}
-	if !m.AsBilled {
-		plan.Currency = tariff.Currency
-	}
-	a := m.accounts[plan]
-	if a == nil {
-		a = &Account{Plan: plan, pooled: map[int64]byteCount{}}
-		if m.accounts[plan] = a; !m.AsBilled {
-			a.Fee = m.version(tariff, false).Fee
+// partIn finds a device's part in an account, or adds it.
+func partIn(parts []Part, a *Account) ([]Part, *Part) {
+	for i := range parts {
+		if parts[i].Account == a {
+			return parts, &parts[i]
 		}
 	}
-	return a, tariff
+	parts = append(parts, Part{Account: a})
+	return parts, &parts[len(parts)-1]
+}
+
+// account returns where some terms are charged. The entries' currency counts only with AsBilled.
+func (m *Month) account(terms catalog.Terms, billedIn string) *Account {
+	k := accountKey{customer: terms.Customer.ID, currency: billedIn}
+	if terms.Tariff != nil {
+		k.tariff = terms.Tariff.Name
+	}
+	if !m.AsBilled {
+		k.currency = terms.Tariff.Currency
+	}
+	a := m.accounts[k]
+	if a == nil {
+		a = &Account{Customer: terms.Customer, Tariff: k.tariff, Currency: k.currency, From: m.from, To: m.to, pooled: map[int64]byteCount{}}
+		if m.accounts[k] = a; !m.AsBilled {
+			a.Version = m.version(terms.Tariff, false)
+			a.Fee = a.Version.Fee
+		}
+	}
+	return a
 }
 
 // version returns the version whose fee, or whose monthly tiers, apply to the whole month.
-// Only a month that a change of zone has lengthened can have two to choose from.
+// Only a month that a change of zone has moved can have two to choose from.
 func (m *Month) version(t *catalog.Tariff, monthly bool) *catalog.Tariff {
-	if last := m.Catalog.Tariff(t.Name, m.to-1); last.Currency == t.Currency && (last.Monthly || !monthly) {
+	if last := m.Catalog.Tariff(t.Name, m.calendar.end()-1); last.Currency == t.Currency && (last.Monthly || !monthly) {
 		return last
 	}
 	return t
 }
 
-func (m *Month) addShare(s *Share) {
-	a := s.Account
-	slices.SortFunc(s.Charges, func(a, b Charge) int { return cmp.Compare(a.From, b.From) })
-	if t := s.Allowance.Tariff; t != nil && t.Pool != catalog.NoPool && a.Customer.ID != "" {
-		s.Pooled, s.Allowance, a.poolTariff = true, Allowance{}, t
-	}
-	s.total()
-	if s.Pooled && s.Bytes > 0 {
-		for _, c := range s.Charges {
-			a.pooled[c.From] = a.pooled[c.From].plus(c.counted).reduced()
+// addParts prices a device's parts, and adds each to its account.
+func (m *Month) addParts(device string, parts []Part) {
+	for i := range parts {
+		p := &parts[i]
+		p.Device = device
+		slices.SortFunc(p.Charges, func(a, b Charge) int { return cmp.Compare(a.From, b.From) })
+		a := p.Account
+		a.add(p)
+		if m.Breakdown {
+			a.Parts, a.Credits = append(a.Parts, *p), append(a.Credits, m.creditsOf(p)...)
 		}
-	}
-	a.Devices, a.Bytes, a.Amount = a.Devices+1, books.AddNetBytes(a.Bytes, s.Bytes), add(a.Amount, s.Amount)
-	if m.Breakdown {
-		a.Shares, a.Credits = append(a.Shares, *s), append(a.Credits, m.creditsOf(s)...)
 	}
 }
 
-// creditsOf cuts a device's credits to the terms under which a share has usage.
+// creditsOf cuts a device's credits to the terms under which a part has usage.
 // A customer so learns nothing of the device's time with another.
-func (m *Month) creditsOf(s *Share) (credits []Credit) {
+func (m *Month) creditsOf(p *Part) (credits []Credit) {
+	if !p.Heard {
+		return nil
+	}
 	from := m.from
-	for _, to := range append(m.changesOfTerms(s.Device), m.to) {
-		if slices.ContainsFunc(s.Charges, func(c Charge) bool { return from <= c.From && c.From < to }) {
-			credits = append(credits, m.Credits.Between(s.Device, from, to)...)
+	for _, to := range append(m.changesOfTerms(p.Device), m.to) {
+		if slices.ContainsFunc(p.Charges, func(c Charge) bool { return from <= c.From && c.From < to }) {
+			credits = append(credits, m.Credits.Between(p.Device, from, to)...)
 		}
 		from = to
 	}
 	return credits
 }
 
-// Accounts returns those with any usage so far, in no order.
-func (m *Month) Accounts() []*Account { return slices.Collect(maps.Values(m.accounts)) }
-
-// Pool rates the bytes that the account's devices have pooled so far. It is empty if none is pooled.
-func (a *Account) Pool() Usage {
-	u := Usage{Allowance: Allowance{Tariff: a.poolTariff, Devices: int(a.Devices)}}
-	for _, from := range slices.Sorted(maps.Keys(a.pooled)) {
-		u.Charges = append(u.Charges, Charge{From: from, all: a.pooled[from], counted: a.pooled[from]})
+// Accounts completes the month, so call it after the last [Month.Add]. It returns those with any usage or share, in no order.
+func (m *Month) Accounts() []*Account {
+	if !m.AsBilled && !m.hasSilent {
+		m.addSilent()
+		m.hasSilent = true
 	}
-	u.total()
-	return u
+	return slices.DeleteFunc(slices.Collect(maps.Values(m.accounts)), func(a *Account) bool { return a.Heard+a.Paying == 0 })
 }

@@ -66,11 +66,11 @@ func told(u Usage) string {
 }
 
 func rated(m *Month, device string, sums ...books.Sum) string {
-	var shares []string
-	for _, s := range m.Add(device, sums) {
-		shares = append(shares, s.Account.Customer.ID+": "+told(s.Usage))
+	var parts []string
+	for _, p := range m.Add(device, sums) {
+		parts = append(parts, p.Account.Customer.ID+": "+told(p.Usage))
 	}
-	return strings.Join(shares, "; ")
+	return strings.Join(parts, "; ")
 }
 
 func TestUnderATariffForEachWindowTheEntriesInItsCurrencyHaveThePrice(t *testing.T) {
@@ -94,19 +94,14 @@ func TestCreditedBytesUseNoAllowanceButTheDeviceStillPaysItsFee(t *testing.T) {
 	m.Credits = m.Credits.With(Credit{Device: "phone", From: marchThe(2), To: marchThe(3)})
 	require.Equal(t, []int64{marchThe(2), marchThe(3)}, m.Cuts("phone"))
 	require.Equal(t, "acme: 0 MB cost 0 = 0, 100 of 100 MB left", rated(m, "phone", on(2, 900)))
-	require.Equal(t, "1 x 5", fmt.Sprint(m.Accounts()[0].Devices, " x ", m.Accounts()[0].Fee))
-}
-
-func TestEachOwnerHasAnAllowance(t *testing.T) {
-	require.Equal(t, "acme: 90 MB cost 0 = 0, 10 of 100 MB left; birch: 110 MB cost 1 = 1, 0 of 100 MB left", rated(march(t), "sold", on(9, 90), on(10, 110)))
+	require.Contains(t, accounts(m), "acme own: 40/31 for 6.45, 0 of 100 MB for 0") // Nine days are those of "sold".
 }
 
 func TestAPoolHasThePriceAndTheAllowanceOfItsDevices(t *testing.T) {
 	for kind, pool := range map[string]string{"bus": "170 MB cost 5 + 2 = 7, 0 of 100 MB left", "truck": "170 MB cost 0 + 0 = 0, 30 of 200 MB left"} {
 		m := march(t)
 		require.Equal(t, "acme: 150 MB cost 0 = 0, 0 of 0 MB left", rated(m, kind+"-1", on(1, 150)))
-		rated(m, kind+"-2", on(2, 20))
-		require.Equal(t, pool, told(m.Accounts()[0].Pool()))
+		require.Equal(t, pool, told(m.Add(kind+"-2", []books.Sum{on(2, 20)})[0].Account.Pool()))
 	}
 }
 
@@ -128,7 +123,7 @@ func TestMoreCutsChangeNoTotal(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	totals := func(m *Month) (texts []string) {
 		for _, a := range m.Accounts() {
-			texts = append(texts, fmt.Sprint(a.Plan, a.Devices, a.Bytes, a.Amount, a.Pool().Amount, a.Pool().Allowance.Left()))
+			texts = append(texts, fmt.Sprint(a.Customer, a.Tariff, a.Heard, a.Share, a.Bytes, a.Total(), a.Pool().Allowance.Left()))
 		}
 		return slices.Sorted(slices.Values(texts))
 	}

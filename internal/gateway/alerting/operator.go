@@ -26,7 +26,7 @@ const rememberedFor = 45 * 24 * time.Hour
 // Rules are those of the settings and of the catalog. They must not change once they are in force.
 type Rules struct {
 	All []alert.Rule
-	// Catalog gives the zone and the monthly tariffs. It may be nil.
+	// Catalog gives the zone and the allowances. It may be nil.
 	Catalog *catalog.Catalog
 }
 
@@ -98,7 +98,7 @@ func (o *operator) judgeUsage(c callback, rules *Rules, e *billing.Entry) {
 			used, _ = o.usage.Get(c)
 		}
 		start := added.starts[rule.Per-books.Hour]
-		if usage := used.latest(rule, added.monthly); rule.IsCrossedBy(usage) {
+		if usage := used.latest(rule, added.allowance); rule.IsCrossedBy(usage) {
 			o.raise(c, rule, start, usage)
 		}
 	}

@@ -152,8 +152,8 @@ func TestEachTariffOfAMonthHasItsOwnCount(t *testing.T) {
 	c, _, err := catalog.Read(catalog.Files{TOML: strings.NewReader(`time_zone = "UTC"
 default_tariff = "a"
 tariff = [
-  { name = "a", currency = "CNY", per = "month", tiers = [{ above = "100MB", price_per_mb = "0.1" }] },
-  { name = "b", currency = "CNY", per = "month", tiers = [{ above = "100MB", price_per_mb = "0.1" }] },
+  { name = "a", currency = "CNY", per = "month", prorate = false, tiers = [{ above = "100MB", price_per_mb = "0.1" }] },
+  { name = "b", currency = "CNY", per = "month", prorate = false, tiers = [{ above = "100MB", price_per_mb = "0.1" }] },
 ]
 [[customer]]
 id = "acme"
@@ -169,6 +169,24 @@ allowance = "80%"`)})
 	r.bill("d", 61, 10e6, 0)
 	r.bill("d", 120, 40e6, 0)
 	r.expect("most:d:20260301T000000Z:b=100000000 80000000 0.00", "most:d:20260301T000000Z:a=100000000 110000000 1.00")
+}
+
+func TestEachOwnerOfAMonthHasItsShareOfTheAllowance(t *testing.T) {
+	c, _, err := catalog.Read(catalog.Files{TOML: strings.NewReader(`time_zone = "UTC"
+tariff = [{ name = "a", currency = "CNY", per = "month", tiers = [{ above = "310MB", price_per_mb = "0.1" }] }]
+customer = [
+  { id = "acme", devices = [{ match = "d", until = 2026-03-10T11:00:00 }] },
+  { id = "birch", devices = [{ match = "d", from = 2026-03-10T11:00:00 }] },
+]
+alert = [{ name = "all", allowance = "100%" }]`)})
+	require.NoError(t, err)
+	r := newRig(t, &Rules{All: c.Alerts(), Catalog: c})
+	r.bill("d", 0, 100e6, 0)
+	r.bill("d", 60, 219e6, 0)
+	const first = "all:d:20260301T000000Z:a=90000000 100000000 1.00"
+	r.expect(first)
+	r.bill("d", 61, 1e6, 0)
+	r.expect(first, "all:d:20260301T000000Z:a=220000000 220000000 0.00")
 }
 
 func TestATallyOfTheFirstVersionKeepsItsMonthsCount(t *testing.T) {

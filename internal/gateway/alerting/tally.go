@@ -16,7 +16,7 @@ import (
 	"github.com/meterd/meterd/state"
 )
 
-// The periods of a tally. The last is the part of a month that a device spends under one tariff.
+// The periods of a tally. The last is the part of a month that a device spends under one owner and tariff.
 const (
 	hour = iota
 	day
@@ -29,42 +29,46 @@ type starts [onTariff + 1]int64
 
 // periods spares the calendar's arithmetic, since entries come many for one window.
 type periods struct {
-	at     int64
-	zone   *time.Location
-	starts starts
+	at       int64
+	catalog  *catalog.Catalog
+	starts   starts
+	calendar *rating.Calendar
+}
+
+func periodsAround(at int64, c *catalog.Catalog) periods {
+	p, zone := periods{at: at, catalog: c}, time.UTC
+	if c != nil {
+		p.calendar, zone = rating.NewCalendar(c, at), c.Zone()
+	}
+	for i, per := range []books.Period{books.Hour, books.Day, books.Month, books.Month} {
+		p.starts[i] = books.Grouping{Period: per, Zone: zone}.PeriodStart(at)
+	}
+	return p
 }
 
 // charge is an entry, with what it takes to add it up.
 type charge struct {
 	entry  *billing.Entry
 	starts starts
-	// monthly is the tariff that prices the device's month by itself, if one does. Only central can price a pool.
-	monthly *catalog.Tariff
+	// allowance has no tariff unless one prices the device's month by itself. Only central can price a pool.
+	allowance rating.Allowance
 }
 
-// place finds an entry's periods and tariff. The catalog may be nil.
+// place finds an entry's periods and allowance. The catalog may be nil.
 func (p *periods) place(e *billing.Entry, c *catalog.Catalog) *charge {
-	at, zone := e.Window.Start, time.UTC
-	if c != nil {
-		zone = c.Zone()
-	}
-	if at != p.at || zone != p.zone {
-		p.at, p.zone = at, zone
-		for i, per := range []books.Period{books.Hour, books.Day, books.Month, books.Month} {
-			p.starts[i] = books.Grouping{Period: per, Zone: zone}.PeriodStart(at)
-		}
+	at := e.Window.Start
+	if at != p.at || c != p.catalog {
+		*p = periodsAround(at, c)
 	}
 	placed := &charge{entry: e, starts: p.starts}
 	if c == nil {
 		return placed
 	}
-	t := c.Terms(e.Device, at).Tariff
-	if t.Monthly && t.Pool == catalog.NoPool {
-		placed.monthly = t
-	}
-	// A device that returns to a tariff goes on with its count, as on the invoice.
+	placed.allowance = p.calendar.OwnAllowance(e.Device, at)
+	is := c.Terms(e.Device, at)
+	// A device that returns to an owner and tariff goes on with its count, as on the invoice.
 	for _, cut := range c.Cuts(e.Device, p.starts[month], at+1) {
-		if c.Terms(e.Device, cut-1).Tariff.Name == t.Name {
+		if was := c.Terms(e.Device, cut-1); was.Customer == is.Customer && was.Tariff.Name == is.Tariff.Name {
 			break
 		}
 		placed.starts[onTariff] = cut
@@ -98,8 +102,8 @@ func (t tally) plus(c charge) tally {
 		}
 	}
 	amount := c.entry.Amount
-	if c.monthly != nil {
-		allowance := rating.Allowance{Tariff: c.monthly, Devices: 1, Used: t[onTariff][0].bytes}
+	if allowance := c.allowance; allowance.Tariff != nil {
+		allowance.Used = t[onTariff][0].bytes
 		amount = capped(allowance.Reach(c.entry.BytesAfter(allowance.Used)))
 	}
 	for i := range t {
@@ -120,10 +124,10 @@ func capped(amount decimal.Decimal) billing.Money {
 }
 
 // latest returns what a rule is held against, in the period of the entry that was added last.
-func (t *tally) latest(rule *alert.Rule, monthly *catalog.Tariff) (u alert.Usage) {
+func (t *tally) latest(rule *alert.Rule, allowance rating.Allowance) (u alert.Usage) {
 	s := &t[rule.Per-books.Hour][0]
-	if monthly != nil && rule.Allowance.IsPositive() {
-		s, u.Tariff, u.Allowance = &t[onTariff][0], monthly.Name, monthly.Allowance(1)
+	if allowance.Tariff != nil && rule.Allowance.IsPositive() {
+		s, u.Tariff, u.Allowance = &t[onTariff][0], allowance.Tariff.Name, allowance.Size()
 	}
 	if u.Bytes = s.bytes; s.amount != 0 {
 		u.Amount = s.amount.Decimal()

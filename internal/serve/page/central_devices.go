@@ -28,7 +28,7 @@ func deviceColumns(month period, withTerms, withOwner bool) []column[*deviceLine
 	}
 	if withTerms {
 		columns = append(columns,
-			column[*deviceLine]{"Tariff", "tariff", wide, func(d *deviceLine) cell { return text(d.Tariff) }},
+			column[*deviceLine]{"Tariff", "tariff", wide, func(d *deviceLine) cell { return text(d.Tariff).noting(d.Days()) }},
 			column[*deviceLine]{"Allowance", "allowance_used", wide, func(d *deviceLine) cell { return gaugeCell(d.Gauges()) }},
 			column[*deviceLine]{"", "fee", plain, func(d *deviceLine) cell { return price(d.Fee) }},
 			column[*deviceLine]{"", "pooled", plain, func(d *deviceLine) cell { return text(strconv.FormatBool(d.IsPooled)) }})

@@ -130,8 +130,7 @@ func (c *centralSite) readHistory(v *visit) (map[string][]*pb.Invoice, error) {
 			return nil, err
 		}
 		nameOf := func(t *pb.Total) string { return t.GetPeriodStart().AsTime().In(v.Zone).Format(monthLayout) }
-		// The present month may have no entries, and still have something carried over.
-		months := union(convert(totals.GetTotals(), nameOf), []string{time.Now().In(v.Zone).Format(monthLayout)})
+		months := untilNow(convert(totals.GetTotals(), nameOf), time.Now().In(v.Zone))
 		byCustomer := map[string][]*pb.Invoice{}
 		for _, month := range months[max(len(months)-listedMonths, 0):] {
 			list, err := c.central.Invoices.ListInvoices(ctx, &pb.ListInvoicesRequest{Month: month})
@@ -146,27 +145,64 @@ func (c *centralSite) readHistory(v *visit) (map[string][]*pb.Invoice, error) {
 	})
 }
 
-var lineKinds = map[string]string{"usage": "Usage", "fee": "Fee"}
+// untilNow adds the months from the first of some to the present. Those with no entries may still have fees, or something carried over.
+func untilNow(months []string, now time.Time) []string {
+	months = union(months, []string{now.Format(monthLayout)})
+	var latest []string
+	for back := range listedMonths {
+		if name := time.Date(now.Year(), now.Month()-time.Month(back), 1, 0, 0, 0, 0, time.UTC).Format(monthLayout); name > months[0] {
+			latest = append(latest, name)
+		}
+	}
+	return union(months, latest)
+}
+
+// title says what the line charges for.
+func (l invoiceLine) title() cell {
+	switch l.GetKind() {
+	case "carried_over":
+		if l.GetTariff() == "" {
+			return text("Discount carried over from " + l.GetMonth())
+		}
+		return text("Carried over from " + l.GetMonth())
+	case "fee":
+		if l.GetDays() != l.GetDevices()*l.GetDaysInMonth() {
+			return text("Fee").noting(fmt.Sprintf("%s × %s/%d days", l.GetUnitPrice(), commas(l.GetDays()), l.GetDaysInMonth()))
+		}
+		return text("Fee")
+	case "discount":
+		return text("Discount").noting(l.GetPercent() + "% of " + l.GetBase())
+	case "tax":
+		return text("Tax").noting(l.GetPercent() + "% of " + l.GetBase())
+	case "charge":
+		return text("Charge").noting(l.GetText())
+	}
+	return text("Usage")
+}
+
+// isAboutDevices is false for a discount, a charge and tax.
+func (l invoiceLine) isAboutDevices() bool { return l.GetTariff() != "" || l.GetKind() == "usage" }
 
 var lineColumns = []column[invoiceLine]{
 	{"", "kind", plain, func(l invoiceLine) cell { return text(l.GetKind()) }},
 	{"", "month", plain, func(l invoiceLine) cell { return text(cmp.Or(l.GetMonth(), l.invoice.GetMonth())) }},
-	{"Line", "", plain, func(l invoiceLine) cell {
-		if l.GetMonth() != "" {
-			return text("Carried over from " + l.GetMonth())
-		}
-		return text(lineKinds[l.GetKind()])
-	}},
+	{"Line", "", plain, invoiceLine.title},
 	{"Tariff", "tariff", plain, func(l invoiceLine) cell { return text(l.GetTariff()) }},
-	{"Devices", "devices", wideNumeric, func(l invoiceLine) cell { return count(l.GetDevices()) }},
+	{"Devices", "devices", wideNumeric, func(l invoiceLine) cell {
+		if !l.isAboutDevices() {
+			return cell{exact: "0"}
+		}
+		return count(l.GetDevices())
+	}},
 	{"Traffic", "bytes", numeric, func(l invoiceLine) cell {
-		if l.GetKind() == "fee" {
+		if l.GetKind() == "fee" || !l.isAboutDevices() {
 			return cell{exact: "0"}
 		}
 		return traffic(l.GetBytes())
 	}},
 	{"Amount", "amount", numeric, func(l invoiceLine) cell { return price(moneyOf(l.GetAmount(), l.invoice.GetCurrency())) }},
 	{"", "currency", plain, func(l invoiceLine) cell { return text(l.invoice.GetCurrency()) }},
+	{"", "text", plain, func(l invoiceLine) cell { return text(l.GetText()) }},
 }
 
 var invoiceColumns = []column[*pb.Invoice]{

@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"slices"
 	"time"
 
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/charging/rating"
-	"github.com/meterd/meterd/internal/format"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -62,22 +60,10 @@ type deviceLine struct {
 	Bytes      int64
 	Usage, Fee money
 	IsPooled   bool
+	Share      rating.Share
 	// allowance is the device's own for the month, or 0.
 	allowance uint64
 }
-
-// gauge is a month's traffic against an allowance or a pool.
-type gauge struct {
-	Label           string
-	Used, Allowance float64
-}
-
-// Share rounds down, so that 100% means that the allowance is used up.
-func (g gauge) Share() string {
-	return format.Thousands(fmt.Sprintf("%.0f", math.Floor(100*max(g.Used, 0)/g.Allowance))) + "%"
-}
-
-func (g gauge) IsOver() bool { return g.Used > g.Allowance }
 
 type monthKey struct {
 	name string
@@ -166,15 +152,12 @@ func (c *centralSite) readInvoices(ctx context.Context, month period) (*monthBoo
 		}
 		return byID[listed.ID]
 	}
-	tariffOf := func(name string) *catalog.Tariff {
-		if terms == nil {
-			return nil
-		}
-		return terms.Tariff(name, month.to.UnixMilli()-1)
-	}
 	for _, invoice := range list.GetInvoices() {
 		owner := customerOf(catalog.Customer{ID: invoice.GetCustomerId(), Name: invoice.GetCustomerName()})
-		b.devices = append(b.devices, owner.add(invoice, tariffOf)...)
+		if terms != nil {
+			recallAllowances(invoice, terms, month)
+		}
+		b.devices = append(b.devices, owner.add(invoice)...)
 		b.Charged.add(moneyOf(invoice.GetTotal(), invoice.GetCurrency()))
 	}
 	slices.SortStableFunc(b.customers, func(a, b *customer) int { return b.Charged[0].Amount.Cmp(a.Charged[0].Amount) })
@@ -185,26 +168,19 @@ func (c *centralSite) readInvoices(ctx context.Context, month period) (*monthBoo
 }
 
 // add takes in one of the customer's invoices, and returns its devices.
-func (c *customer) add(invoice *pb.Invoice, tariffOf func(name string) *catalog.Tariff) (devices []*deviceLine) {
+func (c *customer) add(invoice *pb.Invoice) (devices []*deviceLine) {
 	currency := invoice.GetCurrency()
 	c.Charged.add(moneyOf(invoice.GetTotal(), currency))
 	for _, d := range invoice.GetDevices() {
-		line := &deviceLine{
+		devices = append(devices, &deviceLine{
 			ID: d.GetDeviceId(), Tariff: d.GetTariff(), Customer: c, Bytes: d.GetBytes(),
 			Usage: moneyOf(d.GetAmount(), currency), Fee: moneyOf(d.GetFee(), currency), IsPooled: d.GetPooled(),
-		}
-		if !line.IsPooled {
-			line.allowance = rating.Allowance{Tariff: tariffOf(line.Tariff), Devices: 1}.Size()
-		}
-		devices = append(devices, line)
+			Share: rating.Share{Days: d.GetDays(), Of: d.GetDaysInMonth()}, allowance: d.GetAllowanceBytes(),
+		})
 	}
 	for _, line := range invoice.GetLines() {
-		if line.GetKind() != "usage" {
-			continue
-		}
-		c.Bytes = books.AddNetBytes(c.Bytes, line.GetBytes())
-		if a := (rating.Allowance{Tariff: tariffOf(line.GetTariff()), Devices: int(line.GetDevices())}); a.Size() > 0 {
-			c.Gauges = append(c.Gauges, gaugeOf(line, a, filter(devices, func(d *deviceLine) bool { return d.Tariff == line.GetTariff() })))
+		if line.GetKind() == "usage" {
+			c.Bytes, c.Gauges = books.AddNetBytes(c.Bytes, line.GetBytes()), append(c.Gauges, gaugesOf(line, devices)...)
 		}
 	}
 	invoice.Devices = nil // The lines above take less memory.
@@ -212,28 +188,12 @@ func (c *customer) add(invoice *pb.Invoice, tariffOf func(name string) *catalog.
 	return devices
 }
 
-// gaugeOf measures a pool or, where each device has its own allowance, the busiest device.
-func gaugeOf(line *pb.InvoiceLine, pool rating.Allowance, devices []*deviceLine) (g gauge) {
-	for _, d := range devices {
-		if d.IsPooled {
-			return gauge{fmt.Sprintf("of the %s pool on %s", size(pool.Size()), d.Tariff), float64(line.GetBytes()), float64(pool.Size())}
-		}
-		g.Used = max(g.Used, float64(d.Bytes))
+// Days says how much of the month the device pays for, unless that is all of it.
+func (d *deviceLine) Days() string {
+	if d.Share.Days == d.Share.Of {
+		return ""
 	}
-	own := pool.Tariff.Allowance(1)
-	g.Label, g.Allowance = fmt.Sprintf("of %s on %s", size(own), line.GetTariff()), float64(own)
-	if len(devices) > 1 {
-		g.Label += ", for the busiest of " + plural(len(devices), "device")
-	}
-	return g
-}
-
-// Gauges measures the device against an allowance of its own, if it has one.
-func (d *deviceLine) Gauges() []gauge {
-	if d.allowance == 0 {
-		return nil
-	}
-	return []gauge{{"of " + size(d.allowance), float64(d.Bytes), float64(d.allowance)}}
+	return fmt.Sprintf("%d of %d days", d.Share.Days, d.Share.Of)
 }
 
 // Owed is the device's usage and fee.

@@ -1,0 +1,45 @@
+package catalog
+
+import (
+	"bytes"
+	"iter"
+)
+
+// Assignment is a time, [From, Until), in which a device has one owner and tariff.
+type Assignment struct {
+	Terms
+	From, Until int64
+}
+
+// Assignments returns those that are in force for a device in [from, to), by its id or by a pattern.
+// They are cut to that time, and in order.
+func (c *Catalog) Assignments(device string, from, to int64) (found []Assignment) {
+	for _, until := range append(c.Cuts(device, from, to), to) {
+		if terms := c.Terms(device, from); terms.Customer.ID != "" {
+			found = append(found, Assignment{terms, from, until})
+		}
+		from = until
+	}
+	return found
+}
+
+// Listed yields each device that is assigned by its id at some time in [from, to), with those assignments as [Catalog.Assignments] has them.
+// It leaves out patterns, which list no devices. What it yields is valid only until the next device, and must not be changed.
+func (c *Catalog) Listed(from, to int64) iter.Seq2[[]byte, []Assignment] {
+	return func(yield func([]byte, []Assignment) bool) {
+		var found []Assignment
+		for row := range c.exact.rows {
+			id, g := c.exact.id(row), c.exact.grant(row)
+			if start, until := max(g.from, from), min(g.until, to); start < until {
+				found = append(found, Assignment{c.termsOf(g, start), start, until})
+			}
+			if len(found) == 0 || row+1 < len(c.exact.rows) && bytes.Equal(id, c.exact.id(row+1)) {
+				continue
+			}
+			if !yield(id, found) {
+				return
+			}
+			found = found[:0]
+		}
+	}
+}

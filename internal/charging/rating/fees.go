@@ -1,0 +1,46 @@
+package rating
+
+import (
+	"slices"
+
+	"github.com/meterd/meterd/internal/charging/catalog"
+)
+
+// addSilent gives their shares to the devices that the catalog lists and that were not heard.
+func (m *Month) addSilent() {
+	var parts []Part
+	for id, assignments := range m.Catalog.Listed(m.calendar.start(), m.calendar.end()) {
+		if m.heard[string(id)] {
+			continue
+		}
+		var device string
+		if m.Breakdown { // Only a breakdown is worth a copy of a million ids.
+			device = string(id)
+		}
+		parts = m.withShares(parts[:0], assignments)
+		m.addParts(device, parts)
+	}
+}
+
+// withShares gives each of a device's parts its share. It adds those that have a share by assignment alone.
+func (m *Month) withShares(parts []Part, assignments []catalog.Assignment) []Part {
+	for assignment, own := range m.calendar.divide(assignments) {
+		var p *Part
+		parts, p = partIn(parts, m.account(assignment.Terms, ""))
+		p.Share.Days += own.count()
+		p.span = p.span.with(own)
+	}
+	for i := range parts {
+		p := &parts[i]
+		a := p.Account
+		p.Share = m.calendar.share(catalog.Terms{Customer: a.Customer, Tariff: a.Version}, p.Share.Days, p.Heard)
+		if !p.Heard && a.Version.Monthly {
+			p.Allowance.Tariff = a.Version
+		}
+		if p.Share.Days > 0 && p.span.count() > 0 {
+			a.span = a.span.with(p.span)
+			a.From, a.To = m.calendar.midnights[a.span.first], m.calendar.midnights[a.span.end]
+		}
+	}
+	return slices.DeleteFunc(parts, func(p Part) bool { return !p.Heard && p.Share.Days == 0 })
+}
