@@ -885,10 +885,11 @@ type CreditRequest struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	DeviceId string                 `protobuf:"bytes,1,opt,name=device_id,json=deviceId,proto3" json:"device_id,omitempty"`
 	// Windows that start at or after from, and before to.
-	From   *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=from,proto3" json:"from,omitempty"`
-	To     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=to,proto3" json:"to,omitempty"`
-	Reason string                 `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
-	DryRun bool                   `protobuf:"varint,5,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	From *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=from,proto3" json:"from,omitempty"`
+	To   *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=to,proto3" json:"to,omitempty"`
+	// The customer's invoice shows it.
+	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	DryRun bool   `protobuf:"varint,5,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	// Take a period that ends over a day from now.
 	Force         bool `protobuf:"varint,6,opt,name=force,proto3" json:"force,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -978,7 +979,9 @@ type CreditResponse struct {
 	// At central, the open invoices that the credit changes, or would but for dry_run.
 	Differences []*InvoiceDifference `protobuf:"bytes,4,rep,name=differences,proto3" json:"differences,omitempty"`
 	// At a gateway, says what it cannot undo, or what only a credit at central does, in words that may change.
-	Note          string `protobuf:"bytes,5,opt,name=note,proto3" json:"note,omitempty"`
+	Note string `protobuf:"bytes,5,opt,name=note,proto3" json:"note,omitempty"`
+	// At central, the id that CreditService knows the credit by. Empty in the dry run of a new one.
+	CreditId      string `protobuf:"bytes,6,opt,name=credit_id,json=creditId,proto3" json:"credit_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1044,6 +1047,13 @@ func (x *CreditResponse) GetDifferences() []*InvoiceDifference {
 func (x *CreditResponse) GetNote() string {
 	if x != nil {
 		return x.Note
+	}
+	return ""
+}
+
+func (x *CreditResponse) GetCreditId() string {
+	if x != nil {
+		return x.CreditId
 	}
 	return ""
 }
@@ -1643,13 +1653,14 @@ const file_meterd_v1_gateway_proto_rawDesc = "" +
 	"\x02to\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x02to\x12\x16\n" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x17\n" +
 	"\adry_run\x18\x05 \x01(\bR\x06dryRun\x12\x14\n" +
-	"\x05force\x18\x06 \x01(\bR\x05force\"\xe5\x01\n" +
+	"\x05force\x18\x06 \x01(\bR\x05force\"\x82\x02\n" +
 	"\x0eCreditResponse\x12*\n" +
 	"\aentries\x18\x01 \x03(\v2\x10.meterd.v1.EntryR\aentries\x12%\n" +
 	"\x0eunknown_device\x18\x02 \x01(\bR\runknownDevice\x12,\n" +
 	"\x12covers_later_usage\x18\x03 \x01(\bR\x10coversLaterUsage\x12>\n" +
 	"\vdifferences\x18\x04 \x03(\v2\x1c.meterd.v1.InvoiceDifferenceR\vdifferences\x12\x12\n" +
-	"\x04note\x18\x05 \x01(\tR\x04note\"\x18\n" +
+	"\x04note\x18\x05 \x01(\tR\x04note\x12\x1b\n" +
+	"\tcredit_id\x18\x06 \x01(\tR\bcreditId\"\x18\n" +
 	"\x16ListCheckpointsRequest\"\x83\x03\n" +
 	"\n" +
 	"Checkpoint\x12\x16\n" +

@@ -25,6 +25,7 @@ func Register(ctx context.Context, mux *runtime.ServeMux, conn grpc.ClientConnIn
 		RegisterAccessServiceHandlerClient(ctx, mux, pb.NewAccessServiceClient(conn)),
 		RegisterAlertServiceHandlerClient(ctx, mux, pb.NewAlertServiceClient(conn)),
 		RegisterCentralServiceHandlerClient(ctx, mux, pb.NewCentralServiceClient(conn)),
+		RegisterCreditServiceHandlerClient(ctx, mux, pb.NewCreditServiceClient(conn)),
 		RegisterGatewayServiceHandlerClient(ctx, mux, pb.NewGatewayServiceClient(conn)),
 		RegisterInvoiceServiceHandlerClient(ctx, mux, pb.NewInvoiceServiceClient(conn)),
 		RegisterLedgerServiceHandlerClient(ctx, mux, pb.NewLedgerServiceClient(conn)),
