@@ -25,14 +25,14 @@ type command struct {
 	format report.Format
 }
 
-// newCommand takes one argument for each word after the first in use, and the role's settings as flags.
+// newCommand takes one argument for each word after the first in use, or more if that ends with dots, and the role's settings as flags.
 func newCommand(use, short string, role config.Role) *command {
 	c := &command{Command: &cobra.Command{Use: use, Short: short}, format: report.Table}
 	c.Args = func(_ *cobra.Command, args []string) error {
 		switch wanted := strings.Fields(use)[1:]; {
 		case len(args) < len(wanted):
-			return fmt.Errorf("%s is missing", wanted[len(args)])
-		case len(args) > len(wanted):
+			return fmt.Errorf("%s is missing", strings.TrimSuffix(wanted[len(args)], "..."))
+		case len(args) > len(wanted) && !strings.HasSuffix(use, "..."):
 			return fmt.Errorf("unexpected argument %q", args[len(wanted)])
 		}
 		return nil

@@ -156,7 +156,9 @@ func correctionInWords(e *billing.Entry, gateway string, entries []billing.Close
 
 func priceInWords(e *billing.Entry, allowances []roaming.Allowance, earlier billing.Money, explained *pb.ExplainEntryResponse) (steps []string) {
 	result := fmt.Sprintf("= %s %s", e.Amount, e.Tariff.Currency)
-	if e.Flags&billing.FlagCredit != 0 {
+	if isCredit := e.Flags&billing.FlagCredit != 0; isCredit && e.Amount > 0 {
+		return []string{"this takes back what the window was credited too much", result}
+	} else if isCredit {
 		return []string{"a credit undoes all that the window was charged by then", result}
 	}
 	var owed billing.Money

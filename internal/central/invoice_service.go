@@ -18,7 +18,6 @@ import (
 	"github.com/meterd/meterd/internal/central/settling"
 	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/charging/invoice"
-	"github.com/meterd/meterd/internal/charging/rating"
 	"github.com/meterd/meterd/internal/serve/api"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -150,18 +149,4 @@ func (s ledgerService) ClosePeriod(ctx context.Context, req *pb.ClosePeriodReque
 type gatewayService struct {
 	pb.UnimplementedGatewayServiceServer
 	central *Central
-}
-
-func (s gatewayService) Credit(ctx context.Context, req *pb.CreditRequest) (*pb.CreditResponse, error) {
-	filter, reason, err := api.CreditRequest(req)
-	if err != nil {
-		return nil, err
-	}
-	credit := rating.Credit{Device: filter.Device, Reason: reason}
-	credit.From, credit.To = filter.Bounds()
-	credited, err := s.central.months.Credit(ctx, credit, req.GetDryRun())
-	return &pb.CreditResponse{
-		Entries: api.Map(credited.Adjustments, api.Entry), Differences: api.Map(credited.Differences, api.InvoiceDifference),
-		UnknownDevice: !credited.Known, CoversLaterUsage: true,
-	}, err
 }

@@ -35,7 +35,7 @@ const (
 var readOnly = []string{
 	"GetStatus", "ListEntries", "WatchEntries", "GetTotals", "GetStatement", "GetUsage", "ListRejects", "ExplainEntry",
 	"ListCheckpoints", "CheckStore", "ListGateways", "ListOverlaps", "GetCatalog", "ListCatalogVersions", "ListInvoices",
-	"ListAlerts", "ServerReflectionInfo",
+	"ListAlerts", "ListCredits", "ServerReflectionInfo",
 }
 
 func (f *Front) newGRPC(secure *tls.Config, logger *slog.Logger) *grpc.Server {

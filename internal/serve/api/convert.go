@@ -85,7 +85,7 @@ func CreditRequest(req *pb.CreditRequest) (filter books.Filter, reason string, e
 	case reason == "" || len(reason) > maxReason || strings.ContainsFunc(reason, unicode.IsControl):
 		err = fmt.Errorf("%w: the reason must be one line of up to %d bytes", books.ErrInvalid, maxReason)
 	case time.Until(filter.To) > 24*time.Hour && !req.GetForce():
-		// A credit cannot be taken back, and a mistyped year would waive all the time up to it.
+		// A mistyped year would waive all the time up to it.
 		err = fmt.Errorf("%w: the period ends at %s, over a day from now; check the date in --to, or use --force", books.ErrRefused, filter.To.Format(time.RFC3339))
 	}
 	return filter, reason, err

@@ -29,6 +29,7 @@ type Client struct {
 	pb.AccessServiceClient
 	pb.InvoiceServiceClient
 	pb.AlertServiceClient
+	pb.CreditServiceClient
 	*grpc.ClientConn
 }
 
@@ -67,7 +68,7 @@ func (c Caller) Dial(addr string) (*Client, error) {
 	}
 	return &Client{
 		pb.NewLedgerServiceClient(conn), pb.NewGatewayServiceClient(conn), pb.NewCentralServiceClient(conn),
-		pb.NewAccessServiceClient(conn), pb.NewInvoiceServiceClient(conn), pb.NewAlertServiceClient(conn), conn,
+		pb.NewAccessServiceClient(conn), pb.NewInvoiceServiceClient(conn), pb.NewAlertServiceClient(conn), pb.NewCreditServiceClient(conn), conn,
 	}, nil
 }
 
