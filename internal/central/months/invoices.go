@@ -96,5 +96,9 @@ func monthFile(name string, breakdown bool) string {
 }
 
 func (m *Months) closedMonth(name string, breakdown bool) (*invoice.Month, error) {
-	return files.GetJSON[*invoice.Month](m.db, monthFile(name, breakdown))
+	closed, err := files.GetJSON[*invoice.Month](m.db, monthFile(name, breakdown))
+	if err != nil {
+		return nil, err
+	}
+	return closed, dateOlderInvoices(closed)
 }

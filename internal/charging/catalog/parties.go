@@ -74,10 +74,10 @@ type step struct {
 }
 
 // at returns the percentage of the latest step that has begun, or otherwise if none has.
-func (s schedule) at(instant int64, otherwise decimal.Decimal) decimal.Decimal {
+func (s schedule) at(instant int64, otherwise decimal.NullDecimal) decimal.NullDecimal {
 	for _, step := range slices.Backward(s) {
 		if step.From <= instant {
-			return step.Percent
+			return decimal.NewNullDecimal(step.Percent)
 		}
 	}
 	return otherwise
@@ -93,18 +93,18 @@ func (c *Catalog) Buyer(id string) Buyer {
 	return buyer
 }
 
-// Tax returns the percentage that a customer pays at an instant: its own, or else the seller's.
+// Tax returns the percentage that a customer pays at an instant: its own, or else the seller's. It is not set if neither states one.
 // Devices that no one owns pay none, since their invoice is sent to no one.
-func (c *Catalog) Tax(id string, at int64) decimal.Decimal {
+func (c *Catalog) Tax(id string, at int64) decimal.NullDecimal {
 	if id == "" {
-		return decimal.Zero
+		return decimal.NullDecimal{}
 	}
-	return c.head.Contracts[id].Tax.at(at, c.head.Seller.Tax.at(at, decimal.Zero))
+	return c.head.Contracts[id].Tax.at(at, c.head.Seller.Tax.at(at, decimal.NullDecimal{}))
 }
 
 // Discount returns the percentage that a customer is let off at an instant.
 func (c *Catalog) Discount(id string, at int64) decimal.Decimal {
-	return c.head.Contracts[id].Discount.at(at, decimal.Zero)
+	return c.head.Contracts[id].Discount.at(at, decimal.NullDecimal{}).Decimal
 }
 
 // Charges yields those dated in [from, to), by customer and date.

@@ -46,8 +46,8 @@ func TestAContractAndItsSellerSurviveEncoding(t *testing.T) {
 
 	april, may, june, next := at("2026-03-31T16:00:00Z"), at("2026-04-30T16:00:00Z"), at("2026-05-31T16:00:00Z"), at("2026-12-31T16:00:00Z")
 	require.Equal(t, "0 10 0", fmt.Sprint(c.Discount("acme", april-1), c.Discount("acme", april), c.Discount("birch", april)))
-	require.Equal(t, "19 0 0", fmt.Sprint(c.Tax("acme", june-1), c.Tax("acme", june), c.Tax("acme", next)), "the seller's holds until the customer's begins")
-	require.Equal(t, "19 20 20 0", fmt.Sprint(c.Tax("birch", next-1), c.Tax("birch", next), c.Tax("gone", next), c.Tax("", next)))
+	require.Equal(t, "19 0 0", fmt.Sprint(c.Tax("acme", june-1).Decimal, c.Tax("acme", june).Decimal, c.Tax("acme", next).Decimal), "the seller's holds until the customer's begins")
+	require.Equal(t, "19 20 20 0", fmt.Sprint(c.Tax("birch", next-1).Decimal, c.Tax("birch", next).Decimal, c.Tax("gone", next).Decimal, c.Tax("", next).Decimal))
 	charges := func(from, to int64) (texts []string) {
 		for customer, charge := range c.Charges(from, to) {
 			texts = append(texts, fmt.Sprintf("%s %s %s %s", customer.ID, charge.Text, charge.Amount, charge.Currency))

@@ -1,6 +1,8 @@
 package invoice
 
 import (
+	"bytes"
+	"encoding/json"
 	"slices"
 
 	"github.com/shopspring/decimal"
@@ -29,13 +31,30 @@ func Compare(before, after []Invoice) (differences []Difference) {
 			is, after = after[0], after[1:]
 			named = is
 		}
-		if !slices.EqualFunc(was.Lines, is.Lines, sameLine) {
+		if !slices.EqualFunc(was.Lines, is.Lines, sameFigures) {
 			differences = append(differences, Difference{named.Customer, named.Month, named.Currency, was.Total(), is.Total()})
 		}
 	}
 	return differences
 }
 
+// Same reports that two invoices have the same parties, and lines that read the same.
+func (v *Invoice) Same(other *Invoice) bool {
+	return v.Customer == other.Customer && v.Buyer == other.Buyer && v.Seller == other.Seller && v.Currency == other.Currency &&
+		v.Tax.Valid == other.Tax.Valid && v.Tax.Decimal.Equal(other.Tax.Decimal) && slices.EqualFunc(v.Lines, other.Lines, sameLine)
+}
+
+// sameLine compares lines as they are stored, where each number has one spelling.
+// A line with no period was closed by an earlier release, and has nothing but its figures.
 func sameLine(a, b Line) bool {
+	if a.Period == (Period{}) || b.Period == (Period{}) {
+		return sameFigures(a, b)
+	}
+	storedA, _ := json.Marshal(a) // Any line has an encoding.
+	storedB, _ := json.Marshal(b)
+	return bytes.Equal(storedA, storedB)
+}
+
+func sameFigures(a, b Line) bool {
 	return a.Kind == b.Kind && a.Tariff == b.Tariff && a.Month == b.Month && a.Devices == b.Devices && a.Bytes == b.Bytes && a.Amount.Equal(b.Amount)
 }

@@ -2,8 +2,6 @@
 package invoice
 
 import (
-	"cmp"
-	"slices"
 	"time"
 
 	"github.com/shopspring/decimal"
@@ -11,16 +9,6 @@ import (
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/charging/rating"
-)
-
-// Kind says what a line charges for.
-type Kind string
-
-// The kinds of line.
-const (
-	Fee         Kind = "fee"
-	Usage       Kind = "usage"
-	CarriedOver Kind = "carried_over"
 )
 
 // Month is a month's invoices, and how far they can be relied on. Its JSON is how a closed one is stored.
@@ -38,89 +26,65 @@ type Month struct {
 	SimulatedLeftOut int `json:"simulated_left_out,omitempty"`
 }
 
-// Invoice is what one customer owes for one month in one currency.
+// Invoice is what one customer owes for one month in one currency, or a credit note that cancels that.
 type Invoice struct {
 	// Customer is zero for the devices that no one owns.
 	Customer catalog.Customer `json:"customer"`
+	Buyer    catalog.Buyer    `json:"buyer,omitzero"`
+	Seller   catalog.Seller   `json:"seller,omitzero"`
 	Month    string           `json:"month"`
 	Currency string           `json:"currency"`
-	// Number is empty until the month is closed.
-	Number string `json:"number,omitempty"`
-	Lines  []Line `json:"lines"`
+	// Tax is a percentage. It is not set if the catalog states none.
+	Tax   decimal.NullDecimal `json:"tax,omitzero"`
+	Lines []Line              `json:"lines"`
+
+	// Number, Date and DueDate are empty until it is issued. WaitingFor is the month's at that time.
+	Number     string   `json:"number,omitempty"`
+	Date       Day      `json:"date,omitempty"`
+	DueDate    Day      `json:"due_date,omitempty"`
+	WaitingFor []string `json:"waiting_for,omitempty"`
+
+	// Cancels makes it the credit note for the invoice with that number, and Replaces makes it that invoice's successor.
+	// Both come with the invoice's date, and the reason for reissuing.
+	Cancels       string `json:"cancels,omitempty"`
+	Replaces      string `json:"replaces,omitempty"`
+	CancelledDate Day    `json:"cancelled_date,omitempty"`
+	Reason        string `json:"reason,omitempty"`
+
 	// Devices and Credits are the breakdown, which is there only if it was asked for.
 	Devices []Device        `json:"devices,omitempty"`
 	Credits []rating.Credit `json:"credits,omitempty"`
 }
 
-// Line is one kind of charge under one tariff.
-type Line struct {
-	Kind   Kind   `json:"kind"`
-	Tariff string `json:"tariff"`
-	// Month is the closed month that a carried line is for. Only such a line's figures may be negative.
-	Month   string `json:"month,omitempty"`
-	Devices int64  `json:"devices"`
-	Bytes   int64  `json:"bytes"`
-	// Amount is rounded to the currency's places.
-	Amount decimal.Decimal `json:"amount"`
-}
-
-// Device is one device's part in the lines of one tariff. Its amounts are exact.
+// Device is one device's part in the lines of one tariff. Its amounts are not rounded to the currency's places.
 type Device struct {
 	ID     string `json:"id"`
 	Tariff string `json:"tariff"`
 	Bytes  int64  `json:"bytes"`
-	// Pooled says that its bytes are priced with other devices', so that it has no Amount of its own.
-	Pooled bool            `json:"pooled,omitempty"`
-	Amount decimal.Decimal `json:"amount"`
-	Fee    decimal.Decimal `json:"fee"`
+	// Pooled says that its bytes are priced with other devices', so that it has no Amount or Allowance of its own.
+	Pooled    bool            `json:"pooled,omitempty"`
+	Amount    decimal.Decimal `json:"amount"`
+	Fee       decimal.Decimal `json:"fee"`
+	Share     rating.Share    `json:"share,omitzero"`
+	Allowance uint64          `json:"allowance,omitempty"`
 }
 
 // Total is the sum of the lines.
 func (v *Invoice) Total() (total decimal.Decimal) {
-	for _, line := range v.Lines {
-		total = total.Add(line.Amount)
+	for i := range v.Lines {
+		total = total.Add(v.Lines[i].Amount)
 	}
 	return total
 }
 
-// key tells a month's invoices apart.
-type key struct{ customer, currency string }
-
-func (v *Invoice) key() key { return key{v.Customer.ID, v.Currency} }
-
-func (k key) compare(other key) int {
-	return cmp.Or(cmp.Compare(k.customer, other.customer), cmp.Compare(k.currency, other.currency))
-}
-
-// set gathers the invoices of one month.
-type set struct {
-	month    string
-	invoices map[key]*Invoice
-}
-
-func newSet(month string) set { return set{month, map[key]*Invoice{}} }
-
-func (s set) of(customer catalog.Customer, currency string) *Invoice {
-	k := key{customer.ID, currency}
-	if s.invoices[k] == nil {
-		s.invoices[k] = &Invoice{Customer: customer, Month: s.month, Currency: currency}
+// Issue dates documents, by a time in the catalog's zone, and records what their month still waits for.
+func Issue(documents []Invoice, at time.Time, waitingFor []string) {
+	year, month, day := at.Date()
+	for i := range documents {
+		v := &documents[i]
+		v.Date, v.DueDate, v.WaitingFor = dayOf(at), "", waitingFor
+		if v.Cancels == "" {
+			v.DueDate = dayOf(time.Date(year, month, day+v.Seller.DueDays, 0, 0, 0, 0, time.UTC))
+		}
 	}
-	return s.invoices[k]
-}
-
-// sorted returns the invoices by customer and currency, each with its own month's lines first.
-func (s set) sorted() []Invoice {
-	invoices := make([]Invoice, 0, len(s.invoices))
-	for _, v := range s.invoices {
-		slices.SortFunc(v.Lines, func(a, b Line) int {
-			return cmp.Or(cmp.Compare(a.Month, b.Month), cmp.Compare(a.Tariff, b.Tariff), cmp.Compare(a.Kind, b.Kind))
-		})
-		slices.SortFunc(v.Devices, func(a, b Device) int { return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Tariff, b.Tariff)) })
-		slices.SortStableFunc(v.Credits, func(a, b rating.Credit) int {
-			return cmp.Or(cmp.Compare(a.Device, b.Device), cmp.Compare(a.From, b.From))
-		})
-		invoices = append(invoices, *v)
-	}
-	slices.SortFunc(invoices, func(a, b Invoice) int { return a.key().compare(b.key()) })
-	return invoices
 }

@@ -107,7 +107,7 @@ func TestACreditKeepsTheFeeAndCountsTowardNothing(t *testing.T) {
 	}, lines(invoices))
 	require.Equal(t, []rating.Credit{{Device: "sold", From: day(5), To: day(10), Reason: "runaway"}}, invoices[0].Credits)
 	require.Equal(t, []rating.Credit{{Device: "sold", From: day(10), To: day(12), Reason: "runaway"}}, invoices[1].Credits)
-	require.Equal(t, "[{sold pool 1100000000 true 0 0.125}]", fmt.Sprint(invoices[0].Devices))
+	require.Equal(t, "[{sold pool 1100000000 true 0 0.125 {31 31} 0}]", fmt.Sprint(invoices[0].Devices))
 }
 
 func TestLateUsageIsCarriedOverOnce(t *testing.T) {
