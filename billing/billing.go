@@ -1,16 +1,3 @@
-// Package billing turns heartbeats into ledger entries. It does no I/O and reads no clock:
-// [Meter] is a process function for package keyed, and [History] is its only view of the past.
-// docs/billing.md gives the rules in plain words.
-//
-// A heartbeat goes through five steps:
-//
-//  1. identity.go: is it a retry?
-//  2. place.go, with package timeline: at which instant is it billed?
-//  3. usage.go, with package counter: how many bytes does it stand for?
-//  4. spread.go and spread_deltas.go: over what time did they pass, and what is each window's share?
-//  5. windows.go: add them up, and price each window when it closes.
-//
-// Instants held as integers are Unix milliseconds.
 package billing
 
 import (
