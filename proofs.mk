@@ -12,6 +12,7 @@ FUZZTIME ?= 10s
 soak:
 	SOAK_FIRST=$(FIRST) SOAK_SEEDS=$(SEEDS) go test -count 1 -timeout 2h -v -run 'Soak|Replays' ./internal/testing/crashsim
 
+# Plants one bug at a time, such as an early acknowledgement, a skipped sync or output before its checkpoint.
 mutants:
 	MUTANTS=1 go test -count 1 -timeout 30m -v -run Mutant ./internal/testing/crashsim
 
@@ -21,6 +22,9 @@ audit:
 month:
 	MONTH=1 go test -count 1 -timeout 1h -v -run OverAMonth ./internal/books/ledger
 
+# Freezes a gateway, copies its ext4 image and restarts from the copy, behind Mosquitto and with the listener.
+# A gateway that woke during the copy would seem to lose heartbeats, so the test guards against that.
+# One run had that symptom (39 of 61,665 heartbeats through Mosquitto), and its cause is not established.
 # It mounts loop devices, so it needs root and mkfs.ext4.
 powercut:
 	POWERCUTS=$(POWERCUTS) go test -count 1 -timeout 1h -v -run PowerCuts ./e2e
@@ -32,6 +36,7 @@ fuzz:
 	done
 
 # These need Java 17, and FLINK_LIB set to the lib folder of Flink 2.2.
+# Flink's processing-time timers follow the system clock, so its side of the job always uses event time.
 with-flink = test -d "$(FLINK_LIB)" || { echo "set FLINK_LIB to Flink's lib folder; see docs/guarantees.md"; exit 2; }; FLINK_LIB=$(abspath $(FLINK_LIB))
 
 flink:
