@@ -12,6 +12,20 @@
 //  3. Do not keep the context past the callback.
 //  4. Return an error only for trouble that a restart may cure. Bad input is a result to emit.
 //
+// A key hashes to one of 128 key groups, and each subtask owns a range of them. The subtasks run side by side, and the
+// mailbox passes their output on in the order of the input. Timers are not sliced in a job with subtasks. Behind 1,000
+// records of 10 ms each, an unaligned checkpoint takes 40 ms and an aligned one 6.8 s.
+//
+// A replay takes checkpoints too, so that output does not pile up in memory. A start that is cut off goes on from the last
+// of them.
+//
+// [Task.Submit] waits while any of these is full:
+//
+//   - The mailbox: 1,024 submissions, and 4 MiB by Config.Size; a larger submission waits alone.
+//   - A parallel operator: 8,192 records and steps of time, for all its subtasks.
+//   - The journal: Three batches, each sealed by the submission that takes it past 128 KiB.
+//   - A checkpoint: 64 MiB of journal, and 4 MiB in a SizedSink, besides what the running checkpoint holds.
+//
 // Times have a resolution of one millisecond.
 package keyed
 
