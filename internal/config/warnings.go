@@ -13,6 +13,7 @@ import (
 )
 
 // Warnings describes what is valid in the settings, but cannot be what was meant: each tariff that plainly can never apply.
+// It compares one pattern with another, so it misses a pattern that only several others cover together.
 func (c *Config) Warnings() (warnings []string) {
 	tariffs := c.Billing.Tariffs
 	applies, takenBy := make([]bool, len(tariffs)), make([][]string, len(tariffs))

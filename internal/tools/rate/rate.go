@@ -1,4 +1,8 @@
 // Package rate bills a file of heartbeats with the daemon's own decoder, billing function and ledger.
+//
+// In a file of bare payloads, a counter whose clock starts again keeps the file's order: each boot is billed in the minutes
+// after the one before, until its clock is set. Its boots need three readings each, on average, to be told from lines in no
+// order. Boots that would form one count at one pace, once sorted, are billed as that.
 package rate
 
 import (
