@@ -1,4 +1,33 @@
 // Package roaming turns what several gateways heard into the true bytes of each window. It has no I/O and no clock.
+//
+// Central looks wherever a device changes gateway. It asks for the evidence of about ten windows with heartbeats on each
+// side; for more where the gateways' clocks disagree; and back to the oldest timestamp of a backlog, up to 30 days. It
+// works out what those windows should hold, and appends what its own entries there still lack. Any order of arrival, and
+// any crash, then ends in the same sum.
+//
+// Central withdraws only what a gateway has not withdrawn itself. If one gateway billed a delta whole and another spread it
+// by adjustments, the spread one stays.
+//
+// Readings go in the device's own order: by timestamp or, with a boot_id, by seq. If its clock stands or starts again, each
+// reading goes where it adds the fewest bytes, among those that its gateway had not heard before it.
+//
+// # Sharing an allowance
+//
+// Two gateways' windows share an allowance if they have one start and length, neither is flagged clock_step, and the
+// device's timestamps fit in one window together. Any other keeps its own, as does a window with no timestamps, so clocks
+// that disagree raise no bill.
+//
+// A counter's window also holds usage from before its first timestamp and after its last. Where the two gateways' clocks
+// disagree by over 3 s, or a twentieth of a shorter window, central flags the windows at the move clock_step, and spreads
+// the rise over the time that the device's clock shows.
+//
+// A clock that stands, or is missing, shows nothing, so such a device's windows keep their own allowances unless both
+// gateways heard a heartbeat in them at once. A gateway that does not know its rhythm bills its queue on arrival. Central
+// then divides that window among the allowances of the time that the queue stands for, at the rhythm that the other
+// gateways heard.
+//
+// A gateway may spread a delta over time that the device spent at another. Central flags the windows of one start likewise
+// if together they would be charged, and their deltas cover more time than a window has, by that margin.
 package roaming
 
 import (
