@@ -1,5 +1,12 @@
 // Package listener is where devices connect when the gateway has no outside broker.
 // It holds the sockets, and package protocol says what goes over them.
+//
+// The sockets are read from epoll, four times a second: waking up costs more than a heartbeat, and a goroutine for each
+// connection takes 8 KiB. A device that sends again right after each answer gets syncs of its own. Every 10 s it waits for
+// a shared one, which tells a backlog from a steady relay.
+//
+// A persistent session is on disk before its client is welcomed, since a client that is told that its session is gone may
+// drop its unacknowledged heartbeats.
 package listener
 
 import (
