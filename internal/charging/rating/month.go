@@ -39,7 +39,7 @@ type accountKey struct{ customer, tariff, currency string }
 // NewMonth starts a month with no usage.
 func NewMonth(basis Basis) *Month {
 	m := &Month{Basis: basis, from: basis.Month.From.UnixMilli(), to: basis.Month.To.UnixMilli(), accounts: map[accountKey]*Account{}, heard: map[string]bool{}}
-	if !basis.AsBilled {
+	if basis.Catalog != nil && !basis.AsBilled {
 		// After a change of zone, the month's edges may lie in the calendar's months on either side.
 		m.calendar = NewCalendar(basis.Catalog, m.from+(m.to-m.from)/2)
 	}
