@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/user"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -94,7 +95,7 @@ func catalogApplyCommand() *cobra.Command {
 	c := newCommand("apply FILE", "Make a catalog central's newest version, and list the open invoices that it changes", config.QueryingCentral).printing()
 	req := &pb.ApplyCatalogRequest{AppliedBy: whoAmI()}
 	c.Flags().BoolVar(&req.DryRun, "dry-run", false, "show what would change, and store nothing")
-	c.Flags().BoolVar(&req.Backdate, "backdate", false, "apply it even if that changes an open invoice")
+	c.Flags().BoolVar(&req.Backdate, "backdate", false, "apply it even if it changes what open invoices ask for time that has passed")
 	return c.calls(func(ctx context.Context, client *client.Client, args []string) error {
 		resp, err := c.sendCatalog(ctx, client, args[0], req)
 		if err != nil {
@@ -103,9 +104,10 @@ func catalogApplyCommand() *cobra.Command {
 		if err := printAll(c, resp.GetDifferences()); err != nil {
 			return err
 		}
+		c.noteClosedMonths(resp.GetClosedMonths())
 		switch version := resp.GetVersion().GetVersion(); {
 		case resp.GetOutcome() == pb.ApplyOutcome_APPLY_OUTCOME_NEEDS_BACKDATE:
-			return finding("nothing was applied, since it would change these open invoices; date the change with from or until, or add --backdate")
+			return finding("nothing was applied, since it would change these open invoices for time that has passed; date the change with a from or until that is yet to come, or add --backdate")
 		case resp.GetOutcome() == pb.ApplyOutcome_APPLY_OUTCOME_UNCHANGED:
 			c.note(fmt.Sprintf("nothing has changed since version %d", version))
 		case req.DryRun:
@@ -115,6 +117,14 @@ func catalogApplyCommand() *cobra.Command {
 		}
 		return nil
 	})
+}
+
+// noteClosedMonths says how to carry a change of the catalog into the closed months that it leaves alone.
+func (c *command) noteClosedMonths(months []string) {
+	if len(months) > 0 {
+		c.note(fmt.Sprintf("closed months keep their invoices, but this would have changed %s; to correct one once it is applied, run meterd invoice --month %s --reissue --reason TEXT",
+			strings.Join(months, ", "), months[0]))
+	}
 }
 
 // whoAmI names the user and the machine, as far as they can be found.
@@ -153,7 +163,7 @@ func (c *command) sendCatalog(ctx context.Context, client *client.Client, path s
 }
 
 func catalogShowCommand() *cobra.Command {
-	c := newCommand("show", "Print a version's file as it was applied", config.QueryingCentral)
+	c := newCommand("show", "Print a version's file, which can be applied again", config.QueryingCentral)
 	req := &pb.GetCatalogRequest{}
 	c.Flags().Int64Var(&req.Version, "version", 0, "the version's number (default: the newest)")
 	c.Flags().BoolVar(&req.Assignments, "assignments", false, "print its spreadsheet instead")

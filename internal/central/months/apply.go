@@ -2,6 +2,7 @@ package months
 
 import (
 	"context"
+	"time"
 
 	"github.com/meterd/meterd/internal/central/catalogs"
 	"github.com/meterd/meterd/internal/charging/invoice"
@@ -22,20 +23,22 @@ type Verdict struct {
 	Outcome     Outcome
 	Version     catalogs.Version
 	Differences []invoice.Difference
+	// ClosedMonths would have had other invoices under it. They stay as they are until they are reissued.
+	ClosedMonths []string
 }
 
 // Apply stores a catalog as the newest version. Settling follows by itself.
 func (m *Months) Apply(ctx context.Context, application *catalogs.Application) (verdict Verdict, _ error) {
 	// Reading is inside the lock too, so that only one draft is in memory at a time.
 	err := m.settler.Exclusively(ctx, func() (err error) {
-		verdict, err = m.apply(ctx, application)
+		verdict, err = m.apply(ctx, application, time.Now())
 		return err
 	})
 	m.settler.Hurry()
 	return verdict, err
 }
 
-func (m *Months) apply(ctx context.Context, application *catalogs.Application) (Verdict, error) {
+func (m *Months) apply(ctx context.Context, application *catalogs.Application, now time.Time) (Verdict, error) {
 	s := m.settler.Current()
 	next, err := s.Read(application)
 	if err != nil {
@@ -54,8 +57,11 @@ func (m *Months) apply(ctx context.Context, application *catalogs.Application) (
 		}
 	}
 	verdict := Verdict{Outcome: Applied, Version: next.Version}
-	verdict.Differences, verdict.Version.Backdated, err = m.compare(ctx, m.settler.Current(), next.Catalog)
+	verdict.Differences, verdict.Version.Backdated, err = m.compare(ctx, m.settler.Current(), next.Catalog, now)
 	if err != nil {
+		return Verdict{}, err
+	}
+	if verdict.ClosedMonths, err = m.closedMonthsChanged(ctx, m.settler.Current(), next.Catalog); err != nil {
 		return Verdict{}, err
 	}
 	if verdict.Version.Backdated && !application.Backdate {

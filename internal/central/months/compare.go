@@ -24,15 +24,15 @@ type side struct {
 	months []books.BillingMonth
 }
 
-// compare returns how the open invoices would differ under another catalog, and whether that is
-// by more than devices getting an owner. The first catalog changes no invoice, since there is none.
-func (m *Months) compare(ctx context.Context, s *settling.State, next *catalog.Catalog) (_ []invoice.Difference, backdates bool, _ error) {
+// compare returns how the open invoices would differ under another catalog, and whether that changes time that has passed.
+// The first catalog changes no invoice, since there is none.
+func (m *Months) compare(ctx context.Context, s *settling.State, next *catalog.Catalog, now time.Time) (_ []invoice.Difference, backdates bool, _ error) {
 	within := m.fleet.Frontier()
 	c := comparison{
 		before: side{draft: &draft{Months: m, s: s, within: within, catalog: s.Catalog, rival: next}},
 		after:  side{draft: &draft{Months: m, s: s, within: within, catalog: next, rival: s.Catalog}},
 	}
-	if err := c.findMonths(ctx); err != nil {
+	if err := c.findMonths(ctx, slices.Concat(owingMonths(s, s.Catalog, now), owingMonths(s, next, now))...); err != nil {
 		return nil, false, err
 	}
 	if err := c.settleInMemory(ctx); err != nil {
@@ -42,21 +42,33 @@ func (m *Months) compare(ctx context.Context, s *settling.State, next *catalog.C
 	if err != nil || len(differences) == 0 || s.Catalog == nil {
 		return differences, false, err
 	}
-	gainsOwner := func(device string, at int64) bool {
-		return s.Catalog.Terms(device, at).Customer.ID == "" && next.Terms(device, at).Customer.ID != ""
-	}
-	c.before.leftOut, c.after.leftOut = gainsOwner, gainsOwner
-	others, err := c.differences(ctx)
-	return differences, len(others) > 0, err
+	backdates, err = c.backdates(ctx, differences, now)
+	return differences, backdates, err
 }
 
-// findMonths lists the open months that may have an invoice on either side.
-func (c *comparison) findMonths(ctx context.Context) error {
+// owingMonths names the months in which a catalog, which may be nil, can ask for money without any usage:
+// the present one, all since the last closed one, and those of its charges so far.
+func owingMonths(s *settling.State, c *catalog.Catalog, now time.Time) []string {
+	if c == nil {
+		return nil
+	}
+	months, present := books.Grouping{Period: books.Month, Zone: c.Zone()}, now.UnixMilli()
+	names := []string{settling.MonthName(present, c.Zone())}
+	for at := present; len(s.Closed) > 0 && at >= s.Open().From.UnixMilli(); at = months.PeriodStart(at) - 1 {
+		names = append(names, settling.MonthName(at, c.Zone()))
+	}
+	for _, charge := range c.Charges(catalog.Always, present) {
+		names = append(names, settling.MonthName(charge.Date, c.Zone()))
+	}
+	return names
+}
+
+// findMonths lists the open months that have entries or carry over, and the open ones among names.
+func (c *comparison) findMonths(ctx context.Context, names ...string) error {
 	s, zones := c.after.s, []*time.Location{c.after.catalog.Zone(), c.after.catalog.Zone()}
 	if s.Catalog != nil {
 		zones[0] = s.Catalog.Zone()
 	}
-	var names []string
 	for _, zone := range slices.CompactFunc(slices.Clone(zones), func(a, b *time.Location) bool { return a.String() == b.String() }) {
 		totals, err := c.after.store.Totals(ctx, s.Open(), books.Grouping{Period: books.Month, Zone: zone})
 		if err != nil {
@@ -110,15 +122,21 @@ func (c *comparison) settleInMemory(ctx context.Context) error {
 
 func (c *comparison) differences(ctx context.Context) (differences []invoice.Difference, _ error) {
 	for i := range c.after.months {
-		before, err := c.before.openMonth(ctx, c.before.months[i])
+		found, err := c.differencesIn(ctx, i)
 		if err != nil {
 			return nil, err
 		}
-		after, err := c.after.openMonth(ctx, c.after.months[i])
-		if err != nil {
-			return nil, err
-		}
-		differences = append(differences, invoice.Compare(before, after)...)
+		differences = append(differences, found...)
 	}
 	return differences, nil
+}
+
+// differencesIn compares the i-th month of the two sides.
+func (c *comparison) differencesIn(ctx context.Context, i int) ([]invoice.Difference, error) {
+	before, err := c.before.openMonth(ctx, c.before.months[i])
+	if err != nil {
+		return nil, err
+	}
+	after, err := c.after.openMonth(ctx, c.after.months[i])
+	return invoice.Compare(before, after), err
 }

@@ -30,7 +30,9 @@ func (c *Catalog) Listed(from, to int64) iter.Seq2[[]byte, []Assignment] {
 		var found []Assignment
 		for row := range c.exact.rows {
 			id, g := c.exact.id(row), c.exact.grant(row)
-			if start, until := max(g.from, from), min(g.until, to); start < until {
+			if start, until := max(g.from, from), min(g.until, to); start < until && c.horizon != nil {
+				found = append(found, c.Assignments(string(id), start, until)...)
+			} else if start < until {
 				found = append(found, Assignment{c.termsOf(g, start), start, until})
 			}
 			if len(found) == 0 || row+1 < len(c.exact.rows) && bytes.Equal(id, c.exact.id(row+1)) {

@@ -60,6 +60,8 @@ type Catalog struct {
 	zone     *time.Location
 	exact    exactIndex
 	patterns patternIndex
+	// horizon is set only by [Catalog.Past].
+	horizon *horizon
 }
 
 // Zone is where months and days begin.
@@ -124,6 +126,9 @@ func (c *Catalog) AssignedSince(device string, from, at int64) int64 {
 }
 
 func (c *Catalog) grant(device string, at int64) grant {
+	if c.horizon.hides(device, at) {
+		return grant{tariff: c.head.Default}
+	}
 	for g := range c.exact.grants(device) {
 		if g.holds(at) {
 			return g
@@ -157,6 +162,9 @@ func (c *Catalog) Cuts(device string, from, to int64) []int64 {
 		considerVersions(g.tariff)
 	}
 	considerVersions(c.head.Default)
+	for _, at := range c.horizon.cuts(device, from, to) {
+		consider(at)
+	}
 	for g := range c.exact.grants(device) {
 		considerGrant(g)
 	}

@@ -57,12 +57,19 @@ func windowTiers(tiers []Tier) (plain []billing.Tier) {
 }
 
 // inForce returns the latest version that has begun, or else the first.
-func inForce(versions []Tariff, at int64) *Tariff {
+func inForce(versions []Tariff, at int64) *Tariff { return &versions[indexInForce(versions, at)] }
+
+// versionsWithin returns those that are in force at some time in [from, to).
+func versionsWithin(versions []Tariff, from, to int64) []Tariff {
+	return versions[indexInForce(versions, from) : indexInForce(versions, to-1)+1]
+}
+
+func indexInForce(versions []Tariff, at int64) int {
 	i := len(versions) - 1
 	for i > 0 && versions[i].From > at {
 		i--
 	}
-	return &versions[i]
+	return i
 }
 
 // prepare derives the tariff that entries carry.

@@ -1,0 +1,42 @@
+package catalog
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/meterd/meterd/internal/books"
+)
+
+// Past returns what the catalog says of the time before now, for rating only. It has no later assignment or price,
+// and no charge of the present day. A device has an owner only while it has one in owned too.
+func (c *Catalog) Past(now int64, owned *Catalog) *Catalog {
+	past := *c
+	past.horizon, past.head.Tariffs, past.head.Contracts = &horizon{now, owned}, nil, maps.Clone(c.head.Contracts)
+	for _, versions := range c.head.Tariffs {
+		past.head.Tariffs = append(past.head.Tariffs, versionsWithin(versions, Always, now))
+	}
+	today := books.Grouping{Period: books.Day, Zone: c.zone}.PeriodStart(now)
+	for id, contract := range past.head.Contracts {
+		contract.Charges = slices.DeleteFunc(slices.Clone(contract.Charges), func(c Charge) bool { return c.Date >= today })
+		past.head.Contracts[id] = contract
+	}
+	return &past
+}
+
+// horizon hides the assignments from an instant on, and wherever another catalog gives a device no owner. A nil one hides none.
+type horizon struct {
+	at    int64
+	owned *Catalog
+}
+
+func (h *horizon) hides(device string, at int64) bool {
+	return h != nil && (at >= h.at || h.owned.grant(device, at).customer == 0)
+}
+
+// cuts returns the instants at which hides may change its answer.
+func (h *horizon) cuts(device string, from, to int64) []int64 {
+	if h == nil {
+		return nil
+	}
+	return append(h.owned.Cuts(device, from, to), h.at)
+}
