@@ -160,6 +160,19 @@ func TestEachPlanOfAMonthHasItsShareOfItsAllowance(t *testing.T) {
 	r.expect("most:grows:20260301T000000Z:large=709677420 acme 568 0.00")
 }
 
+func TestTwoOwnersWithEqualAllowancesEachGetAnAlert(t *testing.T) {
+	r := newRig(t, most+`
+[[customer]]
+id = "birch"
+devices = [{ match = "d", tariff = "small", from = 2026-03-01, until = 2026-03-10 }]
+[[customer]]
+id = "cedar"
+devices = [{ match = "d", tariff = "small", from = 2026-03-10, until = 2026-03-19 }]`)
+	r.bill("a", "d", -24*60, 24)
+	r.bill("a", "d", 0, 25)
+	r.expect("most:d:20260301T000000Z:small=29032259 birch 24 0.00", "most:d:20260301T000000Z:small=29032259:2 cedar 25 0.00")
+}
+
 func TestAPoolHasTheSharesOfDevicesThatWereNotHeard(t *testing.T) {
 	r := newRig(t, most+`
 [[customer]]

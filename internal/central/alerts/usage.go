@@ -137,7 +137,7 @@ func (j *judgement) count(figures map[meter]rating.Charge, rule *alert.Rule, abo
 // judgeAllowance holds each allowance against a rule by itself, since a customer has none of its own.
 func (j *judgement) judgeAllowance(rule *alert.Rule, about alert.Subject, u *rating.Usage) {
 	month, a := period{books.Month, j.Basis.Month.From.UnixMilli()}, u.Allowance
-	if _, changed := j.changed[month]; !changed || a.Size() == 0 {
+	if _, changed := j.changed[month]; !changed || a.Size() == 0 || a.Used == 0 {
 		return
 	}
 	used := alert.Usage{Bytes: a.Used, Amount: u.Amount, Tariff: a.Tariff.Name, Allowance: a.Size()}
@@ -150,6 +150,8 @@ func (j *judgement) judgeAllowance(rule *alert.Rule, about alert.Subject, u *rat
 		// A pool that grows and stays past the line keeps its alert's id. Otherwise each new device would raise one.
 		used.Allowance = cmp.Or(j.fullPools[pool], used.Allowance)
 		j.fullPools[pool] = used.Allowance
+	} else {
+		used.EqualsBefore = j.Calendar.EqualsBefore(about.Device, u.Charges[0].From)
 	}
 	j.alerts = append(j.alerts, rule.Raise(about, month.from, used, time.Now()))
 }

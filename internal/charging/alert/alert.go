@@ -38,12 +38,16 @@ func (s Subject) String() string {
 	return "customer=" + escape(s.Customer)
 }
 
-// AllowanceID ends the id of an alert about an allowance, so that another plan or size raises another. It is empty for other usage.
+// AllowanceID ends the id of an alert about an allowance, so that another plan, size or owner raises another. It is empty for other usage.
 func (u Usage) AllowanceID() string {
 	if u.Allowance == 0 {
 		return ""
 	}
-	return fmt.Sprintf(":%s=%d", escape(u.Tariff), u.Allowance)
+	id := fmt.Sprintf(":%s=%d", escape(u.Tariff), u.Allowance)
+	if u.EqualsBefore > 0 {
+		id += fmt.Sprintf(":%d", u.EqualsBefore+1)
+	}
+	return id
 }
 
 // Raise makes the rule's alert for the period that starts at an instant, in Unix milliseconds.

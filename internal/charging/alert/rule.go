@@ -150,6 +150,8 @@ type Usage struct {
 	// Tariff and Allowance, its free bytes, are set only for a rule about an allowance.
 	Tariff    string
 	Allowance uint64
+	// EqualsBefore counts the device's earlier owners who had the same allowance in the month.
+	EqualsBefore int
 }
 
 // IsCrossedBy reports whether usage has reached the rule's line.

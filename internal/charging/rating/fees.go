@@ -9,7 +9,7 @@ import (
 // addSilent gives their shares to the devices that the catalog lists and that were not heard.
 func (m *Month) addSilent() {
 	var parts []Part
-	for id, assignments := range m.Catalog.Listed(m.calendar.start(), m.calendar.end()) {
+	for id, assignments := range m.Catalog.Listed(m.Calendar.start(), m.Calendar.end()) {
 		if m.heard[string(id)] {
 			continue
 		}
@@ -24,7 +24,7 @@ func (m *Month) addSilent() {
 
 // withShares gives each of a device's parts its share. It adds those that have a share by assignment alone.
 func (m *Month) withShares(parts []Part, assignments []catalog.Assignment) []Part {
-	for assignment, own := range m.calendar.divide(assignments) {
+	for assignment, own := range m.Calendar.divide(assignments) {
 		var p *Part
 		parts, p = partIn(parts, m.account(assignment.Terms, ""))
 		p.Share.Days += own.count()
@@ -33,13 +33,13 @@ func (m *Month) withShares(parts []Part, assignments []catalog.Assignment) []Par
 	for i := range parts {
 		p := &parts[i]
 		a := p.Account
-		p.Share = m.calendar.share(catalog.Terms{Customer: a.Customer, Tariff: a.Version}, p.Share.Days, p.Heard)
+		p.Share = m.Calendar.share(catalog.Terms{Customer: a.Customer, Tariff: a.Version}, p.Share.Days, p.Heard)
 		if !p.Heard && a.Version.Monthly {
 			p.Allowance.Tariff = a.Version
 		}
 		if p.Share.Days > 0 && p.span.count() > 0 {
 			a.span = a.span.with(p.span)
-			a.From, a.To = m.calendar.midnights[a.span.first], m.calendar.midnights[a.span.end]
+			a.From, a.To = m.Calendar.midnights[a.span.first], m.Calendar.midnights[a.span.end]
 		}
 	}
 	return slices.DeleteFunc(parts, func(p Part) bool { return !p.Heard && p.Share.Days == 0 })

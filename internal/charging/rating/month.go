@@ -25,9 +25,9 @@ type Basis struct {
 // The amounts under a tariff for each window are those of the entries, which must be settled to be right.
 type Month struct {
 	Basis
+	// Calendar is nil with AsBilled.
+	Calendar *Calendar
 	from, to int64
-	// calendar is nil with AsBilled.
-	calendar *Calendar
 	accounts map[accountKey]*Account
 	heard    map[string]bool
 	// hasSilent says that the devices that were not heard have been added.
@@ -41,7 +41,7 @@ func NewMonth(basis Basis) *Month {
 	m := &Month{Basis: basis, from: basis.Month.From.UnixMilli(), to: basis.Month.To.UnixMilli(), accounts: map[accountKey]*Account{}, heard: map[string]bool{}}
 	if basis.Catalog != nil && !basis.AsBilled {
 		// After a change of zone, the month's edges may lie in the calendar's months on either side.
-		m.calendar = NewCalendar(basis.Catalog, m.from+(m.to-m.from)/2)
+		m.Calendar = NewCalendar(basis.Catalog, m.from+(m.to-m.from)/2)
 	}
 	return m
 }
@@ -66,7 +66,7 @@ func (m *Month) Add(device string, sums []books.Sum) []Part {
 	parts := m.usageParts(device, sums)
 	if !m.AsBilled {
 		m.heard[device] = true
-		parts = m.withShares(parts, m.Catalog.Assignments(device, m.calendar.start(), m.calendar.end()))
+		parts = m.withShares(parts, m.Catalog.Assignments(device, m.Calendar.start(), m.Calendar.end()))
 	}
 	m.addParts(device, parts)
 	return parts
@@ -131,7 +131,7 @@ func (m *Month) account(terms catalog.Terms, billedIn string) *Account {
 // version returns the version whose fee, or whose monthly tiers, apply to the whole month.
 // Only a month that a change of zone has moved can have two to choose from.
 func (m *Month) version(t *catalog.Tariff, monthly bool) *catalog.Tariff {
-	if last := m.Catalog.Tariff(t.Name, m.calendar.end()-1); last.Currency == t.Currency && (last.Monthly || !monthly) {
+	if last := m.Catalog.Tariff(t.Name, m.Calendar.end()-1); last.Currency == t.Currency && (last.Monthly || !monthly) {
 		return last
 	}
 	return t

@@ -124,11 +124,34 @@ func (c *Calendar) OwnAllowance(device string, start int64) Allowance {
 	if !terms.Tariff.Monthly || terms.Tariff.Pool != catalog.NoPool {
 		return Allowance{}
 	}
-	var count int64
-	for a, own := range c.divide(c.catalog.Assignments(device, c.start(), c.end())) {
+	assignments := c.catalog.Assignments(device, c.start(), c.end())
+	return Allowance{Tariff: terms.Tariff, Share: c.share(terms, c.daysUnder(terms, assignments), true)}
+}
+
+func (c *Calendar) daysUnder(terms catalog.Terms, assignments []catalog.Assignment) (count int64) {
+	for a, own := range c.divide(assignments) {
 		if a.Terms == terms {
 			count += own.count()
 		}
 	}
-	return Allowance{Tariff: terms.Tariff, Share: c.share(terms, count, true)}
+	return count
+}
+
+// EqualsBefore counts the owners before that of a device's window who had as many days of the same prorated tariff.
+// It tells their allowances apart without a customer's id, which a gateway lacks.
+func (c *Calendar) EqualsBefore(device string, start int64) int {
+	terms := c.catalog.Terms(device, start)
+	if !terms.Tariff.Prorate || terms.Customer.ID == "" {
+		return 0
+	}
+	assignments, equals := c.catalog.Assignments(device, c.start(), c.end()), map[catalog.Customer]bool{}
+	for _, a := range assignments {
+		if a.Terms == terms {
+			break
+		}
+		if a.Tariff == terms.Tariff && c.daysUnder(a.Terms, assignments) == c.daysUnder(terms, assignments) {
+			equals[a.Customer] = true
+		}
+	}
+	return len(equals)
 }

@@ -189,7 +189,9 @@ func TestSharesAgreeWithAModelAndAtAGateway(t *testing.T) {
 			}
 			sums = append(sums, books.Sum{From: at, Bytes: 1})
 		}
-		atGateway := NewCalendar(c, m.from)
+		sent, err := catalog.Decode(c.ForGateways().Encode())
+		require.NoError(t, err)
+		atGateway := NewCalendar(sent, m.from)
 		for _, p := range m.Add("d", sums) {
 			want := Share{Of: 30}
 			for _, owner := range owners {
@@ -198,7 +200,9 @@ func TestSharesAgreeWithAModelAndAtAGateway(t *testing.T) {
 				}
 			}
 			require.Equal(t, want, p.Share, lists)
-			require.Equal(t, p.Allowance.Size(), atGateway.OwnAllowance("d", p.Charges[0].From).Size(), lists)
+			at := p.Charges[0].From
+			require.Equal(t, p.Allowance.Size(), atGateway.OwnAllowance("d", at).Size(), lists)
+			require.Equal(t, m.Calendar.EqualsBefore("d", at), atGateway.EqualsBefore("d", at), lists)
 		}
 	}
 }

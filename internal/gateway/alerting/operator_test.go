@@ -176,17 +176,17 @@ func TestEachOwnerOfAMonthHasItsShareOfTheAllowance(t *testing.T) {
 tariff = [{ name = "a", currency = "CNY", per = "month", tiers = [{ above = "310MB", price_per_mb = "0.1" }] }]
 customer = [
   { id = "acme", devices = [{ match = "d", until = 2026-03-10T11:00:00 }] },
-  { id = "birch", devices = [{ match = "d", from = 2026-03-10T11:00:00 }] },
+  { id = "birch", devices = [{ match = "d", from = 2026-03-10T11:00:00, until = 2026-03-19 }] },
 ]
 alert = [{ name = "all", allowance = "100%" }]`)})
 	require.NoError(t, err)
-	r := newRig(t, &Rules{All: c.Alerts(), Catalog: c})
+	r := newRig(t, &Rules{All: c.Alerts(), Catalog: c.ForGateways()})
 	r.bill("d", 0, 100e6, 0)
-	r.bill("d", 60, 219e6, 0)
+	r.bill("d", 60, 89e6, 0)
 	const first = "all:d:20260301T000000Z:a=90000000 100000000 1.00"
 	r.expect(first)
 	r.bill("d", 61, 1e6, 0)
-	r.expect(first, "all:d:20260301T000000Z:a=220000000 220000000 0.00")
+	r.expect(first, "all:d:20260301T000000Z:a=90000000:2 90000000 0.00")
 }
 
 func TestATallyOfTheFirstVersionKeepsItsMonthsCount(t *testing.T) {
