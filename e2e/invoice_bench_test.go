@@ -15,7 +15,6 @@ import (
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/internal/testing/testenv"
-	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
 var invoicedEntries = flag.Int("invoiced-entries", 10_000_000, "how many entries BenchmarkInvoices stores")
@@ -113,16 +112,7 @@ func benchmarkInvoices(b *testing.B, central *testenv.Server, devices int) {
 		sold := puppetMonth.Add(time.Duration(*invoicedEntries/devices/2) * time.Minute)
 		testenv.Run(b, "catalog", "apply", benchCatalog(b, fee, sold), "--backdate", "--addr", central.GRPC)
 	}
-	invoices := func() {
-		for {
-			month, err := central.Client.ListInvoices(b.Context(), &pb.ListInvoicesRequest{Month: "2025-03"})
-			require.NoError(b, err)
-			if len(month.GetWaitingFor()) == 0 {
-				require.Len(b, month.GetInvoices(), benchCustomers)
-				return
-			}
-		}
-	}
+	invoices := func() { require.Len(b, settledBenchMonth(b, central).GetInvoices(), benchCustomers) }
 	apply(6)
 	apply(7)
 	peak := func(after string) { b.Logf("peak after %s: %d MiB", after, central.Usage().PeakMemory>>20) }

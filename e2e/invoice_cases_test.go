@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -48,7 +49,7 @@ func (c invoiceCase) settings() []string {
 	return []string{"--config", c.file("meterd.toml")}
 }
 
-var invoiceCases = []string{"e2e", "testdata", "invoices"}
+var invoiceCases, contractCases = []string{"e2e", "testdata", "invoices"}, []string{"e2e", "testdata", "contracts"}
 
 // eachInvoiceCase runs those of a group's cases that have a catalog.
 func eachInvoiceCase(t *testing.T, group []string, test func(*testing.T, invoiceCase)) {
@@ -67,7 +68,8 @@ func eachInvoiceCase(t *testing.T, group []string, test func(*testing.T, invoice
 	}
 }
 
-// check takes invoices and lines in any order. A line whose amount is zero counts only where the case lists it.
+// check takes invoices and lines in any order. A line whose amount is zero counts only where the case lists it,
+// and the number of devices only where the case gives one.
 func (c invoiceCase) check(t *testing.T, got []printedInvoice) {
 	t.Helper()
 	require.Len(t, got, len(c.Invoices))
@@ -76,6 +78,11 @@ func (c invoiceCase) check(t *testing.T, got []printedInvoice) {
 		require.GreaterOrEqual(t, i, 0, "%+v is not among %+v", want, got)
 		require.Equal(t, want.Total, got[i].Total)
 		require.True(t, got[i].Complete)
+		if !slices.ContainsFunc(want.Lines, func(line invoiceLine) bool { return line.Devices != 0 }) {
+			for j := range got[i].Lines {
+				got[i].Lines[j].Devices = 0
+			}
+		}
 		require.ElementsMatch(t, want.Lines, slices.DeleteFunc(got[i].Lines, func(line invoiceLine) bool {
 			return decimal.RequireFromString(line.Amount).IsZero() && !slices.Contains(want.Lines, line)
 		}))
@@ -93,6 +100,7 @@ func TestInvoiceCasesThroughRate(t *testing.T) {
 		c.check(t, testenv.Rows[printedInvoice](t, args...))
 	}
 	eachInvoiceCase(t, invoiceCases, throughRate)
+	eachInvoiceCase(t, contractCases, throughRate)
 	eachInvoiceCase(t, []string{"internal", "tools", "rate", "testdata", "files"}, throughRate)
 }
 
@@ -124,13 +132,25 @@ func backdatingGateway(t *testing.T, central *testenv.Server, id string) *testen
 }
 
 // madeRecent returns a copy of the case with every date moved by whole months, so that a gateway believes its timestamps.
+// The new month has as many days, and the same offset in the catalog's zone.
 func (c invoiceCase) madeRecent(t *testing.T) invoiceCase {
 	const layout = "2006-01"
 	month, err := time.Parse(layout, c.Month)
 	require.NoError(t, err)
+	toml, err := os.ReadFile(c.file("catalog.toml"))
+	require.NoError(t, err)
+	zone, err := time.LoadLocation(string(regexp.MustCompile(`time_zone = "(.*)"`).FindSubmatch(toml)[1]))
+	require.NoError(t, err)
+	lastNoon := func(first time.Time) string {
+		return first.AddDate(0, 1, 0).Add(-12 * time.Hour).In(zone).Format("02 -0700")
+	}
+	ago := 3
+	for lastNoon(monthsAgo(ago)) != lastNoon(month) {
+		ago++
+	}
 	var moves []string
 	for offset := -1; offset <= 1; offset++ {
-		moves = append(moves, month.AddDate(0, offset, 0).Format(layout), monthsAgo(3-offset).Format(layout))
+		moves = append(moves, month.AddDate(0, offset, 0).Format(layout), monthsAgo(ago-offset).Format(layout))
 	}
 	move, recent := strings.NewReplacer(moves...), c
 	recent.dir, recent.Month = t.TempDir(), move.Replace(c.Month)
@@ -159,7 +179,7 @@ func (c invoiceCase) meter(t *testing.T, g *testenv.Server) {
 
 func TestInvoiceCasesThroughAGatewayAndCentral(t *testing.T) {
 	onEachStore(t, func(t *testing.T, newCentral func(*testing.T) *testenv.Server) {
-		eachInvoiceCase(t, invoiceCases, func(t *testing.T, c invoiceCase) {
+		throughCentral := func(t *testing.T, c invoiceCase) {
 			c = c.madeRecent(t)
 			central := newCentral(t).Start()
 			testenv.Expect(t, c.Exit, c.Message, "catalog", "apply", c.file("catalog.toml"), "--addr", central.GRPC)
@@ -171,7 +191,9 @@ func TestInvoiceCasesThroughAGatewayAndCentral(t *testing.T) {
 			g.Args = append(g.Args, c.settings()...)
 			c.meter(t, g.Start())
 			c.check(t, completeInvoices(central, c.Month))
-		})
+		}
+		eachInvoiceCase(t, invoiceCases, throughCentral)
+		eachInvoiceCase(t, contractCases, throughCentral)
 	})
 }
 
