@@ -1,6 +1,9 @@
 // Package alerts raises central's alerts: every rule of the catalog, on settled usage. It reads each new entry once,
 // to learn which periods have changed and when each device was last heard, and then judges those periods whole.
 // Judging twice raises the same ids, so a crash only repeats some work.
+//
+// Settled usage leaves out credits, and the windows that wait for evidence. A rule that is new in the catalog is held
+// against the present periods, and against earlier ones only when they get new entries.
 package alerts
 
 import (

@@ -1,5 +1,12 @@
 // Package notify is the front of a server's alerts: it lists them over gRPC, and delivers each at least once.
 // Delivery reads the stored list at its own pace, so a receiver that is down holds up nothing else.
+//
+// A channel keeps the order of its alerts, but lets later ones pass an alert after its third failure. A receiver that is
+// down gets two or three calls a minute, however many alerts wait. Retry-After is obeyed for up to a day, or until a
+// restart. A 429, 502 or 504 without it pauses the channel for at least 2 s.
+//
+// On a broker, the topic channel uses MQTT 5 if it can, since under 3.1.1 a message that the ACL denies is acknowledged
+// too.
 package notify
 
 import (
