@@ -54,12 +54,10 @@ func Invoices(out io.Writer, format Format, month *pb.ListInvoicesResponse, brea
 
 // invoiceObject leaves out the fields that say nothing about this invoice or line.
 func invoiceObject(v *pb.Invoice, breakdown bool) Row {
-	row := Proto(v)
-	lines := row[slices.IndexFunc(row, func(f Field) bool { return f.name == "lines" })].parts
-	for i, line := range v.GetLines() {
-		if line.GetMonth() == "" {
-			lines[i].parts = lines[i].parts.Without("month")
-		}
+	row := Proto(v).withoutBlanksFrom("kind")
+	lines := row[row.index("lines")].parts
+	for i := range lines {
+		lines[i].parts = lines[i].parts.withoutBlanksFrom("month")
 	}
 	if v.GetComplete() {
 		row = row.Without("waiting_for")
@@ -78,12 +76,25 @@ func invoiceCells(v *pb.Invoice) Row {
 	}
 }
 
-func lineCells(line *pb.InvoiceLine) Row {
-	return append(Proto(line).Without("month"), Text("carried_from", line.GetMonth()))
+// documentCells say which document a row is on. Their names differ from the API's where a row has a kind and a reason of its own.
+func documentCells(v *pb.Invoice) Row {
+	return Row{
+		Text("document", v.GetKind()), Text("date", v.GetDate()), Text("due_date", v.GetDueDate()), Text("cancels", v.GetCancels()),
+		Text("replaces", v.GetReplaces()), Text("cancelled_date", v.GetCancelledDate()), Text("reissue_reason", v.GetReason()),
+	}
+}
+
+func partyCells(v *pb.Invoice) Row {
+	return Row{
+		Text("language", v.GetLanguage()), Amount("tax_percent", v.GetTaxPercent()),
+		Text("seller_name", v.GetSellerName()), Text("seller_address", v.GetSellerAddress()), Text("seller_tax_id", v.GetSellerTaxId()), Text("payment", v.GetPayment()),
+		Text("customer_address", v.GetCustomerAddress()), Text("customer_tax_id", v.GetCustomerTaxId()), Text("customer_reference", v.GetCustomerReference()), Text("note", v.GetNote()),
+	}
 }
 
 func lineRow(v *pb.Invoice, line *pb.InvoiceLine) Row {
-	return append(invoiceCells(v), lineCells(line)...)
+	figures, working := Proto(line).Without("month").cut("text")
+	return slices.Concat(invoiceCells(v), figures, Row{Text("carried_from", line.GetMonth())}, working, documentCells(v), partyCells(v))
 }
 
 func lineRows(v *pb.Invoice) (rows []Row) {
@@ -94,7 +105,8 @@ func lineRows(v *pb.Invoice) (rows []Row) {
 }
 
 func breakdownRow(v *pb.Invoice, kind string, device *pb.InvoiceDevice, credit *pb.InvoiceCredit) Row {
-	return slices.Concat(invoiceCells(v), Row{Text("kind", kind)}, Proto(device), Proto(credit).Without("device_id"))
+	figures, share := Proto(device).cut("days")
+	return slices.Concat(invoiceCells(v), Row{Text("kind", kind)}, figures, Proto(credit).Without("device_id"), share, documentCells(v))
 }
 
 func breakdownRows(v *pb.Invoice) (rows []Row) {

@@ -5,8 +5,10 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"slices"
+	"strconv"
 	"strings"
+
+	"github.com/shopspring/decimal"
 
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -20,7 +22,11 @@ func invoiceTables(out io.Writer, invoices []*pb.Invoice) error {
 			fmt.Fprintln(buffered)
 		}
 		fmt.Fprintln(buffered, invoiceHeading(v))
-		err := cmp.Or(lineTable(buffered, v), subTable(buffered, v.GetDevices(), deviceCells), subTable(buffered, v.GetCredits(), creditCells))
+		if about := documentLine(v); about != "" {
+			fmt.Fprintln(buffered, about)
+		}
+		lines := WriteAll(NewWriter(buffered, Table, nil), v.GetLines(), lineCells)
+		err := cmp.Or(lines, subTable(buffered, v.GetDevices(), deviceCells), subTable(buffered, v.GetCredits(), creditCells))
 		if err != nil {
 			return err
 		}
@@ -34,7 +40,9 @@ func invoiceHeading(v *pb.Invoice) string {
 		who += " (" + Printable(v.GetCustomerId()) + ")"
 	}
 	parts := []string{who, v.GetMonth(), "open"}
-	if v.GetClosed() {
+	if v.GetCancels() != "" {
+		parts[2] = strings.TrimSpace("credit note " + v.GetNumber())
+	} else if v.GetClosed() {
 		parts[2] = strings.TrimSpace("closed " + v.GetNumber())
 	}
 	if !v.GetComplete() {
@@ -43,21 +51,81 @@ func invoiceHeading(v *pb.Invoice) string {
 	return fmt.Sprintf("%s: %s %s", strings.Join(parts, ", "), v.GetTotal(), Printable(v.GetCurrency()))
 }
 
-func lineTable(out io.Writer, v *pb.Invoice) error {
-	carries := slices.ContainsFunc(v.GetLines(), func(line *pb.InvoiceLine) bool { return line.GetMonth() != "" })
-	return WriteAll(NewWriter(out, Table, nil), v.GetLines(), func(line *pb.InvoiceLine) Row {
-		if carries {
-			return lineCells(line)
+// documentLine gives an issued document's dates, and the invoice that it cancels or replaces.
+func documentLine(v *pb.Invoice) string {
+	var parts []string
+	for _, part := range [][2]string{
+		{"dated", v.GetDate()}, {"due", v.GetDueDate()}, {"cancels", v.GetCancels()}, {"replaces", v.GetReplaces()}, {"reason:", v.GetReason()},
+	} {
+		if part[1] != "" {
+			parts = append(parts, part[0]+" "+Printable(part[1]))
 		}
-		return lineCells(line).Without("carried_from")
-	})
+	}
+	return strings.Join(parts, ", ")
+}
+
+func lineCells(line *pb.InvoiceLine) Row {
+	figures, _ := Proto(line).cut("month")
+	return append(figures, Text("period", linePeriod(line)), Text("working", working(line)))
+}
+
+func linePeriod(line *pb.InvoiceLine) string {
+	if line.GetMonth() != "" || line.GetFirstDay() == line.GetLastDay() {
+		return cmp.Or(line.GetMonth(), line.GetFirstDay())
+	}
+	return line.GetFirstDay() + " to " + line.GetLastDay()
+}
+
+// working says how a line's amount comes about.
+func working(line *pb.InvoiceLine) string {
+	switch {
+	case line.GetPercent() != "":
+		return line.GetPercent() + "% of " + line.GetBase()
+	case line.GetDaysInMonth() > 0:
+		return months(line.GetDays(), line.GetDaysInMonth()) + " × " + line.GetUnitPrice()
+	case line.GetInvoiced() != "" && line.GetTariff() == "":
+		return "a change to the discount of " + line.GetInvoiced()
+	case line.GetInvoiced() != "":
+		return "a change to the " + line.GetInvoiced() + " invoiced"
+	case line.GetKind() == "usage":
+		return usageWorking(line)
+	}
+	return line.GetText()
+}
+
+func usageWorking(line *pb.InvoiceLine) string {
+	var tiers []string
+	for _, tier := range line.GetTiers() {
+		tiers = append(tiers, megabytes(tier.GetBytes())+" × "+tier.GetPricePerMb())
+	}
+	var free string
+	switch allowance := line.GetAllowanceBytes(); {
+	case len(line.GetWindowPrices()) > 0:
+		free = "priced for each window"
+	case allowance > 0 && line.GetPooled():
+		free = "a pool of " + megabytes(allowance) + " free"
+	case allowance > 0:
+		free = megabytes(allowance) + " free, counted for each device"
+	}
+	return strings.Trim(strings.Join(tiers, " + ")+", "+free, ", ")
+}
+
+func megabytes(bytes uint64) string { return decimal.NewFromUint64(bytes).Shift(-6).String() + " MB" }
+
+// months writes days as whole months if they are, and otherwise as a fraction.
+func months(days, daysInMonth int64) string {
+	if days%daysInMonth == 0 {
+		return strconv.FormatInt(days/daysInMonth, 10)
+	}
+	return fmt.Sprintf("%d/%d", days, daysInMonth)
 }
 
 func deviceCells(device *pb.InvoiceDevice) Row {
+	row := Proto(device).Without("pooled").Without("days_in_month")
 	if device.GetPooled() {
-		device = &pb.InvoiceDevice{DeviceId: device.GetDeviceId(), Tariff: device.GetTariff(), Bytes: device.GetBytes(), Amount: "pooled", Fee: device.GetFee()}
+		return row.With(Text("amount", "pooled")).With(Text("allowance_bytes", "pooled"))
 	}
-	return Proto(device).Without("pooled")
+	return row
 }
 
 func creditCells(credit *pb.InvoiceCredit) Row {

@@ -79,13 +79,31 @@ func Texts(name string, values []string) Field {
 // With returns the row with a field in place of the one that has its name.
 func (r Row) With(field Field) Row {
 	r = slices.Clone(r)
-	r[slices.IndexFunc(r, func(f Field) bool { return f.name == field.name })] = field
+	r[r.index(field.name)] = field
 	return r
 }
 
 // Without leaves a field out.
 func (r Row) Without(name string) Row {
 	return slices.DeleteFunc(r, func(f Field) bool { return f.name == name })
+}
+
+func (r Row) index(name string) int {
+	return slices.IndexFunc(r, func(f Field) bool { return f.name == name })
+}
+
+// cut divides the row before a field.
+func (r Row) cut(name string) (before, rest Row) {
+	i := r.index(name)
+	return r[:i:i], r[i:]
+}
+
+// withoutBlanksFrom leaves out the fields that are empty, 0 or false, from the named one on. A decimal of 0 stays.
+func (r Row) withoutBlanksFrom(name string) Row {
+	before, rest := r.cut(name)
+	return append(before, slices.DeleteFunc(rest, func(f Field) bool {
+		return f.value == "" && f.parts == nil || f.kind == bare && (f.value == "0" || f.value == "false")
+	})...)
 }
 
 // AppendJSON writes the row as one object.
