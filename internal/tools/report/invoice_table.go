@@ -5,8 +5,10 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/shopspring/decimal"
 
@@ -25,8 +27,7 @@ func invoiceTables(out io.Writer, invoices []*pb.Invoice) error {
 		if about := documentLine(v); about != "" {
 			fmt.Fprintln(buffered, about)
 		}
-		lines := WriteAll(NewWriter(buffered, Table, nil), v.GetLines(), lineCells)
-		err := cmp.Or(lines, subTable(buffered, v.GetDevices(), deviceCells), subTable(buffered, v.GetCredits(), creditCells))
+		err := cmp.Or(lineTable(buffered, v), subTable(buffered, v.GetDevices(), deviceCells), subTable(buffered, v.GetCredits(), creditCells))
 		if err != nil {
 			return err
 		}
@@ -64,16 +65,28 @@ func documentLine(v *pb.Invoice) string {
 	return strings.Join(parts, ", ")
 }
 
-func lineCells(line *pb.InvoiceLine) Row {
-	figures, _ := Proto(line).cut("month")
-	return append(figures, Text("period", linePeriod(line)), Text("working", working(line)))
+// lineTable has a column for periods only if a line is not for the invoice's whole month.
+func lineTable(out io.Writer, v *pb.Invoice) error {
+	hasPeriods := slices.ContainsFunc(v.GetLines(), func(line *pb.InvoiceLine) bool { return cmp.Or(linePeriod(line), v.GetMonth()) != v.GetMonth() })
+	return WriteAll(NewWriter(out, Table, nil), v.GetLines(), func(line *pb.InvoiceLine) Row {
+		row, _ := Proto(line).cut("month")
+		if hasPeriods {
+			row = append(row, Text("period", linePeriod(line)))
+		}
+		return append(row, Text("working", working(line)))
+	})
 }
 
+// linePeriod writes a line's days, or a whole month by its name.
 func linePeriod(line *pb.InvoiceLine) string {
-	if line.GetMonth() != "" || line.GetFirstDay() == line.GetLastDay() {
-		return cmp.Or(line.GetMonth(), line.GetFirstDay())
+	first, last := line.GetFirstDay(), line.GetLastDay()
+	if first == last {
+		return cmp.Or(first, line.GetMonth())
 	}
-	return line.GetFirstDay() + " to " + line.GetLastDay()
+	if day, err := time.Parse(time.DateOnly, first); err == nil && day.Day() == 1 && day.AddDate(0, 1, -1).Format(time.DateOnly) == last {
+		return day.Format("2006-01")
+	}
+	return first + " to " + last
 }
 
 // working says how a line's amount comes about.
@@ -104,6 +117,8 @@ func usageWorking(line *pb.InvoiceLine) string {
 		free = "priced for each window"
 	case allowance > 0 && line.GetPooled():
 		free = "a pool of " + megabytes(allowance) + " free"
+	case allowance > 0 && line.GetDevices() == 1:
+		free = megabytes(allowance) + " free"
 	case allowance > 0:
 		free = megabytes(allowance) + " free, counted for each device"
 	}

@@ -48,9 +48,9 @@ func TestAnInvoiceInEachFormat(t *testing.T) {
 	}
 
 	require.Equal(t, `Acme (acme), 2026-03, open: -1230.00 CNY
-KIND          TARIFF  DEVICES  BYTES        AMOUNT    PERIOD                    WORKING
-usage         fleet   3        17000000000  4.00      2026-03-01 to 2026-03-31  2000 MB × 0.002, a pool of 15000 MB free
-carried_over  fleet   0        -5           -1234.00  2026-02                   a change to the 2000.00 invoiced
+KIND          TARIFF  DEVICES  BYTES        AMOUNT    PERIOD   WORKING
+usage         fleet   3        17000000000  4.00      2026-03  2000 MB × 0.002, a pool of 15000 MB free
+carried_over  fleet   0        -5           -1234.00  2026-02  a change to the 2000.00 invoiced
 `, printInvoice(t, Table, false, v))
 	require.Contains(t, printInvoice(t, HTML, true, v), "1,230.00")
 }
@@ -60,15 +60,15 @@ func TestACreditNoteNamesWhatItCancelsAndKeepsItsNumbersNumbers(t *testing.T) {
 		CustomerId: "acme", CustomerName: "acme", Month: "2026-04", Currency: "EUR", Total: "-4.37", Closed: true, Complete: true,
 		Kind: "credit_note", Number: "2026-04-0002", Date: "2026-05-09", Cancels: "2026-04-0001", Reason: "wrong fee",
 		Lines: []*pb.InvoiceLine{
-			{Kind: "fee", Tariff: "small", Devices: -1, Amount: "-3.67", Quantity: "-0.366667", UnitPrice: "10.00", Days: -11, DaysInMonth: 30},
+			{Kind: "fee", Tariff: "small", Devices: -1, Amount: "-3.67", Quantity: "-0.366667", UnitPrice: "10.00", Days: -11, DaysInMonth: 30, FirstDay: "2026-04-20", LastDay: "2026-04-30"},
 			{Kind: "tax", Amount: "-0.70", Percent: "19", Base: "-3.67"},
 		},
 	}
 	require.Equal(t, `acme, 2026-04, credit note 2026-04-0002: -4.37 EUR
 dated 2026-05-09, cancels 2026-04-0001, reason: wrong fee
-KIND  TARIFF  DEVICES  BYTES  AMOUNT  PERIOD  WORKING
-fee   small   -1       0      -3.67   -       -11/30 × 10.00
-tax   -       0        0      -0.70   -       19% of -3.67
+KIND  TARIFF  DEVICES  BYTES  AMOUNT  PERIOD                    WORKING
+fee   small   -1       0      -3.67   2026-04-20 to 2026-04-30  -11/30 × 10.00
+tax   -       0        0      -0.70   -                         19% of -3.67
 `, printInvoice(t, Table, false, v))
 	require.NotContains(t, printInvoice(t, CSV, false, v), "'")
 }
