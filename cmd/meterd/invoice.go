@@ -16,19 +16,35 @@ import (
 )
 
 func invoiceCommand() *cobra.Command {
-	c := newCommand("invoice", "Show each customer's invoice for a month, or close the month", config.QueryingCentral)
+	c := newCommand("invoice", "Show each customer's invoice for a month, close the month, or reissue it", config.QueryingCentral)
 	req := c.invoiceFlags()
 	c.Flags().StringVar(&req.Month, "month", "", "the month, such as 2026-03, in the catalog's zone")
 	customer := c.Flags().String("customer", "", `only the customer with this id; "" is the devices that no one owns`)
+	c.Flags().BoolVar(&req.History, "history", false, "also show the invoices that were cancelled, and their credit notes")
 	closing := c.Flags().Bool("close", false, "freeze and number the month's invoices, of all customers; later changes are carried over to the next")
+	reissuing := c.Flags().Bool("reissue", false, "price a closed month again by the newest catalog; cancel and replace each invoice that differs")
+	reason := c.Flags().String("reason", "", "why it is reissued; the customer sees this on each new document")
+	dryRun := c.Flags().Bool("dry-run", false, "show what --reissue would issue, and store nothing")
 	force := c.forceClosingFlag()
+	c.Flag("force").Usage += "; or reissue even though more devices' usage would have no owner"
 	c.require("month")
 	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
 		if c.Flags().Changed("customer") {
 			req.CustomerId = customer
 		}
-		if *force && !*closing {
-			return misuse("--force goes with --close")
+		switch {
+		case *reissuing && (*closing || req.History):
+			return misuse("--reissue goes with neither --close nor --history")
+		case *reissuing && req.CustomerId != nil:
+			return misuse("--reissue is for all customers, so leave out --customer; --dry-run shows whose invoices differ")
+		case *reissuing && *reason == "":
+			return misuse("--reissue needs a --reason, which the customer sees on each new document")
+		case *reissuing:
+			return c.reissue(ctx, client, &pb.ReissueInvoicesRequest{Month: req.Month, Reason: *reason, DryRun: *dryRun, Force: *force, Devices: req.Devices})
+		case *dryRun || *reason != "":
+			return misuse("--dry-run and --reason go with --reissue")
+		case *force && !*closing:
+			return misuse("--force goes with --close or --reissue")
 		}
 		// Asking first keeps a month open if there is no catalog, or no such customer.
 		month, err := client.ListInvoices(ctx, req)
@@ -43,13 +59,20 @@ func invoiceCommand() *cobra.Command {
 		if month.GetCatalogVersion() == 0 {
 			c.note(req.Month + " has no catalog, so it keeps the gateways' prices and has no customers")
 		}
-		if waitingFor := strings.Join(month.GetWaitingFor(), "; "); waitingFor != "" && month.GetClosedAt() == nil {
-			c.note(req.Month + " is not complete, waiting for " + waitingFor)
-		} else if waitingFor != "" {
-			c.note(req.Month + " was closed while waiting for " + waitingFor)
+		if month.GetClosedAt() == nil {
+			c.noteWaiting(req.Month+" is not complete,", month)
+		} else {
+			c.noteWaiting(req.Month+" was closed while", month)
 		}
 		return c.printInvoices(req, month)
 	})
+}
+
+// noteWaiting says what a month's invoices may lack, if anything.
+func (c *command) noteWaiting(lead string, month *pb.ListInvoicesResponse) {
+	if causes := month.GetWaitingFor(); len(causes) > 0 {
+		c.note(lead + " waiting for " + strings.Join(causes, "; "))
+	}
 }
 
 // invoiceFlags adds those that invoice and rate share.

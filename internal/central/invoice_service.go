@@ -107,7 +107,7 @@ func (s *invoiceService) ListCatalogVersions(context.Context, *pb.ListCatalogVer
 }
 
 func (s *invoiceService) ListInvoices(ctx context.Context, req *pb.ListInvoicesRequest) (*pb.ListInvoicesResponse, error) {
-	month, err := s.months.Invoices(ctx, months.Query{Month: req.GetMonth(), Simulated: req.GetIncludeSimulated(), Breakdown: req.GetDevices()})
+	month, err := s.months.Invoices(ctx, months.Query{Month: req.GetMonth(), Simulated: req.GetIncludeSimulated(), Breakdown: req.GetDevices(), History: req.GetHistory()})
 	if err != nil {
 		return nil, err
 	}
@@ -118,6 +118,18 @@ func (s *invoiceService) ListInvoices(ctx context.Context, req *pb.ListInvoicesR
 		}
 	}
 	return api.Invoices(month), nil
+}
+
+func (s *invoiceService) ReissueInvoices(ctx context.Context, req *pb.ReissueInvoicesRequest) (*pb.ReissueInvoicesResponse, error) {
+	reason, err := api.Reason(req.GetReason())
+	if err != nil {
+		return nil, err
+	}
+	done, err := s.months.Reissue(ctx, months.Reissuing{Month: req.GetMonth(), Reason: reason, DryRun: req.GetDryRun(), Force: req.GetForce(), Breakdown: req.GetDevices()})
+	if err != nil {
+		return nil, err
+	}
+	return &pb.ReissueInvoicesResponse{Documents: api.Invoices(done.Documents), Overrode: done.Overrode, TakenBackOn: done.TakenBackOn}, nil
 }
 
 // ledgerService is the shared one, but for the months, which at central follow the catalog.

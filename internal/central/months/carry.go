@@ -54,16 +54,9 @@ func (d *draft) carryFrom(ctx context.Context, closed []books.Closing, carry *in
 	if err != nil {
 		return err
 	}
-	var invoiced []invoice.Invoice
-	for _, later := range closed {
-		stored, err := d.closedMonth(later.Name, false)
-		if err != nil {
-			return err
-		}
-		invoiced = append(invoiced, stored.Invoices...)
-	}
+	invoiced, err := d.standingIn(closed, false)
 	carry.Repriced(month.Name, today, invoiced)
-	return nil
+	return err
 }
 
 // rateAgain returns a closed month's invoices as they would be today, under the catalog that it keeps.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/central/files"
 	"github.com/meterd/meterd/internal/charging/invoice"
 )
 
@@ -80,19 +79,5 @@ func (m *Months) drawUp(ctx context.Context, closing *books.Closing, request Clo
 	}
 	invoice.Issue(closed.Invoices, closing.At.In(s.Catalog.Zone()), closed.WaitingFor)
 	unowned, err := d.unownedUsage(ctx, month, closed.Invoices)
-	return append(objections, unowned...), func() error { return cmp.Or(d.storeSums(ctx, month), m.storeInvoices(closed)) }, err
-}
-
-// storeInvoices numbers a month's invoices, and stores them with and without their breakdown.
-func (m *Months) storeInvoices(closed *invoice.Month) error {
-	if err := m.number(closed.Invoices, 0); err != nil {
-		return err
-	}
-	if err := files.PutJSON(m.db, monthFile(closed.Name, true), closed); err != nil {
-		return err
-	}
-	for i := range closed.Invoices {
-		closed.Invoices[i].Devices, closed.Invoices[i].Credits = nil, nil
-	}
-	return files.PutJSON(m.db, monthFile(closed.Name, false), closed)
+	return append(objections, unowned...), func() error { return cmp.Or(d.storeSums(ctx, month), m.storeDocuments(closed, 0, 0)) }, err
 }

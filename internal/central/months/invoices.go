@@ -6,7 +6,6 @@ import (
 
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/central/catalogs"
-	"github.com/meterd/meterd/internal/central/files"
 	"github.com/meterd/meterd/internal/central/settling"
 	"github.com/meterd/meterd/internal/charging/invoice"
 	"github.com/meterd/meterd/internal/charging/rating"
@@ -16,6 +15,8 @@ import (
 type Query struct {
 	Month                string
 	Simulated, Breakdown bool
+	// History asks for every document of a closed month, and not only the invoices that stand.
+	History bool
 }
 
 // Month reads a month as statements have it, except that an open one is by default in the catalog's zone.
@@ -43,7 +44,7 @@ func (m *Months) Invoices(ctx context.Context, q Query) (*invoice.Month, error) 
 		d.s = m.settler.Await(ctx, d.within)
 	}
 	if closed := d.s.Closing(month.Name); closed != nil && closed.CatalogVersion > 0 {
-		return m.closedMonth(month.Name, q.Breakdown)
+		return m.closedMonth(*closed, q)
 	} else if closed != nil {
 		return d.closedWithoutCatalog(ctx, closed)
 	}
@@ -67,6 +68,14 @@ func (m *Months) Invoices(ctx context.Context, q Query) (*invoice.Month, error) 
 	return answer, err
 }
 
+func (m *Months) closedMonth(closed books.Closing, q Query) (*invoice.Month, error) {
+	month, err := m.history(closed, q.Breakdown)
+	if err == nil && !q.History {
+		month.Invoices = invoice.Standing(month.Invoices)
+	}
+	return month, err
+}
+
 func (d *draft) closedWithoutCatalog(ctx context.Context, closed *books.Closing) (*invoice.Month, error) {
 	// Later credits must not change the month.
 	d.within, d.s = closed.Frontier, &settling.State{}
@@ -85,20 +94,4 @@ func (m *Months) waitingFor(month books.BillingMonth) (causes []string) {
 		causes = append(causes, "gateways "+books.SomeOf(behind))
 	}
 	return causes
-}
-
-// A closed month is stored twice, so that reading its lines does not take reading every device.
-func monthFile(name string, breakdown bool) string {
-	if breakdown {
-		return "devices/" + name
-	}
-	return "invoices/" + name
-}
-
-func (m *Months) closedMonth(name string, breakdown bool) (*invoice.Month, error) {
-	closed, err := files.GetJSON[*invoice.Month](m.db, monthFile(name, breakdown))
-	if err != nil {
-		return nil, err
-	}
-	return closed, dateOlderInvoices(closed)
 }

@@ -50,28 +50,51 @@ func (d *draft) unownedUsage(ctx context.Context, month books.BillingMonth, invo
 		if err != nil {
 			return nil, err
 		}
+		remedy := "give them to a customer and reissue " + name + ", or credit that usage"
+		if closed.CatalogVersion == 0 {
+			remedy = "give them to a customer, or credit that usage"
+		}
 		objections = append(objections, books.Objection{
-			Cause:  strings.TrimSuffix("devices that no one owned have late usage in "+name+": "+d.nameUnowned(closed.BillingMonth, late), ": "),
-			Remedy: "a closed month keeps its owners, so bill that by other means, or credit it",
+			Cause: strings.TrimSuffix("devices that no one owned have late usage in "+name+": "+d.nameUnowned(closed.BillingMonth, late), ": "), Remedy: remedy,
 		})
 	}
 	return objections, nil
 }
 
+// newlyUnowned names the devices that have usage and no owner on a closed month's new invoices, with their breakdown.
+// It passes over those that the standing invoices have so already, since force was given for them once.
+func (d *draft) newlyUnowned(month books.Closing, today []invoice.Invoice) (string, error) {
+	if len(unownedBytes(today)) == 0 {
+		return "", nil
+	}
+	standing, err := d.standingIn([]books.Closing{month}, true)
+	if err != nil {
+		return "", err
+	}
+	forced := unownedBytes(standing)
+	today = slices.Clone(today)
+	for i := range today {
+		today[i].Devices = slices.DeleteFunc(slices.Clone(today[i].Devices), func(device invoice.Device) bool {
+			_, isForced := forced[device.ID]
+			return isForced
+		})
+	}
+	return d.nameUnowned(month.BillingMonth, today), nil
+}
+
 // lateUsage breaks down what has come for a closed month since the last closing.
 func (d *draft) lateUsage(ctx context.Context, closed *books.Closing) ([]invoice.Invoice, error) {
-	closedWith, err := d.s.CatalogOf(cmp.Or(closed.CatalogVersion, d.s.Version()))
+	kept, err := d.s.CatalogOf(cmp.Or(closed.CatalogVersion, d.s.Version()))
 	if err != nil {
 		return nil, err
 	}
-	basis := rating.Basis{Month: closed.BillingMonth, Catalog: closedWith, AsBilled: closed.CatalogVersion == 0, Breakdown: true}
+	basis := rating.Basis{Month: closed.BillingMonth, Catalog: kept, AsBilled: closed.CatalogVersion == 0, Breakdown: true}
 	late, _, err := d.build(ctx, basis, d.s.Closed[len(d.s.Closed)-1].Frontier, d.simulated || closed.Simulated)
 	return late, err
 }
 
-// nameUnowned names the devices that have usage and no owner, the heaviest first.
-func (d *draft) nameUnowned(month books.BillingMonth, invoices []invoice.Invoice) string {
-	const shown = 20
+// unownedBytes sums the bytes of each device that has usage and no owner.
+func unownedBytes(invoices []invoice.Invoice) map[string]decimal.Decimal {
 	bytes := map[string]decimal.Decimal{}
 	for _, v := range invoices {
 		for _, device := range v.Devices {
@@ -80,6 +103,13 @@ func (d *draft) nameUnowned(month books.BillingMonth, invoices []invoice.Invoice
 			}
 		}
 	}
+	return bytes
+}
+
+// nameUnowned names the devices that have usage and no owner, the heaviest first.
+func (d *draft) nameUnowned(month books.BillingMonth, invoices []invoice.Invoice) string {
+	const shown = 20
+	bytes := unownedBytes(invoices)
 	devices := slices.SortedFunc(maps.Keys(bytes), func(a, b string) int { return cmp.Or(bytes[b].Cmp(bytes[a]), cmp.Compare(a, b)) })
 	var names []string
 	for _, device := range devices[:min(len(devices), shown)] {

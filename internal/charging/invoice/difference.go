@@ -2,7 +2,9 @@ package invoice
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
+	"iter"
 	"slices"
 
 	"github.com/shopspring/decimal"
@@ -19,23 +21,34 @@ type Difference struct {
 
 // Compare returns the differences between two sets of one month's invoices, each by customer and currency.
 func Compare(before, after []Invoice) (differences []Difference) {
-	for len(before) > 0 || len(after) > 0 {
-		var was, is, named Invoice
-		takesBefore := len(after) == 0 || len(before) > 0 && before[0].key().compare(after[0].key()) <= 0
-		takesAfter := len(before) == 0 || len(after) > 0 && after[0].key().compare(before[0].key()) <= 0
-		if takesBefore {
-			was, before = before[0], before[1:]
-			named = was
-		}
-		if takesAfter {
-			is, after = after[0], after[1:]
-			named = is
-		}
+	for was, is := range pairs(before, after) {
+		named := cmp.Or(is, was)
+		was, is = cmp.Or(was, &Invoice{}), cmp.Or(is, &Invoice{})
 		if !slices.EqualFunc(was.Lines, is.Lines, sameFigures) {
 			differences = append(differences, Difference{named.Customer, named.Month, named.Currency, was.Total(), is.Total()})
 		}
 	}
 	return differences
+}
+
+// pairs matches two sets of one month's invoices, each by customer and currency. An invoice that one set lacks is nil there.
+func pairs(before, after []Invoice) iter.Seq2[*Invoice, *Invoice] {
+	return func(yield func(was, is *Invoice) bool) {
+		for len(before) > 0 || len(after) > 0 {
+			var was, is *Invoice
+			takesBefore := len(after) == 0 || len(before) > 0 && before[0].key().compare(after[0].key()) <= 0
+			takesAfter := len(before) == 0 || len(after) > 0 && after[0].key().compare(before[0].key()) <= 0
+			if takesBefore {
+				was, before = &before[0], before[1:]
+			}
+			if takesAfter {
+				is, after = &after[0], after[1:]
+			}
+			if !yield(was, is) {
+				return
+			}
+		}
+	}
 }
 
 // Same reports that two invoices have the same parties, and lines that read the same.

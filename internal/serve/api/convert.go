@@ -73,22 +73,31 @@ func Filter(f *pb.EntryFilter) (books.Filter, error) {
 
 // CreditRequest checks a request, and returns its device and period as a filter.
 func CreditRequest(req *pb.CreditRequest) (filter books.Filter, reason string, err error) {
-	const maxReason = 200
 	filter, err = Filter(&pb.EntryFilter{DeviceId: req.GetDeviceId(), From: req.GetFrom(), To: req.GetTo()})
-	reason = strings.TrimSpace(req.GetReason())
+	reason, reasonErr := Reason(req.GetReason())
 	switch {
 	case err != nil:
 	case filter.Device == "" || filter.From.IsZero() || filter.To.IsZero():
 		err = fmt.Errorf("%w: device_id, from and to are required", books.ErrInvalid)
 	case filter.From.Equal(filter.To):
 		err = fmt.Errorf("%w: the period is empty, since --to is not included; for one whole day, give the next day as --to", books.ErrInvalid)
-	case reason == "" || len(reason) > maxReason || strings.ContainsFunc(reason, unicode.IsControl):
-		err = fmt.Errorf("%w: the reason must be one line of up to %d bytes", books.ErrInvalid, maxReason)
+	case reasonErr != nil:
+		err = reasonErr
 	case time.Until(filter.To) > 24*time.Hour && !req.GetForce():
 		// A mistyped year would waive all the time up to it.
 		err = fmt.Errorf("%w: the period ends at %s, over a day from now; check the date in --to, or use --force", books.ErrRefused, filter.To.Format(time.RFC3339))
 	}
 	return filter, reason, err
+}
+
+// Reason checks the reason for a credit or a reissue, which an invoice will show.
+func Reason(typed string) (string, error) {
+	const maxReason = 200
+	reason := strings.TrimSpace(typed)
+	if reason == "" || len(reason) > maxReason || strings.ContainsFunc(reason, unicode.IsControl) {
+		return "", fmt.Errorf("%w: the reason must be one line of up to %d bytes", books.ErrInvalid, maxReason)
+	}
+	return reason, nil
 }
 
 func completeness(c books.Completeness) *pb.Completeness {

@@ -1,0 +1,71 @@
+package months
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/central/files"
+	"github.com/meterd/meterd/internal/charging/invoice"
+)
+
+// documentsFile names what a month's closing issued, or with a reissue from 1 what that did. No later one rewrites it.
+// Each is stored twice, so that reading its lines does not take reading every device.
+func documentsFile(month string, reissue int, breakdown bool) string {
+	name := "invoices/" + month
+	if breakdown {
+		name = "devices/" + month
+	}
+	if reissue > 0 {
+		name += fmt.Sprint(".", reissue)
+	}
+	return name
+}
+
+// storeDocuments numbers new documents, after those that their month was given before, and stores them.
+func (m *Months) storeDocuments(issued *invoice.Month, reissue, given int) error {
+	if err := m.number(issued.Invoices, given); err != nil {
+		return err
+	}
+	if err := files.PutJSON(m.db, documentsFile(issued.Name, reissue, true), issued); err != nil {
+		return err
+	}
+	return files.PutJSON(m.db, documentsFile(issued.Name, reissue, false), withoutBreakdown(*issued))
+}
+
+func withoutBreakdown(month invoice.Month) *invoice.Month {
+	month.Invoices = slices.Clone(month.Invoices)
+	for i := range month.Invoices {
+		month.Invoices[i].Devices, month.Invoices[i].Credits = nil, nil
+	}
+	return &month
+}
+
+// history returns every document of a month that closed with a catalog, in the order of issue.
+// The month's own fields are those of its last reissue.
+func (m *Months) history(closed books.Closing, breakdown bool) (month *invoice.Month, err error) {
+	var documents []invoice.Invoice
+	for reissue := range len(closed.Reissues) + 1 {
+		if month, err = files.GetJSON[*invoice.Month](m.db, documentsFile(closed.Name, reissue, breakdown)); err != nil {
+			return nil, err
+		}
+		if err := dateOlderInvoices(month); err != nil {
+			return nil, err
+		}
+		documents = append(documents, month.Invoices...)
+	}
+	month.Invoices = documents
+	return month, nil
+}
+
+// standingIn returns the invoices of some closed months that no credit note cancels, month by month.
+func (m *Months) standingIn(closed []books.Closing, breakdown bool) (standing []invoice.Invoice, _ error) {
+	for _, month := range closed {
+		history, err := m.history(month, breakdown)
+		if err != nil {
+			return nil, err
+		}
+		standing = append(standing, invoice.Standing(history.Invoices)...)
+	}
+	return standing, nil
+}
