@@ -109,7 +109,11 @@ func working(line *pb.InvoiceLine) string {
 func usageWorking(line *pb.InvoiceLine) string {
 	var tiers []string
 	for _, tier := range line.GetTiers() {
-		tiers = append(tiers, megabytes(tier.GetBytes())+" × "+tier.GetPricePerMb())
+		charged := megabytes(tier.GetBytes())
+		if step := tier.GetIncrementBytes(); step > 0 {
+			charged += " (in steps of " + megabytes(step) + ")"
+		}
+		tiers = append(tiers, charged+" × "+tier.GetPricePerMb())
 	}
 	var free string
 	switch allowance := line.GetAllowanceBytes(); {

@@ -27,13 +27,13 @@ func TestAnInvoiceInEachFormat(t *testing.T) {
 		Kind: "invoice", Language: "en", TaxPercent: "0", SellerName: "Networks", CustomerAddress: "Quay 1\nHull",
 		Lines: []*pb.InvoiceLine{{
 			Kind: "usage", Tariff: "fleet", Devices: 3, Bytes: 17e9, Amount: "4.00", FirstDay: "2026-03-01", LastDay: "2026-03-31",
-			Quantity: "2000", Unit: "MB", UnitPrice: "0.002", AllowanceBytes: 15e9, Pooled: true, Tiers: []*pb.InvoiceTier{{Bytes: 2e9, PricePerMb: "0.002"}},
+			Quantity: "2000", Unit: "MB", UnitPrice: "0.002", AllowanceBytes: 15e9, Pooled: true, Tiers: []*pb.InvoiceTier{{Bytes: 2e9, PricePerMb: "0.002", IncrementBytes: 1e9}},
 		}, {Kind: "carried_over", Tariff: "fleet", Bytes: -5, Amount: "-1234.00", Month: "2026-02", Invoiced: "2000.00"}},
 	}
 	require.JSONEq(t, `{"customer_id":"acme","customer_name":"Acme","month":"2026-03","currency":"CNY","total":"-1230.00","closed":false,"number":"","complete":true,
 		"kind":"invoice","language":"en","tax_percent":"0","seller_name":"Networks","customer_address":"Quay 1\nHull","lines":[
 		{"kind":"usage","tariff":"fleet","devices":3,"bytes":17000000000,"amount":"4.00","first_day":"2026-03-01","last_day":"2026-03-31","quantity":"2000","unit":"MB",
-		 "unit_price":"0.002","allowance_bytes":15000000000,"pooled":true,"tiers":[{"bytes":2000000000,"price_per_mb":"0.002","increment_bytes":0}]},
+		 "unit_price":"0.002","allowance_bytes":15000000000,"pooled":true,"tiers":[{"bytes":2000000000,"price_per_mb":"0.002","increment_bytes":1000000000}]},
 		{"kind":"carried_over","tariff":"fleet","devices":0,"bytes":-5,"amount":"-1234.00","month":"2026-02","invoiced":"2000.00"}]}`, printInvoice(t, JSON, false, v))
 
 	rows, err := csv.NewReader(strings.NewReader(printInvoice(t, CSV, false, v))).ReadAll()
@@ -49,7 +49,7 @@ func TestAnInvoiceInEachFormat(t *testing.T) {
 
 	require.Equal(t, `Acme (acme), 2026-03, open: -1230.00 CNY
 KIND          TARIFF  DEVICES  BYTES        AMOUNT    PERIOD   WORKING
-usage         fleet   3        17000000000  4.00      2026-03  2000 MB × 0.002, a pool of 15000 MB free
+usage         fleet   3        17000000000  4.00      2026-03  2000 MB (in steps of 1000 MB) × 0.002, a pool of 15000 MB free
 carried_over  fleet   0        -5           -1234.00  2026-02  a change to the 2000.00 invoiced
 `, printInvoice(t, Table, false, v))
 	require.Contains(t, printInvoice(t, HTML, true, v), "1,230.00")
