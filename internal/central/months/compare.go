@@ -10,7 +10,6 @@ import (
 	"github.com/meterd/meterd/internal/central/settling"
 	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/charging/invoice"
-	"github.com/meterd/meterd/internal/charging/rating"
 )
 
 // comparison is the open months before and after a change: the next catalog, or a credit.
@@ -110,11 +109,7 @@ func (c *comparison) settleInMemory(ctx context.Context) error {
 	}
 	return m.settler.Windows(ctx, spans, c.after.within, func(entries []billing.Entry) error {
 		for _, side := range sides {
-			for _, adjustment := range (rating.Rules{Catalog: side.catalog, Credits: s.Credits}).Price(entries) {
-				for _, tally := range side.unwritten {
-					tally.Add(&adjustment)
-				}
-			}
+			side.priceUnwritten(entries)
 		}
 		return nil
 	})

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/central/settling"
 	"github.com/meterd/meterd/internal/charging/catalog"
@@ -65,6 +66,15 @@ func (d *draft) rate(basis rating.Basis) *rating.Month {
 // newTally starts a month's unwritten adjustments.
 func (d *draft) newTally(month books.BillingMonth) *invoice.Tally {
 	return invoice.NewTally(month, d.cuts(d.rate(rating.Basis{Month: month, Catalog: d.catalog})))
+}
+
+// priceUnwritten counts the adjustments that one window's entries need under the draft's catalog, as if they were stored.
+func (d *draft) priceUnwritten(entries []billing.Entry) {
+	for _, adjustment := range (rating.Rules{Catalog: d.catalog, Credits: d.s.Credits}).Price(entries) {
+		for _, tally := range d.unwritten {
+			tally.Add(&adjustment)
+		}
+	}
 }
 
 // sums is [settling.Store.Sums], with the stored sums and the month's unwritten adjustments.

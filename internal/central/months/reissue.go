@@ -130,12 +130,9 @@ func (m *Months) invoicesUnder(ctx context.Context, s *settling.State, month boo
 	if err != nil {
 		return nil, err
 	}
-	tally := d.newTally(month.BillingMonth)
-	d.unwritten = map[string]*invoice.Tally{month.Name: tally}
+	d.unwritten = map[string]*invoice.Tally{month.Name: d.newTally(month.BillingMonth)}
 	err = m.settler.Windows(ctx, spans, d.within, func(entries []billing.Entry) error {
-		for _, adjustment := range (rating.Rules{Catalog: c, Credits: s.Credits}).Price(entries) {
-			tally.Add(&adjustment)
-		}
+		d.priceUnwritten(entries)
 		return nil
 	})
 	if err != nil {

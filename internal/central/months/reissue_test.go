@@ -1,6 +1,7 @@
 package months
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/central/catalogs"
+	"github.com/meterd/meterd/internal/central/settling"
 	"github.com/meterd/meterd/internal/charging/invoice"
 )
 
@@ -93,6 +95,7 @@ func TestAReissueCancelsAndReplacesWhatDiffers(t *testing.T) {
 			[]string{"#3 acme -20 cancels #1", "#4 acme 22 replaces #1"},
 			[]string{"#4 acme 22 replaces #1", "#2 birch 10"},
 		},
+		"a zone": {[]string{"UTC", "Asia/Shanghai"}, nil, []string{"#1 acme 20", "#2 birch 10"}},
 		"a later month's tax": {
 			[]string{`name = "Acme"`, `name = "Acme", tax = [{ from = 2024-06-01, value = "10%" }]`},
 			nil, []string{"#1 acme 20", "#2 birch 10"},
@@ -202,6 +205,45 @@ func TestAReissueThatDisownsUsageNeedsForce(t *testing.T) {
 	}
 	r.applyEdited(`"b*"`, `"B*"`, "Acme", "Acme Ltd")
 	require.Len(t, r.reissue("2024-05").Documents.Invoices, 2, "force is needed once for a device")
+}
+
+// ownerList is a store that keeps each device's first owner in the month that was last listed.
+type ownerList struct {
+	*forgetful
+	owners map[string]string
+}
+
+func (l ownerList) PutOwners(_ context.Context, owners []books.Owners) error {
+	for _, o := range owners {
+		l.owners[o.Device] = o.Stretches[0].CustomerID
+	}
+	return nil
+}
+
+func TestAStoreLearnsTheOwnersOfAReissuedMonth(t *testing.T) {
+	r := newClosedMay(t)
+	r.applyEdited("birch", "cedar")
+	r.reissue("2024-05")
+	store := ownerList{r.entries, map[string]string{}}
+	settler, err := settling.Open(r.db, r, store, r.months.statements, quiet)
+	require.NoError(t, err)
+	require.NoError(t, settler.Settle(t.Context()))
+	require.Equal(t, map[string]string{"a1": "acme", "b1": "cedar"}, store.owners)
+}
+
+func TestDocumentsThatACrashLeftWithoutTheirRecordDoNotCount(t *testing.T) {
+	r := newClosedMay(t)
+	r.applyEdited(`"1"`, `"2"`)
+	closed, err := books.ClosingsIn(r.db).Get()
+	require.NoError(t, err)
+	r.reissue("2024-05")
+	require.NoError(t, books.ClosingsIn(r.db).Put(closed))
+	r.restart()
+	require.Equal(t, []string{"#1 acme 20", "#2 birch 10"}, headings(r.ask(Query{Month: "2024-05", History: true})))
+
+	r.applyEdited("Acme", "Acme Ltd")
+	r.reissue("2024-05")
+	require.Equal(t, []string{"#1 acme 20", "#2 birch 10", "#3 acme -20 cancels #1", "#4 acme 20 replaces #1"}, headings(r.ask(Query{Month: "2024-05", History: true})))
 }
 
 func TestOnlyAMonthThatClosedWithInvoicesIsReissued(t *testing.T) {
