@@ -101,6 +101,8 @@ func TestMonthEndAtCentral(t *testing.T) {
 		closed := o.expect(0, "", "invoice", "--month", "2025-03", "--devices", "--format", "json")
 		require.Contains(t, closed, "test rig")
 
+		o.apply(0, "would have changed 2025-03; to correct one once it is applied, run meterd invoice --month 2025-03 --reissue", owned, "--dry-run")
+
 		// The late window is priced by the version that its month closed with.
 		o.apply(0, "applied version 4", owned)
 		o.meter("cam-2", 1)

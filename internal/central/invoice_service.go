@@ -51,6 +51,7 @@ func (s *invoiceService) ApplyCatalog(stream grpc.ClientStreamingServer[pb.Apply
 	}
 	return stream.SendAndClose(&pb.ApplyCatalogResponse{
 		Outcome: outcomes[verdict.Outcome], Version: catalogVersion(&verdict.Version), Differences: api.Map(verdict.Differences, api.InvoiceDifference),
+		ClosedMonths: verdict.ClosedMonths,
 	})
 }
 
