@@ -30,7 +30,7 @@ const (
 	ApplyOutcome_APPLY_OUTCOME_APPLIED ApplyOutcome = 1
 	// The newest version has the same content.
 	ApplyOutcome_APPLY_OUTCOME_UNCHANGED ApplyOutcome = 2
-	// It was not applied: it changes an open invoice, other than by giving devices their first owner.
+	// It was not applied: it changes an open invoice for time that has passed, other than by giving devices their first owner.
 	ApplyOutcome_APPLY_OUTCOME_NEEDS_BACKDATE ApplyOutcome = 3
 )
 
@@ -85,7 +85,7 @@ type ApplyCatalogRequest struct {
 	Assignments []byte `protobuf:"bytes,2,opt,name=assignments,proto3" json:"assignments,omitempty"`
 	// The rest counts in the first request only. A dry run stores nothing.
 	DryRun bool `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
-	// Apply it even if that changes an open invoice.
+	// Apply it even if it changes what an open invoice asks for time that has passed.
 	Backdate bool `protobuf:"varint,4,opt,name=backdate,proto3" json:"backdate,omitempty"`
 	// Who applies it, in the caller's own words. Central adds the token's name.
 	AppliedBy     string `protobuf:"bytes,5,opt,name=applied_by,json=appliedBy,proto3" json:"applied_by,omitempty"`
@@ -241,7 +241,7 @@ type CatalogVersion struct {
 	Tariffs     int64  `protobuf:"varint,6,opt,name=tariffs,proto3" json:"tariffs,omitempty"`
 	Customers   int64  `protobuf:"varint,7,opt,name=customers,proto3" json:"customers,omitempty"`
 	Assignments int64  `protobuf:"varint,8,opt,name=assignments,proto3" json:"assignments,omitempty"`
-	// It changed an open invoice, other than by giving devices their first owner.
+	// It changed an open invoice for time that had passed, other than by giving devices their first owner.
 	Backdated     bool `protobuf:"varint,9,opt,name=backdated,proto3" json:"backdated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
