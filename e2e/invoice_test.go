@@ -175,7 +175,7 @@ func TestACatalogsSpreadsheetTravelsWithItAndInBackups(t *testing.T) {
 	moved := testenv.NewCentral(t, "--clickhouse-url", clickHouse.HTTPURL)
 	testenv.Run(t, "central", "restore", backup, "--data-dir", moved.Dir, "--clickhouse-url", clickHouse.HTTPURL)
 	o.central = moved.Start()
-	require.Equal(t, []string{"2025-03-0001 acme 2.00"}, o.totals("2025-03"))
+	require.Equal(t, []string{"2025-03-0001 acme 60001.00"}, o.totals("2025-03"), "every listed device pays its fee")
 	require.Equal(t, sheet.String(), o.expect(0, "", "catalog", "show", "--assignments"))
 	var usage string
 	testenv.Until(t, "the view has the customer", func() bool {
