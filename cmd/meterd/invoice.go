@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/invoicepage"
 	"github.com/meterd/meterd/internal/tools/client"
 	"github.com/meterd/meterd/internal/tools/report"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
@@ -94,6 +95,11 @@ func (c *command) printInvoices(req *pb.ListInvoicesRequest, month *pb.ListInvoi
 	for _, v := range month.GetInvoices() {
 		if slices.ContainsFunc(v.GetLines(), func(line *pb.InvoiceLine) bool { return line.GetBytes() == math.MaxInt64 }) {
 			c.note(fmt.Sprintf("the invoice of %q has more bytes than a line counts; --devices shows whose, and meterd credit takes them off", v.GetCustomerId()))
+		}
+	}
+	if c.format == report.HTML {
+		if keys := invoicepage.Lacks(month); len(keys) > 0 {
+			c.note("tax law commonly asks for what the month's catalog does not give: " + strings.Join(keys, ", "))
 		}
 	}
 	return report.Invoices(c.OutOrStdout(), c.format, month, req.GetDevices())
