@@ -15,7 +15,7 @@ build:
 	go build -o bin/meterd ./cmd/meterd
 
 demo: build
-	bin/meterd demo
+	bin/meterd demo --out bin/invoices.html
 
 # The end-to-end tests mostly wait for windows to close, so several run at once. Vetting is left to make lint.
 test:

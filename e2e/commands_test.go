@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -47,7 +48,13 @@ func bills(t *testing.T, g *testenv.Server, flags ...string) []entry {
 func TestDemo(t *testing.T) {
 	t.Parallel()
 	testenv.AvoidMidnight(t, "UTC")
-	require.Regexp(t, `(?s)gw-2.*Acme Cold Chain.*Birch Haulage.*40\.00`, testenv.Expect(t, 0, "verified", "demo").Stdout)
+	path := filepath.Join(t.TempDir(), "invoices.html")
+	run := testenv.Expect(t, 0, "verified", "demo", "--out", path)
+	require.Regexp(t, `(?s)gw-2.*Acme Cold Chain.*Birch Haulage.*40\.00`, run.Stdout)
+	require.Contains(t, run.Stderr, "Open file://"+path)
+	page, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.Regexp(t, `(?s)Example Networks.*Acme Cold Chain.*<h1>Invoice \d{4}-\d\d-0001<.*Due date.*Birch Haulage.*40\.00`, string(page))
 }
 
 func TestSimulate(t *testing.T) {

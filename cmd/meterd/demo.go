@@ -1,17 +1,23 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
 	"github.com/meterd/meterd/internal/tools/demo"
 	"github.com/meterd/meterd/internal/tools/report"
+	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
 func demoCommand() *cobra.Command {
 	c := newCommand("demo", "Bill a small fleet through a crash and an outage, verify the bills, and invoice two customers", 0).printing()
+	out := c.Flags().String("out", "", "the file for the invoices' page, which is replaced; by default a new temporary one")
 	return c.does(func(ctx context.Context, _ []string) error {
 		outcome, err := demo.Run(ctx, c.note)
 		if err != nil {
@@ -22,16 +28,44 @@ func demoCommand() *cobra.Command {
 		if err := printAll(c, outcome.Totals, "device_id", "gateway_id", "entries", "up_bytes", "down_bytes", "billable_bytes", "amount", "currency"); err != nil {
 			return err
 		}
-		// JSON and CSV have one kind of row.
-		if err := c.judge(outcome.Verdict); err != nil || c.format != report.Table {
+		if err := c.judge(outcome.Verdict); err != nil {
 			return err
 		}
-		for _, month := range outcome.Months {
-			fmt.Fprintln(c.OutOrStdout())
-			if err := report.Invoices(c.OutOrStdout(), c.format, month, false); err != nil {
-				return err
+		page, err := writeInvoicePage(*out, outcome.Months[0])
+		if err != nil {
+			return err
+		}
+		// JSON and CSV have one kind of row.
+		if c.format == report.Table {
+			for _, month := range outcome.Months {
+				for _, v := range month.GetInvoices() {
+					v.Devices = nil // The totals above have listed them.
+				}
+				fmt.Fprintln(c.OutOrStdout())
+				if err := report.Invoices(c.OutOrStdout(), c.format, month, false); err != nil {
+					return err
+				}
 			}
 		}
+		c.note("The closed invoices are ready to print. Open " + page.String())
 		return nil
 	})
+}
+
+// writeInvoicePage writes to a new temporary file if path is empty.
+func writeInvoicePage(path string, month *pb.ListInvoicesResponse) (_ *url.URL, err error) {
+	var file *os.File
+	if path == "" {
+		file, err = os.CreateTemp("", "meterd-invoices-*.html")
+	} else {
+		file, err = os.Create(path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(report.Invoices(file, report.HTML, month, true), file.Close()); err != nil {
+		return nil, err
+	}
+	path, err = filepath.Abs(file.Name())
+	return &url.URL{Scheme: "file", Path: path}, err
 }

@@ -16,6 +16,14 @@ import (
 const catalogText = `time_zone = "UTC"
 default_tariff = "burst"
 
+[seller]
+name = "Example Networks Ltd"
+address = "1 Example Road\nShanghai 200000"
+tax_id = "91310000000000000X"
+tax = "6%%"
+due_days = 14
+payment = "Example Bank, account 0000 0000 0000"
+
 [[tariff]]
 name = "burst"
 currency = "CNY"
@@ -32,11 +40,15 @@ tiers = [{ above = "200MB", price_per_mb = "0.002" }]
 [[customer]]
 id = "acme"
 name = "Acme Cold Chain"
+address = "2 Sample Street\nSuzhou 215000"
+reference = "PO 4411"
 devices = [{ match = "%s*" }]
 
 [[customer]]
 id = "birch"
 name = "Birch Haulage"
+address = "3 Sample Street\nNingbo 315000"
+discount = "10%%"
 devices = [{ match = "%s*", tariff = "pooled" }]
 `
 
@@ -71,11 +83,15 @@ func applyCatalog(ctx context.Context, server *client.Client, catalog []byte, co
 	}
 }
 
-// invoicesSince lists this month's invoices, after the last month's if the run began then.
-func invoicesSince(ctx context.Context, server *client.Client, began time.Time) (months []*pb.ListInvoicesResponse, _ error) {
+// closeSince closes this month, after the last one if the run began then, and returns their invoices.
+func closeSince(ctx context.Context, server *client.Client, began time.Time) (months []*pb.ListInvoicesResponse, _ error) {
 	const layout = "2006-01"
 	for _, name := range slices.Compact([]string{began.UTC().Format(layout), time.Now().UTC().Format(layout)}) {
-		month, err := server.ListInvoices(ctx, &pb.ListInvoicesRequest{Month: name, IncludeSimulated: true})
+		// Only force closes a month before its end.
+		if _, err := server.ClosePeriod(ctx, &pb.ClosePeriodRequest{Month: name, Force: true, IncludeSimulated: true}); err != nil {
+			return nil, err
+		}
+		month, err := server.ListInvoices(ctx, &pb.ListInvoicesRequest{Month: name, Devices: true})
 		if err != nil {
 			return nil, err
 		}

@@ -25,7 +25,7 @@ type Outcome struct {
 	// Totals has one element for each device.
 	Totals []*pb.Total
 	Sent   simulate.Result
-	// Months hold the two customers' invoices. There are two only if a month ended during the run.
+	// Months hold the two customers' closed invoices, with their devices. There are two only if a month ended during the run.
 	Months []*pb.ListInvoicesResponse
 	simulate.Verdict
 }
@@ -84,7 +84,7 @@ func Run(ctx context.Context, say func(string)) (_ Outcome, err error) {
 	began := time.Now()
 	say("Started central and two gateways, and applied a catalog of two customers.")
 	say(fmt.Sprintf("Acme has 100 MB free in each %v window, then pays 0.01 CNY per MB.", Window))
-	say("Birch pays 8.00 CNY a month for each device, which adds 200 MB to its pool, then 0.002 CNY per MB.")
+	say("Birch pays 8.00 CNY a month for each device, which adds 200 MB to its pool, then 0.002 CNY per MB. It has 10% off.")
 	say("Ten devices send heartbeats over MQTT for 10 s. Some are sent twice, and some are malformed.")
 
 	var results [2]simulate.Result
@@ -106,7 +106,8 @@ func Run(ctx context.Context, say func(string)) (_ Outcome, err error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	months, err := invoicesSince(ctx, client, began)
+	say("Closing the month ahead of its end, which numbers its invoices.")
+	months, err := closeSince(ctx, client, began)
 	for i, customer := range customers {
 		verdicts[i].Differences = append(verdicts[i].Differences, checkInvoiced(months, customer, results[i].Bytes)...)
 	}
