@@ -73,6 +73,7 @@ func TestTheWalkthroughEndsInItsInvoice(t *testing.T) {
 		}
 	}
 	testenv.Until(t, "the invoice is the page's", func() bool { return strings.Contains(central.follow(question), invoice) })
+	require.Regexp(t, `(?s)Example Networks.*2 Sample Street.*10\.00 CNY`, central.follow("cat acme.html"))
 
 	// The restart makes the gateway shake hands again.
 	central.follow(regexp.MustCompile(`(?m)^openssl .* -out nats.crt$`).FindString(steps[0][1]))
