@@ -72,7 +72,7 @@ func TestRevokingACreditChargesItsWindowsAgain(t *testing.T) {
 
 		o.expect(0, "", tooLong...)
 		o.expect(0, "revoked already", revoke...)
-		require.Empty(t, o.totals("2025-04"), "the credit stands again, under another id")
+		o.expect(0, "nothing to invoice", "invoice", "--month", "2025-04") // The credit stands again, under another id.
 	})
 }
 
