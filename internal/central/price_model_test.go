@@ -1,136 +1,23 @@
 package central
 
 import (
-	"fmt"
+	"cmp"
 	"maps"
+	"math"
 	"math/big"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
 )
 
-// This file is a second opinion on what usage costs. It imports nothing of meterd's, and keeps every window.
+// This file is a second opinion on what usage costs. It imports nothing of meterd's, and keeps every window and every day.
 
-type modelTier struct {
-	aboveMB int64
-	price   string
-}
-
-type modelTariff struct {
-	name, currency, pool, fee string
-	from                      time.Time
-	monthly                   bool
-	tiers                     []modelTier
-}
-
-type modelAssignment struct {
-	customer, match, tariff string
-	from, until             time.Time
-}
-
-type modelCatalog struct {
-	zone        *time.Location
-	tariffs     []modelTariff
-	assignments []modelAssignment
-}
-
-var (
-	modelDevices   = []string{"cam-1", "cam-2", "cam-3", "truck-1", "truck-2", "truck-3", "odd"}
-	modelCustomers = []string{"acme", "birch"}
-	modelTariffs   = []string{"standard", "plus", "fleet"}
-	modelMonths    = []time.Month{time.January, time.February, time.March, time.April, time.May}
-)
-
-func pick[T any](r *rand.Rand, from ...T) T { return from[r.IntN(len(from))] }
-
-// randomMinute is one of few, so that windows, credits and assignments often meet, also at the months' edges.
-func randomMinute(r *rand.Rand) time.Time {
-	first := time.Date(2025, pick(r, modelMonths[1:]...), 1, 0, 0, 0, 0, time.UTC)
-	return first.Add(pick(r, -400*time.Hour, -200*time.Hour, -8*time.Hour, 0, 4*time.Hour) + time.Duration(r.IntN(3)-1)*time.Minute)
-}
-
-// randomCatalog gives a tariff's versions one period and one currency if its zone may differ from the last catalog's.
-func randomCatalog(r *rand.Rand, zone *time.Location, zoneMoves bool) *modelCatalog {
-	c := &modelCatalog{zone: zone}
-	for _, name := range modelTariffs {
-		t := modelTariff{name: name, currency: pick(r, "CNY", "CNY", "JPY"), monthly: r.IntN(2) == 0}
-		for version := range 1 + r.IntN(2) {
-			if version > 0 && !t.monthly && r.IntN(2) == 0 {
-				t.from = randomMinute(r)
-			} else {
-				if version > 0 {
-					t.from = time.Date(2025, pick(r, modelMonths[1:]...), 1, 0, 0, 0, 0, zone)
-				}
-				if !zoneMoves {
-					t.currency, t.monthly = pick(r, "CNY", "CNY", "JPY"), r.IntN(2) == 0
-				}
-				t.fee, t.pool = pick(r, "0", "8", "0.125"), ""
-				if t.monthly {
-					t.pool = pick(r, "", "fixed", "per_device")
-				}
-			}
-			t.tiers = []modelTier{{pick[int64](r, 0, 100, 150), pick(r, "0.01", "0.00333")}, {400, pick(r, "0", "0.25")}}[:1+r.IntN(2)]
-			c.tariffs = append(c.tariffs, t)
-		}
-	}
-	c.assignAtRandom(r)
-	return c
-}
-
-func (c *modelCatalog) assignAtRandom(r *rand.Rand) {
-	c.assignments = nil
-	for _, match := range append([]string{"cam-*", "truck-*", "truck-*"}, modelDevices...) {
-		a := modelAssignment{customer: pick(r, modelCustomers...), match: match, tariff: pick(r, modelTariffs...)}
-		switch r.IntN(6) {
-		case 0:
-			c.assignments = append(c.assignments, a)
-		case 1:
-			a.from = randomMinute(r)
-			c.assignments = append(c.assignments, a)
-		case 2:
-			a.until = randomMinute(r)
-			c.assignments = append(c.assignments, a, modelAssignment{pick(r, modelCustomers...), match, pick(r, modelTariffs...), a.until, time.Time{}})
-		}
-	}
-	slices.SortStableFunc(c.assignments, func(a, b modelAssignment) int { return strings.Compare(a.customer, b.customer) })
-}
-
-func (c *modelCatalog) toml() string {
-	var b strings.Builder
-	optional := func(key, value string) {
-		if value != "" && !strings.HasPrefix(value, "0001-") {
-			fmt.Fprintf(&b, "%s = %q\n", key, value)
-		}
-	}
-	fmt.Fprintf(&b, "time_zone = %q\ndefault_tariff = 'standard'\n", c.zone)
-	for _, t := range c.tariffs {
-		fmt.Fprintf(&b, "[[tariff]]\nname = %q\ncurrency = %q\nfee = %s\n", t.name, t.currency, t.fee)
-		optional("per", map[bool]string{true: "month"}[t.monthly])
-		optional("pool", t.pool)
-		optional("from", t.from.Format(time.RFC3339))
-		for _, tier := range t.tiers {
-			fmt.Fprintf(&b, "[[tariff.tiers]]\nabove = '%dMB'\nprice_per_mb = %s\n", tier.aboveMB, tier.price)
-		}
-	}
-	for _, customer := range modelCustomers {
-		fmt.Fprintf(&b, "[[customer]]\nid = %q\n", customer)
-		for _, a := range c.assignments {
-			if a.customer == customer {
-				fmt.Fprintf(&b, "[[customer.devices]]\nmatch = %q\ntariff = %q\n", a.match, a.tariff)
-				optional("from", a.from.Format(time.RFC3339))
-				optional("until", a.until.Format(time.RFC3339))
-			}
-		}
-	}
-	return b.String()
-}
-
-func (c *modelCatalog) owner(device string, at time.Time) (customer, tariff string) {
+// owner says whose a device is at an instant. Patterns count only if it was heard.
+func (c *modelCatalog) owner(device string, at time.Time, heard bool) (customer, tariff string) {
 	for _, exact := range []bool{true, false} {
 		for _, a := range c.assignments {
 			prefix, isPattern := strings.CutSuffix(a.match, "*")
-			matches := exact && a.match == device || !exact && isPattern && strings.HasPrefix(device, prefix)
+			matches := exact && a.match == device || !exact && heard && isPattern && strings.HasPrefix(device, prefix)
 			if matches && !at.Before(a.from) && (a.until.IsZero() || at.Before(a.until)) {
 				return a.customer, a.tariff
 			}
@@ -153,23 +40,46 @@ func ratio(text string) *big.Rat {
 	return r
 }
 
-// price goes a megabyte at a time, each at the price of the last tier that it is above.
-func (t modelTariff) price(megabytes, scale int64) *big.Rat {
-	counts := map[string]int64{}
-	for n := range megabytes {
-		price := "0"
-		for _, tier := range t.tiers {
-			if n >= tier.aboveMB*scale {
-				price = tier.price
-			}
-		}
-		counts[price]++
-	}
-	sum := new(big.Rat)
-	for price, count := range counts {
-		sum.Add(sum, new(big.Rat).Mul(ratio(price), big.NewRat(count, 1)))
+func times(r *big.Rat, numerator, denominator int64) *big.Rat {
+	return new(big.Rat).Mul(r, big.NewRat(numerator, denominator))
+}
+
+func divideUp(a, b int64) int64 { return (a + b - 1) / b }
+
+// price is that of some megabytes, with each tier's start at a share of its place.
+func (t modelTariff) price(megabytes int64, share *big.Rat) *big.Rat {
+	sum, end := new(big.Rat), int64(math.MaxInt64)
+	for _, tier := range slices.Backward(t.tiers) {
+		start := divideUp(tier.aboveMB*1e6*share.Num().Int64(), share.Denom().Int64())
+		bytes, step := max(0, min(megabytes*1e6, end)-start), max(1, tier.incrementMB*1e6)
+		sum.Add(sum, times(ratio(tier.price), divideUp(bytes, step)*step, map[bool]int64{false: 1e6, true: 1e9}[tier.perGB]))
+		end = start
 	}
 	return sum
+}
+
+var whole = big.NewRat(1, 1)
+
+// rounded gives an amount in hundredths, of which yen have none. FloatString rounds half away from zero.
+func rounded(amount *big.Rat, currency string) int64 {
+	return times(ratio(amount.FloatString(map[string]int{"CNY": 2, "JPY": 0}[currency])), 100, 1).Num().Int64()
+}
+
+// of takes the rate of a month off some hundredths.
+func (r modelRate) of(hundredths int64, currency string, month time.Month) int64 {
+	percent := r.before
+	if month >= r.changes {
+		percent = r.after
+	}
+	return rounded(times(ratio(cmp.Or(percent, "0")), hundredths, 100*100), currency)
+}
+
+// taxOn is that on an invoice's other lines.
+func (c *modelCatalog) taxOn(hundredths int64, customer, currency string, month time.Month) int64 {
+	if customer == "" {
+		return 0
+	}
+	return cmp.Or(c.customers[customer].tax, c.tax).of(hundredths, currency, month)
 }
 
 // modelWindow is a device's minute with one allowance. Apart tells it from the same minute on a clock that disagrees.
@@ -180,14 +90,8 @@ type modelWindow struct {
 }
 
 type modelCredit struct {
-	device   string
-	from, to time.Time
-}
-
-// modelUsage is what devices really used, in megabytes, and what was forgiven.
-type modelUsage struct {
-	megabytes map[modelWindow]int64
-	credits   []modelCredit
+	device, reason string
+	from, to       time.Time
 }
 
 func isCredited(credits []modelCredit, w modelWindow) bool {
@@ -196,53 +100,142 @@ func isCredited(credits []modelCredit, w modelWindow) bool {
 	})
 }
 
-type modelKey struct{ customer, currency, tariff string }
-
-// modelCharge is what the lines with one key come to, fee and usage together.
-type modelCharge struct{ devices, megabytes, hundredths int64 }
-
-// rounded gives an amount in hundredths, of which yen have none. FloatString rounds half away from zero.
-func rounded(amount *big.Rat, currency string) int64 {
-	whole := ratio(amount.FloatString(map[string]int{"CNY": 2, "JPY": 0}[currency]))
-	return whole.Mul(whole, big.NewRat(100, 1)).Num().Int64()
+// modelMonth is one month of what devices really used, under one catalog.
+type modelMonth struct {
+	*modelCatalog
+	month time.Month
+	// from and to bound its windows. They are not the calendar's if the zone has changed.
+	from, to  time.Time
+	megabytes map[modelWindow]int64
+	credits   []modelCredit
+	// leftOut, if set, picks time that counts for neither usage nor days.
+	leftOut func(device string, at time.Time) bool
 }
 
-// charges prices the windows in [from, to) that count.
-func (u modelUsage) charges(c *modelCatalog, from, to time.Time, counts func(modelWindow) bool) map[modelKey]modelCharge {
-	byDevice, perWindow := map[modelKey]map[string]int64{}, map[modelKey]*big.Rat{}
-	for w, megabytes := range u.megabytes {
-		if w.start.Before(from) || !w.start.Before(to) || counts != nil && !counts(w) {
+// modelKey names lines of one customer and currency: a tariff's fee and usage together, or one of the items below.
+type modelKey struct{ customer, currency, item string }
+
+const (
+	discountItem = "the discount"
+	chargesItem  = "the charges"
+)
+
+// modelSum is what the lines with one key come to. It counts the devices that were heard.
+type modelSum struct{ devices, megabytes, hundredths int64 }
+
+func withoutZeros(sums map[modelKey]modelSum) map[modelKey]modelSum {
+	maps.DeleteFunc(sums, func(_ modelKey, sum modelSum) bool { return sum == modelSum{} })
+	return sums
+}
+
+// modelPart is a device's month under one key.
+type modelPart struct {
+	heard           bool
+	megabytes, days int64
+	perWindow       big.Rat
+}
+
+func (m modelMonth) day(n int) time.Time { return time.Date(2025, m.month, n, 0, 0, 0, 0, m.zone) }
+func (m modelMonth) length() int         { return m.day(1).AddDate(0, 1, -1).Day() }
+
+// version is the one that has a tariff's fee and monthly prices.
+func (m modelMonth) version(name string) modelTariff { return m.tariff(name, m.day(m.length())) }
+
+func (m modelMonth) counts(device string, at time.Time) bool {
+	return m.leftOut == nil || !m.leftOut(device, at)
+}
+
+func (m modelMonth) holds(w modelWindow) bool { return !w.start.Before(m.from) && w.start.Before(m.to) }
+
+func (m modelMonth) hasUsage() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(m.megabytes)), m.holds)
+}
+
+// parts gives each window to its owner, and each day to its last.
+func (m modelMonth) parts() map[modelKey]map[string]*modelPart {
+	parts, heard := map[modelKey]map[string]*modelPart{}, map[string]bool{}
+	partOf := func(device, customer, tariff string) *modelPart {
+		k := modelKey{customer, m.version(tariff).currency, tariff}
+		if parts[k] == nil {
+			parts[k] = map[string]*modelPart{}
+		}
+		parts[k][device] = cmp.Or(parts[k][device], &modelPart{})
+		return parts[k][device]
+	}
+	for w, megabytes := range m.megabytes {
+		if !m.holds(w) || !m.counts(w.device, w.start) {
 			continue
 		}
-		if isCredited(u.credits, w) {
+		if isCredited(m.credits, w) {
 			megabytes = 0
 		}
-		customer, name := c.owner(w.device, w.start)
-		t := c.tariff(name, w.start)
-		k := modelKey{customer, t.currency, name}
-		if byDevice[k] == nil {
-			byDevice[k], perWindow[k] = map[string]int64{}, new(big.Rat)
-		}
-		byDevice[k][w.device] += megabytes
-		if !t.monthly {
-			perWindow[k].Add(perWindow[k], t.price(megabytes, 1))
+		customer, tariff := m.owner(w.device, w.start, true)
+		p := partOf(w.device, customer, tariff)
+		heard[w.device], p.heard, p.megabytes = true, true, p.megabytes+megabytes
+		if t := m.tariff(tariff, w.start); !t.monthly {
+			p.perWindow.Add(&p.perWindow, t.price(megabytes, whole))
 		}
 	}
-	charges := map[modelKey]modelCharge{}
-	for k, devices := range byDevice {
-		t, usage := c.tariff(k.tariff, to.Add(-time.Second)), perWindow[k]
-		charge, pooled := modelCharge{devices: int64(len(devices))}, t.pool != "" && k.customer != ""
-		for megabytes := range maps.Values(devices) {
-			charge.megabytes += megabytes
-			if t.monthly && !pooled {
-				usage.Add(usage, t.price(megabytes, 1))
+	for n := 1; n <= m.length(); n++ {
+		start, end := m.day(n), m.day(n+1)
+		changes := slices.DeleteFunc(slices.Clone(modelMinutes), func(at time.Time) bool { return at.Before(start) || !at.Before(end) })
+		changes = slices.Insert(changes, 0, start)
+		for _, device := range slices.Concat(modelDevices, silentDevices) {
+			for _, at := range slices.Backward(changes) {
+				if customer, tariff := m.owner(device, at, heard[device]); customer != "" && m.counts(device, at) {
+					partOf(device, customer, tariff).days++
+					break
+				}
 			}
 		}
-		if pooled {
-			usage = t.price(charge.megabytes, map[string]int64{"fixed": 1, "per_device": charge.devices}[t.pool])
-		}
-		charge.hundredths = rounded(usage, k.currency) + rounded(new(big.Rat).Mul(ratio(t.fee), big.NewRat(charge.devices, 1)), k.currency)
-		charges[k] = charge
 	}
-	return charges
+	return parts
+}
+
+func (m modelMonth) share(k modelKey, p *modelPart) *big.Rat {
+	switch t := m.version(k.item); {
+	case t.active && !p.heard:
+		return new(big.Rat)
+	case k.customer == "", t.whole && (p.days > 0 || t.active):
+		return whole
+	}
+	return big.NewRat(p.days, int64(m.length()))
+}
+
+func (m modelMonth) tariffSum(k modelKey, parts map[string]*modelPart) (sum modelSum) {
+	t, usage, shares := m.version(k.item), new(big.Rat), new(big.Rat)
+	for _, p := range parts {
+		if sum.megabytes += p.megabytes; p.heard {
+			sum.devices++
+		}
+		shares.Add(shares, m.share(k, p))
+		if usage.Add(usage, &p.perWindow); t.monthly {
+			usage.Add(usage, t.price(p.megabytes, m.share(k, p)))
+		}
+	}
+	if t.pool != "" && k.customer != "" {
+		usage = t.price(sum.megabytes, map[string]*big.Rat{"fixed": whole, "per_device": shares}[t.pool])
+	}
+	sum.hundredths = rounded(usage, k.currency) + rounded(new(big.Rat).Mul(ratio(t.fee), shares), k.currency)
+	return sum
+}
+
+// sums is all that the month costs, before tax.
+func (m modelMonth) sums() map[modelKey]modelSum {
+	sums, discounted := map[modelKey]modelSum{}, map[modelKey]int64{}
+	for k, parts := range m.parts() {
+		sums[k] = m.tariffSum(k, parts)
+		discounted[modelKey{k.customer, k.currency, discountItem}] += sums[k].hundredths
+	}
+	for k, hundredths := range discounted {
+		sums[k] = modelSum{hundredths: -m.customers[k.customer].discount.of(hundredths, k.currency, m.month)}
+	}
+	for id, customer := range m.customers {
+		for _, charge := range customer.charges {
+			if k := (modelKey{id, charge.currency, chargesItem}); charge.month == m.month {
+				sums[k] = modelSum{hundredths: sums[k].hundredths + rounded(ratio(charge.amount), charge.currency)}
+			}
+		}
+	}
+	return withoutZeros(sums)
 }
