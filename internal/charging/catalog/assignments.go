@@ -24,11 +24,21 @@ func (c *Catalog) Assignments(device string, from, to int64) (found []Assignment
 }
 
 // Listed yields each device that is assigned by its id at some time in [from, to), with those assignments as [Catalog.Assignments] has them.
-// It leaves out patterns, which list no devices. What it yields is valid only until the next device, and must not be changed.
-func (c *Catalog) Listed(from, to int64) iter.Seq2[[]byte, []Assignment] {
+// It leaves out some devices, and patterns, which list none. What it yields is valid only until the next device, and must not be changed.
+func (c *Catalog) Listed(from, to int64, except []string) iter.Seq2[[]byte, []Assignment] {
 	return func(yield func([]byte, []Assignment) bool) {
+		// Marking rows spares a million lookups in a map, which would take a third of the time.
+		skipped := make([]bool, len(c.exact.rows))
+		for _, device := range except {
+			for row := c.exact.firstRow(device); row < len(skipped) && string(c.exact.id(row)) == device; row++ {
+				skipped[row] = true
+			}
+		}
 		var found []Assignment
 		for row := range c.exact.rows {
+			if skipped[row] {
+				continue
+			}
 			id, g := c.exact.id(row), c.exact.grant(row)
 			if start, until := max(g.from, from), min(g.until, to); start < until && c.horizon != nil {
 				found = append(found, c.Assignments(string(id), start, until)...)

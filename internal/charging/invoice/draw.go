@@ -1,6 +1,8 @@
 package invoice
 
 import (
+	"slices"
+
 	"github.com/shopspring/decimal"
 
 	"github.com/meterd/meterd/billing"
@@ -48,6 +50,7 @@ func (s *set) addAccount(a *rating.Account) {
 		line.Tariff, line.Period = a.Tariff, period
 		v.Lines = append(v.Lines, line)
 	}
+	v.Devices = slices.Grow(v.Devices, len(a.Parts))
 	for i := range a.Parts {
 		p := &a.Parts[i]
 		v.Devices = append(v.Devices, Device{

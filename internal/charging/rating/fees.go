@@ -9,10 +9,7 @@ import (
 // addSilent gives their shares to the devices that the catalog lists and that were not heard.
 func (m *Month) addSilent() {
 	var parts []Part
-	for id, assignments := range m.Catalog.Listed(m.Calendar.start(), m.Calendar.end()) {
-		if m.heard[string(id)] {
-			continue
-		}
+	for id, assignments := range m.Catalog.Listed(m.Calendar.start(), m.Calendar.end(), m.heard) {
 		var device string
 		if m.Breakdown { // Only a breakdown is worth a copy of a million ids.
 			device = string(id)

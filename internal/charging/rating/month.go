@@ -29,7 +29,7 @@ type Month struct {
 	Calendar *Calendar
 	from, to int64
 	accounts map[accountKey]*Account
-	heard    map[string]bool
+	heard    []string
 	// hasSilent says that the devices that were not heard have been added.
 	hasSilent bool
 }
@@ -38,7 +38,7 @@ type accountKey struct{ customer, tariff, currency string }
 
 // NewMonth starts a month with no usage.
 func NewMonth(basis Basis) *Month {
-	m := &Month{Basis: basis, from: basis.Month.From.UnixMilli(), to: basis.Month.To.UnixMilli(), accounts: map[accountKey]*Account{}, heard: map[string]bool{}}
+	m := &Month{Basis: basis, from: basis.Month.From.UnixMilli(), to: basis.Month.To.UnixMilli(), accounts: map[accountKey]*Account{}}
 	if basis.Catalog != nil && !basis.AsBilled {
 		// After a change of zone, the month's edges may lie in the calendar's months on either side.
 		m.Calendar = NewCalendar(basis.Catalog, m.from+(m.to-m.from)/2)
@@ -65,7 +65,7 @@ func (m *Month) Add(device string, sums []books.Sum) []Part {
 	}
 	parts := m.usageParts(device, sums)
 	if !m.AsBilled {
-		m.heard[device] = true
+		m.heard = append(m.heard, device)
 		parts = m.withShares(parts, m.Catalog.Assignments(device, m.Calendar.start(), m.Calendar.end()))
 	}
 	m.addParts(device, parts)
