@@ -40,7 +40,7 @@ func TestACreditThatEndsFarAheadNeedsForce(t *testing.T) {
 func TestACreditGivesEachInvoicesChange(t *testing.T) {
 	t.Parallel()
 	o := newOffice(t, testenv.NewCentral(t))
-	o.apply(0, "", truckCatalog)
+	o.apply(0, "", strings.Replace(truckCatalog, "Van-A", "van-*", 1)) // As a pattern, the silent van pays no fee.
 	march, april := puppetMonth.AddDate(0, 0, 9), puppetMonth.AddDate(0, 1, 9)
 	o.meterAt("truck-1", march, march.AddDate(0, 0, 1), march.AddDate(0, 0, 2), april, april.AddDate(0, 0, 1))
 	changes := func(args []string) string { return strings.Join(strings.Fields(o.expect(0, "", args...)), " ") }
