@@ -55,7 +55,7 @@ func TestAMonthStaysOpenWhileFreeUsageHasNoOwner(t *testing.T) {
 	_, err := o.central.Client.ClosePeriod(t.Context(), &pb.ClosePeriodRequest{Month: "2025-03"})
 	require.ErrorContains(t, err, named)
 
-	o.apply(0, "", strings.Replace(truckCatalog, `"Van-A"`, `"[Tv]*"`, 1))
+	o.apply(0, "", strings.Replace(truckCatalog, "devices = [", `devices = [{ match = "[Tv]*", tariff = "fleet" }, `, 1))
 	o.expect(0, "", "credit", "--device", "stray", "--from", "2025-03-01", "--to", "2025-04-01", "--reason", "test rig")
 	o.expect(0, "", "invoice", "--month", "2025-03", "--close")
 

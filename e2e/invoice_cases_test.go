@@ -193,7 +193,9 @@ func TestInvoiceCasesThroughAGatewayAndCentral(t *testing.T) {
 			c.check(t, completeInvoices(central, c.Month))
 		}
 		eachInvoiceCase(t, invoiceCases, throughCentral)
-		eachInvoiceCase(t, contractCases, throughCentral)
+		if strings.HasSuffix(t.Name(), "/badger") { // Shares come from the catalog, so one store will do.
+			eachInvoiceCase(t, contractCases, throughCentral)
+		}
 	})
 }
 

@@ -97,6 +97,12 @@ func (r *rig) expect(alerts ...string) {
 	require.Equal(r.t, alerts, r.listed())
 }
 
+func readCatalog(t *testing.T, toml string) *catalog.Catalog {
+	c, _, err := catalog.Read(catalog.Files{TOML: strings.NewReader(toml)})
+	require.NoError(t, err)
+	return c
+}
+
 func TestALineFiresOnceForEachPeriod(t *testing.T) {
 	r := newRig(t, &Rules{All: []alert.Rule{
 		{Name: "big", Devices: []string{"cam*"}, Per: books.Hour, Bytes: 100},
@@ -113,7 +119,7 @@ func TestALineFiresOnceForEachPeriod(t *testing.T) {
 }
 
 func TestAMonthlyTariffsAmountIsTheRiseInItsPrice(t *testing.T) {
-	c, _, err := catalog.Read(catalog.Files{TOML: strings.NewReader(`time_zone = "Asia/Shanghai"
+	c := readCatalog(t, `time_zone = "Asia/Shanghai"
 [[tariff]]
 name = "m"
 currency = "CNY"
@@ -125,8 +131,7 @@ allowance = "80%"
 [[alert]]
 name = "dear"
 per = "hour"
-amount = 3`)})
-	require.NoError(t, err)
+amount = 3`)
 	sent, err := catalog.Decode(c.ForGateways().Encode())
 	require.NoError(t, err)
 	r := newRig(t, &Rules{All: sent.Alerts(), Catalog: sent})
@@ -149,7 +154,7 @@ amount = 3`)})
 }
 
 func TestEachTariffOfAMonthHasItsOwnCount(t *testing.T) {
-	c, _, err := catalog.Read(catalog.Files{TOML: strings.NewReader(`time_zone = "UTC"
+	c := readCatalog(t, `time_zone = "UTC"
 default_tariff = "a"
 tariff = [
   { name = "a", currency = "CNY", per = "month", prorate = false, tiers = [{ above = "100MB", price_per_mb = "0.1" }] },
@@ -160,8 +165,7 @@ id = "acme"
 devices = [{ match = "d", tariff = "b", from = 2026-03-10T11:00:00, until = 2026-03-10T12:00:00 }]
 [[alert]]
 name = "most"
-allowance = "80%"`)})
-	require.NoError(t, err)
+allowance = "80%"`)
 	r := newRig(t, &Rules{All: c.Alerts(), Catalog: c})
 	r.bill("d", 0, 70e6, 0)
 	r.bill("d", 60, 70e6, 0)
@@ -172,14 +176,13 @@ allowance = "80%"`)})
 }
 
 func TestEachOwnerOfAMonthHasItsShareOfTheAllowance(t *testing.T) {
-	c, _, err := catalog.Read(catalog.Files{TOML: strings.NewReader(`time_zone = "UTC"
+	c := readCatalog(t, `time_zone = "UTC"
 tariff = [{ name = "a", currency = "CNY", per = "month", tiers = [{ above = "310MB", price_per_mb = "0.1" }] }]
 customer = [
   { id = "acme", devices = [{ match = "d", until = 2026-03-10T11:00:00 }] },
   { id = "birch", devices = [{ match = "d", from = 2026-03-10T11:00:00, until = 2026-03-19 }] },
 ]
-alert = [{ name = "all", allowance = "100%" }]`)})
-	require.NoError(t, err)
+alert = [{ name = "all", allowance = "100%" }]`)
 	r := newRig(t, &Rules{All: c.Alerts(), Catalog: c.ForGateways()})
 	r.bill("d", 0, 100e6, 0)
 	r.bill("d", 60, 89e6, 0)
