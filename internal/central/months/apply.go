@@ -52,7 +52,7 @@ func (m *Months) apply(ctx context.Context, application *catalogs.Application, n
 	}
 	// Settling finds the gateways' credits, which the comparison must count.
 	if s.Outdated() == nil && m.settler.Unheard() == nil {
-		if err := m.settler.Pass(ctx); err != nil {
+		if err := m.settler.Finish(ctx); err != nil {
 			return Verdict{}, err
 		}
 	}

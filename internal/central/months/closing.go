@@ -59,7 +59,7 @@ func (m *Months) drawUp(ctx context.Context, closing *books.Closing, request Clo
 			return objections, nil, nil
 		}
 	}
-	if err := m.settler.Pass(ctx); err != nil {
+	if err := m.settler.Finish(ctx); err != nil {
 		return nil, nil, err
 	}
 	s := m.settler.Current()

@@ -31,7 +31,7 @@ func (m *Months) whenSettled(ctx context.Context, work func(*settling.State) err
 		if err := m.settler.Unheard(); err != nil {
 			return fmt.Errorf("%w: %w; try again in half a minute", books.ErrRefused, err)
 		}
-		if err := m.settler.Pass(ctx); err != nil {
+		if err := m.settler.Finish(ctx); err != nil {
 			return err
 		}
 		return work(m.settler.Current())

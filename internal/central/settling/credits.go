@@ -35,7 +35,7 @@ func (a *Settler) ChangeCredits(ctx context.Context, records ...CreditRecord) (m
 		}
 		a.logger.Info(did, "device", r.Device, "reason", r.Reason)
 	}
-	if err := a.Pass(ctx); err != nil {
+	if err := a.Finish(ctx); err != nil {
 		return nil, err
 	}
 	err := a.Windows(ctx, spansOf(records), a.fleet.Frontier(), func(entries []billing.Entry) error {

@@ -91,7 +91,7 @@ func (a *Settler) Settle(ctx context.Context) error {
 			}
 			return a.Pass(ctx)
 		})
-		if err != nil || !slices.ContainsFunc(a.Current().marks, mark.awaitsTurn) {
+		if err != nil || !a.needsAnotherPass() {
 			return err
 		}
 	}
@@ -124,10 +124,27 @@ type pass struct {
 // steps run in this order. They know nothing of each other: each sees the entries of those before it as any others.
 var steps = []func(*pass, context.Context) error{(*pass).settleBytes, (*pass).settlePrices}
 
-// Pass is one of [Settler.Settle], for a caller who holds the lock. It does not wait to hear from gateways after a restore.
-func (a *Settler) Pass(ctx context.Context) error {
-	// The frontier comes first, so that the check covers the catalog of every gateway with an entry in it.
-	frontier, s := a.fleet.Frontier(), a.Current()
+// Finish is [Settler.Settle] for a caller who holds the lock. It does not wait to hear from gateways after a restore.
+// It leaves out entries that come meanwhile, so that busy gateways cannot keep it from ending.
+func (a *Settler) Finish(ctx context.Context) error {
+	frontier := a.fleet.Frontier()
+	for {
+		if err := a.passUpTo(ctx, frontier); err != nil || !a.needsAnotherPass() {
+			return err
+		}
+	}
+}
+
+func (a *Settler) needsAnotherPass() bool {
+	return slices.ContainsFunc(a.Current().marks, mark.awaitsTurn)
+}
+
+// Pass is one of [Settler.Settle], for a caller who holds the lock. It may leave roaming devices to the next.
+func (a *Settler) Pass(ctx context.Context) error { return a.passUpTo(ctx, a.fleet.Frontier()) }
+
+func (a *Settler) passUpTo(ctx context.Context, frontier books.Frontier) error {
+	// The frontier came first, so the check covers the catalog of every gateway with an entry in it.
+	s := a.Current()
 	if err := s.Outdated(); err != nil {
 		return err
 	}
