@@ -94,14 +94,19 @@ linters:
           files: ["${base-path}/internal/invoicepage/**", "!$test"]
           deny: *module
           allow: [*proto, *billing, *books, *charging, &format github.com/meterd/meterd/internal/format]
+        report:
+          list-mode: lax
+          files: ["${base-path}/internal/report/**", "!$test"]
+          deny: *module
+          allow: [*proto, *format, &invoicepage github.com/meterd/meterd/internal/invoicepage]
         serve:
           list-mode: lax
           files: ["${base-path}/internal/serve/**", "!$test"]
           deny: *module
-          allow: [*storage, *wait, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *format,
+          allow: [*storage, *wait, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *format, *invoicepage,
             &exchange github.com/meterd/meterd/internal/exchange,
             &config github.com/meterd/meterd/internal/config,
-            &invoicepage github.com/meterd/meterd/internal/invoicepage,
+            &report github.com/meterd/meterd/internal/report,
             &serve github.com/meterd/meterd/internal/serve]
         upload:
           list-mode: lax
@@ -125,7 +130,7 @@ linters:
           list-mode: lax
           files: ["${base-path}/internal/tools/**", "${base-path}/cmd/**", "!$test"]
           deny: *module
-          allow: [*storage, *wait, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *exchange, *config, *format, *serve, *upload, *gateway, *central, *invoicepage,
+          allow: [*storage, *wait, *mqttconn, *parse, *proto, *state, *keyed, *checkpoint, *billing, *books, *charging, *ingest, *exchange, *config, *format, *serve, *upload, *gateway, *central, *invoicepage, *report,
             &tools github.com/meterd/meterd/internal/tools/]
 formatters:
   enable: [gofmt]

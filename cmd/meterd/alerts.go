@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/report"
 	"github.com/meterd/meterd/internal/tools/client"
-	"github.com/meterd/meterd/internal/tools/report"
 	"github.com/meterd/meterd/internal/wait"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )

@@ -13,8 +13,8 @@ import (
 
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/mqttconn"
+	"github.com/meterd/meterd/internal/report"
 	"github.com/meterd/meterd/internal/tools/client"
-	"github.com/meterd/meterd/internal/tools/report"
 )
 
 // command is what all commands share: settings, a format, and a way to reach a server.

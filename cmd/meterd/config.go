@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/tools/report"
+	"github.com/meterd/meterd/internal/report"
 )
 
 func configCommand() *cobra.Command {

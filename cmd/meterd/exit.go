@@ -13,7 +13,7 @@ import (
 
 	"github.com/meterd/meterd/checkpoint"
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/tools/report"
+	"github.com/meterd/meterd/internal/report"
 	"github.com/meterd/meterd/state"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/invoicepage"
+	"github.com/meterd/meterd/internal/report"
 	"github.com/meterd/meterd/internal/tools/client"
-	"github.com/meterd/meterd/internal/tools/report"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 

@@ -3,8 +3,8 @@ package main
 import (
 	"context"
 
+	"github.com/meterd/meterd/internal/report"
 	"github.com/meterd/meterd/internal/tools/client"
-	"github.com/meterd/meterd/internal/tools/report"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/meterd/meterd/internal/report"
 	"github.com/meterd/meterd/internal/serve"
 	"github.com/meterd/meterd/internal/serve/systemd"
-	"github.com/meterd/meterd/internal/tools/report"
 )
 
 func main() { os.Exit(execute()) }

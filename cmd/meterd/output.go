@@ -18,8 +18,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/report"
 	"github.com/meterd/meterd/internal/storage/kv"
-	"github.com/meterd/meterd/internal/tools/report"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 

@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/report"
 	"github.com/meterd/meterd/internal/tools/client"
 	"github.com/meterd/meterd/internal/tools/demo"
-	"github.com/meterd/meterd/internal/tools/report"
 	"github.com/meterd/meterd/internal/tools/simulate"
 )
 

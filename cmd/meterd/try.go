@@ -15,7 +15,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/config"
-	"github.com/meterd/meterd/internal/tools/report"
+	"github.com/meterd/meterd/internal/report"
 )
 
 func tryCommand() *cobra.Command {

@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/report"
 	"github.com/meterd/meterd/internal/tools/client"
-	"github.com/meterd/meterd/internal/tools/report"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 

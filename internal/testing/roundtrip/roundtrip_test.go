@@ -14,9 +14,9 @@ import (
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books/entrypack"
 	"github.com/meterd/meterd/internal/books/warehouse"
+	"github.com/meterd/meterd/internal/report"
 	"github.com/meterd/meterd/internal/serve/api"
 	"github.com/meterd/meterd/internal/testing/testenv"
-	"github.com/meterd/meterd/internal/tools/report"
 )
 
 // hidden are the fields that users do not see.

@@ -16,9 +16,9 @@ import (
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/ingest"
 	"github.com/meterd/meterd/internal/config"
+	"github.com/meterd/meterd/internal/report"
 	"github.com/meterd/meterd/internal/serve/api"
 	"github.com/meterd/meterd/internal/testing/testenv"
-	"github.com/meterd/meterd/internal/tools/report"
 	"github.com/meterd/meterd/keyed"
 	"github.com/meterd/meterd/state"
 )
