@@ -30,6 +30,7 @@ type Client struct {
 	pb.InvoiceServiceClient
 	pb.AlertServiceClient
 	pb.CreditServiceClient
+	pb.CustomerServiceClient
 	*grpc.ClientConn
 }
 
@@ -68,7 +69,8 @@ func (c Caller) Dial(addr string) (*Client, error) {
 	}
 	return &Client{
 		pb.NewLedgerServiceClient(conn), pb.NewGatewayServiceClient(conn), pb.NewCentralServiceClient(conn),
-		pb.NewAccessServiceClient(conn), pb.NewInvoiceServiceClient(conn), pb.NewAlertServiceClient(conn), pb.NewCreditServiceClient(conn), conn,
+		pb.NewAccessServiceClient(conn), pb.NewInvoiceServiceClient(conn), pb.NewAlertServiceClient(conn), pb.NewCreditServiceClient(conn),
+		pb.NewCustomerServiceClient(conn), conn,
 	}, nil
 }
 

@@ -32,6 +32,10 @@ const (
 	ApplyOutcome_APPLY_OUTCOME_UNCHANGED ApplyOutcome = 2
 	// It was not applied: it changes an open invoice for time that has passed, other than by giving devices their first owner.
 	ApplyOutcome_APPLY_OUTCOME_NEEDS_BACKDATE ApplyOutcome = 3
+	// It was not applied: it undoes an edit or drops a customer, and has no if_version.
+	ApplyOutcome_APPLY_OUTCOME_NEEDS_VERSION ApplyOutcome = 4
+	// It was not applied: if_version is not the newest version.
+	ApplyOutcome_APPLY_OUTCOME_OTHER_VERSION ApplyOutcome = 5
 )
 
 // Enum value maps for ApplyOutcome.
@@ -41,12 +45,16 @@ var (
 		1: "APPLY_OUTCOME_APPLIED",
 		2: "APPLY_OUTCOME_UNCHANGED",
 		3: "APPLY_OUTCOME_NEEDS_BACKDATE",
+		4: "APPLY_OUTCOME_NEEDS_VERSION",
+		5: "APPLY_OUTCOME_OTHER_VERSION",
 	}
 	ApplyOutcome_value = map[string]int32{
 		"APPLY_OUTCOME_UNSPECIFIED":    0,
 		"APPLY_OUTCOME_APPLIED":        1,
 		"APPLY_OUTCOME_UNCHANGED":      2,
 		"APPLY_OUTCOME_NEEDS_BACKDATE": 3,
+		"APPLY_OUTCOME_NEEDS_VERSION":  4,
+		"APPLY_OUTCOME_OTHER_VERSION":  5,
 	}
 )
 
@@ -88,7 +96,9 @@ type ApplyCatalogRequest struct {
 	// Apply it even if it changes what an open invoice asks for time that has passed.
 	Backdate bool `protobuf:"varint,4,opt,name=backdate,proto3" json:"backdate,omitempty"`
 	// Who applies it, in the caller's own words. Central adds the token's name.
-	AppliedBy     string `protobuf:"bytes,5,opt,name=applied_by,json=appliedBy,proto3" json:"applied_by,omitempty"`
+	AppliedBy string `protobuf:"bytes,5,opt,name=applied_by,json=appliedBy,proto3" json:"applied_by,omitempty"`
+	// Apply it only if this is the newest version, and then even if it undoes an edit or drops a customer.
+	IfVersion     *int64 `protobuf:"varint,6,opt,name=if_version,json=ifVersion,proto3,oneof" json:"if_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -158,6 +168,13 @@ func (x *ApplyCatalogRequest) GetAppliedBy() string {
 	return ""
 }
 
+func (x *ApplyCatalogRequest) GetIfVersion() int64 {
+	if x != nil && x.IfVersion != nil {
+		return *x.IfVersion
+	}
+	return 0
+}
+
 type ApplyCatalogResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Outcome ApplyOutcome           `protobuf:"varint,1,opt,name=outcome,proto3,enum=meterd.v1.ApplyOutcome" json:"outcome,omitempty"`
@@ -166,9 +183,13 @@ type ApplyCatalogResponse struct {
 	// The open invoices that have other lines under it.
 	Differences []*InvoiceDifference `protobuf:"bytes,3,rep,name=differences,proto3" json:"differences,omitempty"`
 	// The closed months whose invoices it would have changed. They stay as they are until they are reissued.
-	ClosedMonths  []string `protobuf:"bytes,4,rep,name=closed_months,json=closedMonths,proto3" json:"closed_months,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ClosedMonths []string `protobuf:"bytes,4,rep,name=closed_months,json=closedMonths,proto3" json:"closed_months,omitempty"`
+	// A sentence for each edit that it undoes and each customer that it drops, up to 20.
+	Undone []string `protobuf:"bytes,5,rep,name=undone,proto3" json:"undone,omitempty"`
+	// The version that was the newest when it came.
+	ReplacesVersion int64 `protobuf:"varint,6,opt,name=replaces_version,json=replacesVersion,proto3" json:"replaces_version,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ApplyCatalogResponse) Reset() {
@@ -229,6 +250,20 @@ func (x *ApplyCatalogResponse) GetClosedMonths() []string {
 	return nil
 }
 
+func (x *ApplyCatalogResponse) GetUndone() []string {
+	if x != nil {
+		return x.Undone
+	}
+	return nil
+}
+
+func (x *ApplyCatalogResponse) GetReplacesVersion() int64 {
+	if x != nil {
+		return x.ReplacesVersion
+	}
+	return 0
+}
+
 type CatalogVersion struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Counts from 1.
@@ -242,7 +277,10 @@ type CatalogVersion struct {
 	Customers   int64  `protobuf:"varint,7,opt,name=customers,proto3" json:"customers,omitempty"`
 	Assignments int64  `protobuf:"varint,8,opt,name=assignments,proto3" json:"assignments,omitempty"`
 	// It changed an open invoice for time that had passed, other than by giving devices their first owner.
-	Backdated     bool `protobuf:"varint,9,opt,name=backdated,proto3" json:"backdated,omitempty"`
+	// An edit with backdate has it whenever it reaches into such time.
+	Backdated bool `protobuf:"varint,9,opt,name=backdated,proto3" json:"backdated,omitempty"`
+	// What the edit did that made this version. Empty for a file.
+	Edit          string `protobuf:"bytes,10,opt,name=edit,proto3" json:"edit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -338,6 +376,13 @@ func (x *CatalogVersion) GetBackdated() bool {
 		return x.Backdated
 	}
 	return false
+}
+
+func (x *CatalogVersion) GetEdit() string {
+	if x != nil {
+		return x.Edit
+	}
+	return ""
 }
 
 type InvoiceDifference struct {
@@ -1759,19 +1804,24 @@ var File_meterd_v1_invoice_proto protoreflect.FileDescriptor
 
 const file_meterd_v1_invoice_proto_rawDesc = "" +
 	"\n" +
-	"\x17meterd/v1/invoice.proto\x12\tmeterd.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16meterd/v1/ledger.proto\"\x9f\x01\n" +
+	"\x17meterd/v1/invoice.proto\x12\tmeterd.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16meterd/v1/ledger.proto\"\xd2\x01\n" +
 	"\x13ApplyCatalogRequest\x12\x12\n" +
 	"\x04toml\x18\x01 \x01(\fR\x04toml\x12 \n" +
 	"\vassignments\x18\x02 \x01(\fR\vassignments\x12\x17\n" +
 	"\adry_run\x18\x03 \x01(\bR\x06dryRun\x12\x1a\n" +
 	"\bbackdate\x18\x04 \x01(\bR\bbackdate\x12\x1d\n" +
 	"\n" +
-	"applied_by\x18\x05 \x01(\tR\tappliedBy\"\xe3\x01\n" +
+	"applied_by\x18\x05 \x01(\tR\tappliedBy\x12\"\n" +
+	"\n" +
+	"if_version\x18\x06 \x01(\x03H\x00R\tifVersion\x88\x01\x01B\r\n" +
+	"\v_if_version\"\xa6\x02\n" +
 	"\x14ApplyCatalogResponse\x121\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x17.meterd.v1.ApplyOutcomeR\aoutcome\x123\n" +
 	"\aversion\x18\x02 \x01(\v2\x19.meterd.v1.CatalogVersionR\aversion\x12>\n" +
 	"\vdifferences\x18\x03 \x03(\v2\x1c.meterd.v1.InvoiceDifferenceR\vdifferences\x12#\n" +
-	"\rclosed_months\x18\x04 \x03(\tR\fclosedMonths\"\xad\x02\n" +
+	"\rclosed_months\x18\x04 \x03(\tR\fclosedMonths\x12\x16\n" +
+	"\x06undone\x18\x05 \x03(\tR\x06undone\x12)\n" +
+	"\x10replaces_version\x18\x06 \x01(\x03R\x0freplacesVersion\"\xc1\x02\n" +
 	"\x0eCatalogVersion\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x03R\aversion\x129\n" +
 	"\n" +
@@ -1783,7 +1833,9 @@ const file_meterd_v1_invoice_proto_rawDesc = "" +
 	"\atariffs\x18\x06 \x01(\x03R\atariffs\x12\x1c\n" +
 	"\tcustomers\x18\a \x01(\x03R\tcustomers\x12 \n" +
 	"\vassignments\x18\b \x01(\x03R\vassignments\x12\x1c\n" +
-	"\tbackdated\x18\t \x01(\bR\tbackdated\"\xca\x01\n" +
+	"\tbackdated\x18\t \x01(\bR\tbackdated\x12\x12\n" +
+	"\x04edit\x18\n" +
+	" \x01(\tR\x04edit\"\xca\x01\n" +
 	"\x11InvoiceDifference\x12\x1f\n" +
 	"\vcustomer_id\x18\x01 \x01(\tR\n" +
 	"customerId\x12\x14\n" +
@@ -1915,12 +1967,14 @@ const file_meterd_v1_invoice_proto_rawDesc = "" +
 	"\tdevice_id\x18\x01 \x01(\tR\bdeviceId\x12.\n" +
 	"\x04from\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04from\x12*\n" +
 	"\x02to\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x02to\x12\x16\n" +
-	"\x06reason\x18\x04 \x01(\tR\x06reason*\x87\x01\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason*\xc9\x01\n" +
 	"\fApplyOutcome\x12\x1d\n" +
 	"\x19APPLY_OUTCOME_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15APPLY_OUTCOME_APPLIED\x10\x01\x12\x1b\n" +
 	"\x17APPLY_OUTCOME_UNCHANGED\x10\x02\x12 \n" +
-	"\x1cAPPLY_OUTCOME_NEEDS_BACKDATE\x10\x032\xc1\x03\n" +
+	"\x1cAPPLY_OUTCOME_NEEDS_BACKDATE\x10\x03\x12\x1f\n" +
+	"\x1bAPPLY_OUTCOME_NEEDS_VERSION\x10\x04\x12\x1f\n" +
+	"\x1bAPPLY_OUTCOME_OTHER_VERSION\x10\x052\xc1\x03\n" +
 	"\x0eInvoiceService\x12Q\n" +
 	"\fApplyCatalog\x12\x1e.meterd.v1.ApplyCatalogRequest\x1a\x1f.meterd.v1.ApplyCatalogResponse(\x01\x12K\n" +
 	"\n" +
@@ -2010,6 +2064,7 @@ func file_meterd_v1_invoice_proto_init() {
 		return
 	}
 	file_meterd_v1_ledger_proto_init()
+	file_meterd_v1_invoice_proto_msgTypes[0].OneofWrappers = []any{}
 	file_meterd_v1_invoice_proto_msgTypes[8].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

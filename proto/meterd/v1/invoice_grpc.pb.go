@@ -35,7 +35,7 @@ const (
 type InvoiceServiceClient interface {
 	// The requests, joined, are the catalog's files. One with any fault fails with INVALID_ARGUMENT.
 	ApplyCatalog(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ApplyCatalogRequest, ApplyCatalogResponse], error)
-	// The responses, joined, are a version's file as it was applied, with any keys that it needs to mean the same today.
+	// The responses, joined, are a version's file as it was applied, with the edits up to that version, and any keys that it needs to mean the same today.
 	GetCatalog(ctx context.Context, in *GetCatalogRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetCatalogResponse], error)
 	ListCatalogVersions(ctx context.Context, in *ListCatalogVersionsRequest, opts ...grpc.CallOption) (*ListCatalogVersionsResponse, error)
 	ListInvoices(ctx context.Context, in *ListInvoicesRequest, opts ...grpc.CallOption) (*ListInvoicesResponse, error)
@@ -123,7 +123,7 @@ func (c *invoiceServiceClient) ReissueInvoices(ctx context.Context, in *ReissueI
 type InvoiceServiceServer interface {
 	// The requests, joined, are the catalog's files. One with any fault fails with INVALID_ARGUMENT.
 	ApplyCatalog(grpc.ClientStreamingServer[ApplyCatalogRequest, ApplyCatalogResponse]) error
-	// The responses, joined, are a version's file as it was applied, with any keys that it needs to mean the same today.
+	// The responses, joined, are a version's file as it was applied, with the edits up to that version, and any keys that it needs to mean the same today.
 	GetCatalog(*GetCatalogRequest, grpc.ServerStreamingServer[GetCatalogResponse]) error
 	ListCatalogVersions(context.Context, *ListCatalogVersionsRequest) (*ListCatalogVersionsResponse, error)
 	ListInvoices(context.Context, *ListInvoicesRequest) (*ListInvoicesResponse, error)

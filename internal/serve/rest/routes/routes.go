@@ -26,6 +26,7 @@ func Register(ctx context.Context, mux *runtime.ServeMux, conn grpc.ClientConnIn
 		RegisterAlertServiceHandlerClient(ctx, mux, pb.NewAlertServiceClient(conn)),
 		RegisterCentralServiceHandlerClient(ctx, mux, pb.NewCentralServiceClient(conn)),
 		RegisterCreditServiceHandlerClient(ctx, mux, pb.NewCreditServiceClient(conn)),
+		RegisterCustomerServiceHandlerClient(ctx, mux, pb.NewCustomerServiceClient(conn)),
 		RegisterGatewayServiceHandlerClient(ctx, mux, pb.NewGatewayServiceClient(conn)),
 		RegisterInvoiceServiceHandlerClient(ctx, mux, pb.NewInvoiceServiceClient(conn)),
 		RegisterLedgerServiceHandlerClient(ctx, mux, pb.NewLedgerServiceClient(conn)),
