@@ -76,6 +76,7 @@ var (
 	parseMonthly  = parseChoice(map[string]bool{"window": false, "month": true}, `"window" or "month"`)
 	parsePool     = parseChoice(map[string]Pool{string(Fixed): Fixed, string(PerDevice): PerDevice}, `"fixed" or "per_device"`)
 	parseFeeBasis = parseChoice(map[string]bool{"assigned": true, "active": false}, `"assigned" or "active"`)
+	parseEvidence = parseChoice(map[string]bool{"gateway": false, "central": true}, `"gateway" or "central"`)
 	parseSwitch   = parseChoice(map[string]bool{"true": true, "false": false}, "true or false")
 )
 
@@ -85,7 +86,7 @@ func (d *draft) readTariff(t *node) Tariff {
 		d.fault(devices.place(), "a catalog's tariff has no devices; give them the tariff under their [[customer]]")
 		t.children = slices.DeleteFunc(t.children, func(n *node) bool { return n == devices })
 	}
-	d.onlyKeys(t, "name", "currency", "from", "per", "pool", "fee", "fee_basis", "prorate", "tiers")
+	d.onlyKeys(t, "name", "currency", "from", "per", "pool", "fee", "fee_basis", "prorate", "evidence", "tiers")
 	tariff := Tariff{
 		Name:     required(r, t, "name", parseName),
 		Currency: required(r, t, "currency", parseCurrency),
@@ -110,6 +111,7 @@ func (d *draft) readTariff(t *node) Tariff {
 	shared := tariff.Monthly || !tariff.Fee.IsZero()
 	tariff.SilentPay = optional(r, t, "fee_basis", true, parseFeeBasis) && shared
 	tariff.Prorate = optional(r, t, "prorate", true, parseSwitch) && shared
+	tariff.CentralEvidence = optional(r, t, "evidence", false, parseEvidence)
 	return tariff
 }
 
@@ -171,7 +173,7 @@ func (d *draft) orderVersions(drafts []tariffDraft) (versions []Tariff) {
 		} else if why := whyMonthStart(&previous.Tariff, &next.Tariff); why != "" && !d.startsMonth(next.From) {
 			d.faultMidMonth(at, next.From, why)
 		}
-		for _, key := range []string{"per", "pool", "fee", "fee_basis", "prorate"} {
+		for _, key := range []string{"per", "pool", "fee", "fee_basis", "prorate", "evidence"} {
 			if previous.table.child(key) != nil && next.table.child(key) == nil {
 				d.warn(next.table.place(), "this version of %q has no %s, and takes none from the version before", next.Name, key)
 			}

@@ -37,6 +37,8 @@ type Tariff struct {
 	// Prorate says that a part of a month has that share of the fee and of the tiers.
 	Prorate bool   `json:"prorate,omitempty"`
 	Tiers   []Tier `json:"tiers"`
+	// CentralEvidence says that central keeps the evidence of every window, and not only of those that are charged or flagged.
+	CentralEvidence bool `json:"central_evidence,omitempty"`
 
 	window *billing.Tariff
 }
@@ -86,6 +88,11 @@ func (t *Tariff) prepare() {
 // Window returns the tariff that prices one window. Under a monthly tariff every window is free.
 // Each call returns the same pointer.
 func (t *Tariff) Window() *billing.Tariff { return t.window }
+
+// WantsEvidence reports that the tariff of an entry's window has its evidence go to central. A nil catalog wants none.
+func (c *Catalog) WantsEvidence(e *billing.Entry) bool {
+	return c != nil && e.Flags&billing.FlagCredit == 0 && c.Terms(e.Device, e.Window.Start).Tariff.CentralEvidence
+}
 
 // Allowance returns the bytes that cost nothing in a whole share of a month. It is 0 if there is no such limit.
 func (t *Tariff) Allowance() uint64 {
