@@ -37,10 +37,20 @@ type Alert struct {
 	// When it was raised.
 	At *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=at,proto3" json:"at,omitempty"`
 	// The period's usage by then.
-	Bytes         uint64 `protobuf:"varint,7,opt,name=bytes,proto3" json:"bytes,omitempty"`
-	Amount        string `protobuf:"bytes,8,opt,name=amount,proto3" json:"amount,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Bytes  uint64 `protobuf:"varint,7,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Amount string `protobuf:"bytes,8,opt,name=amount,proto3" json:"amount,omitempty"`
+	// The amount's. Empty for a silence, and for traffic in several currencies.
+	// This field and the next ones are empty in an alert that an earlier release raised.
+	Currency string `protobuf:"bytes,9,opt,name=currency,proto3" json:"currency,omitempty"`
+	// What fired it: "amount", "bytes", "allowance" or "silent".
+	Measure string `protobuf:"bytes,10,opt,name=measure,proto3" json:"measure,omitempty"`
+	// The decimal that it had to reach: an amount, bytes, a percentage of allowance_bytes, or seconds.
+	Threshold string `protobuf:"bytes,11,opt,name=threshold,proto3" json:"threshold,omitempty"`
+	// "hour", "day" or "month". Empty for a silence.
+	Per            string `protobuf:"bytes,12,opt,name=per,proto3" json:"per,omitempty"`
+	AllowanceBytes uint64 `protobuf:"varint,13,opt,name=allowance_bytes,json=allowanceBytes,proto3" json:"allowance_bytes,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Alert) Reset() {
@@ -127,6 +137,41 @@ func (x *Alert) GetAmount() string {
 		return x.Amount
 	}
 	return ""
+}
+
+func (x *Alert) GetCurrency() string {
+	if x != nil {
+		return x.Currency
+	}
+	return ""
+}
+
+func (x *Alert) GetMeasure() string {
+	if x != nil {
+		return x.Measure
+	}
+	return ""
+}
+
+func (x *Alert) GetThreshold() string {
+	if x != nil {
+		return x.Threshold
+	}
+	return ""
+}
+
+func (x *Alert) GetPer() string {
+	if x != nil {
+		return x.Per
+	}
+	return ""
+}
+
+func (x *Alert) GetAllowanceBytes() uint64 {
+	if x != nil {
+		return x.AllowanceBytes
+	}
+	return 0
 }
 
 type ListAlertsRequest struct {
@@ -281,7 +326,7 @@ var File_meterd_v1_alert_proto protoreflect.FileDescriptor
 
 const file_meterd_v1_alert_proto_rawDesc = "" +
 	"\n" +
-	"\x15meterd/v1/alert.proto\x12\tmeterd.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x84\x02\n" +
+	"\x15meterd/v1/alert.proto\x12\tmeterd.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x93\x03\n" +
 	"\x05Alert\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05alert\x18\x02 \x01(\tR\x05alert\x12\x1b\n" +
@@ -291,7 +336,13 @@ const file_meterd_v1_alert_proto_rawDesc = "" +
 	"\fperiod_start\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\vperiodStart\x12*\n" +
 	"\x02at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x02at\x12\x14\n" +
 	"\x05bytes\x18\a \x01(\x04R\x05bytes\x12\x16\n" +
-	"\x06amount\x18\b \x01(\tR\x06amount\"\xcf\x01\n" +
+	"\x06amount\x18\b \x01(\tR\x06amount\x12\x1a\n" +
+	"\bcurrency\x18\t \x01(\tR\bcurrency\x12\x18\n" +
+	"\ameasure\x18\n" +
+	" \x01(\tR\ameasure\x12\x1c\n" +
+	"\tthreshold\x18\v \x01(\tR\tthreshold\x12\x10\n" +
+	"\x03per\x18\f \x01(\tR\x03per\x12'\n" +
+	"\x0fallowance_bytes\x18\r \x01(\x04R\x0eallowanceBytes\"\xcf\x01\n" +
 	"\x11ListAlertsRequest\x12\x1b\n" +
 	"\tdevice_id\x18\x01 \x01(\tR\bdeviceId\x12\x1f\n" +
 	"\vcustomer_id\x18\x02 \x01(\tR\n" +

@@ -348,7 +348,9 @@ type ListRejectsRequest struct {
 	PageSize  int32  `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	PageToken string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// At central, the gateway to ask over its uplink. A gateway takes only its own id.
-	GatewayId     string `protobuf:"bytes,4,opt,name=gateway_id,json=gatewayId,proto3" json:"gateway_id,omitempty"`
+	GatewayId string `protobuf:"bytes,4,opt,name=gateway_id,json=gatewayId,proto3" json:"gateway_id,omitempty"`
+	// Only those whose device id, or without one whose topic, holds this text, whatever its case and accents.
+	Search        string `protobuf:"bytes,5,opt,name=search,proto3" json:"search,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -407,6 +409,13 @@ func (x *ListRejectsRequest) GetPageToken() string {
 func (x *ListRejectsRequest) GetGatewayId() string {
 	if x != nil {
 		return x.GatewayId
+	}
+	return ""
+}
+
+func (x *ListRejectsRequest) GetSearch() string {
+	if x != nil {
+		return x.Search
 	}
 	return ""
 }
@@ -614,10 +623,11 @@ func (x *ExplainEntryRequest) GetGatewayId() string {
 }
 
 type ExplainEntryResponse struct {
-	state        protoimpl.MessageState `protogen:"open.v1"`
-	Entry        *Entry                 `protobuf:"bytes,1,opt,name=entry,proto3" json:"entry,omitempty"`
-	Heartbeats   []*Placement           `protobuf:"bytes,2,rep,name=heartbeats,proto3" json:"heartbeats,omitempty"`
-	EvidenceGone bool                   `protobuf:"varint,3,opt,name=evidence_gone,json=evidenceGone,proto3" json:"evidence_gone,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Entry      *Entry                 `protobuf:"bytes,1,opt,name=entry,proto3" json:"entry,omitempty"`
+	Heartbeats []*Placement           `protobuf:"bytes,2,rep,name=heartbeats,proto3" json:"heartbeats,omitempty"`
+	// The answer lacks heartbeats. They are no longer kept, unless evidence_lost or evidence_out_of_reach gives another cause.
+	EvidenceGone bool `protobuf:"varint,3,opt,name=evidence_gone,json=evidenceGone,proto3" json:"evidence_gone,omitempty"`
 	// The window's bytes and price in the entries before this one, credits aside.
 	EarlierBytes  uint64 `protobuf:"varint,4,opt,name=earlier_bytes,json=earlierBytes,proto3" json:"earlier_bytes,omitempty"`
 	EarlierAmount string `protobuf:"bytes,5,opt,name=earlier_amount,json=earlierAmount,proto3" json:"earlier_amount,omitempty"`
@@ -626,9 +636,11 @@ type ExplainEntryResponse struct {
 	// The same in words, a step to a line. The wording may change.
 	Arithmetic []string `protobuf:"bytes,7,rep,name=arithmetic,proto3" json:"arithmetic,omitempty"`
 	// The entry came back from central in a recovery, and its heartbeats went with the old disk. It implies evidence_gone.
-	EvidenceLost  bool `protobuf:"varint,8,opt,name=evidence_lost,json=evidenceLost,proto3" json:"evidence_lost,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	EvidenceLost bool `protobuf:"varint,8,opt,name=evidence_lost,json=evidenceLost,proto3" json:"evidence_lost,omitempty"`
+	// Why central cannot get heartbeats that a gateway may still have, in words that may change. It implies evidence_gone.
+	EvidenceOutOfReach string `protobuf:"bytes,9,opt,name=evidence_out_of_reach,json=evidenceOutOfReach,proto3" json:"evidence_out_of_reach,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *ExplainEntryResponse) Reset() {
@@ -717,6 +729,13 @@ func (x *ExplainEntryResponse) GetEvidenceLost() bool {
 	return false
 }
 
+func (x *ExplainEntryResponse) GetEvidenceOutOfReach() string {
+	if x != nil {
+		return x.EvidenceOutOfReach
+	}
+	return ""
+}
+
 // Placement is one heartbeat's part in an entry.
 type Placement struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -731,8 +750,12 @@ type Placement struct {
 	// The heartbeat's bytes in earlier entries that this one takes back.
 	WithdrawnUpBytes   uint64 `protobuf:"varint,7,opt,name=withdrawn_up_bytes,json=withdrawnUpBytes,proto3" json:"withdrawn_up_bytes,omitempty"`
 	WithdrawnDownBytes uint64 `protobuf:"varint,8,opt,name=withdrawn_down_bytes,json=withdrawnDownBytes,proto3" json:"withdrawn_down_bytes,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// At central, how much of up_bytes and down_bytes its adjustments have withdrawn by now.
+	CentralWithdrewBytes uint64 `protobuf:"varint,9,opt,name=central_withdrew_bytes,json=centralWithdrewBytes,proto3" json:"central_withdrew_bytes,omitempty"`
+	// If they did so because the heartbeat is a copy, the gateway at which it stays billed.
+	CopyOfGatewayId string `protobuf:"bytes,10,opt,name=copy_of_gateway_id,json=copyOfGatewayId,proto3" json:"copy_of_gateway_id,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Placement) Reset() {
@@ -819,6 +842,20 @@ func (x *Placement) GetWithdrawnDownBytes() uint64 {
 		return x.WithdrawnDownBytes
 	}
 	return 0
+}
+
+func (x *Placement) GetCentralWithdrewBytes() uint64 {
+	if x != nil {
+		return x.CentralWithdrewBytes
+	}
+	return 0
+}
+
+func (x *Placement) GetCopyOfGatewayId() string {
+	if x != nil {
+		return x.CopyOfGatewayId
+	}
+	return ""
 }
 
 type TierCharge struct {
@@ -1596,14 +1633,15 @@ const file_meterd_v1_gateway_proto_rawDesc = "" +
 	"\x04open\x18\x01 \x01(\v2\x10.meterd.v1.EntryR\x04open\x12\x12\n" +
 	"\x04held\x18\x02 \x01(\x03R\x04held\x12A\n" +
 	"\x11recent_duplicates\x18\x03 \x03(\v2\x14.meterd.v1.HeartbeatR\x10recentDuplicates\x128\n" +
-	"\x0erecent_rejects\x18\x04 \x03(\v2\x11.meterd.v1.RejectR\rrecentRejects\"\x8c\x01\n" +
+	"\x0erecent_rejects\x18\x04 \x03(\v2\x11.meterd.v1.RejectR\rrecentRejects\"\xa4\x01\n" +
 	"\x12ListRejectsRequest\x12\x1b\n" +
 	"\tdevice_id\x18\x01 \x01(\tR\bdeviceId\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x03 \x01(\tR\tpageToken\x12\x1d\n" +
 	"\n" +
-	"gateway_id\x18\x04 \x01(\tR\tgatewayId\"j\n" +
+	"gateway_id\x18\x04 \x01(\tR\tgatewayId\x12\x16\n" +
+	"\x06search\x18\x05 \x01(\tR\x06search\"j\n" +
 	"\x13ListRejectsResponse\x12+\n" +
 	"\arejects\x18\x01 \x03(\v2\x11.meterd.v1.RejectR\arejects\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x16\n" +
@@ -1617,7 +1655,7 @@ const file_meterd_v1_gateway_proto_rawDesc = "" +
 	"\x13ExplainEntryRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
 	"\n" +
-	"gateway_id\x18\x02 \x01(\tR\tgatewayId\"\xdb\x02\n" +
+	"gateway_id\x18\x02 \x01(\tR\tgatewayId\"\x8e\x03\n" +
 	"\x14ExplainEntryResponse\x12&\n" +
 	"\x05entry\x18\x01 \x01(\v2\x10.meterd.v1.EntryR\x05entry\x124\n" +
 	"\n" +
@@ -1630,7 +1668,8 @@ const file_meterd_v1_gateway_proto_rawDesc = "" +
 	"\n" +
 	"arithmetic\x18\a \x03(\tR\n" +
 	"arithmetic\x12#\n" +
-	"\revidence_lost\x18\b \x01(\bR\fevidenceLost\"\xc4\x02\n" +
+	"\revidence_lost\x18\b \x01(\bR\fevidenceLost\x121\n" +
+	"\x15evidence_out_of_reach\x18\t \x01(\tR\x12evidenceOutOfReach\"\xa7\x03\n" +
 	"\tPlacement\x122\n" +
 	"\theartbeat\x18\x01 \x01(\v2\x14.meterd.v1.HeartbeatR\theartbeat\x12\x19\n" +
 	"\bup_bytes\x18\x02 \x01(\x04R\aupBytes\x12\x1d\n" +
@@ -1641,7 +1680,10 @@ const file_meterd_v1_gateway_proto_rawDesc = "" +
 	"gateway_id\x18\x05 \x01(\tR\tgatewayId\x122\n" +
 	"\x06placed\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x06placed\x12,\n" +
 	"\x12withdrawn_up_bytes\x18\a \x01(\x04R\x10withdrawnUpBytes\x120\n" +
-	"\x14withdrawn_down_bytes\x18\b \x01(\x04R\x12withdrawnDownBytes\"_\n" +
+	"\x14withdrawn_down_bytes\x18\b \x01(\x04R\x12withdrawnDownBytes\x124\n" +
+	"\x16central_withdrew_bytes\x18\t \x01(\x04R\x14centralWithdrewBytes\x12+\n" +
+	"\x12copy_of_gateway_id\x18\n" +
+	" \x01(\tR\x0fcopyOfGatewayId\"_\n" +
 	"\n" +
 	"TierCharge\x12#\n" +
 	"\x04tier\x18\x01 \x01(\v2\x0f.meterd.v1.TierR\x04tier\x12\x14\n" +
