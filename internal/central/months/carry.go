@@ -42,30 +42,38 @@ func (d *draft) carryOver(ctx context.Context) (*invoice.Carry, error) {
 }
 
 // carryFrom carries over what has changed in the first of some closed months, which run up to the last one closed.
-func (d *draft) carryFrom(ctx context.Context, closed []books.Closing, carry *invoice.Carry) error {
-	month := closed[0]
-	if month.CatalogVersion == 0 {
+func (d *draft) carryFrom(ctx context.Context, closed []books.Closing, carry *invoice.Carry) (err error) {
+	var today []invoice.Invoice
+	if month := closed[0]; month.CatalogVersion == 0 {
 		basis := rating.Basis{Month: month.BillingMonth, Catalog: d.catalog, AsBilled: true}
-		late, _, err := d.build(ctx, basis, closed[len(closed)-1].Frontier, d.simulated)
-		carry.Late(late)
-		return err
+		today, err = d.build(ctx, basis, closed[len(closed)-1].Frontier, d.simulated)
+	} else {
+		today, err = d.rateAgain(ctx, month, false)
 	}
-	today, err := d.rateAgain(ctx, month)
 	if err != nil {
 		return err
 	}
-	invoiced, err := d.standingIn(closed, false)
-	carry.Repriced(month.Name, today, invoiced)
+	return d.carryInto(carry, closed, today)
+}
+
+// carryInto takes today's invoices for the first of those months. If it closed without a catalog, they hold only its late entries.
+func (m *Months) carryInto(carry *invoice.Carry, closed []books.Closing, today []invoice.Invoice) error {
+	if closed[0].CatalogVersion == 0 {
+		carry.Late(today)
+		return nil
+	}
+	invoiced, err := m.standingIn(closed, false)
+	carry.Repriced(closed[0].Name, today, invoiced)
 	return err
 }
 
 // rateAgain returns a closed month's invoices as they would be today, under the catalog that it keeps.
-func (d *draft) rateAgain(ctx context.Context, month books.Closing) ([]invoice.Invoice, error) {
+func (d *draft) rateAgain(ctx context.Context, month books.Closing, breakdown bool) ([]invoice.Invoice, error) {
 	kept, err := d.s.CatalogOf(month.CatalogVersion)
 	if err != nil {
 		return nil, err
 	}
-	return d.rateClosed(ctx, month, rating.Basis{Month: month.BillingMonth, Catalog: kept})
+	return d.rateClosed(ctx, month, rating.Basis{Month: month.BillingMonth, Catalog: kept, Breakdown: breakdown})
 }
 
 // rateClosed draws up a closed month from its stored sums and all that has come since, with no carried lines.
@@ -79,6 +87,5 @@ func (d *draft) rateClosed(ctx context.Context, month books.Closing, basis ratin
 			return nil, err
 		}
 	}
-	today, _, err := plain.build(ctx, basis, past, month.Simulated)
-	return today, err
+	return plain.build(ctx, basis, past, month.Simulated)
 }

@@ -21,7 +21,8 @@ type draft struct {
 	// catalog is that of the open months. It is nil for the time before the first.
 	catalog              *catalog.Catalog
 	simulated, breakdown bool
-	// simulatedLeftOut counts those of the last open month drawn up.
+	// rated is the last open month drawn up, and simulatedLeftOut counts the devices that it lacks.
+	rated            *rating.Month
 	simulatedLeftOut int
 	// stored holds the sums that a closed month was closed with, by device, in a draft of that month alone.
 	stored map[string][]books.Sum
@@ -36,12 +37,14 @@ type draft struct {
 }
 
 // openMonth returns an open month's invoices, with what is carried over to it.
-func (d *draft) openMonth(ctx context.Context, month books.BillingMonth) ([]invoice.Invoice, error) {
+func (d *draft) openMonth(ctx context.Context, month books.BillingMonth) (_ []invoice.Invoice, err error) {
 	basis := rating.Basis{Month: month, Catalog: d.catalog, AsBilled: d.catalog == nil, Breakdown: d.breakdown}
-	invoices, leftOut, err := d.build(ctx, basis, nil, d.simulated)
-	d.simulatedLeftOut = leftOut
-	if err != nil || len(d.s.Closed) == 0 || !month.From.Equal(d.s.Open().From) {
-		return invoices, err
+	if d.rated, d.simulatedLeftOut, err = d.rateEntries(ctx, basis, nil, d.simulated); err != nil {
+		return nil, err
+	}
+	invoices := invoice.Draw(d.rated)
+	if len(d.s.Closed) == 0 || !month.From.Equal(d.s.Open().From) {
+		return invoices, nil
 	}
 	carry, err := d.carryOver(ctx)
 	if err != nil {
@@ -97,8 +100,16 @@ func (d *draft) sums(ctx context.Context, filter books.Filter, b *rating.Month, 
 	return err
 }
 
-// build sums a month's entries, or only those past a frontier if one is given.
-func (d *draft) build(ctx context.Context, basis rating.Basis, past books.Frontier, simulated bool) (_ []invoice.Invoice, simulatedLeftOut int, _ error) {
+// build draws up the invoices of a month's entries, or only of those past a frontier if one is given.
+func (d *draft) build(ctx context.Context, basis rating.Basis, past books.Frontier, simulated bool) ([]invoice.Invoice, error) {
+	rated, _, err := d.rateEntries(ctx, basis, past, simulated)
+	if err != nil {
+		return nil, err
+	}
+	return invoice.Draw(rated), nil
+}
+
+func (d *draft) rateEntries(ctx context.Context, basis rating.Basis, past books.Frontier, simulated bool) (_ *rating.Month, simulatedLeftOut int, _ error) {
 	b := d.rate(basis)
 	add := func(device string, sums []books.Sum) {
 		if d.leftOut != nil {
@@ -127,5 +138,5 @@ func (d *draft) build(ctx context.Context, basis rating.Basis, past books.Fronti
 			add(device, sums)
 		}
 	}
-	return invoice.Draw(b), len(leftOut), err
+	return b, len(leftOut), err
 }

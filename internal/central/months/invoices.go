@@ -63,9 +63,13 @@ func (m *Months) Invoices(ctx context.Context, q Query) (*invoice.Month, error) 
 	if len(d.s.Closed) == 0 || month.From.After(d.s.Closed[0].From) {
 		d.catalog, answer.CatalogVersion = d.s.Catalog, d.s.Version()
 	}
-	answer.Invoices, err = d.openMonth(ctx, month)
-	answer.SimulatedLeftOut = d.simulatedLeftOut
-	return answer, err
+	if answer.Invoices, err = d.openMonth(ctx, month); err != nil {
+		return nil, err
+	}
+	if answer.SimulatedLeftOut = d.simulatedLeftOut; q.Breakdown {
+		answer.Unused = invoice.UnusedIn(d.rated)
+	}
+	return answer, nil
 }
 
 func (m *Months) closedMonth(closed books.Closing, q Query) (*invoice.Month, error) {
@@ -79,7 +83,7 @@ func (m *Months) closedMonth(closed books.Closing, q Query) (*invoice.Month, err
 func (d *draft) closedWithoutCatalog(ctx context.Context, closed *books.Closing) (*invoice.Month, error) {
 	// Later credits must not change the month.
 	d.within, d.s = closed.Frontier, &settling.State{}
-	invoices, _, err := d.build(ctx, rating.Basis{Month: closed.BillingMonth, AsBilled: true, Breakdown: d.breakdown}, nil, d.simulated)
+	invoices, err := d.build(ctx, rating.Basis{Month: closed.BillingMonth, AsBilled: true, Breakdown: d.breakdown}, nil, d.simulated)
 	return &invoice.Month{BillingMonth: closed.BillingMonth, Invoices: invoices, ClosedAt: closed.At}, err
 }
 

@@ -70,13 +70,17 @@ func newRigWithoutCatalog(t *testing.T) *rig {
 
 func newRig(t *testing.T) *rig {
 	r := newRigWithoutCatalog(t)
+	r.applyPlan()
+	return r
+}
+
+func (r *rig) applyPlan() {
 	application := &catalogs.Application{}
 	fmt.Fprint(&application.TOML, `time_zone = "UTC"
 		tariff = [{ name = "plan", currency = "CNY", per = "month", tiers = [{ above = 100_000_000, price_per_mb = "1" }] }]
 		customer = [{ id = "acme", devices = [{ match = "*" }] }]`)
-	_, err := r.months.Apply(t.Context(), application)
-	require.NoError(t, err)
-	return r
+	_, err := r.months.Apply(r.t.Context(), application)
+	require.NoError(r.t, err)
 }
 
 func (r *rig) restart() {

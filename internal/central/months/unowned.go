@@ -89,7 +89,7 @@ func (d *draft) lateUsage(ctx context.Context, closed *books.Closing) ([]invoice
 		return nil, err
 	}
 	basis := rating.Basis{Month: closed.BillingMonth, Catalog: kept, AsBilled: closed.CatalogVersion == 0, Breakdown: true}
-	late, _, err := d.build(ctx, basis, d.s.Closed[len(d.s.Closed)-1].Frontier, d.simulated || closed.Simulated)
+	late, err := d.build(ctx, basis, d.s.Closed[len(d.s.Closed)-1].Frontier, d.simulated || closed.Simulated)
 	return late, err
 }
 

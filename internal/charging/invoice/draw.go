@@ -50,15 +50,19 @@ func (s *set) addAccount(a *rating.Account) {
 		line.Tariff, line.Period = a.Tariff, period
 		v.Lines = append(v.Lines, line)
 	}
-	v.Devices = slices.Grow(v.Devices, len(a.Parts))
+	v.Devices, v.Credits = appendDevices(v.Devices, a), append(v.Credits, a.Credits...)
+}
+
+func appendDevices(devices []Device, a *rating.Account) []Device {
+	devices = slices.Grow(devices, len(a.Parts))
 	for i := range a.Parts {
 		p := &a.Parts[i]
-		v.Devices = append(v.Devices, Device{
+		devices = append(devices, Device{
 			ID: p.Device, Tariff: a.Tariff, Bytes: p.Bytes, Pooled: p.Pooled, Amount: p.Amount,
 			Fee: p.Share.Times(a.Fee, exactPlaces), Share: p.Share, Allowance: p.Allowance.Size(),
 		})
 	}
-	v.Credits = append(v.Credits, a.Credits...)
+	return devices
 }
 
 func feeLine(a *rating.Account) Line {

@@ -2,6 +2,7 @@
 package invoice
 
 import (
+	"slices"
 	"time"
 
 	"github.com/shopspring/decimal"
@@ -24,6 +25,20 @@ type Month struct {
 	WaitingFor []string `json:"waiting_for,omitempty"`
 	// SimulatedLeftOut counts the month's simulated devices, unless the invoices hold them.
 	SimulatedLeftOut int `json:"simulated_left_out,omitempty"`
+	// Unused is part of an open month's breakdown.
+	Unused []Unused `json:"-"`
+}
+
+// Of returns the month with only what is one customer's.
+func (m Month) Of(customer string) *Month {
+	m.Invoices = OfCustomer(m.Invoices, customer)
+	m.Unused = slices.DeleteFunc(slices.Clone(m.Unused), func(u Unused) bool { return u.Customer.ID != customer })
+	return &m
+}
+
+// OfCustomer returns those of some invoices that go to one customer.
+func OfCustomer(invoices []Invoice, customer string) []Invoice {
+	return slices.DeleteFunc(slices.Clone(invoices), func(v Invoice) bool { return v.Customer.ID != customer })
 }
 
 // Invoice is what one customer owes for one month in one currency, or a credit note that cancels that.

@@ -33,6 +33,9 @@ func (a Allowance) Size() uint64 {
 	return a.Share.ofBytes(a.Tariff.Allowance())
 }
 
+// Start returns the bytes above which one of the tariff's tiers applies.
+func (a Allowance) Start(tier int) uint64 { return a.Share.ofBytes(a.Tariff.Tiers[tier].Above) }
+
 // Left returns the free bytes that are not used yet.
 func (a Allowance) Left() uint64 { return a.Size() - min(a.Used, a.Size()) }
 
@@ -72,9 +75,9 @@ func (a Allowance) Tiers() (uses []TierUse) {
 		return nil
 	}
 	for i, tier := range a.Tariff.Tiers {
-		above, top := a.Share.ofBytes(tier.Above), a.Used
+		above, top := a.Start(i), a.Used
 		if i+1 < len(a.Tariff.Tiers) {
-			top = min(top, a.Share.ofBytes(a.Tariff.Tiers[i+1].Above))
+			top = min(top, a.Start(i+1))
 		}
 		if top > above && tier.PricePerMB.IsPositive() {
 			uses = append(uses, TierUse{i, roundUp(top-above, tier.Increment), tier.PricePerMB, tier.Increment})

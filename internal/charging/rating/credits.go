@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"sort"
+
+	"github.com/meterd/meterd/internal/charging/catalog"
 )
 
 // Credit makes a device's windows free that start in [From, To), in Unix milliseconds, with any later usage.
@@ -13,6 +15,17 @@ type Credit struct {
 	From   int64  `json:"from"`
 	To     int64  `json:"to"`
 	Reason string `json:"reason"`
+}
+
+// OwnedBy returns the parts of the credit in which a customer had its device.
+func (c Credit) OwnedBy(owners *catalog.Catalog, customer string) (parts []Credit) {
+	for _, to := range append(owners.Cuts(c.Device, c.From, c.To), c.To) {
+		if c.To = to; owners.Terms(c.Device, c.From).Customer.ID == customer {
+			parts = append(parts, c)
+		}
+		c.From = to
+	}
+	return parts
 }
 
 func compareCredits(a, b Credit) int {
@@ -147,6 +160,14 @@ func (c Credits) Between(device string, from, to int64) (credits []Credit) {
 		if credit.From < credit.To {
 			credits = append(credits, credit)
 		}
+	}
+	return credits
+}
+
+// AllBetween is [Credits.Between] for every device, in the order of their ids.
+func (c Credits) AllBetween(from, to int64) (credits []Credit) {
+	for _, device := range slices.Sorted(maps.Keys(c.byDevice)) {
+		credits = append(credits, c.Between(device, from, to)...)
 	}
 	return credits
 }
