@@ -137,8 +137,10 @@ type FleetMember struct {
 	Window *durationpb.Duration `protobuf:"bytes,12,opt,name=window,proto3" json:"window,omitempty"`
 	// It has yet to take central's latest change to the devices' credentials.
 	CredentialsBehind bool `protobuf:"varint,13,opt,name=credentials_behind,json=credentialsBehind,proto3" json:"credentials_behind,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Nothing has come from it for 24 s. Never set for a build that sends no pulses.
+	OutOfContact  bool `protobuf:"varint,14,opt,name=out_of_contact,json=outOfContact,proto3" json:"out_of_contact,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FleetMember) Reset() {
@@ -258,6 +260,13 @@ func (x *FleetMember) GetWindow() *durationpb.Duration {
 func (x *FleetMember) GetCredentialsBehind() bool {
 	if x != nil {
 		return x.CredentialsBehind
+	}
+	return false
+}
+
+func (x *FleetMember) GetOutOfContact() bool {
+	if x != nil {
+		return x.OutOfContact
 	}
 	return false
 }
@@ -812,7 +821,7 @@ var File_meterd_v1_central_proto protoreflect.FileDescriptor
 const file_meterd_v1_central_proto_rawDesc = "" +
 	"\n" +
 	"\x17meterd/v1/central.proto\x12\tmeterd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16meterd/v1/ledger.proto\"\x15\n" +
-	"\x13ListGatewaysRequest\"\xa4\x04\n" +
+	"\x13ListGatewaysRequest\"\xca\x04\n" +
 	"\vFleetMember\x12\x1d\n" +
 	"\n" +
 	"gateway_id\x18\x01 \x01(\tR\tgatewayId\x12\x14\n" +
@@ -828,7 +837,8 @@ const file_meterd_v1_central_proto_rawDesc = "" +
 	" \x01(\tR\aproblem\x12'\n" +
 	"\x0fcatalog_version\x18\v \x01(\x03R\x0ecatalogVersion\x121\n" +
 	"\x06window\x18\f \x01(\v2\x19.google.protobuf.DurationR\x06window\x12-\n" +
-	"\x12credentials_behind\x18\r \x01(\bR\x11credentialsBehind\"J\n" +
+	"\x12credentials_behind\x18\r \x01(\bR\x11credentialsBehind\x12$\n" +
+	"\x0eout_of_contact\x18\x0e \x01(\bR\foutOfContact\"J\n" +
 	"\x14ListGatewaysResponse\x122\n" +
 	"\bgateways\x18\x01 \x03(\v2\x16.meterd.v1.FleetMemberR\bgateways\"E\n" +
 	"\x13ListOverlapsRequest\x12.\n" +

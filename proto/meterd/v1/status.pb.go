@@ -882,13 +882,14 @@ type CentralStatus struct {
 	State    string                 `protobuf:"bytes,1,opt,name=state,proto3" json:"state,omitempty"`
 	Problems []string               `protobuf:"bytes,2,rep,name=problems,proto3" json:"problems,omitempty"`
 	// "badger" or "clickhouse".
-	Store           string `protobuf:"bytes,3,opt,name=store,proto3" json:"store,omitempty"`
-	Gateways        int32  `protobuf:"varint,4,opt,name=gateways,proto3" json:"gateways,omitempty"`
-	GatewaysBehind  int32  `protobuf:"varint,5,opt,name=gateways_behind,json=gatewaysBehind,proto3" json:"gateways_behind,omitempty"`
-	Entries         uint64 `protobuf:"varint,6,opt,name=entries,proto3" json:"entries,omitempty"`
-	BatchesSetAside uint64 `protobuf:"varint,7,opt,name=batches_set_aside,json=batchesSetAside,proto3" json:"batches_set_aside,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	Store                string `protobuf:"bytes,3,opt,name=store,proto3" json:"store,omitempty"`
+	Gateways             int32  `protobuf:"varint,4,opt,name=gateways,proto3" json:"gateways,omitempty"`
+	GatewaysBehind       int32  `protobuf:"varint,5,opt,name=gateways_behind,json=gatewaysBehind,proto3" json:"gateways_behind,omitempty"`
+	Entries              uint64 `protobuf:"varint,6,opt,name=entries,proto3" json:"entries,omitempty"`
+	BatchesSetAside      uint64 `protobuf:"varint,7,opt,name=batches_set_aside,json=batchesSetAside,proto3" json:"batches_set_aside,omitempty"`
+	GatewaysOutOfContact int32  `protobuf:"varint,8,opt,name=gateways_out_of_contact,json=gatewaysOutOfContact,proto3" json:"gateways_out_of_contact,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *CentralStatus) Reset() {
@@ -966,6 +967,13 @@ func (x *CentralStatus) GetEntries() uint64 {
 func (x *CentralStatus) GetBatchesSetAside() uint64 {
 	if x != nil {
 		return x.BatchesSetAside
+	}
+	return 0
+}
+
+func (x *CentralStatus) GetGatewaysOutOfContact() int32 {
+	if x != nil {
+		return x.GatewaysOutOfContact
 	}
 	return 0
 }
@@ -1059,7 +1067,7 @@ const file_meterd_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"bytes_sent\x18\x04 \x01(\x04R\tbytesSent\x12?\n" +
 	"\rlast_snapshot\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\flastSnapshot\x12\x18\n" +
-	"\aproblem\x18\x06 \x01(\tR\aproblem\"\xe2\x01\n" +
+	"\aproblem\x18\x06 \x01(\tR\aproblem\"\x99\x02\n" +
 	"\rCentralStatus\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\tR\x05state\x12\x1a\n" +
 	"\bproblems\x18\x02 \x03(\tR\bproblems\x12\x14\n" +
@@ -1067,7 +1075,8 @@ const file_meterd_v1_status_proto_rawDesc = "" +
 	"\bgateways\x18\x04 \x01(\x05R\bgateways\x12'\n" +
 	"\x0fgateways_behind\x18\x05 \x01(\x05R\x0egatewaysBehind\x12\x18\n" +
 	"\aentries\x18\x06 \x01(\x04R\aentries\x12*\n" +
-	"\x11batches_set_aside\x18\a \x01(\x04R\x0fbatchesSetAsideB:Z8github.com/meterd/meterd/proto/meterd/v1;meterdv1b\x06proto3"
+	"\x11batches_set_aside\x18\a \x01(\x04R\x0fbatchesSetAside\x125\n" +
+	"\x17gateways_out_of_contact\x18\b \x01(\x05R\x14gatewaysOutOfContactB:Z8github.com/meterd/meterd/proto/meterd/v1;meterdv1b\x06proto3"
 
 var (
 	file_meterd_v1_status_proto_rawDescOnce sync.Once
