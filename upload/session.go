@@ -75,6 +75,7 @@ func (u *Uploader) Run(ctx context.Context) error {
 	attending, stop := context.WithCancel(ctx)
 	var done sync.WaitGroup
 	done.Go(func() { u.outbox.Attend(attending, l.conn) })
+	done.Go(func() { u.pulse(attending, l.conn) })
 	defer done.Wait()
 	defer stop()
 	return s.run(ctx)
@@ -225,7 +226,7 @@ func (s *session) sendEntries(ctx context.Context, end uint64, mark progressMark
 func (s *session) send(ctx context.Context, m exchange.Message, body []byte) error {
 	m.Sender = exchange.Sender{Epoch: s.progress.Epoch, Instance: s.progress.Instance, Base: s.progress.Base}
 	m.Attempt, m.Previous, m.Window = s.attempt, s.sent, s.config.Window
-	m.Held = s.outbox.Held()
+	m.Held, m.Pulses = s.outbox.Held(), true
 	if err := s.append(ctx, m, body); err != nil {
 		return err
 	}

@@ -50,6 +50,8 @@ func (c *agingCentral) Reconnected() <-chan struct{} { return c.reconnected }
 func (*agingCentral) Status() (bool, uint64)         { return true, 0 }
 func (*agingCentral) Close()                         {}
 
+func (*agingCentral) Pulse(context.Context, string) error { return nil }
+
 func (c *agingCentral) holds() (seq uint64, versions []byte, marked bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -91,6 +91,8 @@ type Status struct {
 	Problem      string
 	BytesSent    uint64
 	LastSnapshot time.Time
+	// lost says that pulses go unanswered.
+	lost bool
 }
 
 // Uploader sends one outbox.
@@ -128,22 +130,21 @@ func (u *Uploader) SnapshotNow() { wait.Wake(u.hurry) }
 func (u *Uploader) Status() Status {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	return u.status
+	return u.status.shown()
 }
 
+// update logs a problem when it begins, changes or ends.
 func (u *Uploader) update(change func(*Status)) {
 	u.mu.Lock()
-	defer u.mu.Unlock()
+	was := u.status.shown().Problem
 	change(&u.status)
-}
-
-// report logs a problem when it begins, changes or ends.
-func (u *Uploader) report(problem string) {
-	var was string
-	u.update(func(s *Status) { was, s.Problem = s.Problem, problem })
+	problem := u.status.shown().Problem
+	u.mu.Unlock()
 	if problem != was && problem != "" {
 		u.config.Logger.Warn("entries are not reaching central", "cause", problem)
 	} else if problem != was {
 		u.config.Logger.Info("entries are reaching central again")
 	}
 }
+
+func (u *Uploader) report(problem string) { u.update(func(s *Status) { s.Problem = problem }) }

@@ -41,6 +41,10 @@ func (s *Central) serveFetches(ctx context.Context, conn *nats.Conn) (stop func(
 	serving.Go(func() { serve(replacements, reply) })
 	serving.Go(func() {
 		serve(requests, func(request *nats.Msg) {
+			if request.Reply == "" {
+				s.Pulse(lastToken(request.Subject), string(request.Data))
+				return
+			}
 			// Central may publish anywhere, so it must not lend that right to whoever names a reply subject.
 			if !strings.HasPrefix(request.Reply, s.subjects.Inbox(lastToken(request.Subject))+".") {
 				return

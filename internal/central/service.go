@@ -44,6 +44,9 @@ func (s *Central) status(context.Context) (*pb.GetStatusResponse, error) {
 		if m.Behind(time.Time{}) {
 			status.GatewaysBehind++
 		}
+		if s.OutOfContact(m) {
+			status.GatewaysOutOfContact++
+		}
 		if m.Problem != "" && !m.Retired {
 			status.Problems = append(status.Problems, m.ID+": "+m.Problem)
 		}
@@ -59,9 +62,9 @@ func (s *service) ListGateways(context.Context, *pb.ListGatewaysRequest) (*pb.Li
 			continue
 		}
 		resp.Gateways = append(resp.Gateways, &pb.FleetMember{
-			GatewayId: m.ID, Epoch: m.Epoch(), LastContact: api.Timestamp(m.LastContact), ProgressMark: api.Timestamp(m.Mark),
+			GatewayId: m.ID, Epoch: m.Epoch(), LastContact: api.Timestamp(s.LastHeard(m)), ProgressMark: api.Timestamp(m.Mark),
 			NewestSnapshot: api.Timestamp(m.NewestSnapshot().Taken), Entries: m.Entries, Behind: m.Behind(time.Time{}),
-			Retired: m.Retired, BatchesSetAside: m.SetAside, Problem: m.Problem,
+			Retired: m.Retired, BatchesSetAside: m.SetAside, Problem: m.Problem, OutOfContact: s.OutOfContact(m),
 			CatalogVersion: int64(s.settler.Current().VersionOf(m.CatalogHash)), Window: durationpb.New(m.Window), CredentialsBehind: s.devices.lackedBy(m),
 		})
 	}

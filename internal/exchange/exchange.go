@@ -110,6 +110,8 @@ type Message struct {
 	Window   time.Duration `json:"window,omitempty"`
 	// Held names the editions that the gateway has. It is nil from a build that hears no [Question].
 	Held map[Series]string `json:"held,omitzero"`
+	// Pulses says that the gateway calls [Link.Pulse], which earlier builds do not.
+	Pulses bool `json:"pulses,omitempty"`
 	// Evidence is that of the charged and flagged windows among the entries. An earlier central skips it.
 	Evidence []byte `json:"evidence,omitempty"`
 

@@ -16,6 +16,9 @@ import (
 // slowestLink, in bytes a second, sizes the wait for an answer.
 const slowestLink = 4 << 10
 
+// PulseEvery is how often a gateway calls [Link.Pulse].
+const PulseEvery = 7 * time.Second
+
 // Link is a gateway's way to its central. A call that fails may have had its effect all the same.
 // Several calls may run at once.
 type Link interface {
@@ -23,6 +26,9 @@ type Link interface {
 	Append(ctx context.Context, message []byte) error
 	// Fetch sends an encoded [Fetch], and waits as long as an answer of that size may take.
 	Fetch(ctx context.Context, request []byte, size int) ([]byte, error)
+	// Pulse tells central that an instance is in reach, and waits until NATS has that.
+	// It is a fetch that wants no reply, which an earlier central passes over.
+	Pulse(ctx context.Context, instance string) error
 	// Receipts delivers those of central's receipts that arrive.
 	Receipts() <-chan *nats.Msg
 	// Questions delivers those of central's questions that arrive.
@@ -126,6 +132,15 @@ func (l *natsLink) Fetch(ctx context.Context, request []byte, size int) (answer 
 		return err
 	})
 	return answer, err
+}
+
+func (l *natsLink) Pulse(ctx context.Context, instance string) error {
+	if err := l.conn.Publish(l.subjects.Fetch(l.gateway), []byte(instance)); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	return l.conn.FlushWithContext(ctx)
 }
 
 func (l *natsLink) Receipts() <-chan *nats.Msg   { return l.receipts }

@@ -22,11 +22,14 @@ type Roster struct {
 	mu      sync.Mutex
 	members map[string]*Member
 	changed chan struct{}
+	// pulses has when each gateway's latest came. They are not stored.
+	pulses map[string]time.Time
 }
 
 // Load reads the members in db.
 func (f *Roster) Load(db *kv.DB) error {
 	f.members, f.changed, f.loaded = map[string]*Member{}, make(chan struct{}), time.Now()
+	f.pulses = map[string]time.Time{}
 	for pair, err := range db.Scan(kv.Range{Prefix: KeyPrefix}) {
 		m := &Member{}
 		if err == nil {

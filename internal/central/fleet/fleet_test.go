@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -39,4 +40,25 @@ func TestAPeriodWaitsOnlyForGatewaysThatAreBehindItAndNotRetired(t *testing.T) {
 	}
 	require.Equal(t, books.Completeness{Until: end.Add(-time.Hour), Behind: []string{"slow"}}, roster.Completeness("", end))
 	require.Empty(t, roster.Completeness("done", end).Behind)
+}
+
+func TestAGatewayIsOutOfContactOnceItsOwnPulsesStop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := &Member{ID: "gw", Logs: []Log{{Epoch: 1, Instance: "own"}}, SendsPulses: true, LastContact: time.Now()}
+		roster := &Roster{members: map[string]*Member{m.ID: m}, pulses: map[string]time.Time{}}
+		time.Sleep(time.Minute)
+		roster.Pulse("gw", "own")
+		time.Sleep(22 * time.Second)
+		require.False(t, roster.OutOfContact(m))
+		roster.Pulse("gw", "a double's")
+		roster.Pulse("unknown", "own")
+		time.Sleep(5 * time.Second)
+		require.True(t, roster.OutOfContact(m), "a page that refreshes must show it within 30 s")
+		require.Len(t, roster.pulses, 1)
+
+		earlierBuild, retired := m.Clone(), m.Clone()
+		earlierBuild.SendsPulses, retired.Retired = false, true
+		require.False(t, roster.OutOfContact(earlierBuild))
+		require.False(t, roster.OutOfContact(retired))
+	})
 }

@@ -32,6 +32,8 @@ type Member struct {
 	retiredAt time.Time
 	// TakesQuestions says that the gateway's build answers central's questions.
 	TakesQuestions bool `json:"attends,omitempty"`
+	// SendsPulses says that the gateway's build does, so that their absence means something.
+	SendsPulses bool `json:"pulses,omitempty"`
 	// CatalogHash is that of the catalog which the gateway last said it has.
 	CatalogHash string `json:"catalog_hash,omitempty"`
 	// DevicesHash is the same for the devices' credentials.

@@ -49,6 +49,9 @@ func (l *link) Reconnected() <-chan struct{} { return l.reconnected }
 func (l *link) Status() (bool, uint64)       { return true, 0 }
 func (l *link) Close()                       {}
 
+// Pulse is left out of the network, since no bill depends on it.
+func (l *link) Pulse(context.Context, string) error { return nil }
+
 func (l *link) Append(ctx context.Context, message []byte) error {
 	_, err := l.exchange(ctx, "message", func() []byte {
 		l.s.stream = append(l.s.stream, central.Letter{Gateway: gatewayID, Data: message})

@@ -44,6 +44,12 @@ func (p *Proxy) CutDownstreamAfter(bytes int) {
 	p.restart(fmt.Sprintf(`{"type":"limit_data","stream":"downstream","attributes":{"bytes":%d}}`, bytes))
 }
 
+// Swallow drops all data both ways, and leaves the connections open.
+func (p *Proxy) Swallow() {
+	p.t.Helper()
+	p.add(`{"type":"timeout","stream":"upstream"}`, `{"type":"timeout","stream":"downstream"}`)
+}
+
 // Mend makes the link sound. It drops the connections that are open.
 func (p *Proxy) Mend() {
 	p.t.Helper()
@@ -54,9 +60,14 @@ func (p *Proxy) restart(toxics ...string) {
 	p.t.Helper()
 	p.proxy.Stop()
 	p.proxy.Toxics.ResetToxics(context.Background())
+	p.add(toxics...)
+	require.NoError(p.t, p.proxy.Start())
+}
+
+func (p *Proxy) add(toxics ...string) {
+	p.t.Helper()
 	for _, toxic := range toxics {
 		_, err := p.proxy.Toxics.AddToxicJson(strings.NewReader(toxic))
 		require.NoError(p.t, err)
 	}
-	require.NoError(p.t, p.proxy.Start())
 }
