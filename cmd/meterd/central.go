@@ -68,7 +68,7 @@ func importCommand() *cobra.Command {
 		}
 		c.note(fmt.Sprintf("imported %d entries; %d were stored already", result.GetImported(), result.GetAlreadyStored()))
 		row := func(s *pb.SkippedEntry) report.Row {
-			return append(entryRow(s.GetEntry()), report.Text("conflicts_with", s.GetConflictsWith()))
+			return append(report.Entry(s.GetEntry()), report.Text("conflicts_with", s.GetConflictsWith()))
 		}
 		err = report.WriteAll(c.rows(row(nil), "id", "device_id", "window_start", "amount", "currency", "conflicts_with"), result.GetSkipped(), row)
 		if skipped := len(result.GetSkipped()); err == nil && skipped > 0 {

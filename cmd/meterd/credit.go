@@ -48,7 +48,7 @@ func creditCommand() *cobra.Command {
 		} else if req.DryRun {
 			c.note("dry run: nothing was credited")
 		}
-		return report.WriteAll(c.entryRows(), resp.GetEntries(), entryRow)
+		return report.WriteAll(c.entryRows(), resp.GetEntries(), report.Entry)
 	})
 }
 
@@ -111,7 +111,7 @@ func someCredits(credits []*pb.Credit) string {
 
 // printCreditChanges follows the adjustments with a table of the invoices. JSON and CSV hold rows of one shape, so there those are notes.
 func (c *command) printCreditChanges(adjustments []*pb.Entry, differences []*pb.InvoiceDifference) error {
-	if err := report.WriteAll(c.entryRows(), adjustments, entryRow); err != nil {
+	if err := report.WriteAll(c.entryRows(), adjustments, report.Entry); err != nil {
 		return err
 	}
 	if len(differences) == 0 {

@@ -32,7 +32,7 @@ func explainCommand() *cobra.Command {
 		if c.format != report.Table {
 			return c.printOne(report.Proto(explained))
 		}
-		if err := c.printOne(entryRow(explained.GetEntry()).Without("lap")); err != nil {
+		if err := c.printOne(report.Entry(explained.GetEntry()).Without("lap")); err != nil {
 			return err
 		}
 		fmt.Fprintln(c.OutOrStdout())

@@ -33,8 +33,7 @@ func protoRow[M proto.Message](m M) report.Row { return report.Proto(m) }
 
 // printAll prints a row for each message. A table shows only the named columns, if any are named.
 func printAll[M proto.Message](c *command, messages []M, columns ...string) error {
-	var blank M
-	return report.WriteAll(c.rows(report.Proto(blank), columns...), messages, protoRow)
+	return report.Messages(messages).Write(c.OutOrStdout(), c.format, columns...)
 }
 
 // printNoted is printAll for figures that mislead without their note, which must therefore reach a file of them too.
@@ -45,9 +44,7 @@ func printNoted[M proto.Message](c *command, note string, messages []M, columns 
 	}
 	c.note(note)
 	if c.format != report.Table {
-		var blank M
-		row := func(m M) report.Row { return append(report.Proto(m), report.Text("note", note)) }
-		return report.WriteAll(c.rows(row(blank)), messages, row)
+		return report.Messages(messages).Noted(note).Write(c.OutOrStdout(), c.format)
 	}
 	err := printAll(c, messages, columns...)
 	if err == nil && len(messages) > 0 && !term.IsTerminal(int(os.Stdout.Fd())) {
@@ -56,11 +53,9 @@ func printNoted[M proto.Message](c *command, note string, messages []M, columns 
 	return err
 }
 
-func entryRow(e *pb.Entry) report.Row { return report.Proto(e).Without("tiers") }
-
 // listedEntry is an entry's row in a list. A table has no room for the withdrawn bytes, and shows an entry's bytes less those.
 func (c *command) listedEntry(e *pb.Entry) report.Row {
-	row := entryRow(e)
+	row := report.Entry(e)
 	if c.format == report.Table && withdraws(e) {
 		row = row.With(report.Count("up_bytes", books.NetBytes(e.GetUpBytes(), e.GetWithdrawnUpBytes())))
 		row = row.With(report.Count("down_bytes", books.NetBytes(e.GetDownBytes(), e.GetWithdrawnDownBytes())))
@@ -87,7 +82,7 @@ func withWithdrawn[T withdrawer](columns []string, rows []T) []string {
 }
 
 func (c *command) entryRows() *report.Writer {
-	return c.rows(entryRow(nil), "id", "device_id", "window_start", "kind", "up_bytes", "down_bytes", "amount", "currency", "flags")
+	return c.rows(report.Entry(nil), "id", "device_id", "window_start", "kind", "up_bytes", "down_bytes", "amount", "currency", "flags")
 }
 
 func (c *command) noteCompleteness(complete *pb.Completeness) {

@@ -28,7 +28,7 @@ func usageCommand() *cobra.Command {
 			c.note(fmt.Sprintf("this gateway has accepted no heartbeat of %q", *device))
 			open = &pb.Entry{DeviceId: *device, Amount: "0.00"}
 		}
-		row := entryRow(open).Without("id").Without("kind").Without("reason").Without("lap")
+		row := report.Entry(open).Without("id").Without("kind").Without("reason").Without("lap")
 		if c.format != report.Table {
 			return c.printOne(append(row, report.Proto(usage).Without("open")...))
 		}

@@ -1,10 +1,7 @@
 // Package format writes values in the same way for the commands and the web pages.
 package format
 
-import (
-	"strings"
-	"unicode"
-)
+import "strings"
 
 // Thousands puts commas in the whole part of a decimal number.
 func Thousands(number string) string {
@@ -14,12 +11,4 @@ func Thousands(number string) string {
 		number = number[:at] + "," + number[at:]
 	}
 	return number
-}
-
-// CSVText keeps a spreadsheet from running text as a formula.
-func CSVText(text string) string {
-	if strings.IndexAny(strings.TrimLeftFunc(text, unicode.IsSpace), "=+-@") == 0 {
-		return "'" + text
-	}
-	return text
 }

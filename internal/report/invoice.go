@@ -16,12 +16,12 @@ const HTML Format = "html"
 type InvoiceFormat struct{ *Format }
 
 // Type names the choices in a command's help.
-func (InvoiceFormat) Type() string { return "table|json|csv|html" }
+func (InvoiceFormat) Type() string { return "table|json|csv|excel|html" }
 
 // Set checks a typed format.
 func (f InvoiceFormat) Set(typed string) error {
 	if f.Format.Set(typed) != nil && *f.Format != HTML {
-		return errors.New("it must be table, json, csv or html")
+		return errors.New("it must be table, json, csv or html, or excel for a spreadsheet")
 	}
 	return nil
 }
@@ -29,27 +29,49 @@ func (f InvoiceFormat) Set(typed string) error {
 // Invoices prints a month's invoices. With breakdown, it prints their devices and credits too;
 // CSV then has a row for each of those, and otherwise one for each line.
 func Invoices(out io.Writer, format Format, month *pb.ListInvoicesResponse, breakdown bool) error {
-	switch format {
-	case HTML:
+	invoices := month.GetInvoices()
+	switch {
+	case format == HTML:
 		return invoicepage.Write(out, month)
-	case Table:
-		return invoiceTables(out, month.GetInvoices())
+	case format == Table:
+		return invoiceTables(out, invoices)
+	case format == JSON:
+		return SheetOf(nil, invoices, func(v *pb.Invoice) Row { return invoiceObject(v, breakdown) }).Write(out, format)
+	case breakdown:
+		return InvoiceBreakdown(invoices).Write(out, format)
 	}
-	shape, rowsOf := lineRow(nil, nil), lineRows
-	if format == JSON {
-		rowsOf = func(v *pb.Invoice) []Row { return []Row{invoiceObject(v, breakdown)} }
-	} else if breakdown {
-		shape, rowsOf = breakdownRow(nil, "", nil, nil), breakdownRows
-	}
-	w := NewWriter(out, format, shape)
-	for _, v := range month.GetInvoices() {
-		for _, row := range rowsOf(v) {
-			if err := w.Write(row); err != nil {
-				return err
+	return InvoiceLines(invoices).Write(out, format)
+}
+
+// InvoiceLines has a row for each line of some invoices.
+func InvoiceLines(invoices []*pb.Invoice) Sheet {
+	return Sheet{lineRow(nil, nil), func(yield func(Row) bool) {
+		for _, v := range invoices {
+			for _, line := range v.GetLines() {
+				if !yield(lineRow(v, line)) {
+					return
+				}
 			}
 		}
-	}
-	return w.Flush()
+	}}
+}
+
+// InvoiceBreakdown has a row for each device and each credit of some invoices.
+func InvoiceBreakdown(invoices []*pb.Invoice) Sheet {
+	return Sheet{breakdownRow(nil, "", nil, nil), func(yield func(Row) bool) {
+		for _, v := range invoices {
+			for _, device := range v.GetDevices() {
+				if !yield(breakdownRow(v, "device", device, nil)) {
+					return
+				}
+			}
+			for _, credit := range v.GetCredits() {
+				if !yield(breakdownRow(v, "credit", &pb.InvoiceDevice{DeviceId: credit.GetDeviceId()}, credit)) {
+					return
+				}
+			}
+		}
+	}}
 }
 
 // invoiceObject leaves out the fields that say nothing about this invoice or line.
@@ -97,24 +119,7 @@ func lineRow(v *pb.Invoice, line *pb.InvoiceLine) Row {
 	return slices.Concat(invoiceCells(v), figures, Row{Text("carried_from", line.GetMonth())}, working, documentCells(v), partyCells(v))
 }
 
-func lineRows(v *pb.Invoice) (rows []Row) {
-	for _, line := range v.GetLines() {
-		rows = append(rows, lineRow(v, line))
-	}
-	return rows
-}
-
 func breakdownRow(v *pb.Invoice, kind string, device *pb.InvoiceDevice, credit *pb.InvoiceCredit) Row {
 	figures, share := Proto(device).cut("days")
 	return slices.Concat(invoiceCells(v), Row{Text("kind", kind)}, figures, Proto(credit).Without("device_id"), share, documentCells(v))
-}
-
-func breakdownRows(v *pb.Invoice) (rows []Row) {
-	for _, device := range v.GetDevices() {
-		rows = append(rows, breakdownRow(v, "device", device, nil))
-	}
-	for _, credit := range v.GetCredits() {
-		rows = append(rows, breakdownRow(v, "credit", &pb.InvoiceDevice{DeviceId: credit.GetDeviceId()}, credit))
-	}
-	return rows
 }

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -37,4 +38,11 @@ func TestCountsAreExactNumbersEvenWhenZero(t *testing.T) {
 func TestWithoutRowsOnlyCSVHasAHeader(t *testing.T) {
 	shape := Row{Count("n", 0)}
 	require.Equal(t, []string{"n\n", "", ""}, []string{printed(t, CSV, shape), printed(t, JSON, shape), printed(t, Table, shape)})
+}
+
+func TestExcelHasOneByteOrderMarkAndKeepsIdsAsText(t *testing.T) {
+	row := Row{Text("id", "007"), Text("name", "泵"), Count("bytes", 7), Amount("amount", "-0.50")}
+	const header, line = "\uFEFFid,name,bytes,amount\n", `"=""007""",泵,7,-0.50` + "\n"
+	require.Equal(t, header, printed(t, Excel, row))
+	require.Equal(t, header+strings.Repeat(line, tablePage+1), printed(t, Excel, row, slices.Repeat([]Row{row}, tablePage+1)...))
 }

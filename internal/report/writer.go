@@ -25,18 +25,25 @@ const (
 	Table Format = "table"
 	JSON  Format = "json"
 	CSV   Format = "csv"
+	// Excel is CSV that a spreadsheet opens unharmed.
+	Excel Format = "excel"
 )
+
+// byteOrderMark makes Excel read a file as UTF-8, and not in the system's code page.
+const byteOrderMark = "\uFEFF"
+
+func (f *Format) isCSV() bool { return *f == CSV || *f == Excel }
 
 func (f *Format) String() string { return string(*f) }
 
 // Type names the choices in a command's help.
-func (*Format) Type() string { return "table|json|csv" }
+func (*Format) Type() string { return "table|json|csv|excel" }
 
 // Set checks a typed format.
 func (f *Format) Set(typed string) error {
 	*f = Format(strings.ToLower(typed))
-	if *f != Table && *f != JSON && *f != CSV {
-		return errors.New("it must be table, json or csv")
+	if *f != Table && *f != JSON && !f.isCSV() {
+		return errors.New("it must be table, json or csv, or excel for a spreadsheet")
 	}
 	return nil
 }
@@ -73,7 +80,7 @@ func (w *Writer) Write(row Row) error {
 		_, err := w.out.Write(append(row.AppendJSON(w.out.AvailableBuffer()), '\n'))
 		return err
 	}
-	err := cmp.Or(w.head(row), w.line(row, Field.cell, Field.shown))
+	err := cmp.Or(w.head(row), w.line(row, w.cell, Field.shown))
 	if err == nil && w.rows%tablePage == 0 {
 		return w.Flush()
 	}
@@ -85,19 +92,22 @@ func (w *Writer) head(row Row) error {
 		return nil
 	}
 	w.headed = true
+	if w.format == Excel {
+		_, _ = w.out.WriteString(byteOrderMark) // Flush reports it.
+	}
 	return w.line(row, func(f Field) string { return f.name }, func(f Field) string { return strings.ToUpper(f.label()) })
 }
 
 func (w *Writer) line(row Row, inCSV, inTable func(Field) string) error {
 	cells := make([]string, 0, len(row))
 	for _, f := range row.flat() {
-		if w.format == CSV {
+		if w.format.isCSV() {
 			cells = append(cells, inCSV(f))
 		} else if w.columns == nil || slices.Contains(w.columns, f.label()) {
 			cells = append(cells, inTable(f))
 		}
 	}
-	if w.format == CSV {
+	if w.format.isCSV() {
 		return w.csv.Write(cells)
 	}
 	_, err := io.WriteString(w.table, strings.Join(cells, "\t")+"\n")
@@ -106,7 +116,7 @@ func (w *Writer) line(row Row, inCSV, inTable func(Field) string) error {
 
 // Flush shows what has been written. CSV has its header even without rows.
 func (w *Writer) Flush() (err error) {
-	if w.format == CSV {
+	if w.format.isCSV() {
 		err = w.head(w.shape)
 	}
 	w.csv.Flush()
@@ -137,11 +147,14 @@ func One(out io.Writer, format Format, row Row) error {
 	return w.Flush()
 }
 
-func (f Field) cell() string {
-	if f.kind == text {
-		return format.CSVText(f.value)
+func (w *Writer) cell(f Field) string {
+	switch {
+	case f.kind != text:
+		return f.value
+	case w.format == Excel:
+		return format.SpreadsheetText(f.value)
 	}
-	return f.value
+	return format.CSVText(f.value)
 }
 
 func (f Field) label() string { return strings.TrimSuffix(f.name, secondsSuffix) }

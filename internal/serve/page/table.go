@@ -1,12 +1,10 @@
 package page
 
 import (
-	"encoding/csv"
-	"net/http"
 	"slices"
 	"strconv"
 
-	"github.com/meterd/meterd/internal/format"
+	"github.com/meterd/meterd/internal/report"
 )
 
 const (
@@ -72,13 +70,6 @@ func (c cell) showsAnything() bool {
 	return c.Text+c.Note+c.Alarm+c.Code != "" || len(c.Flags)+len(c.Gauges)+len(c.Prices) > 0
 }
 
-func (c cell) csv() string {
-	if c.isText {
-		return format.CSVText(c.exact)
-	}
-	return c.exact
-}
-
 // column is left out of the page if it has no title or nothing to show, and out of CSV if it has no name.
 type column[T any] struct {
 	title, name, style string
@@ -97,7 +88,9 @@ type table struct {
 	Previous, Next     string
 	// Download is the CSV's address. A brief table has More in its place.
 	Download, More string
-	writeCSV       func(*csv.Writer) error
+	// sheet makes the download. when is the time that it covers, if that is not the page's.
+	sheet func() (report.Sheet, error)
+	when  string
 }
 
 type heading struct{ Title, Style string }
@@ -129,7 +122,7 @@ func newTable[T any](v *visit, name string, items []T, columns []column[T]) *tab
 			t.Rows[i] = append(t.Rows[i], cells[i])
 		}
 	}
-	t.writeCSV = func(w *csv.Writer) error { return writeCSV(w, items, columns) }
+	t.sheet = func() (report.Sheet, error) { return namedColumns(items, columns), nil }
 	v.tables[name] = t
 	return t
 }
@@ -144,38 +137,4 @@ func (t *table) brief(more string) *table {
 func (t *table) totalling(total purse) *table {
 	t.Total = total
 	return t
-}
-
-func writeCSV[T any](w *csv.Writer, items []T, columns []column[T]) error {
-	writeRow := func(value func(column[T]) string) error {
-		var row []string
-		for _, c := range columns {
-			if c.name != "" {
-				row = append(row, value(c))
-			}
-		}
-		return w.Write(row)
-	}
-	if err := writeRow(func(c column[T]) string { return c.name }); err != nil {
-		return err
-	}
-	for _, item := range items {
-		if err := writeRow(func(c column[T]) string { return c.cell(item).csv() }); err != nil {
-			return err
-		}
-	}
-	w.Flush()
-	return w.Error()
-}
-
-func (v *visit) download(w http.ResponseWriter) {
-	t := v.tables[v.param("csv")]
-	if t == nil {
-		v.fail(w, http.StatusNotFound, "this page has no such table")
-		return
-	}
-	w.Header().Set("Content-Type", "text/csv; charset=utf-8")
-	w.Header().Set("Content-Disposition", `attachment; filename="`+t.Name+`.csv"`)
-	w.Header().Set("Cache-Control", "no-store")
-	_ = t.writeCSV(csv.NewWriter(w)) // A failure means that the reader has left.
 }

@@ -34,12 +34,13 @@ type visit struct {
 	// Pending says that some figures are still being worked out.
 	Pending bool
 
-	ctx    context.Context
-	path   string
-	query  url.Values
-	now    time.Time
-	status *pb.GetStatusResponse
-	tables map[string]*table
+	ctx     context.Context
+	path    string
+	query   url.Values
+	now     time.Time
+	status  *pb.GetStatusResponse
+	tables  map[string]*table
+	subject subject
 	// refreshes says that a browser asks, which will ask again. Any other client waits for fresh figures.
 	refreshes bool
 }
