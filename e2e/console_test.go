@@ -185,7 +185,7 @@ func TestTheConsole(t *testing.T) {
 	require.Contains(t, download(b, "customers"), "\nidle,'=Orchard <b>Sensors</b>,")
 	look(t, b, "console-customers")
 	b.Follow("a[href*='id=cold']")
-	b.Await("#invoice", "Fee fleet 120 960.00 CNY")
+	b.Await("#invoice", "Fee 120 × 8.00 fleet 120 960.00 CNY")
 	require.Equal(t, 1+120, strings.Count(download(b, "devices"), "\n"), "the file has the rows of every page")
 	b.Follow("a[rel=next]")
 	b.AwaitText("101–120 of 120")

@@ -172,7 +172,7 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 
 	reader, own := centralBooks{s}, &service{Central: s}
 	shared := &api.Ledger{Books: reader, Statements: s.statements, Status: s.getStatus}
-	console := page.Central{Fleet: own, CatalogVersion: func(number int) (*catalog.Catalog, error) { return s.settler.Current().CatalogOf(number) }}
+	console := page.Central{Fleet: own, Rating: consoleRating{s.months, s.settler}}
 	console.Catalog = func() *catalog.Catalog { return s.settler.Current().Catalog }
 	console.Ledger = ledgerService{shared, s.settler, s.months}
 	console.Invoices = &invoiceService{settler: s.settler, months: s.months, tokenName: front.TokenName}

@@ -40,7 +40,7 @@ func oneInvoice(v *invoice.Invoice, m *invoice.Month) *pb.Invoice {
 		Language: string(cmp.Or(v.Buyer.Language, catalog.English)), TaxPercent: numberIfSet(v.Tax),
 		SellerName: v.Seller.Name, SellerAddress: v.Seller.Address, SellerTaxId: v.Seller.TaxID, Payment: v.Seller.Payment,
 		CustomerAddress: v.Buyer.Address, CustomerTaxId: v.Buyer.TaxID, CustomerReference: v.Buyer.Reference, Note: v.Buyer.Note,
-		Lines:   Map(v.Lines, func(l *invoice.Line) *pb.InvoiceLine { return invoiceLine(l, v.Currency) }),
+		Lines:   Map(v.Lines, func(l *invoice.Line) *pb.InvoiceLine { return InvoiceLine(l, v.Currency) }),
 		Devices: Map(v.Devices, func(d *invoice.Device) *pb.InvoiceDevice { return invoiceDevice(d, v.Currency) }),
 		Credits: Map(v.Credits, func(c *rating.Credit) *pb.InvoiceCredit {
 			return &pb.InvoiceCredit{DeviceId: c.Device, From: Timestamp(time.UnixMilli(c.From)), To: Timestamp(time.UnixMilli(c.To)), Reason: c.Reason}
@@ -48,7 +48,8 @@ func oneInvoice(v *invoice.Invoice, m *invoice.Month) *pb.Invoice {
 	}
 }
 
-func invoiceLine(l *invoice.Line, currency string) *pb.InvoiceLine {
+// InvoiceLine converts a line.
+func InvoiceLine(l *invoice.Line, currency string) *pb.InvoiceLine {
 	return &pb.InvoiceLine{
 		Kind: string(l.Kind), Tariff: l.Tariff, Devices: l.Devices, Bytes: l.Bytes, Amount: billing.FormatIn(l.Amount, currency), Month: l.Month,
 		Text: l.Text, FirstDay: string(l.Period.First), LastDay: string(l.Period.Last),

@@ -8,6 +8,7 @@ import (
 
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/charging/catalog"
+	"github.com/meterd/meterd/internal/charging/invoice"
 	"github.com/meterd/meterd/internal/serve/api"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -17,8 +18,7 @@ type Central struct {
 	Server
 	Fleet    pb.CentralServiceServer
 	Invoices pb.InvoiceServiceServer
-	// CatalogVersion returns the catalog of that number, or nil for 0.
-	CatalogVersion func(number int) (*catalog.Catalog, error)
+	Rating   Rating
 }
 
 type centralSite struct {
@@ -26,7 +26,8 @@ type centralSite struct {
 	central  Central
 	months   *cache[monthKey, *monthBooks]
 	traffic  *cache[monthKey, []*pb.Total]
-	invoices *cache[*catalog.Catalog, map[string][]*pb.Invoice]
+	invoices *cache[*catalog.Catalog, map[string][]document]
+	carries  *cache[carriedKey, *invoice.Carried]
 }
 
 // ForCentral makes the console.
@@ -35,11 +36,14 @@ func ForCentral(central Central) *Site {
 		link{"Overview", "./"}, link{"Customers", "customers"}, link{"Devices", "devices"}, link{"Gateways", "gateways"})
 	c := &centralSite{
 		Site: s, central: central, months: newCache[monthKey, *monthBooks](s.loads, 3), traffic: newCache[monthKey, []*pb.Total](s.loads, 3),
-		invoices: newCache[*catalog.Catalog, map[string][]*pb.Invoice](s.loads, 1),
+		invoices: newCache[*catalog.Catalog, map[string][]document](s.loads, 1), carries: newCache[carriedKey, *invoice.Carried](s.loads, 32),
 	}
+	s.rating = central.Rating
 	show(s, "/{$}", "central", c.overview)
 	show(s, "/customers", "customers", c.customers)
 	show(s, "/customer", "customer", c.customer)
+	show(s, "/carried", "carried", c.carried)
+	showWith(s, "/invoice", sendInvoice, c.invoice)
 	show(s, "/devices", "central_devices", c.devices)
 	show(s, "/device", "device", c.device)
 	show(s, "/gateways", "gateways", c.gateways)
@@ -70,7 +74,7 @@ func (c *centralSite) overview(v *visit) (o centralView, err error) {
 	v.spare("the month's total", err)
 	if err == nil {
 		owing := filter(o.Books.customers, func(c *customer) bool { return len(c.invoices) > 0 })
-		o.Customers = newTable(v, "customers", owing, customerColumns(o.Month, false)).brief(v.inMonth("customers"))
+		o.Customers = newTable(v, "customers", leadersFirst(owing, len(o.Books.Charged)), customerColumns(o.Month, false)).brief(v.inMonth("customers"))
 		o.Devices = newTable(v, "devices", o.Books.devices, deviceColumns(o.Month, false, false)).brief(v.inMonth("devices"))
 	}
 	totals, err := c.readTraffic(v, o.Month)

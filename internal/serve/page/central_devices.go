@@ -1,26 +1,31 @@
 package page
 
 import (
+	"slices"
 	"strconv"
 	"time"
 
+	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/charging/catalog"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
-// deviceColumns has the terms of each device if withTerms is set, and its owner if withOwner is.
-func deviceColumns(month period, withTerms, withOwner bool) []column[*deviceLine] {
+// deviceCell links to a device on the month's last day, or today.
+func deviceCell(id string, isPooled bool, month period) cell {
 	day := ""
 	if !month.IsNow {
 		day = month.to.Add(-time.Second).Format(time.DateOnly)
 	}
-	columns := []column[*deviceLine]{{"Device", "device_id", plain, func(d *deviceLine) cell {
-		name := text(d.ID).to(address("device", "id", d.ID, "day", day))
-		if d.IsPooled {
-			return name.flagged("pooled")
-		}
-		return name
-	}}}
+	name := text(id).to(address("device", "id", id, "day", day))
+	if isPooled {
+		return name.flagged("pooled")
+	}
+	return name
+}
+
+// deviceColumns has the terms of each device if withTerms is set, and its owner if withOwner is.
+func deviceColumns(month period, withTerms, withOwner bool) []column[*deviceLine] {
+	columns := []column[*deviceLine]{{"Device", "device_id", plain, func(d *deviceLine) cell { return deviceCell(d.ID, d.Pooled, month) }}}
 	if withOwner {
 		columns = append(columns,
 			column[*deviceLine]{"", "customer_id", plain, func(d *deviceLine) cell { return text(d.Customer.ID) }},
@@ -29,14 +34,14 @@ func deviceColumns(month period, withTerms, withOwner bool) []column[*deviceLine
 	if withTerms {
 		columns = append(columns,
 			column[*deviceLine]{"Tariff", "tariff", wide, func(d *deviceLine) cell { return text(d.Tariff).noting(d.Days()) }},
-			column[*deviceLine]{"Allowance", "allowance_used", wide, func(d *deviceLine) cell { return gaugeCell(d.Gauges()) }},
-			column[*deviceLine]{"", "fee", plain, func(d *deviceLine) cell { return price(d.Fee) }},
-			column[*deviceLine]{"", "pooled", plain, func(d *deviceLine) cell { return text(strconv.FormatBool(d.IsPooled)) }})
+			column[*deviceLine]{"Allowance", "allowance_used", wide, func(d *deviceLine) cell { return gaugeCell(d.OwnGauges()) }},
+			column[*deviceLine]{"", "fee", plain, func(d *deviceLine) cell { return price(d.FeeOwed()) }},
+			column[*deviceLine]{"", "pooled", plain, func(d *deviceLine) cell { return text(strconv.FormatBool(d.Pooled)) }})
 	}
 	return append(columns, []column[*deviceLine]{
 		{"Traffic", "bytes", numeric, func(d *deviceLine) cell { return traffic(d.Bytes) }},
 		{"Amount", "amount", numeric, func(d *deviceLine) cell { return price(d.Owed()) }},
-		{"", "currency", plain, func(d *deviceLine) cell { return text(d.Usage.Currency) }},
+		{"", "currency", plain, func(d *deviceLine) cell { return text(d.currency) }},
 	}...)
 }
 
@@ -66,11 +71,12 @@ func (c *centralSite) devices(v *visit) (view centralDevicesView, err error) {
 
 // deviceAccount is what only central knows of a device.
 type deviceAccount struct {
-	// Owner and Tariff are those at the end of the chosen day.
+	// Owner and Tariff are those at the end of the chosen day. Tariff is nil if the visitor may not know them.
 	Owner  *customer
 	Tariff *catalog.Tariff
 	// Lines are the device's parts in the month's invoices.
-	Lines []*deviceLine
+	Lines    []*deviceLine
+	Workings []working
 }
 
 func (c *centralSite) device(v *visit) (deviceView, error) {
@@ -79,21 +85,49 @@ func (c *centralSite) device(v *visit) (deviceView, error) {
 		return deviceView{}, redirect("devices")
 	}
 	d, err := c.Site.device(v, id, nil)
-	if err == nil && d.All.Count == 0 && d.LastDay == "" {
-		err = c.searchIfUnknown(v, id)
-	}
-	newest := c.server.Catalog()
-	if err != nil || newest == nil {
+	if err != nil {
 		return d, err
 	}
-	terms := newest.Terms(id, min(d.Day.to.UnixMilli()-1, v.now.UnixMilli()))
-	d.Account = &deviceAccount{Owner: &customer{Customer: terms.Customer}, Tariff: terms.Tariff}
+	// at is the end of the chosen day, as far as that has come.
+	at := max(min(d.Day.to.UnixMilli()-1, v.now.UnixMilli()), d.Day.from.UnixMilli())
+	var terms catalog.Terms
+	if newest := c.server.Catalog(); newest != nil {
+		terms = newest.Terms(id, at)
+		d.Account = &deviceAccount{}
+	}
+	if d.All.Count == 0 && d.LastDay == "" && terms.Customer.ID == "" && !v.query.Has("day") {
+		err = c.searchIfUnknown(v, id)
+	}
+	if err != nil || d.Account == nil {
+		return d, err
+	}
+	d.Account.Owner, d.Account.Tariff = &customer{Customer: terms.Customer}, terms.Tariff
 	b, err := c.booksOf(v, d.Month)
 	v.spare("the month's invoices", err)
 	if err == nil {
-		d.Account.Lines = filter(b.devices, func(line *deviceLine) bool { return line.ID == id })
+		d.addInvoices(v, b, at)
 	}
 	return d, nil
+}
+
+// addInvoices adds the device's part in the month's invoices. Account's owner and tariff are those at an instant.
+func (d *deviceView) addInvoices(v *visit, b *monthBooks, at int64) {
+	a := d.Account
+	a.Lines = filter(b.devices, func(line *deviceLine) bool { return line.ID == d.ID })
+	d.Credits = v.creditTable(b.sinceClosing(d.credits, func(_, device string) bool { return device == d.ID }))
+	if b.terms == nil {
+		return
+	}
+	// An invoice leaves out a simulated device, heard or not.
+	mayBeUnheard := b.ClosedAt.IsZero() && a.Tariff != nil && a.Tariff.Monthly && books.FirstOfRun(d.ID) == ""
+	if mayBeUnheard && !slices.ContainsFunc(a.Lines, func(line *deviceLine) bool { return line.Customer.ID == a.Owner.ID && line.Tariff == a.Tariff.Name }) {
+		a.Lines = append(a.Lines, b.unheardLine(d.ID, at))
+	}
+	a.Workings = v.workings(a.Lines)
+	// A gateway may have billed by a tariff of its own, and then the catalog's counts.
+	if d.drawWindows != nil {
+		d.Windows = d.drawWindows(b.terms.WindowTariff(d.ID, d.lastWindow.UnixMilli()).Tiers)
+	}
 }
 
 // searchIfUnknown sends the visitor on to the search if no entry has exactly this id.

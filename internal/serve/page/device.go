@@ -5,7 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/charging/rating"
 	"github.com/meterd/meterd/internal/serve/api"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -22,11 +24,16 @@ type deviceView struct {
 	// Earlier and Later link to the windows on each side of those drawn.
 	Earlier, Later string
 	// LastDay is the latest with any usage.
-	LastDay                              string
-	Charged, All, ByDay, ByMonth, Alerts *table
+	LastDay                                       string
+	Charged, All, ByDay, ByMonth, Credits, Alerts *table
 	// Live is a gateway's part, and Account is central's.
 	Live    *liveDevice
 	Account *deviceAccount
+
+	credits []rating.Credit
+	// drawWindows draws Windows against the allowance of some tiers, such as those of the day's last window. It is nil if there is none.
+	drawWindows func([]billing.Tier) chart
+	lastWindow  time.Time
 }
 
 type historyKey struct{ device, zone string }
@@ -61,6 +68,11 @@ type entriesKey struct {
 
 func deviceLink(id string) string { return address("device", "id", id) }
 
+// dayLink leads to a device on the day of an instant.
+func (v *visit) dayLink(id string, at time.Time) string {
+	return address("device", "id", id, "day", at.In(v.Zone).Format(time.DateOnly))
+}
+
 func (s *Site) listEntries(v *visit, device string, from, to time.Time) ([]*pb.Entry, error) {
 	return s.entries.get(v, entriesKey{device, from.UnixMilli(), to.UnixMilli()}, func(ctx context.Context) (entries []*pb.Entry, _ error) {
 		request := &pb.ListEntriesRequest{Filter: &pb.EntryFilter{DeviceId: device, From: api.Timestamp(from), To: api.Timestamp(to)}, PageSize: 2000}
@@ -94,7 +106,9 @@ func (s *Site) device(v *visit, id string, open *pb.Entry) (d deviceView, _ erro
 		return d, err
 	}
 	windows := merge(convert(entries, entryFigure), sameStart)
-	d.OfDay = usageOf(windows)
+	d.OfDay, d.credits = usageOf(windows), s.readCredits(v, id, d.Month)
+	markCredited(windows, id, d.credits)
+	d.Credits = v.creditTable(convert(d.credits, standingCredit))
 	// A window that a credit made free is listed too, since a customer may ask about it.
 	charged := filter(windows, func(w figure) bool { return !w.Amount.IsZero() || slices.Contains(w.flags, "credit") })
 	d.Charged = newTable(v, "charged", newestFirst(charged), v.windowColumns(id)).totalling(usageOf(charged).Charged)
@@ -120,7 +134,7 @@ func (v *visit) windowColumns(device string) []column[figure] {
 		gateways.title = ""
 	}
 	return figureColumns(column[figure]{"Window", "window_start", plain, func(w figure) cell {
-		return v.moment(w.start).to(windowLink(device, w.start)).flagged(w.flags...)
+		return v.moment(w.start).to(windowLink(device, w.start)).flagged(w.flags...).noting(w.creditReason)
 	}}, gateways, column[figure]{"Entries", "entries", wideNumeric, func(w figure) cell { return count(w.entries) }})
 }
 
@@ -161,18 +175,21 @@ func (d *deviceView) drawDay(v *visit, entries []*pb.Entry, windows []figure, op
 		d.Later = upTo(to.Add(shownWindows * length))
 	}
 
-	var allowance uint64
-	if tiers := last.GetTiers(); len(tiers) > 0 {
-		allowance = tiers[0].GetAboveBytes()
-	}
-	d.Windows = drawUsage(between(drawn, from, to), shownWindows, allowance, "", func(start time.Time) point {
+	place := func(start time.Time) point {
 		p := point{slot: int(start.Sub(from) / length), title: v.Moment(start), link: windowLink(d.ID, start)}
 		if open != nil && start.Equal(open.GetWindowStart().AsTime()) {
 			p.title, p.link, p.class = p.title+", still open", "", "open"
 		}
 		return p
-	})
-	d.Windows.From, d.Windows.To = v.Moment(from), to.In(v.Zone).Format(time.TimeOnly)
+	}
+	d.lastWindow, d.drawWindows = last.GetWindowStart().AsTime(), func(tiers []billing.Tier) chart {
+		c := drawUsage(between(drawn, from, to), shownWindows, freeBytes(tiers), "", place)
+		c.From, c.To = v.Moment(from), to.In(v.Zone).Format(time.TimeOnly)
+		return c
+	}
+	d.Windows = d.drawWindows(convert(last.GetTiers(), func(t *pb.Tier) billing.Tier {
+		return billing.Tier{Above: t.GetAboveBytes(), PricePerMB: moneyOf(t.GetPricePerMb(), "").Amount}
+	}))
 
 	hours := merge(windows, func(at time.Time) time.Time { return d.Day.from.Add(at.Sub(d.Day.from).Truncate(time.Hour)) })
 	d.Hours = drawUsage(hours, int((d.Day.to.Sub(d.Day.from)+time.Hour-1)/time.Hour), 0, " an hour", func(hour time.Time) point {
@@ -184,6 +201,14 @@ func (d *deviceView) drawDay(v *visit, entries []*pb.Entry, windows []figure, op
 		return p
 	})
 	d.Hours.From, d.Hours.To = "00:00", "24:00"
+}
+
+// freeBytes returns where the first tier with a price starts, or 0 if none has one.
+func freeBytes(tiers []billing.Tier) uint64 {
+	if i := slices.IndexFunc(tiers, func(t billing.Tier) bool { return t.PricePerMB.IsPositive() }); i >= 0 {
+		return tiers[i].Above
+	}
+	return 0
 }
 
 // addHistory adds the month and the months. The chosen day is taken from its windows, which may be newer than days.
@@ -201,7 +226,7 @@ func (d *deviceView) addHistory(v *visit, past history, windows []figure) {
 	if len(months) == 0 {
 		return
 	}
-	dayLink := func(day time.Time) string { return address("device", "id", d.ID, "day", day.Format(time.DateOnly)) }
+	dayLink := func(day time.Time) string { return v.dayLink(d.ID, day) }
 	if len(days) > 0 {
 		d.LastDay = days[len(days)-1].start.Format(time.DateOnly)
 	}

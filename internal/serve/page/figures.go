@@ -52,6 +52,8 @@ type figure struct {
 	bytes           int64
 	entries         int
 	flags, gateways []string
+	// creditReason is set only on a window.
+	creditReason string
 }
 
 func entryFigure(e *pb.Entry) figure {

@@ -9,61 +9,80 @@ import (
 	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/charging/rating"
 	"github.com/meterd/meterd/internal/format"
-	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
 // gauge is a month's traffic against an allowance or a pool.
 type gauge struct {
-	Label           string
-	Used, Allowance float64
+	Label string
+	rating.Allowance
 }
 
-// Share rounds down, so that 100% means that the allowance is used up.
-func (g gauge) Share() string {
-	return format.Thousands(fmt.Sprintf("%.0f", math.Floor(100*max(g.Used, 0)/g.Allowance))) + "%"
+// measure makes no gauge if nothing is free. The label is a format for the allowance's size.
+func measure(a rating.Allowance, label, suffix string) []gauge {
+	if a.Size() == 0 {
+		return nil
+	}
+	return []gauge{{fmt.Sprintf(label, size(a.Size())) + suffix, a}}
 }
 
-func (g gauge) IsOver() bool { return g.Used > g.Allowance }
+func (g gauge) part() float64 { return float64(g.Used) / float64(g.Size()) }
 
-// Gauges measures the device against an allowance of its own, if it has one.
+// Percent rounds down, so that 100% means that the allowance is used up.
+func (g gauge) Percent() string {
+	return format.Thousands(fmt.Sprintf("%.0f", math.Floor(100*float64(g.Used)/float64(g.Size())))) + "%"
+}
+
+func (g gauge) IsOver() bool { return g.Used > g.Size() }
+
+// Outlook says what is left and what comes after it, or how far the allowance is exceeded.
+func (g gauge) Outlook() string {
+	if g.IsOver() {
+		return "Nothing left, and " + size(g.Used-g.Size()) + " beyond it"
+	}
+	priced := slices.IndexFunc(g.Tariff.Tiers, func(t catalog.Tier) bool { return t.PricePerMB.IsPositive() })
+	return size(g.Left()) + " left, then " + perMegabyte(g.Tariff, priced)
+}
+
+// OwnGauges measures the device against an allowance of its own, if it has one.
+func (d *deviceLine) OwnGauges() []gauge { return measure(d.own(), "of %s", "") }
+
+// Gauges measures the device's own allowance, or else its pool.
 func (d *deviceLine) Gauges() []gauge {
-	if d.allowance == 0 {
-		return nil
+	if d.Pooled {
+		return d.gauges()
 	}
-	return []gauge{{"of " + size(d.allowance), float64(d.Bytes), float64(d.allowance)}}
+	return d.OwnGauges()
 }
 
-// gaugesOf measures a usage line's pool or, where each device has its own allowance, the device that has used the largest part of it.
-func gaugesOf(line *pb.InvoiceLine, devices []*deviceLine) []gauge {
-	if pool := line.GetAllowanceBytes(); line.GetPooled() && pool > 0 {
-		return []gauge{{fmt.Sprintf("of the %s pool on %s", size(pool), line.GetTariff()), float64(line.GetBytes()), float64(pool)}}
-	}
-	devices = filter(devices, func(d *deviceLine) bool { return d.Tariff == line.GetTariff() && d.allowance > 0 })
-	if len(devices) == 0 {
-		return nil
-	}
-	used := func(d *deviceLine) float64 { return float64(d.Bytes) / float64(d.allowance) }
-	gauges := slices.MaxFunc(devices, func(a, b *deviceLine) int { return cmp.Compare(used(a), used(b)) }).Gauges()
-	if gauges[0].Label += " on " + line.GetTariff(); len(devices) > 1 {
-		gauges[0].Label += ", for the busiest of " + plural(len(devices), "device")
+// Gauges has one for each of the customer's tariffs that has an allowance.
+func (c *customer) Gauges() (gauges []gauge) {
+	for _, a := range c.accounts {
+		gauges = append(gauges, a.gauges()...)
 	}
 	return gauges
 }
 
-// recallAllowances completes an invoice that was closed before invoices stated their allowances. Every share was whole then.
-func recallAllowances(invoice *pb.Invoice, terms *catalog.Catalog, month period) {
-	for _, line := range invoice.GetLines() {
-		if line.GetKind() != "usage" || line.GetFirstDay() != "" {
-			continue
-		}
-		own := rating.Allowance{Tariff: terms.Tariff(line.GetTariff(), month.to.UnixMilli()-1), Share: rating.Share{Days: 1, Of: 1}}
-		for _, d := range filter(invoice.GetDevices(), func(d *pb.InvoiceDevice) bool { return d.GetTariff() == line.GetTariff() }) {
-			if line.Pooled = d.GetPooled(); !line.GetPooled() {
-				d.AllowanceBytes = own.Size()
-			}
-		}
-		if line.GetPooled() {
-			line.AllowanceBytes = rating.Pooled(own.Tariff, rating.Share{Days: line.GetDevices(), Of: 1}).Size()
+// gauges measures the pool or, where each device has its own allowance, the device that has used the largest part of it.
+func (a *account) gauges() []gauge {
+	on := " on " + a.name
+	switch {
+	case !a.isMonthly():
+		return nil
+	case len(a.lines) == 0 && a.version.Pool != catalog.Fixed:
+		return measure(a.pool(), "of %s for each device", on)
+	case a.hasPool():
+		return measure(a.pool(), "of the %s pool", on)
+	}
+	var own []gauge
+	for _, d := range a.lines {
+		if g := (gauge{Allowance: d.own()}); g.Size() > 0 {
+			own = append(own, g)
 		}
 	}
+	if len(own) == 0 {
+		return nil
+	} else if len(own) > 1 {
+		on += ", for the busiest of " + plural(len(own), "device")
+	}
+	return measure(slices.MaxFunc(own, func(a, b gauge) int { return cmp.Compare(a.part(), b.part()) }).Allowance, "of %s", on)
 }

@@ -3,13 +3,12 @@ package page
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/charging/catalog"
-	"github.com/meterd/meterd/internal/charging/rating"
+	"github.com/meterd/meterd/internal/charging/invoice"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -23,23 +22,36 @@ type monthBooks struct {
 	// WaitingFor says what the figures may still lack.
 	WaitingFor       []string
 	SimulatedLeftOut uint64
-	// customers has those who owe most first, and devices the busiest.
+	// customers has a row for each customer and currency. In each currency, those who owe most come first.
 	customers []*customer
-	devices   []*deviceLine
+	// devices has the busiest first.
+	devices []*deviceLine
 	// DeviceCount is of distinct devices. One that changed owner or tariff has several lines.
 	DeviceCount int
+
+	// The rest is unset on a statement.
+
+	// month has the invoices that stand, and documents also has those that are cancelled, and their credit notes.
+	month     *invoice.Month
+	documents []document
+	// terms is the month's catalog. It is nil for a month that keeps the gateways' prices.
+	terms *catalog.Catalog
 }
 
 // customer is one customer's month. The devices that no one owns count as one with no id.
 type customer struct {
 	catalog.Customer
 	usage
-	Gauges   []gauge
-	invoices []*pb.Invoice
+	invoices []*invoice.Invoice
+	accounts []*account
 	devices  []*deviceLine
-	// DeviceCount is of distinct devices.
-	DeviceCount int
 }
+
+// Title is what pages call the customer.
+func (c *customer) Title() string { return cmp.Or(c.Name, c.ID, "Devices that no one owns") }
+
+// DeviceCount is of distinct devices.
+func (c *customer) DeviceCount() int { return countDevices(c.devices) }
 
 func countDevices(lines []*deviceLine) int {
 	ids := make(map[string]struct{}, len(lines))
@@ -49,20 +61,19 @@ func countDevices(lines []*deviceLine) int {
 	return len(ids)
 }
 
-// Title is what pages call the customer.
-func (c *customer) Title() string { return cmp.Or(c.Name, c.ID, "Devices that no one owns") }
-
-// deviceLine is a device's part in an invoice, or its line of a statement.
-type deviceLine struct {
-	ID, Tariff string
-	// Customer is nil on a statement.
-	Customer   *customer
-	Bytes      int64
-	Usage, Fee money
-	IsPooled   bool
-	Share      rating.Share
-	// allowance is the device's own for the month, or 0.
-	allowance uint64
+// customer joins a customer's rows in all currencies. It returns nil for an id that has none.
+func (b *monthBooks) customer(id string) *customer {
+	rows := filter(b.customers, func(c *customer) bool { return c.ID == id })
+	if len(rows) == 0 {
+		return nil
+	}
+	whole := &customer{Customer: rows[0].Customer}
+	for _, row := range rows {
+		whole.Charged, whole.Bytes = append(whole.Charged, row.Charged...), books.AddNetBytes(whole.Bytes, row.Bytes)
+		whole.invoices, whole.accounts = append(whole.invoices, row.invoices...), append(whole.accounts, row.accounts...)
+		whole.devices = append(whole.devices, row.devices...)
+	}
+	return whole
 }
 
 type monthKey struct {
@@ -86,7 +97,7 @@ func (c *centralSite) booksOf(v *visit, month period) (*monthBooks, error) {
 		if newest == nil {
 			b, err = c.readStatement(ctx, month)
 		} else {
-			b, err = c.readInvoices(ctx, month)
+			b, err = c.readInvoices(ctx, month, newest.Customers())
 		}
 		if err != nil {
 			return nil, err
@@ -94,14 +105,11 @@ func (c *centralSite) booksOf(v *visit, month period) (*monthBooks, error) {
 		slices.SortStableFunc(b.devices, func(a, b *deviceLine) int { return cmp.Compare(b.Bytes, a.Bytes) })
 		for _, d := range b.devices {
 			b.Bytes = books.AddNetBytes(b.Bytes, d.Bytes)
-			if d.Customer != nil {
-				d.Customer.devices = append(d.Customer.devices, d)
+			if owner := d.Customer; owner != nil {
+				owner.devices, owner.Bytes = append(owner.devices, d), books.AddNetBytes(owner.Bytes, d.Bytes)
 			}
 		}
 		b.DeviceCount = countDevices(b.devices)
-		for _, owner := range b.customers {
-			owner.DeviceCount = countDevices(owner.devices)
-		}
 		return b, nil
 	})
 }
@@ -124,77 +132,86 @@ func (c *centralSite) readStatement(ctx context.Context, month period) (*monthBo
 		}
 	}
 	for _, line := range statement.GetLines() {
-		d := &deviceLine{ID: line.GetDeviceId(), Bytes: netBytes(line), Usage: moneyOf(line.GetAmount(), line.GetCurrency())}
-		b.devices = append(b.devices, d)
-		b.Charged.add(d.Usage)
+		due := moneyOf(line.GetAmount(), line.GetCurrency())
+		b.devices = append(b.devices, &deviceLine{Device: &invoice.Device{ID: line.GetDeviceId(), Bytes: netBytes(line), Amount: due.Amount}, account: &account{currency: due.Currency}})
+		b.Charged.add(due)
 	}
 	return b, err
 }
 
-func (c *centralSite) readInvoices(ctx context.Context, month period) (*monthBooks, error) {
-	list, err := c.central.Invoices.ListInvoices(ctx, &pb.ListInvoicesRequest{Month: month.Name, Devices: true})
+// readInvoices gives a row also to those of the listed customers who have no invoice.
+func (c *centralSite) readInvoices(ctx context.Context, month period, listed []catalog.Customer) (*monthBooks, error) {
+	issued, err := c.central.Rating.Documents(ctx, month.Name, true)
 	if err != nil {
 		return nil, err
 	}
-	terms, err := c.central.CatalogVersion(int(list.GetCatalogVersion()))
-	if err != nil {
+	standing := *issued
+	standing.Invoices = invoice.Standing(issued.Invoices)
+	b := &monthBooks{
+		HasCatalog: true, Invoices: len(standing.Invoices), ClosedAt: issued.ClosedAt, WaitingFor: issued.WaitingFor,
+		SimulatedLeftOut: uint64(issued.SimulatedLeftOut), month: &standing, documents: documentsOf(issued),
+	}
+	if b.terms, err = c.central.Rating.Catalog(issued.CatalogVersion); err != nil {
 		return nil, err
 	}
-	b := &monthBooks{HasCatalog: true, Invoices: len(list.GetInvoices()), WaitingFor: list.GetWaitingFor(), SimulatedLeftOut: list.GetSimulatedDevicesLeftOut()}
-	if closed := list.GetClosedAt(); closed != nil {
-		b.ClosedAt = closed.AsTime()
-	}
-	byID := map[string]*customer{}
-	customerOf := func(listed catalog.Customer) *customer {
-		if byID[listed.ID] == nil {
-			byID[listed.ID] = &customer{Customer: listed}
-			b.customers = append(b.customers, byID[listed.ID])
-		}
-		return byID[listed.ID]
-	}
-	for _, invoice := range list.GetInvoices() {
-		owner := customerOf(catalog.Customer{ID: invoice.GetCustomerId(), Name: invoice.GetCustomerName()})
-		if terms != nil {
-			recallAllowances(invoice, terms, month)
-		}
-		b.devices = append(b.devices, owner.add(invoice)...)
-		b.Charged.add(moneyOf(invoice.GetTotal(), invoice.GetCurrency()))
-	}
-	slices.SortStableFunc(b.customers, func(a, b *customer) int { return b.Charged[0].Amount.Cmp(a.Charged[0].Amount) })
-	for _, listed := range c.server.Catalog().Customers() {
-		customerOf(listed)
-	}
+	b.addCustomers(listed)
 	return b, nil
 }
 
-// add takes in one of the customer's invoices, and returns its devices.
-func (c *customer) add(invoice *pb.Invoice) (devices []*deviceLine) {
-	currency := invoice.GetCurrency()
-	c.Charged.add(moneyOf(invoice.GetTotal(), currency))
-	for _, d := range invoice.GetDevices() {
-		devices = append(devices, &deviceLine{
-			ID: d.GetDeviceId(), Tariff: d.GetTariff(), Customer: c, Bytes: d.GetBytes(),
-			Usage: moneyOf(d.GetAmount(), currency), Fee: moneyOf(d.GetFee(), currency), IsPooled: d.GetPooled(),
-			Share: rating.Share{Days: d.GetDays(), Of: d.GetDaysInMonth()}, allowance: d.GetAllowanceBytes(),
-		})
+func (b *monthBooks) addCustomers(listed []catalog.Customer) {
+	type key struct{ id, currency string }
+	rows, hasRow := map[key]*customer{}, map[string]bool{}
+	rowOf := func(who catalog.Customer, currency string) *customer {
+		k := key{who.ID, currency}
+		if rows[k] == nil {
+			rows[k], hasRow[who.ID] = &customer{Customer: who}, true
+			b.customers = append(b.customers, rows[k])
+		}
+		return rows[k]
 	}
-	for _, line := range invoice.GetLines() {
-		if line.GetKind() == "usage" {
-			c.Bytes, c.Gauges = books.AddNetBytes(c.Bytes, line.GetBytes()), append(c.Gauges, gaugesOf(line, devices)...)
+	for i := range b.month.Invoices {
+		v := &b.month.Invoices[i]
+		row, total := rowOf(v.Customer, v.Currency), money{v.Total(), v.Currency}
+		row.invoices, row.Charged = []*invoice.Invoice{v}, purse{total}
+		b.Charged.add(total)
+		for i := range v.Devices {
+			b.devices = append(b.devices, b.account(row, v.Devices[i].Tariff, v.Currency).add(&v.Devices[i]))
 		}
 	}
-	invoice.Devices = nil // The lines above take less memory.
-	c.invoices = append(c.invoices, invoice)
-	return devices
-}
-
-// Days says how much of the month the device pays for, unless that is all of it.
-func (d *deviceLine) Days() string {
-	if d.Share.Days == d.Share.Of {
-		return ""
+	slices.SortStableFunc(b.customers, func(a, b *customer) int {
+		return cmp.Or(cmp.Compare(a.Charged[0].Currency, b.Charged[0].Currency), b.Charged[0].Amount.Cmp(a.Charged[0].Amount))
+	})
+	for _, unused := range b.month.Unused {
+		a := b.account(rowOf(unused.Customer, unused.Tariff.Currency), unused.Tariff.Name, unused.Tariff.Currency)
+		for i := range unused.Devices {
+			b.devices = append(b.devices, a.add(&unused.Devices[i]))
+		}
 	}
-	return fmt.Sprintf("%d of %d days", d.Share.Days, d.Share.Of)
+	for _, who := range listed {
+		if !hasRow[who.ID] {
+			rowOf(who, "")
+		}
+	}
 }
 
-// Owed is the device's usage and fee.
-func (d *deviceLine) Owed() money { return money{d.Usage.Amount.Add(d.Fee.Amount), d.Usage.Currency} }
+// account finds a customer's account under a tariff, or opens it.
+func (b *monthBooks) account(owner *customer, tariff, currency string) *account {
+	if a := owner.account(tariff); a != nil {
+		return a
+	}
+	a := &account{Customer: owner, currency: currency, name: tariff}
+	if b.terms != nil {
+		// A fee and monthly tiers change only with the month, whose edges a change of zone may have moved.
+		a.version = b.terms.Tariff(tariff, (b.month.From.UnixMilli()+b.month.To.UnixMilli())/2)
+	}
+	owner.accounts = append(owner.accounts, a)
+	slices.SortFunc(owner.accounts, func(a, b *account) int { return cmp.Compare(a.name, b.name) })
+	return a
+}
+
+func (c *customer) account(tariff string) *account {
+	if i := slices.IndexFunc(c.accounts, func(a *account) bool { return a.name == tariff }); i >= 0 {
+		return c.accounts[i]
+	}
+	return nil
+}

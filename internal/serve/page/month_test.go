@@ -1,6 +1,8 @@
 package page
 
 import (
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -11,8 +13,6 @@ import (
 	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/charging/invoice"
 	"github.com/meterd/meterd/internal/charging/rating"
-	"github.com/meterd/meterd/internal/serve/api"
-	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
 func contracts(t *testing.T) *catalog.Catalog {
@@ -39,28 +39,37 @@ func TestACustomersPageHasTheInvoicesSharesAndLines(t *testing.T) {
 	for device, bytes := range map[string]uint64{"old": 1500e6, "new": 900e6, "van": 3000e6} {
 		rated.Add(device, []books.Sum{{From: april.To.UnixMilli() - 1, Bytes: bytes}})
 	}
-	drawn := api.Invoices(&invoice.Month{BillingMonth: april, Invoices: invoice.Draw(rated)}).GetInvoices()[0]
-	var acme customer
-	devices := acme.add(drawn)
-	require.Equal(t, "90% of 1 GB on own, for the busiest of 2 devices; 75% of the 4 GB pool on pool", gaugeCell(acme.Gauges).exact)
-	require.Equal(t, []string{"", "15 of 30 days", "", ""}, convert(devices, (*deviceLine).Days))
-	require.Equal(t, []string{"Fee 10.00 × 45/30 days", "Usage ", "Usage ", "Discount 10% of 15.00", "Charge Router", "Tax 20% of 113.50"},
-		convert(drawn.GetLines(), func(line *pb.InvoiceLine) string {
-			title := invoiceLine{line, drawn}.title()
-			return title.Text + " " + title.Note
-		}))
+	acme := acmeIn(t, invoice.Draw(rated)[0])
+	require.Equal(t, "90% of 1 GB on own, for the busiest of 2 devices; 75% of the 4 GB pool on pool", gaugeCell(acme.Gauges()).exact)
+	require.Equal(t, []string{"15 of 30 days", ""}, convert(acme.account("own").lines, (*deviceLine).Days))
+	require.Equal(t, []string{
+		"Fee 45/30 × 10.00", "Usage 3000 MB free, counted for each device", "Usage a pool of 4000 MB free", "Discount 10% of 15.00", "Charge Router", "Tax 20% of 113.50",
+	}, convert(linesOf(acme.invoices[0]), func(l invoiceLine) string { return l.title().Text + " " + l.title().Note }))
+}
+
+// acmeIn returns the customer of an invoice for April.
+func acmeIn(t *testing.T, v invoice.Invoice) *customer {
+	april, err := books.ParseMonth("2026-04", "UTC")
+	require.NoError(t, err)
+	b := &monthBooks{month: &invoice.Month{BillingMonth: april, Invoices: []invoice.Invoice{v}}, terms: contracts(t)}
+	b.addCustomers(nil)
+	return b.customer("acme")
 }
 
 func TestAnInvoiceThatStatesNoAllowancesHadWholeShares(t *testing.T) {
-	stored := &pb.Invoice{
-		Total:   "0",
-		Lines:   []*pb.InvoiceLine{{Kind: "usage", Tariff: "own", Devices: 1, Bytes: 1e9}, {Kind: "usage", Tariff: "pool", Devices: 2, Bytes: 1e9}},
-		Devices: []*pb.InvoiceDevice{{Tariff: "own", Bytes: 1e9}, {Tariff: "pool", Pooled: true}, {Tariff: "pool", Pooled: true, Bytes: 1e9}},
+	acme := acmeIn(t, invoice.Invoice{
+		Customer: catalog.Customer{ID: "acme"},
+		Devices:  []invoice.Device{{Tariff: "own", Bytes: 1e9}, {Tariff: "pool", Pooled: true}, {Tariff: "pool", Pooled: true, Bytes: 1e9}},
+	})
+	require.Equal(t, "50% of 2 GB on own; 25% of the 4 GB pool on pool", gaugeCell(acme.Gauges()).exact)
+}
+
+func TestABriefRankingHasEveryCurrency(t *testing.T) {
+	var ranked []*customer
+	for i, currency := range slices.Concat(slices.Repeat([]string{"EUR"}, 7), []string{"JPY", "JPY"}) {
+		ranked = append(ranked, &customer{Customer: catalog.Customer{ID: strconv.Itoa(i)}, usage: usage{Charged: purse{{Currency: currency}}}})
 	}
-	recallAllowances(stored, contracts(t), period{to: time.Now()})
-	var acme customer
-	acme.add(stored)
-	require.Equal(t, "50% of 2 GB on own; 25% of the 4 GB pool on pool", gaugeCell(acme.Gauges).exact)
+	require.Equal(t, "012783456", strings.Join(convert(leadersFirst(ranked, 2), func(c *customer) string { return c.ID }), ""))
 }
 
 func TestMonthsWithNoEntriesAreListedSinceTheyHaveFees(t *testing.T) {

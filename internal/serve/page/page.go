@@ -35,7 +35,9 @@ type Server struct {
 // Site is one server's pages.
 type Site struct {
 	*http.ServeMux
-	server       Server
+	server Server
+	// rating is nil at a gateway.
+	rating       Rating
 	tabs         []link
 	loads        *loads
 	histories    *cache[historyKey, history]
@@ -75,7 +77,11 @@ func (r redirect) Error() string { return "see " + string(r) }
 
 // show serves a template with what view returns, or one of the view's tables as CSV.
 func show[T any](s *Site, path, name string, view func(*visit) (T, error)) {
-	render := renderer[T](name)
+	showWith(s, path, renderer[T](name), view)
+}
+
+// showWith is show for a page that has no template here.
+func showWith[T any](s *Site, path string, render func(http.ResponseWriter, int, *visit, T), view func(*visit) (T, error)) {
 	s.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
 		v, err := s.begin(r)
 		var data T
@@ -134,12 +140,17 @@ func renderer[T any](name string) func(w http.ResponseWriter, status int, v *vis
 			http.Error(w, err.Error(), http.StatusInternalServerError)
 			return
 		}
-		w.Header().Set("Content-Type", "text/html; charset=utf-8")
-		w.Header().Set("Content-Security-Policy", "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'")
-		w.Header().Set("Cache-Control", "no-store")
-		w.WriteHeader(status)
-		_, _ = page.WriteTo(w) // A failure means that the reader has left.
+		send(w, status, "default-src 'self'", page.Bytes())
 	}
+}
+
+// send writes a page, which may load only from some sources.
+func send(w http.ResponseWriter, status int, sources string, page []byte) {
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.Header().Set("Content-Security-Policy", sources+"; base-uri 'none'; form-action 'self'; frame-ancestors 'none'")
+	w.Header().Set("Cache-Control", "no-store")
+	w.WriteHeader(status)
+	_, _ = w.Write(page) // A failure means that the reader has left.
 }
 
 // Refuse says why a request gets no page. It tells nothing of the server.

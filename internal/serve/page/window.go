@@ -19,8 +19,8 @@ const maxExplained = 32
 type windowView struct {
 	Device, Day, From, To string
 	usage
-	Entries, Heartbeats, Details *table
-	Explained                    []explained
+	Entries, Credits, Heartbeats, Details *table
+	Explained                             []explained
 	// Unexplained counts the entries past maxExplained.
 	Unexplained int
 }
@@ -83,6 +83,7 @@ func (s *Site) windowAt(v *visit, device string, start time.Time) (w windowView,
 		Unexplained: max(len(entries)-maxExplained, 0),
 	}
 	w.Entries = newTable(v, "entries", entries, entryColumns).totalling(w.Charged)
+	w.Credits = s.windowCredits(v, device, start)
 	w.Details = newTable(v, "details", entries, entryDetailColumns)
 
 	var heartbeats []*pb.Placement

@@ -1,0 +1,21 @@
+package page
+
+import (
+	"context"
+
+	"github.com/meterd/meterd/internal/charging/catalog"
+	"github.com/meterd/meterd/internal/charging/invoice"
+	"github.com/meterd/meterd/internal/charging/rating"
+)
+
+// Rating is where the console takes what customers owe from, and how that came about.
+type Rating interface {
+	// Documents returns every invoice and credit note of a month, in the order of issue, or its drafts while it is open.
+	Documents(ctx context.Context, month string, breakdown bool) (*invoice.Month, error)
+	// Carried returns what is behind the lines that a customer's invoices of one month carry over from another.
+	Carried(ctx context.Context, customer, month, from string) (*invoice.Carried, error)
+	// Credits returns those that stand, cut to [from, to). Without a device, it returns every device's.
+	Credits(ctx context.Context, device string, from, to int64) ([]rating.Credit, error)
+	// Catalog returns the version of that number, or nil for 0.
+	Catalog(version int) (*catalog.Catalog, error)
+}
