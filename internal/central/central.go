@@ -172,22 +172,19 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 
 	reader, own := centralBooks{s}, &service{Central: s}
 	shared := &api.Ledger{Books: reader, Statements: s.statements, Status: s.getStatus}
-	console := page.Central{Fleet: own, Rating: consoleRating{s.months, s.settler}}
+	console := page.Central{Server: page.Calling(front.GRPC), Fleet: pb.NewCentralServiceClient(front.GRPC), Invoices: pb.NewInvoiceServiceClient(front.GRPC)}
+	console.Rating = consoleRating{s.months, s.settler}
 	console.Catalog = func() *catalog.Catalog { return s.settler.Current().Catalog }
-	console.Ledger = ledgerService{shared, s.settler, s.months}
-	console.Invoices = &invoiceService{settler: s.settler, months: s.months, tokenName: front.TokenName}
-	console.Gateway = gatewayService{central: s}
-	console.Alerts = s.alertService()
-	pb.RegisterLedgerServiceServer(front.GRPC, console.Ledger)
-	pb.RegisterInvoiceServiceServer(front.GRPC, console.Invoices)
-	pb.RegisterGatewayServiceServer(front.GRPC, console.Gateway)
+	pb.RegisterLedgerServiceServer(front.GRPC, ledgerService{shared, s.settler, s.months})
+	pb.RegisterInvoiceServiceServer(front.GRPC, &invoiceService{settler: s.settler, months: s.months, tokenName: front.TokenName})
+	pb.RegisterGatewayServiceServer(front.GRPC, gatewayService{central: s})
 	pb.RegisterCreditServiceServer(front.GRPC, creditService{settler: s.settler, months: s.months})
 	pb.RegisterCentralServiceServer(front.GRPC, own)
 	pb.RegisterAccessServiceServer(front.GRPC, s.accessService(conn, credentials, front.Tokens))
-	pb.RegisterAlertServiceServer(front.GRPC, console.Alerts)
+	pb.RegisterAlertServiceServer(front.GRPC, s.alertService())
 	site := page.ForCentral(console)
 	defer site.Close()
-	site.Handle("GET /metrics", metrics.Handler(s.collectMetrics))
+	site.Handle("/metrics", access.Readers, metrics.Handler(s.collectMetrics).ServeHTTP)
 	probes := serve.Probes{Ready: s.currentProblem, Healthy: s.healthy, Writable: s.disk.Writable}
 	front.Serve(probes, site)
 	restored(probes)

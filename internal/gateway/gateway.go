@@ -19,6 +19,7 @@ import (
 	"github.com/meterd/meterd/internal/books/ledger"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/serve"
+	"github.com/meterd/meterd/internal/serve/access"
 	"github.com/meterd/meterd/internal/serve/api"
 	"github.com/meterd/meterd/internal/serve/metrics"
 	"github.com/meterd/meterd/internal/serve/notify"
@@ -207,10 +208,9 @@ func (g *gateway) register(front *serve.Front) http.Handler {
 	pb.RegisterLedgerServiceServer(front.GRPC, shared)
 	pb.RegisterGatewayServiceServer(front.GRPC, own)
 	pb.RegisterAccessServiceServer(front.GRPC, g.accessService(front.Tokens))
-	alerts := g.alertService()
-	pb.RegisterAlertServiceServer(front.GRPC, alerts)
-	site := g.startSite(page.Server{Ledger: shared, Gateway: own, Alerts: alerts})
-	site.Handle("GET /metrics", metrics.Handler(g.collect))
+	pb.RegisterAlertServiceServer(front.GRPC, g.alertService())
+	site := g.startSite(page.Calling(front.GRPC))
+	site.Handle("/metrics", access.Readers, metrics.Handler(g.collect).ServeHTTP)
 	return site
 }
 

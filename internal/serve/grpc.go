@@ -5,9 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"log/slog"
-	"path"
 	"runtime/debug"
-	"slices"
 	"strings"
 	"time"
 
@@ -22,6 +20,7 @@ import (
 
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/serve/access"
+	"github.com/meterd/meterd/internal/serve/scope"
 	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/keyed"
 )
@@ -31,14 +30,7 @@ const (
 	maxHeader  = 16 << 10
 )
 
-// readOnly are the methods that any token may call. A new method needs admin until it is listed.
-var readOnly = []string{
-	"GetStatus", "ListEntries", "WatchEntries", "GetTotals", "GetStatement", "GetUsage", "ListRejects", "ExplainEntry",
-	"ListCheckpoints", "CheckStore", "ListGateways", "ListOverlaps", "GetCatalog", "ListCatalogVersions", "ListInvoices",
-	"ListAlerts", "ListCredits", "ServerReflectionInfo",
-}
-
-func (f *Front) newGRPC(secure *tls.Config, logger *slog.Logger) *grpc.Server {
+func (f *Front) newGRPC(secure *tls.Config, logger *slog.Logger) *Services {
 	survive := recovery.WithRecoveryHandlerContext(func(ctx context.Context, cause any) error {
 		method, _ := grpc.Method(ctx)
 		logger.Error("a call panicked", "method", method, "cause", cause, "stack", string(debug.Stack()))
@@ -55,7 +47,7 @@ func (f *Front) newGRPC(secure *tls.Config, logger *slog.Logger) *grpc.Server {
 	if secure != nil {
 		options = append(options, grpc.Creds(tlsFromOutside{credentials.NewTLS(secure)}))
 	}
-	return grpc.NewServer(options...)
+	return &Services{Server: grpc.NewServer(options...), Rule: &scope.Rule{}, methods: map[string]unaryMethod{}}
 }
 
 type clockKey struct{}
@@ -68,25 +60,15 @@ func startClock(ctx context.Context, _ *tap.Info) (context.Context, error) {
 
 func clock(ctx context.Context) *time.Timer { return ctx.Value(clockKey{}).(*time.Timer) }
 
-func (f *Front) allow(ctx context.Context, method string) error {
-	if isHealthCheck(method) {
-		return nil
-	}
-	return f.Tokens.Allow(tokenOf(ctx), mayWrite(method))
-}
-
-func isHealthCheck(method string) bool { return strings.HasPrefix(method, "/grpc.health.") }
-
-func mayWrite(method string) bool {
-	return !isHealthCheck(method) && !slices.Contains(readOnly, path.Base(method))
-}
-
-func tokenOf(call context.Context) string {
-	return bearer(strings.Join(metadata.ValueFromIncomingContext(call, "authorization"), ","))
+// admit returns the call's context with its caller, who is within the method's scope.
+func (f *Front) admit(call context.Context, method string) (context.Context, error) {
+	token := bearer(strings.Join(metadata.ValueFromIncomingContext(call, "authorization"), ","))
+	caller, err := f.Tokens.Admit(token, scope.Of(method))
+	return access.WithCaller(call, caller), err
 }
 
 // TokenName names the token of a gRPC call. It is empty if the call has none, or has the settings' own.
-func (f *Front) TokenName(call context.Context) string { return f.Tokens.Name(tokenOf(call)) }
+func (f *Front) TokenName(call context.Context) string { return access.CallerOf(call).Name }
 
 func bearer(authorization string) string {
 	if scheme, token, _ := strings.Cut(authorization, " "); strings.EqualFold(scheme, "Bearer") {
@@ -97,31 +79,38 @@ func bearer(authorization string) string {
 
 func (f *Front) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	clock(ctx).Stop()
-	if err := f.allow(ctx, info.FullMethod); err != nil {
+	ctx, err := f.admit(ctx, info.FullMethod)
+	if err != nil {
 		return nil, withCode(err)
 	}
-	if f.writable != nil && mayWrite(info.FullMethod) {
+	if f.writable != nil && scope.Of(info.FullMethod) == access.Admins {
 		if err := f.writable(); err != nil {
 			return nil, status.Error(codes.FailedPrecondition, err.Error())
 		}
 	}
-	resp, err := handler(ctx, req)
+	resp, err := f.GRPC.Rule.Call(ctx, info.FullMethod, req, handler)
 	return resp, withCode(err)
 }
 
 func (f *Front) stream(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	guarded := guardedStream{stream, func() error { return f.allow(stream.Context(), info.FullMethod) }}
-	if err := guarded.allow(); err != nil {
+	ctx, err := f.admit(stream.Context(), info.FullMethod)
+	if err != nil {
 		return withCode(err)
 	}
-	return withCode(handler(server, guarded))
+	return withCode(handler(server, guardedStream{stream, ctx, func() error {
+		_, err := f.admit(stream.Context(), info.FullMethod)
+		return err
+	}}))
 }
 
 // guardedStream times each request, and stops answering once its token is revoked.
 type guardedStream struct {
 	grpc.ServerStream
+	ctx   context.Context
 	allow func() error
 }
+
+func (s guardedStream) Context() context.Context { return s.ctx }
 
 func (s guardedStream) RecvMsg(m any) error {
 	clock(s.Context()).Reset(requestTimeout)
@@ -143,7 +132,7 @@ func withCode(err error) error {
 	}
 	for cause, code := range map[error]codes.Code{
 		books.ErrInvalid: codes.InvalidArgument, books.ErrRefused: codes.FailedPrecondition, books.ErrNotFound: codes.NotFound,
-		access.ErrNoToken: codes.Unauthenticated, access.ErrWrongToken: codes.Unauthenticated, access.ErrNotAdmin: codes.PermissionDenied,
+		access.ErrNoToken: codes.Unauthenticated, access.ErrWrongToken: codes.Unauthenticated, access.ErrNotAllowed: codes.PermissionDenied,
 		kv.ErrDamaged: codes.DataLoss, keyed.ErrStopped: codes.Unavailable,
 		context.Canceled: codes.Canceled, context.DeadlineExceeded: codes.DeadlineExceeded,
 	} {

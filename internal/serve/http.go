@@ -19,7 +19,8 @@ var (
 	errNoToken  = errors.New("this server needs a token, as a bearer token or as the password")
 )
 
-// route serves the probes and the pages' style to anyone. The site and the JSON API, once there is a site, are for those who may read.
+// route serves the probes and the pages' style to anyone. The site and the JSON API, once there is a site, need a token.
+// Each page and each gRPC method then has a scope of its own.
 func (f *Front) route(probes Probes, site http.Handler) {
 	mux := http.NewServeMux()
 	mux.Handle("GET /readyz", probe(probes.Ready))
@@ -30,16 +31,15 @@ func (f *Front) route(probes Probes, site http.Handler) {
 		site = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { refuse(w, r, http.StatusServiceUnavailable, "starting") })
 		json = site
 	}
-	mux.Handle("GET /", f.guard(false, f.whileOpen(site)))
-	mux.Handle("GET /openapi.json", f.guard(false, http.HandlerFunc(rest.OpenAPI)))
-	// gRPC decides which calls need an admin token.
-	mux.Handle("GET /v1/", f.guard(false, json))
-	mux.Handle("POST /v1/", f.guard(false, json))
+	mux.Handle("GET /", f.guard(access.Customers, f.whileOpen(site)))
+	mux.Handle("GET /openapi.json", f.guard(access.Customers, http.HandlerFunc(rest.OpenAPI)))
+	mux.Handle("GET /v1/", f.guard(access.Customers, json))
+	mux.Handle("POST /v1/", f.guard(access.Customers, json))
 	if f.config.HTTPDebug {
 		// The command line is left out: it may hold a URL with a password.
-		mux.Handle("GET /debug/pprof/", f.guard(true, http.HandlerFunc(pprof.Index)))
-		mux.Handle("GET /debug/pprof/profile", f.guard(true, http.HandlerFunc(pprof.Profile)))
-		mux.Handle("GET /debug/pprof/trace", f.guard(true, http.HandlerFunc(pprof.Trace)))
+		mux.Handle("GET /debug/pprof/", f.guard(access.Admins, http.HandlerFunc(pprof.Index)))
+		mux.Handle("GET /debug/pprof/profile", f.guard(access.Admins, http.HandlerFunc(pprof.Profile)))
+		mux.Handle("GET /debug/pprof/trace", f.guard(access.Admins, http.HandlerFunc(pprof.Trace)))
 	}
 	f.routes.Store(mux)
 }
@@ -66,12 +66,12 @@ func (f *Front) whileOpen(next http.Handler) http.HandlerFunc {
 }
 
 // guard takes a token as a bearer's or, so that a browser can ask for it, as a password.
-func (f *Front) guard(needsAdmin bool, next http.Handler) http.HandlerFunc {
+func (f *Front) guard(scope access.Scope, next http.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if _, password, basic := r.BasicAuth(); basic {
 			r.Header.Set("Authorization", "Bearer "+password)
 		}
-		err := f.Tokens.Allow(bearer(r.Header.Get("Authorization")), needsAdmin)
+		caller, err := f.Tokens.Admit(bearer(r.Header.Get("Authorization")), scope)
 		// Any site can point a name of its own at this machine, and is then the same origin to a browser.
 		// The browser has no token for that name, and no certificate is valid for it.
 		mayBeRebound := !f.Tokens.Required() && r.TLS == nil && !namesThisMachine(r.Host)
@@ -79,7 +79,7 @@ func (f *Front) guard(needsAdmin bool, next http.Handler) http.HandlerFunc {
 		switch {
 		case crossOrigin.Check(r) != nil, mayBeRebound && browserWrites:
 			refuse(w, r, http.StatusForbidden, "a page on another site may change nothing here")
-		case errors.Is(err, access.ErrNotAdmin):
+		case errors.Is(err, access.ErrNotAllowed):
 			refuse(w, r, http.StatusForbidden, err.Error())
 		case err != nil:
 			if errors.Is(err, access.ErrNoToken) {
@@ -90,7 +90,7 @@ func (f *Front) guard(needsAdmin bool, next http.Handler) http.HandlerFunc {
 		case mayBeRebound && !f.config.AllowUnauthenticated:
 			refuse(w, r, http.StatusMisdirectedRequest, "without tokens, this server answers only as localhost or by its address")
 		default:
-			next.ServeHTTP(w, r)
+			next.ServeHTTP(w, r.WithContext(access.WithCaller(r.Context(), caller)))
 		}
 	}
 }

@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"golang.org/x/net/netutil"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
@@ -74,7 +73,7 @@ type Probes struct {
 
 // Front is a process's two listeners.
 type Front struct {
-	GRPC   *grpc.Server
+	GRPC   *Services
 	Tokens *access.Tokens
 
 	config       *config.Config

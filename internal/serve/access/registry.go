@@ -36,6 +36,8 @@ type Credential struct {
 	Hash   []byte    `json:"hash,omitempty"`
 	Admin  bool      `json:"admin,omitempty"`
 	Issued time.Time `json:"issued,omitzero"`
+	// Customer confines a token to what is that customer's. Only central has such tokens.
+	Customer string `json:"customer,omitempty"`
 }
 
 // Revoked reports whether the name is shut out.
@@ -56,8 +58,10 @@ type Registry struct {
 	// editing keeps a check and its change together, without holding up readers during the sync.
 	editing sync.Mutex
 
-	mu      sync.RWMutex
-	byKind  map[Kind]map[string]Credential
+	mu     sync.RWMutex
+	byKind map[Kind]map[string]Credential
+	// tokens holds those that are not revoked, by their hash.
+	tokens  map[string]Credential
 	version int
 	// centrals are the devices' credentials that a gateway has from central.
 	centrals map[string]Credential
@@ -72,9 +76,9 @@ func OpenTable(table kv.Table[Credential]) (*Registry, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read credentials: %w", err)
 	}
-	r := &Registry{table: table, byKind: map[Kind]map[string]Credential{Token: {}, Device: {}, Gateway: {}}}
+	r := &Registry{table: table, tokens: map[string]Credential{}, byKind: map[Kind]map[string]Credential{Token: {}, Device: {}, Gateway: {}}}
 	for _, c := range stored {
-		r.byKind[c.Kind][c.Name] = c
+		r.index(c)
 		r.version = 1
 	}
 	return r, nil
@@ -88,10 +92,29 @@ func (r *Registry) put(credentials ...Credential) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, c := range credentials {
-		r.byKind[c.Kind][c.Name] = c
+		r.index(c)
 	}
 	r.version++
 	return nil
+}
+
+// index puts a credential in the place of its name's earlier one.
+func (r *Registry) index(c Credential) {
+	if c.Kind == Token {
+		delete(r.tokens, string(r.byKind[Token][c.Name].Hash))
+		if !c.Revoked() {
+			r.tokens[string(c.Hash)] = c
+		}
+	}
+	r.byKind[c.Kind][c.Name] = c
+}
+
+// findToken looks up the secret's hash, so the time that it takes tells nothing of any secret.
+func (r *Registry) findToken(secret string) (Credential, bool) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	c, ok := r.tokens[string(hash(secret))]
+	return c, ok
 }
 
 // currentVersion grows with each change, and is 0 while there are no credentials.
@@ -122,11 +145,13 @@ func (r *Registry) find(kind Kind, name string) (Credential, bool) {
 	return c, ok
 }
 
-func (r *Registry) issue(kind Kind, names []string, admin bool) (secrets []string, _ error) {
+// issue gives each name a credential like the model.
+func (r *Registry) issue(model Credential, names []string) (secrets []string, _ error) {
 	credentials := make([]Credential, len(names))
 	for i, name := range names {
 		secrets = append(secrets, rand.Text())
-		credentials[i] = Credential{kind, name, hash(secrets[i]), admin, time.Now().UTC().Truncate(time.Second)}
+		model.Name, model.Hash, model.Issued = name, hash(secrets[i]), time.Now().UTC().Truncate(time.Second)
+		credentials[i] = model
 	}
 	return secrets, r.put(credentials...)
 }

@@ -23,6 +23,8 @@ type Service struct {
 	Certified bool
 	// Invite, at central, says what join files hold besides the id and the secret.
 	Invite func() (config.Invitation, error)
+	// HasCustomer, at central, reports whether the catalog has a customer.
+	HasCustomer func(id string) bool
 	// Changed is called with the names whose credentials changed.
 	Changed func(ctx context.Context, kind Kind, names []string)
 }
@@ -64,6 +66,9 @@ func (s *Service) IssueCredentials(ctx context.Context, req *pb.IssueCredentials
 	if len(names) == 0 {
 		return nil, fmt.Errorf("%w: name at least one %s", books.ErrInvalid, kind)
 	}
+	if err := s.checkCustomer(kind, names, req); err != nil {
+		return nil, err
+	}
 	if kind == Token && !req.GetAdmin() && !s.Tokens.hasAdminBesides(names...) {
 		return nil, errLockout
 	}
@@ -72,7 +77,7 @@ func (s *Service) IssueCredentials(ctx context.Context, req *pb.IssueCredentials
 	if err != nil {
 		return nil, err
 	}
-	secrets, err := registry.issue(kind, names, req.GetAdmin() && kind == Token)
+	secrets, err := registry.issue(Credential{Kind: kind, Admin: req.GetAdmin() && kind == Token, Customer: req.GetCustomerId()}, names)
 	if err != nil {
 		return nil, err
 	}
@@ -87,6 +92,27 @@ func (s *Service) IssueCredentials(ctx context.Context, req *pb.IssueCredentials
 	}
 	s.Changed(ctx, kind, names)
 	return resp, nil
+}
+
+func (s *Service) checkCustomer(kind Kind, names []string, req *pb.IssueCredentialsRequest) error {
+	switch id := req.GetCustomerId(); {
+	case req.CustomerId == nil:
+	case kind != Token || req.GetAdmin():
+		return fmt.Errorf("%w: only a token that is not an admin's can be a customer's", books.ErrInvalid)
+	case id == "":
+		return fmt.Errorf("%w: the customer's id is empty", books.ErrInvalid)
+	case s.HasCustomer == nil:
+		return fmt.Errorf("%w: a gateway knows no customers; issue the token at central", books.ErrInvalid)
+	case !s.HasCustomer(id):
+		return fmt.Errorf("%w: the catalog has no customer with the id %.100q", books.ErrNotFound, id)
+	}
+	// The new secret would go to the holder of the old one, who must not gain by a forgotten flag.
+	for _, name := range names {
+		if old, _ := s.Tokens.registry.find(kind, name); !old.Revoked() && old.Customer != "" && old.Customer != req.GetCustomerId() {
+			return fmt.Errorf("%w: the token %s is for the customer %q; renew it with that as --customer, or revoke it first", books.ErrRefused, name, old.Customer)
+		}
+	}
+	return nil
 }
 
 func (s *Service) invitation(kind Kind, wanted bool) (config.Invitation, error) {
@@ -107,7 +133,7 @@ func (s *Service) invitation(kind Kind, wanted bool) (config.Invitation, error) 
 func (s *Service) ListCredentials(_ context.Context, req *pb.ListCredentialsRequest) (*pb.ListCredentialsResponse, error) {
 	kind, err := s.check(req.GetKind())
 	return &pb.ListCredentialsResponse{Credentials: api.Map(s.Tokens.registry.List(kind), func(c *Credential) *pb.Credential {
-		return &pb.Credential{Name: c.Name, Admin: c.Admin, Issued: api.Timestamp(c.Issued), Revoked: c.Revoked()}
+		return &pb.Credential{Name: c.Name, Admin: c.Admin, Issued: api.Timestamp(c.Issued), Revoked: c.Revoked(), CustomerId: c.Customer}
 	})}, err
 }
 

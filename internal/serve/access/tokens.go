@@ -9,21 +9,20 @@ import (
 var (
 	ErrNoToken    = errors.New("this server needs a token; name its file with --token-file")
 	ErrWrongToken = errors.New("the token is wrong, or revoked")
-	ErrNotAdmin   = errors.New("this needs an admin token, and the one given is read-only")
 )
 
 // Tokens guards the gRPC and HTTP APIs.
 type Tokens struct {
 	registry *Registry
 	// fixed is the admin token from the settings, if there is one.
-	fixed []Credential
+	fixed *Credential
 }
 
 // NewTokens accepts the registry's tokens, and adminToken unless it is empty.
 func NewTokens(registry *Registry, adminToken string) *Tokens {
 	t := &Tokens{registry: registry}
 	if adminToken != "" {
-		t.fixed = []Credential{{Kind: Token, Hash: hash(adminToken), Admin: true}}
+		t.fixed = &Credential{Kind: Token, Hash: hash(adminToken), Admin: true}
 	}
 	return t
 }
@@ -31,31 +30,32 @@ func NewTokens(registry *Registry, adminToken string) *Tokens {
 // Required reports whether callers need a token.
 func (t *Tokens) Required() bool { return t.fixed != nil || t.registry.Any(Token) }
 
-// Allow returns why a caller with this token may not go on.
-func (t *Tokens) Allow(token string, needsAdmin bool) error {
-	if !t.Required() {
-		return nil
+// Identify returns whom a token stands for. On a server without tokens, every caller is an admin.
+func (t *Tokens) Identify(token string) (Caller, error) {
+	if !t.Required() || t.fixed != nil && t.fixed.matches(token) {
+		return Caller{Scope: Admins}, nil
 	}
-	known := append(t.registry.List(Token), t.fixed...)
-	switch i := slices.IndexFunc(known, func(c Credential) bool { return c.matches(token) }); {
+	switch c, known := t.registry.findToken(token); {
 	case token == "":
-		return ErrNoToken
-	case i < 0:
-		return ErrWrongToken
-	case needsAdmin && !known[i].Admin:
-		return ErrNotAdmin
+		return Caller{}, ErrNoToken
+	case !known:
+		return Caller{}, ErrWrongToken
+	case c.Customer != "":
+		return Caller{Name: c.Name, Customer: c.Customer, Scope: Customers}, nil
+	case c.Admin:
+		return Caller{Name: c.Name, Scope: Admins}, nil
+	default:
+		return Caller{Name: c.Name, Scope: Readers}, nil
 	}
-	return nil
 }
 
-// Name returns the name that a token was issued under, if it has one.
-func (t *Tokens) Name(token string) string {
-	for _, c := range t.registry.List(Token) {
-		if c.matches(token) {
-			return c.Name
-		}
+// Admit is [Tokens.Identify], for a caller who must be within a scope.
+func (t *Tokens) Admit(token string, scope Scope) (Caller, error) {
+	caller, err := t.Identify(token)
+	if err != nil && scope != Anyone {
+		return caller, err
 	}
-	return ""
+	return caller, caller.May(scope)
 }
 
 // hasAdminBesides reports whether someone could still administer the server without the named tokens.

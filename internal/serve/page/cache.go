@@ -8,6 +8,8 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/meterd/meterd/internal/serve/access"
 )
 
 const (
@@ -17,6 +19,8 @@ const (
 	keptFor     = 20
 	loadTimeout = 2 * time.Minute
 	loadsAtOnce = 2
+	// customersAtOnce is how many customers may have a page open, and all keep its answers.
+	customersAtOnce = 64
 )
 
 // errPending says that the first answer to a question is still being worked out.
@@ -44,9 +48,25 @@ func (l *loads) stop() {
 // cache keeps costly answers, so that no page waits long for one.
 type cache[K comparable, V any] struct {
 	loads *loads
-	turns chan struct{}
 	mu    sync.Mutex
-	slots *lru.Cache[K, *slot[V]]
+	// Customers have a shelf of their own, so that they never push out or hold up the staff's answers.
+	staff, customers shelf[K, V]
+}
+
+type shelf[K comparable, V any] struct {
+	turns chan struct{}
+	slots *lru.Cache[question[K], *slot[V]]
+}
+
+func newShelf[K comparable, V any](size int) shelf[K, V] {
+	slots, _ := lru.New[question[K], *slot[V]](size) // New fails only on a size below 1.
+	return shelf[K, V]{make(chan struct{}, loadsAtOnce), slots}
+}
+
+// question is a key, and whom its answer is worked out for. No other caller gets that answer.
+type question[K comparable] struct {
+	key    K
+	caller access.Caller
 }
 
 type slot[V any] struct {
@@ -63,14 +83,17 @@ type answer[V any] struct {
 }
 
 func newCache[K comparable, V any](l *loads, size int) *cache[K, V] {
-	slots, _ := lru.New[K, *slot[V]](size) // New fails only on a size below 1.
-	return &cache[K, V]{loads: l, turns: make(chan struct{}, loadsAtOnce), slots: slots}
+	return &cache[K, V]{loads: l, staff: newShelf[K, V](size), customers: newShelf[K, V](size + customersAtOnce)}
 }
 
 // get returns an answer that is fresh if it comes in time, and otherwise the last one, or errPending.
 // Visits share the value, so none may change it.
 func (c *cache[K, V]) get(v *visit, key K, load func(context.Context) (V, error)) (none V, _ error) {
-	s, loading := c.renew(key, load)
+	on, caller := &c.staff, access.Caller{Scope: access.Readers}
+	if visitor := access.CallerOf(v.ctx); !visitor.SeesAll() {
+		on, caller = &c.customers, access.Caller{Customer: visitor.Customer, Scope: visitor.Scope}
+	}
+	s, loading := c.renew(on, question[K]{key, caller}, load)
 	if loading != nil {
 		var impatience <-chan time.Time
 		if v.refreshes {
@@ -95,19 +118,19 @@ func (c *cache[K, V]) get(v *visit, key K, load func(context.Context) (V, error)
 	return s.last.value, s.last.err
 }
 
-// renew starts a load, unless the key's answer is still good or is being loaded.
-func (c *cache[K, V]) renew(key K, load func(context.Context) (V, error)) (_ *slot[V], loading <-chan struct{}) {
+// renew starts a load, unless the question's answer is still good or is being loaded.
+func (c *cache[K, V]) renew(on *shelf[K, V], q question[K], load func(context.Context) (V, error)) (_ *slot[V], loading <-chan struct{}) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s, known := c.slots.Get(key)
+	s, known := on.slots.Get(q)
 	if !known {
 		s = &slot[V]{}
-		c.slots.Add(key, s)
+		on.slots.Add(q, s)
 	}
 	if s.loading == nil && (s.last == nil || time.Now().After(s.last.until)) {
 		s.loading = make(chan struct{})
 		go func() {
-			loaded := c.run(load)
+			loaded := c.run(on.turns, q.caller, load)
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			close(s.loading)
@@ -117,16 +140,16 @@ func (c *cache[K, V]) renew(key K, load func(context.Context) (V, error)) (_ *sl
 	return s, s.loading
 }
 
-func (c *cache[K, V]) run(load func(context.Context) (V, error)) (a answer[V]) {
+func (c *cache[K, V]) run(turns chan struct{}, caller access.Caller, load func(context.Context) (V, error)) (a answer[V]) {
 	if !c.loads.running.TryRLock() {
 		return answer[V]{err: errors.New("stopping"), began: time.Now()}
 	}
 	defer c.loads.running.RUnlock()
-	ctx, cancel := context.WithTimeout(c.loads.ctx, loadTimeout)
+	ctx, cancel := context.WithTimeout(access.WithCaller(c.loads.ctx, caller), loadTimeout)
 	defer cancel()
 	select {
-	case c.turns <- struct{}{}:
-		defer func() { <-c.turns }()
+	case turns <- struct{}{}:
+		defer func() { <-turns }()
 	case <-ctx.Done():
 		return answer[V]{err: ctx.Err(), began: time.Now()}
 	}

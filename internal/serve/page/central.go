@@ -9,6 +9,7 @@ import (
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/charging/invoice"
+	"github.com/meterd/meterd/internal/serve/access"
 	"github.com/meterd/meterd/internal/serve/api"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -16,8 +17,8 @@ import (
 // Central is what the console asks of central.
 type Central struct {
 	Server
-	Fleet    pb.CentralServiceServer
-	Invoices pb.InvoiceServiceServer
+	Fleet    pb.CentralServiceClient
+	Invoices pb.InvoiceServiceClient
 	Rating   Rating
 }
 
@@ -39,14 +40,14 @@ func ForCentral(central Central) *Site {
 		invoices: newCache[*catalog.Catalog, map[string][]document](s.loads, 1), carries: newCache[carriedKey, *invoice.Carried](s.loads, 32),
 	}
 	s.rating = central.Rating
-	show(s, "/{$}", "central", c.overview)
-	show(s, "/customers", "customers", c.customers)
-	show(s, "/customer", "customer", c.customer)
-	show(s, "/carried", "carried", c.carried)
-	showWith(s, "/invoice", sendInvoice, c.invoice)
-	show(s, "/devices", "central_devices", c.devices)
-	show(s, "/device", "device", c.device)
-	show(s, "/gateways", "gateways", c.gateways)
+	show(s, "/{$}", access.Readers, "central", c.overview)
+	show(s, "/customers", access.Readers, "customers", c.customers)
+	show(s, "/customer", access.Customers, "customer", c.customer)
+	show(s, "/carried", access.Customers, "carried", c.carried)
+	showWith(s, "/invoice", access.Customers, sendInvoice, c.invoice)
+	show(s, "/devices", access.Customers, "central_devices", c.devices)
+	show(s, "/device", access.Customers, "device", c.device)
+	show(s, "/gateways", access.Readers, "gateways", c.gateways)
 	return s
 }
 

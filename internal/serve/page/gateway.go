@@ -5,6 +5,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/serve/access"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -37,11 +38,11 @@ func ForGateway(gateway Gateway) *GatewaySite {
 	s := newSite(gateway.Server,
 		link{"Overview", "./"}, link{"Devices", "devices"}, link{"Rejected", "rejected"}, link{"Clocks", "misbehaving"})
 	g := &GatewaySite{Site: s, gateway: gateway, lastHour: newCache[struct{}, *lastHour](s.loads, 1), rejections: newCache[struct{}, *rejections](s.loads, 1)}
-	show(s, "/{$}", "gateway", g.overview)
-	show(s, "/devices", "gateway_devices", g.devices)
-	show(s, "/device", "device", g.device)
-	show(s, "/rejected", "rejected", g.rejected)
-	show(s, "/misbehaving", "misbehaving", g.misbehaving)
+	show(s, "/{$}", access.Readers, "gateway", g.overview)
+	show(s, "/devices", access.Readers, "gateway_devices", g.devices)
+	show(s, "/device", access.Readers, "device", g.device)
+	show(s, "/rejected", access.Readers, "rejected", g.rejected)
+	show(s, "/misbehaving", access.Readers, "misbehaving", g.misbehaving)
 	return g
 }
 

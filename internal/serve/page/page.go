@@ -12,11 +12,13 @@ import (
 	"strings"
 	"sync"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/charging/catalog"
+	"github.com/meterd/meterd/internal/serve/access"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -25,16 +27,22 @@ var files embed.FS
 
 // Server is what the pages ask of a gateway and of central alike.
 type Server struct {
-	Ledger  pb.LedgerServiceServer
-	Gateway pb.GatewayServiceServer
-	Alerts  pb.AlertServiceServer
+	Ledger  pb.LedgerServiceClient
+	Gateway pb.GatewayServiceClient
+	Alerts  pb.AlertServiceClient
 	// Catalog returns the newest catalog, or nil.
 	Catalog func() *catalog.Catalog
 }
 
+// Calling returns a server whose services are those of a connection.
+func Calling(conn grpc.ClientConnInterface) Server {
+	return Server{Ledger: pb.NewLedgerServiceClient(conn), Gateway: pb.NewGatewayServiceClient(conn), Alerts: pb.NewAlertServiceClient(conn)}
+}
+
 // Site is one server's pages.
 type Site struct {
-	*http.ServeMux
+	mux    *http.ServeMux
+	scopes map[string]access.Scope
 	server Server
 	// rating is nil at a gateway.
 	rating       Rating
@@ -49,20 +57,39 @@ type Site struct {
 type link struct{ Text, URL string }
 
 func newSite(server Server, tabs ...link) *Site {
-	s := &Site{ServeMux: http.NewServeMux(), server: server, tabs: append(tabs, link{"Alerts", "alerts"}), loads: newLoads()}
+	s := &Site{mux: http.NewServeMux(), scopes: map[string]access.Scope{}, server: server, tabs: append(tabs, link{"Alerts", "alerts"}), loads: newLoads()}
 	s.histories = newCache[historyKey, history](s.loads, 16)
 	s.entries = newCache[entriesKey, []*pb.Entry](s.loads, 8)
 	s.explanations = newCache[string, *pb.ExplainEntryResponse](s.loads, maxExplained)
 	s.alerts = newCache[alertsOf, []*pb.Alert](s.loads, 16)
-	show(s, "/alerts", "alerts", s.alertsPage)
-	show(s, "/window", "window", s.window)
-	show(s, "/entry", "window", s.entry)
-	s.HandleFunc("GET /", func(w http.ResponseWriter, r *http.Request) {
+	show(s, "/alerts", access.Customers, "alerts", s.alertsPage)
+	show(s, "/window", access.Customers, "window", s.window)
+	show(s, "/entry", access.Customers, "window", s.entry)
+	s.mux.HandleFunc("GET /", func(w http.ResponseWriter, r *http.Request) {
 		v, _ := s.begin(r) // Without a status, the page only lacks the server's name.
 		v.fail(w, http.StatusNotFound, "there is no page at this address")
 	})
 	return s
 }
+
+// Handle serves a path to the callers within a scope. It is the only way to add one.
+func (s *Site) Handle(path string, scope access.Scope, handler http.HandlerFunc) {
+	s.scopes[path] = scope
+	s.mux.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
+		if err := access.CallerOf(r.Context()).May(scope); err != nil {
+			v, _ := s.begin(r) // Without a status, the page only lacks the server's name.
+			v.fail(w, http.StatusForbidden, err.Error())
+			return
+		}
+		handler(w, r)
+	})
+}
+
+// Scopes returns the scope of each path.
+func (s *Site) Scopes() map[string]access.Scope { return s.scopes }
+
+// ServeHTTP serves the caller in the request's context.
+func (s *Site) ServeHTTP(w http.ResponseWriter, r *http.Request) { s.mux.ServeHTTP(w, r) }
 
 // Close ends the work that pages have left running. The stores may close after it.
 func (s *Site) Close() { s.loads.stop() }
@@ -76,13 +103,13 @@ type redirect string
 func (r redirect) Error() string { return "see " + string(r) }
 
 // show serves a template with what view returns, or one of the view's tables as CSV.
-func show[T any](s *Site, path, name string, view func(*visit) (T, error)) {
-	showWith(s, path, renderer[T](name), view)
+func show[T any](s *Site, path string, scope access.Scope, name string, view func(*visit) (T, error)) {
+	showWith(s, path, scope, renderer[T](name), view)
 }
 
 // showWith is show for a page that has no template here.
-func showWith[T any](s *Site, path string, render func(http.ResponseWriter, int, *visit, T), view func(*visit) (T, error)) {
-	s.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
+func showWith[T any](s *Site, path string, scope access.Scope, render func(http.ResponseWriter, int, *visit, T), view func(*visit) (T, error)) {
+	s.Handle(path, scope, func(w http.ResponseWriter, r *http.Request) {
 		v, err := s.begin(r)
 		var data T
 		if err == nil {
@@ -96,6 +123,8 @@ func showWith[T any](s *Site, path string, render func(http.ResponseWriter, int,
 			w.WriteHeader(http.StatusSeeOther)
 		case errors.Is(err, errPending):
 			renderPending(w, http.StatusOK, v, struct{}{})
+		case errors.Is(err, access.ErrNotAllowed):
+			v.fail(w, http.StatusForbidden, err.Error())
 		case errors.Is(err, books.ErrInvalid), status.Code(err) == codes.InvalidArgument:
 			v.fail(w, http.StatusBadRequest, causeOf(err))
 		case errors.Is(err, books.ErrNotFound), status.Code(err) == codes.NotFound:

@@ -8,6 +8,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/meterd/meterd/internal/serve/access"
 	"github.com/meterd/meterd/internal/wait"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -28,6 +29,7 @@ type sample struct{ rate, pressure float64 }
 
 // Sample follows the throughput until ctx ends.
 func (g *GatewaySite) Sample(ctx context.Context) {
+	ctx = access.WithCaller(ctx, access.Caller{Scope: access.Readers})
 	var last *pb.GatewayStatus
 	var lastAt time.Time
 	for ctx.Err() == nil {

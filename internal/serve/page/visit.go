@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/meterd/meterd/internal/serve/access"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -28,7 +29,9 @@ type visit struct {
 	// Lacks says what the figures leave out.
 	Lacks     string
 	IsCentral bool
-	Zone      *time.Location
+	// Customer is the id of the one whose token it is. It is empty for staff.
+	Customer string
+	Zone     *time.Location
 	// AsOf is when the oldest of the page's figures was read.
 	AsOf time.Time
 	// Pending says that some figures are still being worked out.
@@ -50,6 +53,7 @@ func newVisit(r *http.Request) *visit {
 	return &visit{
 		Root: cmp.Or(strings.Repeat("../", max(strings.Count(path, "/")-1, 0)), "./"), Tab: cmp.Or(strings.TrimPrefix(path, "/"), "./"),
 		Zone: time.UTC, AsOf: now, now: now, ctx: r.Context(), path: strings.TrimPrefix(path, "/"), query: query, tables: map[string]*table{},
+		Customer:  access.CallerOf(r.Context()).Customer,
 		refreshes: strings.Contains(r.Header.Get("Accept"), "text/html") && !query.Has("csv"),
 	}
 }
@@ -58,6 +62,11 @@ func (s *Site) begin(r *http.Request) (v *visit, err error) {
 	v = newVisit(r)
 	if c := s.server.Catalog(); c != nil {
 		v.Zone = c.Zone()
+		if own, _ := c.Customer(v.Customer); v.Customer != "" {
+			v.IsCentral, v.Name = true, cmp.Or(own.Name, v.Customer)
+			v.Tabs = []link{{"Invoices", "./"}, {"Devices", "devices"}, {"Alerts", "alerts"}}
+			return v, nil
+		}
 	}
 	v.status, err = s.server.Ledger.GetStatus(v.ctx, &pb.GetStatusRequest{})
 	v.Tabs, v.Version = s.tabs, v.status.GetVersion()
@@ -68,6 +77,9 @@ func (s *Site) begin(r *http.Request) (v *visit, err error) {
 	}
 	return v, err
 }
+
+// sees reports whether the visitor may read what is a customer's.
+func (v *visit) sees(customer string) bool { return access.CallerOf(v.ctx).Sees(customer) }
 
 func (v *visit) param(name string) string { return strings.TrimSpace(v.query.Get(name)) }
 

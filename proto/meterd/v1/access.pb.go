@@ -81,9 +81,11 @@ type Credential struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Only a token can be an admin's.
-	Admin         bool                   `protobuf:"varint,2,opt,name=admin,proto3" json:"admin,omitempty"`
-	Issued        *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=issued,proto3" json:"issued,omitempty"`
-	Revoked       bool                   `protobuf:"varint,4,opt,name=revoked,proto3" json:"revoked,omitempty"`
+	Admin   bool                   `protobuf:"varint,2,opt,name=admin,proto3" json:"admin,omitempty"`
+	Issued  *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=issued,proto3" json:"issued,omitempty"`
+	Revoked bool                   `protobuf:"varint,4,opt,name=revoked,proto3" json:"revoked,omitempty"`
+	// Set for a token that reads only what is this customer's.
+	CustomerId    string `protobuf:"bytes,5,opt,name=customer_id,json=customerId,proto3" json:"customer_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -146,13 +148,22 @@ func (x *Credential) GetRevoked() bool {
 	return false
 }
 
+func (x *Credential) GetCustomerId() string {
+	if x != nil {
+		return x.CustomerId
+	}
+	return ""
+}
+
 type IssueCredentialsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Kind  CredentialKind         `protobuf:"varint,1,opt,name=kind,proto3,enum=meterd.v1.CredentialKind" json:"kind,omitempty"`
 	Names []string               `protobuf:"bytes,2,rep,name=names,proto3" json:"names,omitempty"`
 	Admin bool                   `protobuf:"varint,3,opt,name=admin,proto3" json:"admin,omitempty"`
 	// For gateways: also make their join files.
-	Join          bool `protobuf:"varint,4,opt,name=join,proto3" json:"join,omitempty"`
+	Join bool `protobuf:"varint,4,opt,name=join,proto3" json:"join,omitempty"`
+	// For tokens, at central: they read only this customer's invoices, devices, usage and alerts.
+	CustomerId    *string `protobuf:"bytes,5,opt,name=customer_id,json=customerId,proto3,oneof" json:"customer_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -213,6 +224,13 @@ func (x *IssueCredentialsRequest) GetJoin() bool {
 		return x.Join
 	}
 	return false
+}
+
+func (x *IssueCredentialsRequest) GetCustomerId() string {
+	if x != nil && x.CustomerId != nil {
+		return *x.CustomerId
+	}
+	return ""
 }
 
 type IssuedSecret struct {
@@ -510,18 +528,23 @@ var File_meterd_v1_access_proto protoreflect.FileDescriptor
 
 const file_meterd_v1_access_proto_rawDesc = "" +
 	"\n" +
-	"\x16meterd/v1/access.proto\x12\tmeterd.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x84\x01\n" +
+	"\x16meterd/v1/access.proto\x12\tmeterd.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa5\x01\n" +
 	"\n" +
 	"Credential\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05admin\x18\x02 \x01(\bR\x05admin\x122\n" +
 	"\x06issued\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x06issued\x12\x18\n" +
-	"\arevoked\x18\x04 \x01(\bR\arevoked\"\x88\x01\n" +
+	"\arevoked\x18\x04 \x01(\bR\arevoked\x12\x1f\n" +
+	"\vcustomer_id\x18\x05 \x01(\tR\n" +
+	"customerId\"\xbe\x01\n" +
 	"\x17IssueCredentialsRequest\x12-\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x19.meterd.v1.CredentialKindR\x04kind\x12\x14\n" +
 	"\x05names\x18\x02 \x03(\tR\x05names\x12\x14\n" +
 	"\x05admin\x18\x03 \x01(\bR\x05admin\x12\x12\n" +
-	"\x04join\x18\x04 \x01(\bR\x04join\"W\n" +
+	"\x04join\x18\x04 \x01(\bR\x04join\x12$\n" +
+	"\vcustomer_id\x18\x05 \x01(\tH\x00R\n" +
+	"customerId\x88\x01\x01B\x0e\n" +
+	"\f_customer_id\"W\n" +
 	"\fIssuedSecret\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06secret\x18\x02 \x01(\tR\x06secret\x12\x1b\n" +
@@ -598,6 +621,7 @@ func file_meterd_v1_access_proto_init() {
 	if File_meterd_v1_access_proto != nil {
 		return
 	}
+	file_meterd_v1_access_proto_msgTypes[1].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -81,6 +81,87 @@ func (OverlapState) EnumDescriptor() ([]byte, []int) {
 	return file_meterd_v1_central_proto_rawDescGZIP(), []int{0}
 }
 
+type GetTimeZoneRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetTimeZoneRequest) Reset() {
+	*x = GetTimeZoneRequest{}
+	mi := &file_meterd_v1_central_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetTimeZoneRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetTimeZoneRequest) ProtoMessage() {}
+
+func (x *GetTimeZoneRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_meterd_v1_central_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetTimeZoneRequest.ProtoReflect.Descriptor instead.
+func (*GetTimeZoneRequest) Descriptor() ([]byte, []int) {
+	return file_meterd_v1_central_proto_rawDescGZIP(), []int{0}
+}
+
+type GetTimeZoneResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The IANA name of the catalog's zone. Empty if central has no catalog.
+	TimeZone      string `protobuf:"bytes,1,opt,name=time_zone,json=timeZone,proto3" json:"time_zone,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetTimeZoneResponse) Reset() {
+	*x = GetTimeZoneResponse{}
+	mi := &file_meterd_v1_central_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetTimeZoneResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetTimeZoneResponse) ProtoMessage() {}
+
+func (x *GetTimeZoneResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_meterd_v1_central_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetTimeZoneResponse.ProtoReflect.Descriptor instead.
+func (*GetTimeZoneResponse) Descriptor() ([]byte, []int) {
+	return file_meterd_v1_central_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *GetTimeZoneResponse) GetTimeZone() string {
+	if x != nil {
+		return x.TimeZone
+	}
+	return ""
+}
+
 type ListGatewaysRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -89,7 +170,7 @@ type ListGatewaysRequest struct {
 
 func (x *ListGatewaysRequest) Reset() {
 	*x = ListGatewaysRequest{}
-	mi := &file_meterd_v1_central_proto_msgTypes[0]
+	mi := &file_meterd_v1_central_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -101,7 +182,7 @@ func (x *ListGatewaysRequest) String() string {
 func (*ListGatewaysRequest) ProtoMessage() {}
 
 func (x *ListGatewaysRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_central_proto_msgTypes[0]
+	mi := &file_meterd_v1_central_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -114,7 +195,7 @@ func (x *ListGatewaysRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGatewaysRequest.ProtoReflect.Descriptor instead.
 func (*ListGatewaysRequest) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_central_proto_rawDescGZIP(), []int{0}
+	return file_meterd_v1_central_proto_rawDescGZIP(), []int{2}
 }
 
 type FleetMember struct {
@@ -145,7 +226,7 @@ type FleetMember struct {
 
 func (x *FleetMember) Reset() {
 	*x = FleetMember{}
-	mi := &file_meterd_v1_central_proto_msgTypes[1]
+	mi := &file_meterd_v1_central_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -157,7 +238,7 @@ func (x *FleetMember) String() string {
 func (*FleetMember) ProtoMessage() {}
 
 func (x *FleetMember) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_central_proto_msgTypes[1]
+	mi := &file_meterd_v1_central_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -170,7 +251,7 @@ func (x *FleetMember) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FleetMember.ProtoReflect.Descriptor instead.
 func (*FleetMember) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_central_proto_rawDescGZIP(), []int{1}
+	return file_meterd_v1_central_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *FleetMember) GetGatewayId() string {
@@ -280,7 +361,7 @@ type ListGatewaysResponse struct {
 
 func (x *ListGatewaysResponse) Reset() {
 	*x = ListGatewaysResponse{}
-	mi := &file_meterd_v1_central_proto_msgTypes[2]
+	mi := &file_meterd_v1_central_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -292,7 +373,7 @@ func (x *ListGatewaysResponse) String() string {
 func (*ListGatewaysResponse) ProtoMessage() {}
 
 func (x *ListGatewaysResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_central_proto_msgTypes[2]
+	mi := &file_meterd_v1_central_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -305,7 +386,7 @@ func (x *ListGatewaysResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGatewaysResponse.ProtoReflect.Descriptor instead.
 func (*ListGatewaysResponse) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_central_proto_rawDescGZIP(), []int{2}
+	return file_meterd_v1_central_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ListGatewaysResponse) GetGateways() []*FleetMember {
@@ -324,7 +405,7 @@ type ListOverlapsRequest struct {
 
 func (x *ListOverlapsRequest) Reset() {
 	*x = ListOverlapsRequest{}
-	mi := &file_meterd_v1_central_proto_msgTypes[3]
+	mi := &file_meterd_v1_central_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -336,7 +417,7 @@ func (x *ListOverlapsRequest) String() string {
 func (*ListOverlapsRequest) ProtoMessage() {}
 
 func (x *ListOverlapsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_central_proto_msgTypes[3]
+	mi := &file_meterd_v1_central_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -349,7 +430,7 @@ func (x *ListOverlapsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListOverlapsRequest.ProtoReflect.Descriptor instead.
 func (*ListOverlapsRequest) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_central_proto_rawDescGZIP(), []int{3}
+	return file_meterd_v1_central_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ListOverlapsRequest) GetFilter() *EntryFilter {
@@ -376,7 +457,7 @@ type Overlap struct {
 
 func (x *Overlap) Reset() {
 	*x = Overlap{}
-	mi := &file_meterd_v1_central_proto_msgTypes[4]
+	mi := &file_meterd_v1_central_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -388,7 +469,7 @@ func (x *Overlap) String() string {
 func (*Overlap) ProtoMessage() {}
 
 func (x *Overlap) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_central_proto_msgTypes[4]
+	mi := &file_meterd_v1_central_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -401,7 +482,7 @@ func (x *Overlap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Overlap.ProtoReflect.Descriptor instead.
 func (*Overlap) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_central_proto_rawDescGZIP(), []int{4}
+	return file_meterd_v1_central_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Overlap) GetDeviceId() string {
@@ -462,7 +543,7 @@ type ListOverlapsResponse struct {
 
 func (x *ListOverlapsResponse) Reset() {
 	*x = ListOverlapsResponse{}
-	mi := &file_meterd_v1_central_proto_msgTypes[5]
+	mi := &file_meterd_v1_central_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -474,7 +555,7 @@ func (x *ListOverlapsResponse) String() string {
 func (*ListOverlapsResponse) ProtoMessage() {}
 
 func (x *ListOverlapsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_central_proto_msgTypes[5]
+	mi := &file_meterd_v1_central_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -487,7 +568,7 @@ func (x *ListOverlapsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListOverlapsResponse.ProtoReflect.Descriptor instead.
 func (*ListOverlapsResponse) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_central_proto_rawDescGZIP(), []int{5}
+	return file_meterd_v1_central_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListOverlapsResponse) GetOverlaps() []*Overlap {
@@ -506,7 +587,7 @@ type RetireGatewayRequest struct {
 
 func (x *RetireGatewayRequest) Reset() {
 	*x = RetireGatewayRequest{}
-	mi := &file_meterd_v1_central_proto_msgTypes[6]
+	mi := &file_meterd_v1_central_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -518,7 +599,7 @@ func (x *RetireGatewayRequest) String() string {
 func (*RetireGatewayRequest) ProtoMessage() {}
 
 func (x *RetireGatewayRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_central_proto_msgTypes[6]
+	mi := &file_meterd_v1_central_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -531,7 +612,7 @@ func (x *RetireGatewayRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetireGatewayRequest.ProtoReflect.Descriptor instead.
 func (*RetireGatewayRequest) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_central_proto_rawDescGZIP(), []int{6}
+	return file_meterd_v1_central_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RetireGatewayRequest) GetGatewayId() string {
@@ -549,7 +630,7 @@ type RetireGatewayResponse struct {
 
 func (x *RetireGatewayResponse) Reset() {
 	*x = RetireGatewayResponse{}
-	mi := &file_meterd_v1_central_proto_msgTypes[7]
+	mi := &file_meterd_v1_central_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -561,7 +642,7 @@ func (x *RetireGatewayResponse) String() string {
 func (*RetireGatewayResponse) ProtoMessage() {}
 
 func (x *RetireGatewayResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_central_proto_msgTypes[7]
+	mi := &file_meterd_v1_central_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -574,7 +655,7 @@ func (x *RetireGatewayResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetireGatewayResponse.ProtoReflect.Descriptor instead.
 func (*RetireGatewayResponse) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_central_proto_rawDescGZIP(), []int{7}
+	return file_meterd_v1_central_proto_rawDescGZIP(), []int{9}
 }
 
 type ImportEntriesRequest struct {
@@ -586,7 +667,7 @@ type ImportEntriesRequest struct {
 
 func (x *ImportEntriesRequest) Reset() {
 	*x = ImportEntriesRequest{}
-	mi := &file_meterd_v1_central_proto_msgTypes[8]
+	mi := &file_meterd_v1_central_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -598,7 +679,7 @@ func (x *ImportEntriesRequest) String() string {
 func (*ImportEntriesRequest) ProtoMessage() {}
 
 func (x *ImportEntriesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_central_proto_msgTypes[8]
+	mi := &file_meterd_v1_central_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -611,7 +692,7 @@ func (x *ImportEntriesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportEntriesRequest.ProtoReflect.Descriptor instead.
 func (*ImportEntriesRequest) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_central_proto_rawDescGZIP(), []int{8}
+	return file_meterd_v1_central_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ImportEntriesRequest) GetData() []byte {
@@ -634,7 +715,7 @@ type ImportEntriesResponse struct {
 
 func (x *ImportEntriesResponse) Reset() {
 	*x = ImportEntriesResponse{}
-	mi := &file_meterd_v1_central_proto_msgTypes[9]
+	mi := &file_meterd_v1_central_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -646,7 +727,7 @@ func (x *ImportEntriesResponse) String() string {
 func (*ImportEntriesResponse) ProtoMessage() {}
 
 func (x *ImportEntriesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_central_proto_msgTypes[9]
+	mi := &file_meterd_v1_central_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -659,7 +740,7 @@ func (x *ImportEntriesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportEntriesResponse.ProtoReflect.Descriptor instead.
 func (*ImportEntriesResponse) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_central_proto_rawDescGZIP(), []int{9}
+	return file_meterd_v1_central_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ImportEntriesResponse) GetImported() uint64 {
@@ -694,7 +775,7 @@ type SkippedEntry struct {
 
 func (x *SkippedEntry) Reset() {
 	*x = SkippedEntry{}
-	mi := &file_meterd_v1_central_proto_msgTypes[10]
+	mi := &file_meterd_v1_central_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -706,7 +787,7 @@ func (x *SkippedEntry) String() string {
 func (*SkippedEntry) ProtoMessage() {}
 
 func (x *SkippedEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_central_proto_msgTypes[10]
+	mi := &file_meterd_v1_central_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -719,7 +800,7 @@ func (x *SkippedEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SkippedEntry.ProtoReflect.Descriptor instead.
 func (*SkippedEntry) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_central_proto_rawDescGZIP(), []int{10}
+	return file_meterd_v1_central_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SkippedEntry) GetEntry() *Entry {
@@ -744,7 +825,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_meterd_v1_central_proto_msgTypes[11]
+	mi := &file_meterd_v1_central_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -756,7 +837,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_central_proto_msgTypes[11]
+	mi := &file_meterd_v1_central_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -769,7 +850,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_central_proto_rawDescGZIP(), []int{11}
+	return file_meterd_v1_central_proto_rawDescGZIP(), []int{13}
 }
 
 type BackupResponse struct {
@@ -781,7 +862,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_meterd_v1_central_proto_msgTypes[12]
+	mi := &file_meterd_v1_central_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -793,7 +874,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_meterd_v1_central_proto_msgTypes[12]
+	mi := &file_meterd_v1_central_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -806,7 +887,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_meterd_v1_central_proto_rawDescGZIP(), []int{12}
+	return file_meterd_v1_central_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *BackupResponse) GetData() []byte {
@@ -820,7 +901,10 @@ var File_meterd_v1_central_proto protoreflect.FileDescriptor
 
 const file_meterd_v1_central_proto_rawDesc = "" +
 	"\n" +
-	"\x17meterd/v1/central.proto\x12\tmeterd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16meterd/v1/ledger.proto\"\x15\n" +
+	"\x17meterd/v1/central.proto\x12\tmeterd.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16meterd/v1/ledger.proto\"\x14\n" +
+	"\x12GetTimeZoneRequest\"2\n" +
+	"\x13GetTimeZoneResponse\x12\x1b\n" +
+	"\ttime_zone\x18\x01 \x01(\tR\btimeZone\"\x15\n" +
 	"\x13ListGatewaysRequest\"\xca\x04\n" +
 	"\vFleetMember\x12\x1d\n" +
 	"\n" +
@@ -877,8 +961,9 @@ const file_meterd_v1_central_proto_rawDesc = "" +
 	"\x17OVERLAP_STATE_UNSETTLED\x10\x01\x12\x19\n" +
 	"\x15OVERLAP_STATE_WAITING\x10\x02\x12\x19\n" +
 	"\x15OVERLAP_STATE_SETTLED\x10\x03\x12\x1b\n" +
-	"\x17OVERLAP_STATE_ESTIMATED\x10\x042\x9d\x03\n" +
-	"\x0eCentralService\x12O\n" +
+	"\x17OVERLAP_STATE_ESTIMATED\x10\x042\xeb\x03\n" +
+	"\x0eCentralService\x12L\n" +
+	"\vGetTimeZone\x12\x1d.meterd.v1.GetTimeZoneRequest\x1a\x1e.meterd.v1.GetTimeZoneResponse\x12O\n" +
 	"\fListGateways\x12\x1e.meterd.v1.ListGatewaysRequest\x1a\x1f.meterd.v1.ListGatewaysResponse\x12O\n" +
 	"\fListOverlaps\x12\x1e.meterd.v1.ListOverlapsRequest\x1a\x1f.meterd.v1.ListOverlapsResponse\x12R\n" +
 	"\rRetireGateway\x12\x1f.meterd.v1.RetireGatewayRequest\x1a .meterd.v1.RetireGatewayResponse\x12T\n" +
@@ -898,51 +983,55 @@ func file_meterd_v1_central_proto_rawDescGZIP() []byte {
 }
 
 var file_meterd_v1_central_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_meterd_v1_central_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_meterd_v1_central_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_meterd_v1_central_proto_goTypes = []any{
 	(OverlapState)(0),             // 0: meterd.v1.OverlapState
-	(*ListGatewaysRequest)(nil),   // 1: meterd.v1.ListGatewaysRequest
-	(*FleetMember)(nil),           // 2: meterd.v1.FleetMember
-	(*ListGatewaysResponse)(nil),  // 3: meterd.v1.ListGatewaysResponse
-	(*ListOverlapsRequest)(nil),   // 4: meterd.v1.ListOverlapsRequest
-	(*Overlap)(nil),               // 5: meterd.v1.Overlap
-	(*ListOverlapsResponse)(nil),  // 6: meterd.v1.ListOverlapsResponse
-	(*RetireGatewayRequest)(nil),  // 7: meterd.v1.RetireGatewayRequest
-	(*RetireGatewayResponse)(nil), // 8: meterd.v1.RetireGatewayResponse
-	(*ImportEntriesRequest)(nil),  // 9: meterd.v1.ImportEntriesRequest
-	(*ImportEntriesResponse)(nil), // 10: meterd.v1.ImportEntriesResponse
-	(*SkippedEntry)(nil),          // 11: meterd.v1.SkippedEntry
-	(*BackupRequest)(nil),         // 12: meterd.v1.BackupRequest
-	(*BackupResponse)(nil),        // 13: meterd.v1.BackupResponse
-	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
-	(*EntryFilter)(nil),           // 16: meterd.v1.EntryFilter
-	(*Entry)(nil),                 // 17: meterd.v1.Entry
+	(*GetTimeZoneRequest)(nil),    // 1: meterd.v1.GetTimeZoneRequest
+	(*GetTimeZoneResponse)(nil),   // 2: meterd.v1.GetTimeZoneResponse
+	(*ListGatewaysRequest)(nil),   // 3: meterd.v1.ListGatewaysRequest
+	(*FleetMember)(nil),           // 4: meterd.v1.FleetMember
+	(*ListGatewaysResponse)(nil),  // 5: meterd.v1.ListGatewaysResponse
+	(*ListOverlapsRequest)(nil),   // 6: meterd.v1.ListOverlapsRequest
+	(*Overlap)(nil),               // 7: meterd.v1.Overlap
+	(*ListOverlapsResponse)(nil),  // 8: meterd.v1.ListOverlapsResponse
+	(*RetireGatewayRequest)(nil),  // 9: meterd.v1.RetireGatewayRequest
+	(*RetireGatewayResponse)(nil), // 10: meterd.v1.RetireGatewayResponse
+	(*ImportEntriesRequest)(nil),  // 11: meterd.v1.ImportEntriesRequest
+	(*ImportEntriesResponse)(nil), // 12: meterd.v1.ImportEntriesResponse
+	(*SkippedEntry)(nil),          // 13: meterd.v1.SkippedEntry
+	(*BackupRequest)(nil),         // 14: meterd.v1.BackupRequest
+	(*BackupResponse)(nil),        // 15: meterd.v1.BackupResponse
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
+	(*EntryFilter)(nil),           // 18: meterd.v1.EntryFilter
+	(*Entry)(nil),                 // 19: meterd.v1.Entry
 }
 var file_meterd_v1_central_proto_depIdxs = []int32{
-	14, // 0: meterd.v1.FleetMember.last_contact:type_name -> google.protobuf.Timestamp
-	14, // 1: meterd.v1.FleetMember.progress_mark:type_name -> google.protobuf.Timestamp
-	14, // 2: meterd.v1.FleetMember.newest_snapshot:type_name -> google.protobuf.Timestamp
-	15, // 3: meterd.v1.FleetMember.window:type_name -> google.protobuf.Duration
-	2,  // 4: meterd.v1.ListGatewaysResponse.gateways:type_name -> meterd.v1.FleetMember
-	16, // 5: meterd.v1.ListOverlapsRequest.filter:type_name -> meterd.v1.EntryFilter
-	14, // 6: meterd.v1.Overlap.window_start:type_name -> google.protobuf.Timestamp
+	16, // 0: meterd.v1.FleetMember.last_contact:type_name -> google.protobuf.Timestamp
+	16, // 1: meterd.v1.FleetMember.progress_mark:type_name -> google.protobuf.Timestamp
+	16, // 2: meterd.v1.FleetMember.newest_snapshot:type_name -> google.protobuf.Timestamp
+	17, // 3: meterd.v1.FleetMember.window:type_name -> google.protobuf.Duration
+	4,  // 4: meterd.v1.ListGatewaysResponse.gateways:type_name -> meterd.v1.FleetMember
+	18, // 5: meterd.v1.ListOverlapsRequest.filter:type_name -> meterd.v1.EntryFilter
+	16, // 6: meterd.v1.Overlap.window_start:type_name -> google.protobuf.Timestamp
 	0,  // 7: meterd.v1.Overlap.state:type_name -> meterd.v1.OverlapState
-	5,  // 8: meterd.v1.ListOverlapsResponse.overlaps:type_name -> meterd.v1.Overlap
-	11, // 9: meterd.v1.ImportEntriesResponse.skipped:type_name -> meterd.v1.SkippedEntry
-	17, // 10: meterd.v1.SkippedEntry.entry:type_name -> meterd.v1.Entry
-	1,  // 11: meterd.v1.CentralService.ListGateways:input_type -> meterd.v1.ListGatewaysRequest
-	4,  // 12: meterd.v1.CentralService.ListOverlaps:input_type -> meterd.v1.ListOverlapsRequest
-	7,  // 13: meterd.v1.CentralService.RetireGateway:input_type -> meterd.v1.RetireGatewayRequest
-	9,  // 14: meterd.v1.CentralService.ImportEntries:input_type -> meterd.v1.ImportEntriesRequest
-	12, // 15: meterd.v1.CentralService.Backup:input_type -> meterd.v1.BackupRequest
-	3,  // 16: meterd.v1.CentralService.ListGateways:output_type -> meterd.v1.ListGatewaysResponse
-	6,  // 17: meterd.v1.CentralService.ListOverlaps:output_type -> meterd.v1.ListOverlapsResponse
-	8,  // 18: meterd.v1.CentralService.RetireGateway:output_type -> meterd.v1.RetireGatewayResponse
-	10, // 19: meterd.v1.CentralService.ImportEntries:output_type -> meterd.v1.ImportEntriesResponse
-	13, // 20: meterd.v1.CentralService.Backup:output_type -> meterd.v1.BackupResponse
-	16, // [16:21] is the sub-list for method output_type
-	11, // [11:16] is the sub-list for method input_type
+	7,  // 8: meterd.v1.ListOverlapsResponse.overlaps:type_name -> meterd.v1.Overlap
+	13, // 9: meterd.v1.ImportEntriesResponse.skipped:type_name -> meterd.v1.SkippedEntry
+	19, // 10: meterd.v1.SkippedEntry.entry:type_name -> meterd.v1.Entry
+	1,  // 11: meterd.v1.CentralService.GetTimeZone:input_type -> meterd.v1.GetTimeZoneRequest
+	3,  // 12: meterd.v1.CentralService.ListGateways:input_type -> meterd.v1.ListGatewaysRequest
+	6,  // 13: meterd.v1.CentralService.ListOverlaps:input_type -> meterd.v1.ListOverlapsRequest
+	9,  // 14: meterd.v1.CentralService.RetireGateway:input_type -> meterd.v1.RetireGatewayRequest
+	11, // 15: meterd.v1.CentralService.ImportEntries:input_type -> meterd.v1.ImportEntriesRequest
+	14, // 16: meterd.v1.CentralService.Backup:input_type -> meterd.v1.BackupRequest
+	2,  // 17: meterd.v1.CentralService.GetTimeZone:output_type -> meterd.v1.GetTimeZoneResponse
+	5,  // 18: meterd.v1.CentralService.ListGateways:output_type -> meterd.v1.ListGatewaysResponse
+	8,  // 19: meterd.v1.CentralService.ListOverlaps:output_type -> meterd.v1.ListOverlapsResponse
+	10, // 20: meterd.v1.CentralService.RetireGateway:output_type -> meterd.v1.RetireGatewayResponse
+	12, // 21: meterd.v1.CentralService.ImportEntries:output_type -> meterd.v1.ImportEntriesResponse
+	15, // 22: meterd.v1.CentralService.Backup:output_type -> meterd.v1.BackupResponse
+	17, // [17:23] is the sub-list for method output_type
+	11, // [11:17] is the sub-list for method input_type
 	11, // [11:11] is the sub-list for extension type_name
 	11, // [11:11] is the sub-list for extension extendee
 	0,  // [0:11] is the sub-list for field type_name
@@ -960,7 +1049,7 @@ func file_meterd_v1_central_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_meterd_v1_central_proto_rawDesc), len(file_meterd_v1_central_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   13,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

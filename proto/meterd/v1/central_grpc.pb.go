@@ -19,6 +19,7 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
+	CentralService_GetTimeZone_FullMethodName   = "/meterd.v1.CentralService/GetTimeZone"
 	CentralService_ListGateways_FullMethodName  = "/meterd.v1.CentralService/ListGateways"
 	CentralService_ListOverlaps_FullMethodName  = "/meterd.v1.CentralService/ListOverlaps"
 	CentralService_RetireGateway_FullMethodName = "/meterd.v1.CentralService/RetireGateway"
@@ -32,6 +33,8 @@ const (
 //
 // CentralService is what only central can answer or do.
 type CentralServiceClient interface {
+	// A customer's token may call this, and not GetStatus.
+	GetTimeZone(ctx context.Context, in *GetTimeZoneRequest, opts ...grpc.CallOption) (*GetTimeZoneResponse, error)
 	ListGateways(ctx context.Context, in *ListGatewaysRequest, opts ...grpc.CallOption) (*ListGatewaysResponse, error)
 	// Lists the device windows that more than one gateway billed, 10,000 at most.
 	ListOverlaps(ctx context.Context, in *ListOverlapsRequest, opts ...grpc.CallOption) (*ListOverlapsResponse, error)
@@ -49,6 +52,16 @@ type centralServiceClient struct {
 
 func NewCentralServiceClient(cc grpc.ClientConnInterface) CentralServiceClient {
 	return &centralServiceClient{cc}
+}
+
+func (c *centralServiceClient) GetTimeZone(ctx context.Context, in *GetTimeZoneRequest, opts ...grpc.CallOption) (*GetTimeZoneResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetTimeZoneResponse)
+	err := c.cc.Invoke(ctx, CentralService_GetTimeZone_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
 }
 
 func (c *centralServiceClient) ListGateways(ctx context.Context, in *ListGatewaysRequest, opts ...grpc.CallOption) (*ListGatewaysResponse, error) {
@@ -119,6 +132,8 @@ type CentralService_BackupClient = grpc.ServerStreamingClient[BackupResponse]
 //
 // CentralService is what only central can answer or do.
 type CentralServiceServer interface {
+	// A customer's token may call this, and not GetStatus.
+	GetTimeZone(context.Context, *GetTimeZoneRequest) (*GetTimeZoneResponse, error)
 	ListGateways(context.Context, *ListGatewaysRequest) (*ListGatewaysResponse, error)
 	// Lists the device windows that more than one gateway billed, 10,000 at most.
 	ListOverlaps(context.Context, *ListOverlapsRequest) (*ListOverlapsResponse, error)
@@ -138,6 +153,9 @@ type CentralServiceServer interface {
 // pointer dereference when methods are called.
 type UnimplementedCentralServiceServer struct{}
 
+func (UnimplementedCentralServiceServer) GetTimeZone(context.Context, *GetTimeZoneRequest) (*GetTimeZoneResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetTimeZone not implemented")
+}
 func (UnimplementedCentralServiceServer) ListGateways(context.Context, *ListGatewaysRequest) (*ListGatewaysResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListGateways not implemented")
 }
@@ -172,6 +190,24 @@ func RegisterCentralServiceServer(s grpc.ServiceRegistrar, srv CentralServiceSer
 		t.testEmbeddedByValue()
 	}
 	s.RegisterService(&CentralService_ServiceDesc, srv)
+}
+
+func _CentralService_GetTimeZone_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetTimeZoneRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(CentralServiceServer).GetTimeZone(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: CentralService_GetTimeZone_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(CentralServiceServer).GetTimeZone(ctx, req.(*GetTimeZoneRequest))
+	}
+	return interceptor(ctx, in, info, handler)
 }
 
 func _CentralService_ListGateways_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
@@ -253,6 +289,10 @@ var CentralService_ServiceDesc = grpc.ServiceDesc{
 	ServiceName: "meterd.v1.CentralService",
 	HandlerType: (*CentralServiceServer)(nil),
 	Methods: []grpc.MethodDesc{
+		{
+			MethodName: "GetTimeZone",
+			Handler:    _CentralService_GetTimeZone_Handler,
+		},
 		{
 			MethodName: "ListGateways",
 			Handler:    _CentralService_ListGateways_Handler,

@@ -382,7 +382,9 @@ type EntryFilter struct {
 	// Windows that start before this.
 	To *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=to,proto3" json:"to,omitempty"`
 	// Entries whose amount is not zero.
-	Charged       bool `protobuf:"varint,5,opt,name=charged,proto3" json:"charged,omitempty"`
+	Charged bool `protobuf:"varint,5,opt,name=charged,proto3" json:"charged,omitempty"`
+	// At central, windows that start while this customer has their device. Set and empty, while no one has it.
+	CustomerId    *string `protobuf:"bytes,6,opt,name=customer_id,json=customerId,proto3,oneof" json:"customer_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -450,6 +452,13 @@ func (x *EntryFilter) GetCharged() bool {
 		return x.Charged
 	}
 	return false
+}
+
+func (x *EntryFilter) GetCustomerId() string {
+	if x != nil && x.CustomerId != nil {
+		return *x.CustomerId
+	}
+	return ""
 }
 
 // Completeness says how far an answer can be relied on. Late usage may still add entries.
@@ -1609,14 +1618,17 @@ const file_meterd_v1_ledger_proto_rawDesc = "" +
 	"\vabove_bytes\x18\x01 \x01(\x04R\n" +
 	"aboveBytes\x12 \n" +
 	"\fprice_per_mb\x18\x02 \x01(\tR\n" +
-	"pricePerMb\"\xbf\x01\n" +
+	"pricePerMb\"\xf5\x01\n" +
 	"\vEntryFilter\x12\x1b\n" +
 	"\tdevice_id\x18\x01 \x01(\tR\bdeviceId\x12\x1d\n" +
 	"\n" +
 	"gateway_id\x18\x02 \x01(\tR\tgatewayId\x12.\n" +
 	"\x04from\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04from\x12*\n" +
 	"\x02to\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x02to\x12\x18\n" +
-	"\acharged\x18\x05 \x01(\bR\acharged\"\xb5\x01\n" +
+	"\acharged\x18\x05 \x01(\bR\acharged\x12$\n" +
+	"\vcustomer_id\x18\x06 \x01(\tH\x00R\n" +
+	"customerId\x88\x01\x01B\x0e\n" +
+	"\f_customer_id\"\xb5\x01\n" +
 	"\fCompleteness\x12A\n" +
 	"\x0ecomplete_until\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\rcompleteUntil\x12'\n" +
 	"\x0fgateways_behind\x18\x02 \x03(\tR\x0egatewaysBehind\x12\x16\n" +
@@ -1814,6 +1826,7 @@ func file_meterd_v1_ledger_proto_init() {
 		return
 	}
 	file_meterd_v1_status_proto_init()
+	file_meterd_v1_ledger_proto_msgTypes[2].OneofWrappers = []any{}
 	file_meterd_v1_ledger_proto_msgTypes[5].OneofWrappers = []any{
 		(*GetStatusResponse_Gateway)(nil),
 		(*GetStatusResponse_Central)(nil),

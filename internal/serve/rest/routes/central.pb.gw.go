@@ -38,6 +38,27 @@ var (
 	_ = metadata.Join
 )
 
+func request_CentralService_GetTimeZone_0(ctx context.Context, marshaler runtime.Marshaler, client extMeterdv1.CentralServiceClient, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
+	var (
+		protoReq extMeterdv1.GetTimeZoneRequest
+		metadata runtime.ServerMetadata
+	)
+	if req.Body != nil {
+		_, _ = io.Copy(io.Discard, req.Body)
+	}
+	msg, err := client.GetTimeZone(ctx, &protoReq, grpc.Header(&metadata.HeaderMD), grpc.Trailer(&metadata.TrailerMD))
+	return msg, metadata, err
+}
+
+func local_request_CentralService_GetTimeZone_0(ctx context.Context, marshaler runtime.Marshaler, server extMeterdv1.CentralServiceServer, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
+	var (
+		protoReq extMeterdv1.GetTimeZoneRequest
+		metadata runtime.ServerMetadata
+	)
+	msg, err := server.GetTimeZone(ctx, &protoReq)
+	return msg, metadata, err
+}
+
 func request_CentralService_ListGateways_0(ctx context.Context, marshaler runtime.Marshaler, client extMeterdv1.CentralServiceClient, req *http.Request, pathParams map[string]string) (proto.Message, runtime.ServerMetadata, error) {
 	var (
 		protoReq extMeterdv1.ListGatewaysRequest
@@ -209,6 +230,26 @@ func request_CentralService_Backup_0(ctx context.Context, marshaler runtime.Mars
 // Note that using this registration option will cause many gRPC library features to stop working. Consider using RegisterCentralServiceHandlerFromEndpoint instead.
 // GRPC interceptors will not work for this type of registration. To use interceptors, you must use the "runtime.WithMiddlewares" option in the "runtime.NewServeMux" call.
 func RegisterCentralServiceHandlerServer(ctx context.Context, mux *runtime.ServeMux, server extMeterdv1.CentralServiceServer) error {
+	mux.Handle(http.MethodGet, pattern_CentralService_GetTimeZone_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
+		ctx, cancel := context.WithCancel(req.Context())
+		defer cancel()
+		var stream runtime.ServerTransportStream
+		ctx = grpc.NewContextWithServerTransportStream(ctx, &stream)
+		inboundMarshaler, outboundMarshaler := runtime.MarshalerForRequest(mux, req)
+		annotatedContext, err := runtime.AnnotateIncomingContext(ctx, mux, req, "/meterd.v1.CentralService/GetTimeZone", runtime.WithHTTPPathPattern("/v1/time_zone"))
+		if err != nil {
+			runtime.HTTPError(ctx, mux, outboundMarshaler, w, req, err)
+			return
+		}
+		resp, md, err := local_request_CentralService_GetTimeZone_0(annotatedContext, inboundMarshaler, server, req, pathParams)
+		md.HeaderMD, md.TrailerMD = metadata.Join(md.HeaderMD, stream.Header()), metadata.Join(md.TrailerMD, stream.Trailer())
+		annotatedContext = runtime.NewServerMetadataContext(annotatedContext, md)
+		if err != nil {
+			runtime.HTTPError(annotatedContext, mux, outboundMarshaler, w, req, err)
+			return
+		}
+		forward_CentralService_GetTimeZone_0(annotatedContext, mux, outboundMarshaler, w, req, resp, mux.GetForwardResponseOptions()...)
+	})
 	mux.Handle(http.MethodGet, pattern_CentralService_ListGateways_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
 		ctx, cancel := context.WithCancel(req.Context())
 		defer cancel()
@@ -323,6 +364,23 @@ func RegisterCentralServiceHandler(ctx context.Context, mux *runtime.ServeMux, c
 // doesn't go through the normal gRPC flow (creating a gRPC client etc.) then it will be up to the passed in
 // "extMeterdv1.CentralServiceClient" to call the correct interceptors. This client ignores the HTTP middlewares.
 func RegisterCentralServiceHandlerClient(ctx context.Context, mux *runtime.ServeMux, client extMeterdv1.CentralServiceClient) error {
+	mux.Handle(http.MethodGet, pattern_CentralService_GetTimeZone_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
+		ctx, cancel := context.WithCancel(req.Context())
+		defer cancel()
+		inboundMarshaler, outboundMarshaler := runtime.MarshalerForRequest(mux, req)
+		annotatedContext, err := runtime.AnnotateContext(ctx, mux, req, "/meterd.v1.CentralService/GetTimeZone", runtime.WithHTTPPathPattern("/v1/time_zone"))
+		if err != nil {
+			runtime.HTTPError(ctx, mux, outboundMarshaler, w, req, err)
+			return
+		}
+		resp, md, err := request_CentralService_GetTimeZone_0(annotatedContext, inboundMarshaler, client, req, pathParams)
+		annotatedContext = runtime.NewServerMetadataContext(annotatedContext, md)
+		if err != nil {
+			runtime.HTTPError(annotatedContext, mux, outboundMarshaler, w, req, err)
+			return
+		}
+		forward_CentralService_GetTimeZone_0(annotatedContext, mux, outboundMarshaler, w, req, resp, mux.GetForwardResponseOptions()...)
+	})
 	mux.Handle(http.MethodGet, pattern_CentralService_ListGateways_0, func(w http.ResponseWriter, req *http.Request, pathParams map[string]string) {
 		ctx, cancel := context.WithCancel(req.Context())
 		defer cancel()
@@ -412,6 +470,7 @@ func RegisterCentralServiceHandlerClient(ctx context.Context, mux *runtime.Serve
 }
 
 var (
+	pattern_CentralService_GetTimeZone_0   = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "time_zone"}, ""))
 	pattern_CentralService_ListGateways_0  = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "gateways"}, ""))
 	pattern_CentralService_ListOverlaps_0  = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "overlaps"}, ""))
 	pattern_CentralService_RetireGateway_0 = runtime.MustPattern(runtime.NewPattern(1, []int{2, 0, 2, 1}, []string{"v1", "retire_gateway"}, ""))
@@ -420,6 +479,7 @@ var (
 )
 
 var (
+	forward_CentralService_GetTimeZone_0   = runtime.ForwardResponseMessage
 	forward_CentralService_ListGateways_0  = runtime.ForwardResponseMessage
 	forward_CentralService_ListOverlaps_0  = runtime.ForwardResponseMessage
 	forward_CentralService_RetireGateway_0 = runtime.ForwardResponseMessage
