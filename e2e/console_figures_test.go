@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/testing/testenv"
 )
 
@@ -67,7 +68,9 @@ func TestTheConsoleLeadsFromEachFigureToItsProof(t *testing.T) {
 	run("catalog", "apply", testenv.WriteFile(t, "catalog.toml", figuresCatalog))
 	gateway.bill("kiosk-1", march(5), 3000*mb)
 	gateway.bill("kiosk-1", march(6), 230*mb)
-	gateway.bill("kiosk-1", march(7), 700*mb)
+	// Under the catalog's monthly tariff a window costs nothing, so its credit makes no entry.
+	looping := gateway.bill("kiosk-1", march(7), 700*mb)
+	looping.Tariff, looping.Amount, looping.Billable = &billing.Tariff{Name: "kiosk", Currency: "EUR", Tiers: []billing.Tier{{}}}, 0, 0
 	gateway.bill("kiosk-2", march(5), 2400*mb)
 	gateway.bill("cam-1", march(5), 500*mb)
 	gateway.bill("cam-cold", march(5), 301*mb)
@@ -90,6 +93,7 @@ func TestTheConsoleLeadsFromEachFigureToItsProof(t *testing.T) {
 	require.Contains(t, b.Text("#credits"), "firmware loop")
 	require.Contains(t, b.Text("#charged"), "credit firmware loop")
 	b.Follow("#charged a")
+	require.NotContains(t, b.Text("#entries"), "Credit")
 	require.Contains(t, b.Text("#credits"), "firmware loop")
 	b.Open(site + "window?device=kiosk-1&start=2025-03-06T00:00:00Z")
 	require.NotContains(t, b.Text("main"), "firmware loop")
@@ -146,6 +150,8 @@ func TestTheConsoleLeadsFromEachFigureToItsProof(t *testing.T) {
 	gateway.bill("kiosk-3", march(10), 5*mb)
 	send()
 	followCarried()
+	b.Open(site + "carried?customer=metro&month=2025-05&from=2025-03")
+	require.Regexp(t, "^kiosk-3 kiosk 5 MB .* 0.00 → 3.10$", b.Text("#changes tbody"), "a later invoice has only what came later")
 	b.Open(site + "carried?customer=cold&month=2025-04&from=2025-03")
 	require.Equal(t, "truck-1 pooled fleet 50 MB 10 MB → 60 MB 0.00 EUR The pool fleet 0.50 EUR", b.Text("#changes tbody"))
 

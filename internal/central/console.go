@@ -28,6 +28,13 @@ func (r consoleRating) Credits(_ context.Context, device string, from, to int64)
 	return credits.Between(device, from, to), nil
 }
 
+func (r consoleRating) ClosedMonths() (names []string) {
+	for _, month := range r.settler.Current().Closed {
+		names = append(names, month.Name)
+	}
+	return names
+}
+
 func (r consoleRating) Catalog(version int) (*catalog.Catalog, error) {
 	return r.settler.Current().CatalogOf(version)
 }

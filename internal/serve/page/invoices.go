@@ -63,7 +63,7 @@ var documentColumns = []column[document]{
 	}},
 	{"Number", "number", plain, func(d document) cell {
 		number := text(d.Number).to(invoiceLink(d.Invoice).URL)
-		number.Text = cmp.Or(d.Number, "none")
+		number.Text = cmp.Or(d.Number, "no number")
 		return number
 	}},
 	{"State", "state", plain, func(d document) cell {
@@ -84,7 +84,7 @@ func (c *centralSite) readHistory(v *visit) (map[string][]document, error) {
 			return nil, err
 		}
 		nameOf := func(t *pb.Total) string { return t.GetPeriodStart().AsTime().In(v.Zone).Format(monthLayout) }
-		months := untilNow(convert(totals.GetTotals(), nameOf), time.Now().In(v.Zone))
+		months := untilNow(append(convert(totals.GetTotals(), nameOf), c.central.Rating.ClosedMonths()...), time.Now().In(v.Zone))
 		byCustomer := map[string][]document{}
 		for _, month := range months[max(len(months)-listedMonths, 0):] {
 			issued, err := c.central.Rating.Documents(ctx, month, false)

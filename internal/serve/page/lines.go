@@ -40,7 +40,7 @@ var lineColumns = []column[invoiceLine]{
 	{"", "kind", plain, func(l invoiceLine) cell { return text(string(l.Kind)) }},
 	{"", "month", plain, func(l invoiceLine) cell { return text(cmp.Or(l.Month, l.invoice.Month)) }},
 	{"Line", "", plain, invoiceLine.title},
-	{"Tariff", "tariff", plain, func(l invoiceLine) cell { return text(l.Tariff) }},
+	{"Tariff", "tariff", wide, func(l invoiceLine) cell { return text(l.Tariff) }},
 	{"Devices", "devices", wideNumeric, func(l invoiceLine) cell {
 		if l.Kind == invoice.Fee || l.Kind == invoice.Usage {
 			return count(l.Devices)

@@ -16,6 +16,8 @@ type Rating interface {
 	Carried(ctx context.Context, customer, month, from string) (*invoice.Carried, error)
 	// Credits returns those that stand, cut to [from, to). Without a device, it returns every device's.
 	Credits(ctx context.Context, device string, from, to int64) ([]rating.Credit, error)
+	// ClosedMonths names them, in order.
+	ClosedMonths() []string
 	// Catalog returns the version of that number, or nil for 0.
 	Catalog(version int) (*catalog.Catalog, error)
 }
