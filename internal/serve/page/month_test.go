@@ -75,3 +75,21 @@ func TestABriefRankingHasEveryCurrency(t *testing.T) {
 func TestMonthsWithNoEntriesAreListedSinceTheyHaveFees(t *testing.T) {
 	require.Equal(t, []string{"2025-11", "2025-12", "2026-01", "2026-02"}, untilNow([]string{"2025-11"}, time.Date(2026, 2, 10, 0, 0, 0, 0, time.UTC)))
 }
+
+func TestAClosedMonthSaysWhichCreditsCameOrWentSince(t *testing.T) {
+	kept, revoked := rating.Credit{Device: "old", From: 1, To: 2, Reason: "kept"}, rating.Credit{Device: "old", From: 3, To: 4, Reason: "revoked"}
+	later, anothers := rating.Credit{Device: "old", From: 3, To: 4, Reason: "later"}, rating.Credit{Device: "van", From: 1, To: 2, Reason: "another's"}
+	b := &monthBooks{ClosedAt: time.Now(), month: &invoice.Month{Invoices: []invoice.Invoice{{Credits: []rating.Credit{kept, revoked, anothers}}}}}
+	listed := b.sinceClosing([]rating.Credit{kept, later}, func(_, device string) bool { return device == "old" })
+	require.Equal(t, []string{"kept: ", "later: Not on the closed invoice", "revoked: Revoked after the month closed"}, convert(listed, func(c credit) string {
+		gist, _, _ := strings.Cut(c.note, ".")
+		return c.Reason + ": " + gist
+	}))
+}
+
+func TestACustomerHasOnlyItsOwnTimeOfACredit(t *testing.T) {
+	assigned := time.Date(2026, 4, 16, 0, 0, 0, 0, time.UTC).UnixMilli()
+	across := rating.Credit{Device: "new", From: assigned - 5, To: assigned + 5}
+	require.Equal(t, []rating.Credit{{Device: "new", From: assigned, To: assigned + 5}}, across.OwnedBy(contracts(t), "acme"))
+	require.Empty(t, across.OwnedBy(contracts(t), "other"))
+}
