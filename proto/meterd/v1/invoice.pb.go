@@ -188,8 +188,10 @@ type ApplyCatalogResponse struct {
 	Undone []string `protobuf:"bytes,5,rep,name=undone,proto3" json:"undone,omitempty"`
 	// The version that was the newest when it came.
 	ReplacesVersion int64 `protobuf:"varint,6,opt,name=replaces_version,json=replacesVersion,proto3" json:"replaces_version,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Names the charges that it adds before the first closed month, which no invoice will hold. Empty if there are none.
+	SkippedCharges string `protobuf:"bytes,7,opt,name=skipped_charges,json=skippedCharges,proto3" json:"skipped_charges,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ApplyCatalogResponse) Reset() {
@@ -262,6 +264,13 @@ func (x *ApplyCatalogResponse) GetReplacesVersion() int64 {
 		return x.ReplacesVersion
 	}
 	return 0
+}
+
+func (x *ApplyCatalogResponse) GetSkippedCharges() string {
+	if x != nil {
+		return x.SkippedCharges
+	}
+	return ""
 }
 
 type CatalogVersion struct {
@@ -1814,14 +1823,15 @@ const file_meterd_v1_invoice_proto_rawDesc = "" +
 	"applied_by\x18\x05 \x01(\tR\tappliedBy\x12\"\n" +
 	"\n" +
 	"if_version\x18\x06 \x01(\x03H\x00R\tifVersion\x88\x01\x01B\r\n" +
-	"\v_if_version\"\xa6\x02\n" +
+	"\v_if_version\"\xcf\x02\n" +
 	"\x14ApplyCatalogResponse\x121\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x17.meterd.v1.ApplyOutcomeR\aoutcome\x123\n" +
 	"\aversion\x18\x02 \x01(\v2\x19.meterd.v1.CatalogVersionR\aversion\x12>\n" +
 	"\vdifferences\x18\x03 \x03(\v2\x1c.meterd.v1.InvoiceDifferenceR\vdifferences\x12#\n" +
 	"\rclosed_months\x18\x04 \x03(\tR\fclosedMonths\x12\x16\n" +
 	"\x06undone\x18\x05 \x03(\tR\x06undone\x12)\n" +
-	"\x10replaces_version\x18\x06 \x01(\x03R\x0freplacesVersion\"\xc1\x02\n" +
+	"\x10replaces_version\x18\x06 \x01(\x03R\x0freplacesVersion\x12'\n" +
+	"\x0fskipped_charges\x18\a \x01(\tR\x0eskippedCharges\"\xc1\x02\n" +
 	"\x0eCatalogVersion\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x03R\aversion\x129\n" +
 	"\n" +
