@@ -16,7 +16,7 @@ func (v *visit) receive(h *Heartbeat) {
 		source = *h.Source
 	}
 	if !source.Cumulative && v.overLimit(counter.Bytes{Up: h.Up, Down: h.Down}) {
-		v.rejectHeartbeat(h, FormHeartbeat, fmt.Sprintf("its bytes are over limits.usage (%d)", v.settings.MaxUsage))
+		v.rejectHeartbeat(h, FormHeartbeat, CheckUsage(h, v.settings.MaxUsage).Error())
 		return
 	}
 	if rules := (counter.Rules{UnitBits: source.UnitBits}); !source.Cumulative && (rules.IsAllOnes(h.Up) || rules.IsAllOnes(h.Down)) {
@@ -67,9 +67,18 @@ func (v *visit) receive(h *Heartbeat) {
 	}
 }
 
-func (v *visit) overLimit(b counter.Bytes) bool {
-	limit := v.settings.MaxUsage
+func (v *visit) overLimit(b counter.Bytes) bool { return exceeds(b, v.settings.MaxUsage) }
+
+func exceeds(b counter.Bytes, limit uint64) bool {
 	return b.Up > limit || b.Down > limit || b.Total() > limit
+}
+
+// CheckUsage returns why the meter would reject a delta for its size, under this [Settings.MaxUsage].
+func CheckUsage(h *Heartbeat, limit uint64) error {
+	if exceeds(counter.Bytes{Up: h.Up, Down: h.Down}, limit) {
+		return fmt.Errorf("its bytes are over limits.usage (%d)", limit)
+	}
+	return nil
 }
 
 func (v *visit) noteDuplicate(b beat) {

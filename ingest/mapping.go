@@ -34,6 +34,8 @@ type Mapping struct {
 	IDLevel int
 
 	MaxPayload, MaxNesting, MaxIDLength int
+	// MaxDelta, if set, rejects a larger heartbeat with its payload. The meter would too, but no longer has the payload.
+	MaxDelta uint64
 
 	// EventID, if set, is the path of what identifies a heartbeat among its device's.
 	EventID string

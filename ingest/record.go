@@ -97,7 +97,10 @@ func (d *decoder) parse(h *billing.Heartbeat, topic string, found *fields) error
 			return fmt.Errorf("the path %q (%s) matches nothing, and a delta with no timestamp needs it to tell a retry", d.paths[seqField], d.setting("seq"))
 		}
 	}
-	return d.checkID(h.Device, topic)
+	if err := d.checkID(h.Device, topic); err != nil || d.mapping.MaxDelta == 0 {
+		return err
+	}
+	return billing.CheckUsage(h, d.mapping.MaxDelta)
 }
 
 func (d *decoder) unmatched(f field) error {

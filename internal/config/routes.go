@@ -77,6 +77,9 @@ func (c *Config) Router(routes []Route) (*ingest.Router, error) {
 	plain := make([]ingest.Route, len(routes))
 	for i, route := range routes {
 		route.Mapping.MaxPayload = c.Mapping.MaxPayload
+		if !route.Source.Cumulative {
+			route.Mapping.MaxDelta = c.Billing.MaxUsage
+		}
 		if *route.Source == c.metering("") && route.Mapping.Unit == "" && route.Mapping.Timestamp != "" {
 			route.Source = nil // The settings say it all, so each heartbeat need not.
 		}
