@@ -42,6 +42,7 @@ func ForGateway(gateway Gateway) *GatewaySite {
 	show(s, "/devices", access.Readers, "gateway_devices", g.devices)
 	show(s, "/device", access.Readers, "device", g.device)
 	show(s, "/rejected", access.Readers, "rejected", g.rejected)
+	show(s, "/rejection", access.Readers, "rejection", g.rejection)
 	show(s, "/misbehaving", access.Readers, "misbehaving", g.misbehaving)
 	return g
 }

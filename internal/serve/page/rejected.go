@@ -1,30 +1,26 @@
 package page
 
 import (
-	"cmp"
 	"context"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
-const (
-	// maxGroups bounds the memory that a flood of made-up ids can take.
-	maxGroups    = 2000
-	shownPayload = 400
-)
+// maxGroups bounds the memory that a flood of made-up ids can take.
+const maxGroups = 2000
 
 // rejections are a gateway's kept ones, by device and cause.
 type rejections struct {
+	// groups is set by sorted.
 	groups []*rejection
-	byKey  map[rejectionKey]*rejection
-	// Ungrouped counts those that would have begun a group past maxGroups.
+	byKey  *simplelru.LRU[rejectionKey, *rejection]
+	// Ungrouped counts those whose groups made room for newer ones.
 	Kept, Ungrouped int
 }
 
@@ -33,58 +29,47 @@ type rejectionKey struct{ device, topic, kind string }
 
 // rejection is a group, shown by its latest member.
 type rejection struct {
+	id                            uint64
 	device, topic, cause, payload string
-	count                         int
-	last                          time.Time
+	// size is that of the whole payload.
+	size, count int
+	last        time.Time
+}
+
+func rejectionOf(r *pb.Reject) *rejection {
+	return &rejection{
+		id: r.GetId(), device: r.GetDeviceId(), topic: visible([]byte(r.GetTopic())), cause: r.GetCause(),
+		payload: excerpt(r.GetPayload()), size: len(r.GetPayload()), count: 1, last: r.GetArrived().AsTime(),
+	}
 }
 
 // particulars are the parts of a cause that differ from one message to the next.
 var particulars = regexp.MustCompile(`^(\w+) (?:".*"\S*|\S+) (is|names|holds) |'.+'|-?[0-9][0-9.]*`)
 
+// add takes rejections oldest first.
 func (r *rejections) add(reject *pb.Reject) {
-	key := rejectionKey{device: reject.GetDeviceId(), kind: particulars.ReplaceAllString(reject.GetCause(), "$1 $2")}
+	if r.byKey == nil {
+		// NewLRU fails only on a size below 1.
+		r.byKey, _ = simplelru.NewLRU(maxGroups, func(_ rejectionKey, oldest *rejection) { r.Ungrouped += oldest.count })
+	}
+	group := rejectionOf(reject)
+	key := rejectionKey{device: group.device, kind: particulars.ReplaceAllString(group.cause, "$1 $2")}
 	if key.device == "" {
-		key.topic = excerpt([]byte(reject.GetTopic()))
+		key.topic = group.topic
 	}
+	if earlier, known := r.byKey.Peek(key); known {
+		group.count += earlier.count
+	}
+	r.byKey.Add(key, group)
 	r.Kept++
-	group := r.byKey[key]
-	if group == nil && len(r.groups) == maxGroups {
-		r.Ungrouped++
-		return
-	}
-	if group == nil {
-		group = &rejection{device: key.device}
-		if r.byKey == nil {
-			r.byKey = map[rejectionKey]*rejection{}
-		}
-		r.byKey[key], r.groups = group, append(r.groups, group)
-	}
-	group.count++
-	group.topic, group.cause = excerpt([]byte(reject.GetTopic())), reject.GetCause()
-	group.payload, group.last = excerpt(reject.GetPayload()), reject.GetArrived().AsTime()
 }
 
-// sorted puts the largest groups first, an order that changes little while the page is open.
+// sorted returns the groups, with the newest first.
 func (r *rejections) sorted() []*rejection {
-	slices.SortStableFunc(r.groups, func(a, b *rejection) int { return cmp.Compare(b.count, a.count) })
+	if r.byKey != nil {
+		r.groups = newestFirst(r.byKey.Values())
+	}
 	return r.groups
-}
-
-// excerpt gives the start of a payload. One that is not plain text is quoted, with escapes.
-func excerpt(payload []byte) string {
-	isHidden := func(r rune) bool { return r == utf8.RuneError || !unicode.IsPrint(r) && !unicode.IsSpace(r) }
-	end := min(len(payload), shownPayload)
-	for end < len(payload) && end > shownPayload-utf8.UTFMax && !utf8.RuneStart(payload[end]) {
-		end--
-	}
-	shown := string(payload[:end])
-	if strings.ContainsFunc(shown, isHidden) {
-		shown = strconv.Quote(shown)
-	}
-	if end < len(payload) {
-		shown += "…"
-	}
-	return shown
 }
 
 const thenReplay = ", reload, and run meterd rejects replay."
@@ -92,7 +77,7 @@ const thenReplay = ", reload, and run meterd rejects replay."
 // remedies are tried in order, by a phrase of the cause.
 var remedies = []struct{ phrase, remedy string }{
 	{"new baseline", "Nothing was billed for this rise. If such rises are real, raise limits.usage."},
-	{"limits.payload", "Have the device send smaller messages, or raise limits.payload and restart."},
+	{"limits.payload", "Have the device send smaller messages, or raise limits.payload and restart. Only the start of such a message is kept."},
 	{"limits.usage", "If the figure is real, raise limits.usage, restart, and run meterd rejects replay. Otherwise check the device's unit."},
 	{"limits.devices", "Raise limits.devices, restart, and run meterd rejects replay. Check first that no device makes up new ids."},
 	{"limits.", "Raise the limit that the cause names" + thenReplay},
@@ -121,15 +106,19 @@ func (r *rejection) sender() cell {
 	return text(r.device).to(deviceLink(r.device))
 }
 
+func (r *rejection) details() cell {
+	c := text(r.cause).to(address("rejection", "id", strconv.FormatUint(r.id, 10))).noting(strings.TrimSpace(r.remedy() + " " + r.caveat()))
+	if c.Code = r.payload; r.size > excerptBytes {
+		c.Note += " The link shows all " + commas(r.size) + " bytes."
+	}
+	return c
+}
+
 func (v *visit) rejectionColumns() []column[*rejection] {
 	return []column[*rejection]{
 		{"Device", "device_id", plain, (*rejection).sender},
 		{"", "topic", plain, func(r *rejection) cell { return text(r.topic) }},
-		{"Cause and remedy", "cause", plain, func(r *rejection) cell {
-			c := text(r.cause).noting(r.remedy())
-			c.Code = r.payload
-			return c
-		}},
+		{"Cause and remedy", "cause", plain, (*rejection).details},
 		{"", "remedy", plain, func(r *rejection) cell { return text(r.remedy()) }},
 		{"", "last_payload", plain, func(r *rejection) cell { return text(r.payload) }},
 		{"Last", "last_arrived", wideTimed, func(r *rejection) cell { return v.moment(r.last) }},
