@@ -166,7 +166,7 @@ func urgency(m *pb.FleetMember) int {
 		return 0
 	case m.GetBehind():
 		return 3
-	case m.GetProblem() != "":
+	case m.GetOutOfContact(), m.GetProblem() != "":
 		return 2
 	}
 	return 1
@@ -180,6 +180,8 @@ func (v *visit) gatewayState(m *pb.FleetMember) cell {
 		return cell{Alarm: "behind", Note: cmp.Or(m.GetProblem(), "It has not yet reported a whole window."), exact: "behind"}
 	case m.GetBehind():
 		return cell{Alarm: "behind", Text: "since " + v.when(m.GetProgressMark()).Text, Note: m.GetProblem(), exact: "behind"}
+	case m.GetOutOfContact():
+		return cell{Alarm: "out of contact", Text: "since " + v.when(m.GetLastContact()).Text, Note: m.GetProblem(), exact: "out of contact"}
 	case m.GetProblem() != "":
 		return cell{Alarm: "problem", Note: m.GetProblem(), exact: "problem"}
 	}
