@@ -18,6 +18,13 @@ import (
 	"github.com/meterd/meterd/internal/tools/child"
 )
 
+// brokenNumbers lists the figures that are on more than one line.
+const brokenNumbers = `[...document.querySelectorAll('.money, dd, td.n')].flatMap(e => [...e.childNodes]).filter(n => n.data).flatMap(n =>
+	[...n.data.matchAll(/−?\d[\d,.]*\d/g)].filter(m => {
+		const range = new Range(); range.setStart(n, m.index); range.setEnd(n, m.index + m[0].length)
+		return new Set([...range.getClientRects()].map(r => r.top)).size > 1
+	}))`
+
 // look checks that the page fits a phone and a desk, and that a phone keeps its amounts and states.
 // With SCREENSHOTS set, it saves both to that folder.
 func look(t *testing.T, b *testenv.Browser, name string) {
@@ -27,6 +34,7 @@ func look(t *testing.T, b *testenv.Browser, name string) {
 		b.Resize(width, 800)
 		require.Equal(t, "true", b.Eval("document.documentElement.scrollWidth <= innerWidth"), "%s overflows at %d", name, width)
 		require.Empty(t, b.Eval("[...document.querySelectorAll('section :is(.money, .pill)')].filter(e => !e.checkVisibility()).map(e => e.textContent)"), name)
+		require.Empty(t, b.Eval(brokenNumbers), "%s breaks numbers across lines at %d", name, width)
 		if dir := os.Getenv("SCREENSHOTS"); dir != "" {
 			height, err := strconv.Atoi(b.Eval("document.documentElement.scrollHeight"))
 			require.NoError(t, err)
@@ -119,7 +127,7 @@ func TestTheGatewaysPages(t *testing.T) {
 	t.Log("rejections, clocks and alerts are named")
 	b.Follow("nav a[href$=rejected]")
 	b.Await("#rejected", "pump")
-	require.Regexp(t, `^cam-bad up_bytes \S*-22\S* is negative Have the device send a whole.*"up_bytes":-22.* 2$`, b.Text("#rejected tbody tr:first-child"))
+	require.Regexp(t, `^cam-bad up_bytes \S*-22\S* is negative Have the device send a whole.*"up_bytes":-22.* 2$`, b.Text("#rejected tbody tr:last-child"))
 	require.Contains(t, download(b, "rejected"), ",'=cmd(),")
 	look(t, b, "gateway-rejected")
 	b.Follow("nav a[href$=misbehaving]")
@@ -155,7 +163,6 @@ func TestTheGatewaysPages(t *testing.T) {
 	b.AwaitText("needs a look")
 	look(t, b, "gateway-failing")
 	b.Eval("getSelection().selectAllChildren(document.querySelector('.tiles'))")
-	b.AwaitText("Updates wait while text is selected")
 	g.Kill()
 	b.AwaitText("No answer from meterd")
 	require.Contains(t, b.Eval("getSelection()"), "Charged in the last hour")

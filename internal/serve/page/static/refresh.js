@@ -1,9 +1,18 @@
 // Keeps the page current by fetching it again. It changes only the nodes that differ, so that focus,
-// open details and typed text stay. It changes nothing under a pressed button or a selection.
+// open details and typed text stay. It changes nothing under a pressed button, or while text is being selected.
 const parts = ["main", "#state", "footer"];
 let pressed = false;
 addEventListener("pointerdown", (event) => (pressed = event.button === 0));
 for (const end of ["pointerup", "pointercancel", "blur"]) addEventListener(end, () => setTimeout(() => (pressed = false), 100));
+
+// A selection stays after it has been copied, so it holds the page still only for the time that copying takes.
+const copyingTakes = 4000;
+let stillUntil = 0;
+document.addEventListener("selectionchange", () => (stillUntil = getSelection().isCollapsed ? 0 : performance.now() + copyingTakes));
+addEventListener("copy", () => (stillUntil = 0));
+
+// Back would show a form as it was left, with the next page's date. Where Back loads the page anew, autocomplete="off" prevents that.
+addEventListener("pageshow", (event) => event.persisted && [...document.forms].forEach((form) => form.reset()));
 
 function sameKind(a, b) {
   return a.nodeName === b.nodeName && a.id === b.id;
@@ -51,6 +60,8 @@ async function fetchAgain() {
     const response = await fetch(location.origin + location.pathname + location.search, { headers: { Accept: "text/html" }, signal: AbortSignal.timeout(8000) });
     // A search that was still adding up may now lead to another page.
     if (response.redirected) location.replace(response.url);
+    // The session has ended, or may no longer see this. The page that says so must replace the figures.
+    if (response.status === 401 || response.status === 403) location.reload();
     if (response.ok) return new DOMParser().parseFromString(await response.text(), "text/html");
   } catch {
     // The stale notice says so.
@@ -61,12 +72,10 @@ async function refresh() {
   if (!document.hidden) {
     const fresh = await fetchAgain();
     const pairs = fresh ? parts.map((part) => [document.querySelector(part), fresh.querySelector(part)]) : [];
-    const selected = !getSelection().isCollapsed;
     document.getElementById("stale").hidden = Boolean(fresh);
-    document.getElementById("paused").hidden = !fresh || !selected;
     // A page that was sent while the server was starting lacks some of the parts.
     if (pairs.some(([was, is]) => is && !was)) location.reload();
-    else if (!selected && !pressed) keepingFocus(() => pairs.forEach(([was, is]) => is && patch(was, is)));
+    else if (!pressed && performance.now() >= stillUntil) keepingFocus(() => pairs.forEach(([was, is]) => is && patch(was, is)));
   }
   schedule();
 }
