@@ -3,10 +3,6 @@ package e2e
 import (
 	"fmt"
 	"math/rand/v2"
-	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -16,7 +12,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/testing/testenv"
 )
 
@@ -114,22 +109,6 @@ func sendConsoleUsage(t *testing.T, central *testenv.Server) (upToDate *puppet) 
 	return depot.puppet
 }
 
-// afterWrongToken returns an address that shows what a visitor sees who gives a wrong token, and then cancels the browser's
-// second question. WebDriver cannot press Cancel, so a proxy gives the token and drops the question.
-func afterWrongToken(t *testing.T, site string, ca *testenv.Certificate) string {
-	target, err := url.Parse(site)
-	require.NoError(t, err)
-	secure, err := config.Security{CA: ca.Cert}.ClientTLS()
-	require.NoError(t, err)
-	proxy := httptest.NewServer(http.StripPrefix("/behind/a/proxy", &httputil.ReverseProxy{
-		Transport:      &http.Transport{TLSClientConfig: secure},
-		Rewrite:        func(r *httputil.ProxyRequest) { r.SetURL(target); r.Out.SetBasicAuth("any", "guess") },
-		ModifyResponse: func(r *http.Response) error { r.Header.Del("WWW-Authenticate"); return nil },
-	}))
-	t.Cleanup(proxy.Close)
-	return proxy.URL + "/behind/a/proxy/"
-}
-
 // TestTheConsole runs over TLS, with a token, and with ClickHouse behind central.
 func TestTheConsole(t *testing.T) {
 	t.Parallel()
@@ -143,13 +122,7 @@ func TestTheConsole(t *testing.T) {
 	testenv.Until(t, "central is running", func() bool { return strings.Contains(testenv.Try(t, calling("status")...).Stdout, "RUNNING") })
 	today := &usageLog{puppet: sendConsoleUsage(t, central)}
 	site := "https://" + central.HTTP + "/"
-
-	t.Log("a wrong token gets a page with the next step")
-	b.Open(afterWrongToken(t, site, ca))
-	b.Await(".failure", "paste the token as the password")
-	require.NotContains(t, b.Text("body"), "--token-file")
-	look(t, b, "console-token")
-	b.Open("https://any:s3cret@" + central.HTTP)
+	signIn(b, site, "s3cret")
 
 	t.Log("without a catalog, the total is the statement's")
 	var stated decimal.Decimal

@@ -14,25 +14,25 @@ import (
 	"github.com/meterd/meterd/internal/serve/rest"
 )
 
-var (
-	crossOrigin = http.NewCrossOriginProtection()
-	errNoToken  = errors.New("this server needs a token, as a bearer token or as the password")
-)
+var crossOrigin = http.NewCrossOriginProtection()
 
-// route serves the probes and the pages' style to anyone. The site and the JSON API, once there is a site, need a token.
+// route serves the probes, the pages' style and the sign-in to anyone. The site and the JSON API, once there is a site, need a token.
 // Each page and each gRPC method then has a scope of its own.
 func (f *Front) route(probes Probes, site http.Handler) {
 	mux := http.NewServeMux()
 	mux.Handle("GET /readyz", probe(probes.Ready))
 	mux.Handle("GET /healthz", probe(probes.Healthy))
 	mux.Handle("GET /static/{file}", page.Static())
+	mux.Handle("GET /sign-in", f.guard(access.Anyone, http.HandlerFunc(f.signInPage)))
+	mux.Handle("POST /sign-in", f.guard(access.Anyone, http.HandlerFunc(f.signIn)))
+	mux.Handle("POST /sign-out", f.guard(access.Anyone, http.HandlerFunc(f.signOut)))
 	json := f.json
 	if site == nil {
 		site = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { refuse(w, r, http.StatusServiceUnavailable, "starting") })
 		json = site
 	}
-	mux.Handle("GET /", f.guard(access.Customers, f.whileOpen(site)))
-	mux.Handle("GET /openapi.json", f.guard(access.Customers, http.HandlerFunc(rest.OpenAPI)))
+	mux.Handle("GET /", f.withSession(f.guard(access.Customers, f.whileOpen(site))))
+	mux.Handle("GET /openapi.json", f.withSession(f.guard(access.Customers, http.HandlerFunc(rest.OpenAPI))))
 	mux.Handle("GET /v1/", f.guard(access.Customers, json))
 	mux.Handle("POST /v1/", f.guard(access.Customers, json))
 	if f.config.HTTPDebug {
@@ -65,7 +65,7 @@ func (f *Front) whileOpen(next http.Handler) http.HandlerFunc {
 	}
 }
 
-// guard takes a token as a bearer's or, so that a browser can ask for it, as a password.
+// guard takes a token as a bearer's or as a password.
 func (f *Front) guard(scope access.Scope, next http.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if _, password, basic := r.BasicAuth(); basic {
@@ -82,11 +82,7 @@ func (f *Front) guard(scope access.Scope, next http.Handler) http.HandlerFunc {
 		case errors.Is(err, access.ErrNotAllowed):
 			refuse(w, r, http.StatusForbidden, err.Error())
 		case err != nil:
-			if errors.Is(err, access.ErrNoToken) {
-				err = errNoToken
-			}
-			w.Header().Set("WWW-Authenticate", `Basic realm="meterd: any name, and a token as the password"`)
-			refuse(w, r, http.StatusUnauthorized, err.Error())
+			challenge(w, r, err)
 		case mayBeRebound && !f.config.AllowUnauthenticated:
 			refuse(w, r, http.StatusMisdirectedRequest, "without tokens, this server answers only as localhost or by its address")
 		default:
@@ -97,12 +93,14 @@ func (f *Front) guard(scope access.Scope, next http.Handler) http.HandlerFunc {
 
 // refuse answers in the form that the caller reads: JSON, a page, or a line of text.
 func refuse(w http.ResponseWriter, r *http.Request, status int, cause string) {
-	if strings.HasPrefix(r.URL.Path, "/v1/") {
+	if isAPI(r) {
 		rest.Refuse(w, status, cause)
 	} else {
 		page.Refuse(w, r, status, cause)
 	}
 }
+
+func isAPI(r *http.Request) bool { return strings.HasPrefix(r.URL.Path, "/v1/") }
 
 func namesThisMachine(host string) bool {
 	name := (&url.URL{Host: host}).Hostname()

@@ -80,6 +80,7 @@ type Front struct {
 	grpcListener net.Listener
 	inProcess    inProcess
 	json         http.Handler
+	sessions     *sessions
 	http         *http.Server
 	httpAddr     string
 	health       *health.Server
@@ -93,7 +94,7 @@ type Front struct {
 func Open(c *config.Config, credentials *access.Registry, logger *slog.Logger) (*Front, error) {
 	secure, tlsErr := c.API.ServerTLS()
 	adminToken, tokenErr := c.API.Secret()
-	f := &Front{config: c, Tokens: access.NewTokens(credentials, adminToken), health: health.NewServer(), inProcess: newInProcess()}
+	f := &Front{config: c, Tokens: access.NewTokens(credentials, adminToken), health: health.NewServer(), inProcess: newInProcess(), sessions: newSessions()}
 	var routesErr error
 	f.json, routesErr = rest.Handler(f.inProcess)
 	const remedy = "set api.token_file or api.ca, or first run meterd token add on loopback"

@@ -118,9 +118,7 @@ func showWith[T any](s *Site, path string, scope access.Scope, render func(http.
 		var elsewhere redirect
 		switch {
 		case errors.As(err, &elsewhere):
-			// http.Redirect would make the address absolute, which is wrong behind a proxy that adds a prefix.
-			w.Header().Set("Location", string(elsewhere))
-			w.WriteHeader(http.StatusSeeOther)
+			Redirect(w, string(elsewhere))
 		case errors.Is(err, errPending):
 			renderPending(w, http.StatusOK, v, struct{}{})
 		case errors.Is(err, access.ErrNotAllowed):
@@ -189,7 +187,7 @@ func Refuse(w http.ResponseWriter, r *http.Request, status int, cause string) {
 
 var failureTitles = map[int]string{
 	http.StatusBadRequest:         "This address has a mistake in it",
-	http.StatusUnauthorized:       "Sign in with a token",
+	http.StatusUnauthorized:       "This needs a token",
 	http.StatusNotFound:           "Nothing here",
 	http.StatusServiceUnavailable: "No answer just now",
 }

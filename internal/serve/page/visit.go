@@ -54,7 +54,7 @@ func newVisit(r *http.Request) *visit {
 		Root: cmp.Or(strings.Repeat("../", max(strings.Count(path, "/")-1, 0)), "./"), Tab: cmp.Or(strings.TrimPrefix(path, "/"), "./"),
 		Zone: time.UTC, AsOf: now, now: now, ctx: r.Context(), path: strings.TrimPrefix(path, "/"), query: query, tables: map[string]*table{},
 		Customer:  access.CallerOf(r.Context()).Customer,
-		refreshes: strings.Contains(r.Header.Get("Accept"), "text/html") && !query.Has("csv"),
+		refreshes: IsBrowser(r) && !query.Has("csv"),
 	}
 }
 
