@@ -48,7 +48,7 @@ func csvHeaders(t *testing.T) map[string]string {
 	o.meter("cam-1", 1)
 	run("catalog apply", "catalog", "apply", catalog, "--addr", o.central.GRPC)
 	for name, args := range map[string][]string{
-		"catalog history": nil, "credit list": nil, "fleet": nil, "fleet overlaps": nil, "status": nil, "totals": nil,
+		"catalog history": nil, "credit list": nil, "customer list": nil, "fleet": nil, "fleet overlaps": nil, "status": nil, "totals": nil,
 		"gateway add":       {"gw-2"},
 		"invoice":           {"--month", "2025-03"},
 		"invoice --devices": {"--month", "2025-03"},

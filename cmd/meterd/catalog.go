@@ -92,30 +92,30 @@ func catalogCheckCommand() *cobra.Command {
 }
 
 func catalogApplyCommand() *cobra.Command {
-	c := newCommand("apply FILE", "Make a catalog central's newest version, and list the open invoices that it changes", config.QueryingCentral).printing()
+	c := newVersionMaker("apply FILE", "Make a catalog central's newest version, and list the open invoices that it changes").backdating("a from or until")
 	req := &pb.ApplyCatalogRequest{AppliedBy: whoAmI()}
-	c.Flags().BoolVar(&req.DryRun, "dry-run", false, "show what would change, and store nothing")
-	c.Flags().BoolVar(&req.Backdate, "backdate", false, "apply it even if it changes what open invoices ask for time that has passed")
+	ifVersion := c.Flags().Int64("if-version", 0, "apply it only if this is the newest version, and then even if it undoes an edit or drops a customer")
 	return c.calls(func(ctx context.Context, client *client.Client, args []string) error {
+		if req.DryRun, req.Backdate = c.dryRun, c.backdate; c.Flags().Changed("if-version") {
+			req.IfVersion = ifVersion
+		}
 		resp, err := c.sendCatalog(ctx, client, args[0], req)
 		if err != nil {
 			return err
 		}
-		if err := printAll(c, resp.GetDifferences()); err != nil {
+		if err := printAll(c.command, resp.GetDifferences()); err != nil {
 			return err
 		}
-		c.noteClosedMonths(resp.GetClosedMonths())
-		switch version := resp.GetVersion().GetVersion(); {
-		case resp.GetOutcome() == pb.ApplyOutcome_APPLY_OUTCOME_NEEDS_BACKDATE:
-			return finding("nothing was applied, since it would change these open invoices for time that has passed; date the change with a from or until that is yet to come, or add --backdate")
-		case resp.GetOutcome() == pb.ApplyOutcome_APPLY_OUTCOME_UNCHANGED:
-			c.note(fmt.Sprintf("nothing has changed since version %d", version))
-		case req.DryRun:
-			c.note("dry run: nothing was applied")
-		default:
-			c.note(fmt.Sprintf("applied version %d", version))
+		for _, loss := range resp.GetUndone() {
+			c.note(loss)
 		}
-		return nil
+		switch newest := resp.GetReplacesVersion(); resp.GetOutcome() {
+		case pb.ApplyOutcome_APPLY_OUTCOME_NEEDS_VERSION:
+			return finding(fmt.Sprintf("nothing was applied; start from the file that meterd catalog show prints, or if you mean this, add --if-version %d", newest))
+		case pb.ApplyOutcome_APPLY_OUTCOME_OTHER_VERSION:
+			return finding(fmt.Sprintf("nothing was applied, since the newest version is %d, not %d; meterd catalog history lists what has changed", newest, *ifVersion))
+		}
+		return c.tell(resp)
 	})
 }
 
@@ -163,7 +163,7 @@ func (c *command) sendCatalog(ctx context.Context, client *client.Client, path s
 }
 
 func catalogShowCommand() *cobra.Command {
-	c := newCommand("show", "Print a version's file, which can be applied again", config.QueryingCentral)
+	c := newCommand("show", "Print a version's file with its edits, which can be applied again", config.QueryingCentral)
 	req := &pb.GetCatalogRequest{}
 	c.Flags().Int64Var(&req.Version, "version", 0, "the version's number (default: the newest)")
 	c.Flags().BoolVar(&req.Assignments, "assignments", false, "print its spreadsheet instead")

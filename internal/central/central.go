@@ -176,7 +176,9 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 	console.Rating = consoleRating{s.months, s.settler}
 	console.Catalog = func() *catalog.Catalog { return s.settler.Current().Catalog }
 	pb.RegisterLedgerServiceServer(front.GRPC, ledgerService{shared, s.settler, s.months})
-	pb.RegisterInvoiceServiceServer(front.GRPC, &invoiceService{settler: s.settler, months: s.months, tokenName: front.TokenName})
+	invoices := &invoiceService{settler: s.settler, months: s.months, tokenName: front.TokenName}
+	pb.RegisterInvoiceServiceServer(front.GRPC, invoices)
+	pb.RegisterCustomerServiceServer(front.GRPC, customerService{invoices: invoices})
 	pb.RegisterGatewayServiceServer(front.GRPC, gatewayService{central: s})
 	pb.RegisterCreditServiceServer(front.GRPC, creditService{settler: s.settler, months: s.months})
 	pb.RegisterCentralServiceServer(front.GRPC, own)

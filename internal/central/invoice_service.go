@@ -35,6 +35,8 @@ var outcomes = map[months.Outcome]pb.ApplyOutcome{
 	months.Applied:       pb.ApplyOutcome_APPLY_OUTCOME_APPLIED,
 	months.Unchanged:     pb.ApplyOutcome_APPLY_OUTCOME_UNCHANGED,
 	months.NeedsBackdate: pb.ApplyOutcome_APPLY_OUTCOME_NEEDS_BACKDATE,
+	months.NeedsVersion:  pb.ApplyOutcome_APPLY_OUTCOME_NEEDS_VERSION,
+	months.OtherVersion:  pb.ApplyOutcome_APPLY_OUTCOME_OTHER_VERSION,
 }
 
 func (s *invoiceService) ApplyCatalog(stream grpc.ClientStreamingServer[pb.ApplyCatalogRequest, pb.ApplyCatalogResponse]) error {
@@ -42,8 +44,8 @@ func (s *invoiceService) ApplyCatalog(stream grpc.ClientStreamingServer[pb.Apply
 	if err != nil {
 		return err
 	}
-	if name := s.tokenName(stream.Context()); name != "" {
-		application.By = strings.TrimSpace(application.By + " with token " + name)
+	if application.By, err = s.author(stream.Context(), application.By); err != nil {
+		return err
 	}
 	verdict, err := s.months.Apply(stream.Context(), application)
 	if err != nil {
@@ -51,12 +53,24 @@ func (s *invoiceService) ApplyCatalog(stream grpc.ClientStreamingServer[pb.Apply
 	}
 	return stream.SendAndClose(&pb.ApplyCatalogResponse{
 		Outcome: outcomes[verdict.Outcome], Version: catalogVersion(&verdict.Version), Differences: api.Map(verdict.Differences, api.InvoiceDifference),
-		ClosedMonths: verdict.ClosedMonths,
+		ClosedMonths: verdict.ClosedMonths, Undone: verdict.Undone, ReplacesVersion: int64(verdict.Replaces),
 	})
 }
 
+// author adds the name of a call's token to whom the caller says it is.
+func (s *invoiceService) author(ctx context.Context, appliedBy string) (string, error) {
+	const maxLength = 200
+	if len(appliedBy) > maxLength {
+		return "", fmt.Errorf("%w: applied_by may take up to %d bytes", books.ErrInvalid, maxLength)
+	}
+	if name := s.tokenName(ctx); name != "" {
+		return strings.TrimSpace(appliedBy + " with token " + name), nil
+	}
+	return appliedBy, nil
+}
+
 func receiveApplication(receive func() (*pb.ApplyCatalogRequest, error)) (*catalogs.Application, error) {
-	const bufferSize, maxBy = 256 << 10, 200
+	const bufferSize = 256 << 10
 	application := &catalogs.Application{}
 	toml, sheet := bufio.NewWriterSize(&application.TOML, bufferSize), bufio.NewWriterSize(&application.Sheet, bufferSize)
 	var tomlBytes, sheetBytes int
@@ -68,14 +82,11 @@ func receiveApplication(receive func() (*pb.ApplyCatalogRequest, error)) (*catal
 			return nil, err
 		}
 		if first {
-			application.DryRun, application.Backdate, application.By = req.GetDryRun(), req.GetBackdate(), req.GetAppliedBy()
+			application.DryRun, application.Backdate, application.By, application.IfVersion = req.GetDryRun(), req.GetBackdate(), req.GetAppliedBy(), req.IfVersion
 		}
 		tomlBytes += len(req.GetToml())
 		sheetBytes += len(req.GetAssignments())
-		switch {
-		case len(application.By) > maxBy:
-			return nil, fmt.Errorf("%w: applied_by may take up to %d bytes", books.ErrInvalid, maxBy)
-		case tomlBytes > catalog.MaxTOMLBytes || sheetBytes > catalog.MaxSheetBytes:
+		if tomlBytes > catalog.MaxTOMLBytes || sheetBytes > catalog.MaxSheetBytes {
 			return nil, fmt.Errorf("%w: a catalog may take up to %d MiB, and its spreadsheet %d MiB", books.ErrInvalid, catalog.MaxTOMLBytes>>20, catalog.MaxSheetBytes>>20)
 		}
 		_, _ = toml.Write(req.GetToml()) // Flush reports a failure of either.
@@ -84,9 +95,13 @@ func receiveApplication(receive func() (*pb.ApplyCatalogRequest, error)) (*catal
 }
 
 func catalogVersion(v *catalogs.Version) *pb.CatalogVersion {
+	var edit string
+	if v.Edit != nil {
+		edit = v.Edit.Summary
+	}
 	return &pb.CatalogVersion{
 		Version: int64(v.Number), AppliedAt: api.Timestamp(v.At), AppliedBy: v.By, Hash: v.Hash, TimeZone: v.Zone,
-		Tariffs: int64(v.Size.Tariffs), Customers: int64(v.Size.Customers), Assignments: int64(v.Size.Assignments), Backdated: v.Backdated,
+		Tariffs: int64(v.Size.Tariffs), Customers: int64(v.Size.Customers), Assignments: int64(v.Size.Assignments), Backdated: v.Backdated, Edit: edit,
 	}
 }
 

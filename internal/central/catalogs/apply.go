@@ -17,6 +17,8 @@ type Application struct {
 	TOML, Sheet      files.File
 	By               string
 	DryRun, Backdate bool
+	// IfVersion, if set, is the version that it is meant to replace.
+	IfVersion *int64
 }
 
 // Draft is a catalog that is not stored yet. Its version has no number until it is.
@@ -62,10 +64,11 @@ func (h History) Keep(d *Draft) (History, error) {
 	if err := versionsIn(h.db).Put(func(v Version) string { return fmt.Sprintf("%012d", v.Number) }, d.Version); err != nil {
 		return h, err
 	}
-	if h.Catalog != nil {
+	if h.Catalog != nil && d.Edit == nil {
 		h.older.Add(h.Version(), h.Catalog) // The next pass of settling compares the two.
 	}
-	h.Versions = append(slices.Clip(h.Versions), d.Version)
+	// Only the newest history is added to, and older ones never look past their own end.
+	h.Versions = append(h.Versions, d.Version)
 	return h.withNewest(d.Catalog), nil
 }
 

@@ -53,17 +53,20 @@ func Open(db *kv.DB, held func() map[string]string) (h History, err error) {
 }
 
 func (h History) withNewest(c *catalog.Catalog) History {
-	h.Catalog, h.offer = c, &Offer{h.Version(), h.Versions[h.Version()-1].Hash, c}
+	h.Catalog, h.offer = c, &Offer{h.Version(), h.Newest().Hash, c}
 	return h
 }
 
 // Version is the newest catalog's number, or 0 before the first.
 func (h History) Version() int { return len(h.Versions) }
 
+// Newest is the last version. There must be one.
+func (h History) Newest() Version { return h.Versions[h.Version()-1] }
+
 // Forget frees the memory of an older version's catalog, until it is next needed.
 func (h History) Forget(number int) { h.older.Remove(number) }
 
-// Version is one catalog that was applied.
+// Version is one catalog that was applied, or that an edit made.
 type Version struct {
 	// Number counts from 1.
 	Number    int          `json:"number"`
@@ -76,6 +79,8 @@ type Version struct {
 	Backdated bool         `json:"backdated,omitempty"`
 	// HasShares is false if its file was read before fees followed the contract.
 	HasShares bool `json:"has_shares,omitempty"`
+	// Edit is how it differs from the version before. Only a version without one has files.
+	Edit *catalog.Edit `json:"edit,omitempty"`
 }
 
 // The files of a version.
@@ -87,33 +92,9 @@ const (
 
 func versionFile(number int, kind string) string { return fmt.Sprintf("catalog/%d/%s", number, kind) }
 
-// Source returns a version's TOML file or its spreadsheet, as it was applied. Number 0 is the newest.
-// A file that would mean something else today gains the keys that keep its meaning.
-func (h History) Source(number int64, sheet bool) (Version, *files.File, error) {
-	switch {
-	case h.Catalog == nil:
-		return Version{}, nil, ErrNone
-	case number == 0:
-		number = int64(h.Version())
-	case number < 0 || number > int64(h.Version()):
-		return Version{}, nil, fmt.Errorf("%w: there is no catalog version %d; the newest is %d", books.ErrNotFound, number, h.Version())
-	}
-	version, kind := h.Versions[number-1], tomlFile
-	if sheet && !version.HasSheet {
-		return version, nil, fmt.Errorf("%w: catalog version %d has no spreadsheet", books.ErrNotFound, number)
-	} else if sheet {
-		kind = sheetFile
-	}
-	file, err := files.Get(h.db, versionFile(version.Number, kind))
-	if err != nil || sheet || version.HasShares {
-		return version, file, err
-	}
-	spelled := &files.File{}
-	return version, spelled, catalog.SpellOut(spelled, file.Reader())
-}
-
 func (h History) readCatalog(number int) (*catalog.Catalog, error) {
-	file, err := files.Get(h.db, versionFile(number, encodedFile))
+	applied, edits := h.origin(number)
+	file, err := files.Get(h.db, versionFile(applied.Number, encodedFile))
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +102,11 @@ func (h History) readCatalog(number int) (*catalog.Catalog, error) {
 	if err != nil {
 		return nil, err
 	}
-	return catalog.Decode(encoded)
+	c, err := catalog.Decode(encoded)
+	if err != nil {
+		return nil, err
+	}
+	return c.With(edits...), nil
 }
 
 // CatalogOf returns a version's catalog, and nil for version 0.

@@ -29,6 +29,13 @@ func (f *File) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// Build makes a file of writes of any size.
+func Build(write func(io.Writer) error) (*File, error) {
+	f := &File{}
+	w := bufio.NewWriterSize(f, partSize)
+	return f, cmp.Or(write(w), w.Flush())
+}
+
 // Reader reads the file from its start.
 func (f *File) Reader() io.Reader { return &fileReader{parts: f.parts} }
 
@@ -77,9 +84,8 @@ func Get(db *kv.DB, name string) (*File, error) {
 
 // PutJSON stores a value as a file.
 func PutJSON[T any](db *kv.DB, name string, value T) error {
-	f := &File{}
-	w := bufio.NewWriterSize(f, partSize)
-	if err := cmp.Or(json.NewEncoder(w).Encode(value), w.Flush()); err != nil {
+	f, err := Build(func(w io.Writer) error { return json.NewEncoder(w).Encode(value) })
+	if err != nil {
 		return err
 	}
 	return Put(db, name, f)

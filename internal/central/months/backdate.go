@@ -33,10 +33,10 @@ func (c *comparison) backdates(ctx context.Context, differences []invoice.Differ
 	return false, nil
 }
 
-// closedMonthsChanged names the closed months whose invoices would be others under next than under the newest catalog,
+// closedMonthsChanged names those of some closed months whose invoices would be others under next than under the newest catalog,
 // unless next only takes a month back to the catalog that it keeps.
-func (m *Months) closedMonthsChanged(ctx context.Context, s *settling.State, next *catalog.Catalog) (names []string, _ error) {
-	for _, month := range s.Closed {
+func (m *Months) closedMonthsChanged(ctx context.Context, s *settling.State, closed []books.Closing, next *catalog.Catalog) (names []string, _ error) {
+	for _, month := range closed {
 		changed := month.CatalogVersion > 0
 		for _, version := range slices.Compact([]int{s.Version(), month.CatalogVersion}) {
 			var err error

@@ -25,17 +25,26 @@ type CreditChanges struct {
 func (m *Months) whenSettled(ctx context.Context, work func(*settling.State) error) error {
 	defer m.settler.Hurry()
 	return m.settler.Exclusively(ctx, func() error {
-		if m.settler.Current().Catalog == nil {
-			return catalogs.ErrNone
-		}
-		if err := m.settler.Unheard(); err != nil {
-			return fmt.Errorf("%w: %w; try again in half a minute", books.ErrRefused, err)
+		if err := m.requireNewestCatalog(); err != nil {
+			return err
 		}
 		if err := m.settler.Finish(ctx); err != nil {
 			return err
 		}
 		return work(m.settler.Current())
 	})
+}
+
+// requireNewestCatalog refuses while central has no catalog, or after a restore may lack the newest.
+func (m *Months) requireNewestCatalog() error {
+	s := m.settler.Current()
+	if s.Catalog == nil {
+		return catalogs.ErrNone
+	}
+	if err := m.settler.Unheard(); err != nil {
+		return fmt.Errorf("%w: %w; try again in half a minute", books.ErrRefused, err)
+	}
+	return s.Outdated()
 }
 
 // changeCredits adds records to the credit log, or with dryRun only says what they would do.

@@ -21,7 +21,7 @@ const twoCustomers = `time_zone = "UTC"
 	customer = [{ id = "acme", name = "Acme", devices = [{ match = "a*" }] }, { id = "birch", devices = [{ match = "b*" }] }]`
 
 func (r *rig) applyEdited(oldAndNew ...string) {
-	application := &catalogs.Application{Backdate: true}
+	application := &catalogs.Application{Backdate: true, IfVersion: new(int64(r.months.settler.Current().Version()))}
 	fmt.Fprint(&application.TOML, strings.NewReplacer(oldAndNew...).Replace(twoCustomers))
 	_, err := r.months.Apply(r.t.Context(), application)
 	require.NoError(r.t, err)

@@ -3,10 +3,12 @@ package settling
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/charging/rating"
 )
 
@@ -34,10 +36,29 @@ func (p *pass) listAllOwners(ctx context.Context, s *State) error {
 			return nil
 		}
 		f = s.Open()
+		if devices, areFew := fewWithNewOwners(s, p.next.Version); areFew {
+			for _, f.Device = range devices {
+				if err := p.listOwnersIn(ctx, s, f); err != nil {
+					return err
+				}
+			}
+			return nil
+		}
 	}
 	p.next.OwnersListed = true
 	clear(p.listed)
 	return p.listOwnersIn(ctx, s, f)
+}
+
+// fewWithNewOwners returns the devices whose listed owners have changed since a version, if a query for each is quicker than one for all.
+func fewWithNewOwners(s *State, version int) (devices []string, areFew bool) {
+	const few = 20
+	edits, onlyEdits := s.EditsSince(version)
+	if !onlyEdits || slices.ContainsFunc(edits, (*catalog.Edit).Renames) {
+		return nil, false
+	}
+	devices = slices.Collect(maps.Keys(catalog.MovedDevices(edits)))
+	return devices, len(devices) <= few
 }
 
 func (p *pass) listCreditedOwners(ctx context.Context, s *State, credits []CreditRecord) error {

@@ -59,21 +59,33 @@ func advance(from, to books.Frontier, entries uint64) (next books.Frontier, move
 	return next, moved
 }
 
-func (p *pass) priceCatalog(ctx context.Context, s *State) (err error) {
-	// A pass that failed may have left windows at any version in between, so then none is assumed.
-	var before *catalog.Catalog
-	if p.next.Version == s.Version()-1 {
-		if before, err = s.CatalogOf(p.next.Version); err != nil {
-			return err
-		}
-		s.Forget(p.next.Version)
-	}
-	spans, err := p.Repriced(ctx, s.Open(), p.within(), before, s.Catalog)
+func (p *pass) priceCatalog(ctx context.Context, s *State) error {
+	spans, err := p.changedSpans(ctx, s)
 	if err != nil {
 		return err
 	}
 	p.next.Version = s.Version()
 	return p.price(ctx, spans)
+}
+
+// changedSpans returns where the open months may have other prices than under the version that they are settled by.
+func (p *pass) changedSpans(ctx context.Context, s *State) (spans []books.Span, err error) {
+	if edits, onlyEdits := s.EditsSince(p.next.Version); onlyEdits {
+		from, to := s.Open().Bounds()
+		for device, since := range catalog.MovedDevices(edits) {
+			spans = append(spans, books.Span{Device: device, From: max(from, since), To: to})
+		}
+		return spans, nil
+	}
+	// A pass that failed may have left windows at any version in between, so then none is assumed.
+	var before *catalog.Catalog
+	if p.next.Version == s.Version()-1 {
+		if before, err = s.CatalogOf(p.next.Version); err != nil {
+			return nil, err
+		}
+		s.Forget(p.next.Version)
+	}
+	return p.Repriced(ctx, s.Open(), p.within(), before, s.Catalog)
 }
 
 // Repriced returns the spans of a period in which two catalogs price windows differently.

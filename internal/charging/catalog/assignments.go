@@ -42,7 +42,7 @@ func (c *Catalog) Listed(from, to int64, except []string) iter.Seq2[[]byte, []As
 			id, g := c.exact.id(row), c.exact.grant(row)
 			if start, until := max(g.from, from), min(g.until, to); start < until && c.horizon != nil {
 				found = append(found, c.Assignments(string(id), start, until)...)
-			} else if start < until {
+			} else if start < until && g.customer != 0 {
 				found = append(found, Assignment{c.termsOf(g, start), start, until})
 			}
 			if len(found) == 0 || row+1 < len(c.exact.rows) && bytes.Equal(id, c.exact.id(row+1)) {
@@ -52,6 +52,35 @@ func (c *Catalog) Listed(from, to int64, except []string) iter.Seq2[[]byte, []As
 				return
 			}
 			found = found[:0]
+		}
+	}
+}
+
+// Holding is what a customer has at one instant.
+type Holding struct {
+	// Devices counts those that it has by their ids.
+	Devices  int
+	Patterns []string
+}
+
+// Holdings yields each customer, by id, with what it has at an instant.
+func (c *Catalog) Holdings(at int64) iter.Seq2[Customer, Holding] {
+	return func(yield func(Customer, Holding) bool) {
+		held := make([]Holding, len(c.head.Customers))
+		for row := range c.exact.rows {
+			if g := c.exact.grant(row); g.holds(at) {
+				held[g.customer].Devices++
+			}
+		}
+		for _, p := range c.patterns.list {
+			if p.holds(at) {
+				held[p.customer].Patterns = append(held[p.customer].Patterns, p.text)
+			}
+		}
+		for i, customer := range c.Customers() {
+			if !yield(customer, held[i+1]) {
+				return
+			}
 		}
 	}
 }

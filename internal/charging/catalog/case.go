@@ -17,7 +17,7 @@ type Twin struct {
 // CaseTwin looks for a device's twin among the assignments that are in force at some time in [from, to).
 // It reads them all, so it is for a few devices only.
 func (c *Catalog) CaseTwin(device string, from, to int64) (_ Twin, found bool) {
-	applies := func(g grant) bool { return g.from < to && from < g.until }
+	applies := func(g grant) bool { return g.customer != 0 && g.from < to && from < g.until }
 	id := []byte(device)
 	for row := range c.exact.rows {
 		if other := c.exact.id(row); bytes.EqualFold(other, id) && !bytes.Equal(other, id) && applies(c.exact.grant(row)) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/billing"
+	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/charging/alert"
 )
 
@@ -47,6 +48,7 @@ type head struct {
 }
 
 // grant is an assignment without its device. Customer and tariff are indexes into the head.
+// Customer 0, no one, keeps a device from the patterns that match it.
 type grant struct {
 	customer, tariff uint32
 	from, until      int64
@@ -67,25 +69,39 @@ type Catalog struct {
 // Zone is where months and days begin.
 func (c *Catalog) Zone() *time.Location { return c.zone }
 
+func (c *Catalog) dayStart(at int64) int64 {
+	return books.Grouping{Period: books.Day, Zone: c.zone}.PeriodStart(at)
+}
+
 // Customers returns the customers by id. The caller must not change them.
 func (c *Catalog) Customers() []Customer { return c.head.Customers[1:] }
 
 // Customer finds a customer by id.
 func (c *Catalog) Customer(id string) (Customer, bool) {
-	i, found := slices.BinarySearchFunc(c.head.Customers, id, func(c Customer, id string) int { return strings.Compare(c.ID, id) })
+	i, found := c.head.customerIndex(id)
 	if !found {
 		return Customer{}, false
 	}
 	return c.head.Customers[i], true
 }
 
+func (h *head) customerIndex(id string) (uint32, bool) {
+	i, found := slices.BinarySearchFunc(h.Customers, id, func(c Customer, id string) int { return strings.Compare(c.ID, id) })
+	return uint32(i), found
+}
+
 // Tariff returns the version of a named tariff that is in force at an instant, or nil if there is no such name.
 func (c *Catalog) Tariff(name string, at int64) *Tariff {
-	i, found := slices.BinarySearchFunc(c.head.Tariffs, name, func(versions []Tariff, name string) int { return strings.Compare(versions[0].Name, name) })
+	i, found := c.head.tariffIndex(name)
 	if !found {
 		return nil
 	}
 	return inForce(c.head.Tariffs[i], at)
+}
+
+func (h *head) tariffIndex(name string) (uint32, bool) {
+	i, found := slices.BinarySearchFunc(h.Tariffs, name, func(versions []Tariff, name string) int { return strings.Compare(versions[0].Name, name) })
+	return uint32(i), found
 }
 
 // Size counts what a catalog holds. A tariff counts once, whatever its versions.

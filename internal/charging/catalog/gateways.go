@@ -82,7 +82,7 @@ type standIns struct {
 // number returns a customer's stand-in. A new one is noted in one of the two maps.
 func (s *standIns) number(customer uint32, noted map[uint32]uint32) uint32 {
 	number := max(s.ofPatterns[customer], s.ofDevice[customer])
-	if number == 0 && s.needed {
+	if number == 0 && s.needed && customer != 0 {
 		number = uint32(len(s.ofPatterns) + len(s.ofDevice) + 1)
 		noted[customer], s.count = number, max(s.count, number)
 	}

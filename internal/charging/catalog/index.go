@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"encoding/binary"
 	"iter"
+	"maps"
 	"math/bits"
 	"slices"
+	"sort"
 	"strings"
 
 	"github.com/cespare/xxhash/v2"
@@ -76,6 +78,28 @@ func (x *exactIndex) seal() {
 	}
 }
 
+// replace gives some devices other grants. It leaves the ids and rows that it had alone, since another catalog shares them.
+func (x *exactIndex) replace(grants map[string][]grant) {
+	if len(grants) == 0 {
+		return
+	}
+	var added idList
+	rows, rest := make([]exactRow, 0, len(x.rows)+2*len(grants)), x.rows
+	for _, device := range slices.Sorted(maps.Keys(grants)) {
+		before := sort.Search(len(rest), func(i int) bool { return string(x.ids.at(rest[i].id)) >= device })
+		rows, rest = append(rows, rest[:before]...), rest[before:]
+		for len(rest) > 0 && string(x.ids.at(rest[0].id)) == device {
+			rest = rest[1:]
+		}
+		id := uint32(len(x.ids)) + appendID(&added, device)
+		for _, g := range grants[device] {
+			rows = append(rows, exactRow{id, x.table.add(g)})
+		}
+	}
+	x.ids, x.rows = slices.Concat(x.ids, added), append(rows, rest...)
+	x.seal()
+}
+
 func (x *exactIndex) wrap(slot uint64) uint64 { return slot & uint64(len(x.slots)-1) }
 
 func (x *exactIndex) id(row int) []byte { return x.ids.at(x.rows[row].id) }
@@ -143,4 +167,14 @@ func (x *patternIndex) grants(device string) iter.Seq2[int, grant] {
 			}
 		}
 	}
+}
+
+// cover reports whether a pattern has a device at some time in [from, to).
+func (x *patternIndex) cover(device string, from, to int64) bool {
+	for _, g := range x.grants(device) {
+		if g.from < to && from < g.until {
+			return true
+		}
+	}
+	return false
 }

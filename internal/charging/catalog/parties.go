@@ -43,6 +43,8 @@ type Charge struct {
 	Text     string          `json:"text"`
 	Amount   decimal.Decimal `json:"amount"`
 	Currency string          `json:"currency"`
+	// ID is optional. A customer has only one charge with each.
+	ID string `json:"id,omitempty"`
 }
 
 // sellerTerms are the [seller] table. Language and Tax are for the customers that have none of their own.

@@ -3,8 +3,6 @@ package catalog
 import (
 	"maps"
 	"slices"
-
-	"github.com/meterd/meterd/internal/books"
 )
 
 // Past returns what the catalog says of the time before now, for rating only. It has no later assignment or price,
@@ -15,7 +13,7 @@ func (c *Catalog) Past(now int64, owned *Catalog) *Catalog {
 	for _, versions := range c.head.Tariffs {
 		past.head.Tariffs = append(past.head.Tariffs, versionsWithin(versions, Always, now))
 	}
-	today := books.Grouping{Period: books.Day, Zone: c.zone}.PeriodStart(now)
+	today := c.dayStart(now)
 	for id, contract := range past.head.Contracts {
 		contract.Charges = slices.DeleteFunc(slices.Clone(contract.Charges), func(c Charge) bool { return c.Date >= today })
 		past.head.Contracts[id] = contract

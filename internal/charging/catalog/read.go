@@ -30,14 +30,9 @@ type Files struct {
 // Read returns a catalog, and warnings about what is allowed but likely a slip.
 // A catalog with any fault is refused whole, with [*Faults].
 func Read(files Files) (*Catalog, []Remark, error) {
-	d := &draft{remarks: remarks{tomlName: files.Name}, zone: time.UTC}
-	text, err := io.ReadAll(decoded(files.TOML, MaxTOMLBytes))
-	if errors.Is(err, errTooLarge) {
-		d.fault(tomlLine(1), "the file is over %d MiB; put exact assignments in a spreadsheet", MaxTOMLBytes>>20)
-	} else if err != nil {
-		return nil, nil, fmt.Errorf("read %s: %w", files.Name, err)
-	} else if root := readDocument(text, &d.remarks); root != nil {
-		d.readRoot(root, files.OpenSheet)
+	d, err := readDraft(files)
+	if err != nil {
+		return nil, nil, err
 	}
 	exact := d.sortExact()
 	if err := d.err(); err != nil {
@@ -46,6 +41,20 @@ func Read(files Files) (*Catalog, []Remark, error) {
 	d.checkGaps()
 	c, err := assemble(d.head, d.patterns, exact)
 	return c, d.warnings, err
+}
+
+// readDraft returns only failures to read. What it finds wrong in the text are the draft's faults.
+func readDraft(files Files) (*draft, error) {
+	d := &draft{remarks: remarks{tomlName: files.Name}, zone: time.UTC}
+	text, err := io.ReadAll(decoded(files.TOML, MaxTOMLBytes))
+	if errors.Is(err, errTooLarge) {
+		d.fault(tomlLine(1), "the file is over %d MiB; put exact assignments in a spreadsheet", MaxTOMLBytes>>20)
+	} else if err != nil {
+		return nil, fmt.Errorf("read %s: %w", files.Name, err)
+	} else if root := readDocument(text, &d.remarks); root != nil {
+		d.readRoot(root, files.OpenSheet)
+	}
+	return d, nil
 }
 
 var errTooLarge = errors.New("too large")
@@ -83,13 +92,14 @@ type draft struct {
 }
 
 func (d *draft) readRoot(root *node, openSheet func(string) (io.ReadCloser, error)) {
-	d.onlyKeys(root, "time_zone", "default_tariff", "assignments", "seller", "tariff", "customer", "alert")
+	d.onlyKeys(root, "time_zone", "default_tariff", "assignments", "seller", "tariff", "customer", "unassigned", "alert")
 	if zone := required(&d.remarks, root, "time_zone", parseZone); zone != nil {
 		d.zone, d.head.Zone = zone, zone.String()
 	}
 	d.readTariffs(root)
 	d.readSeller(root)
 	d.readCustomers(root)
+	d.readUnassigned(root)
 	d.readAlerts(root)
 	d.sheetName = optional(&d.remarks, root, "assignments", "", parseName)
 	if d.sheetName == "" {

@@ -60,7 +60,22 @@ func (d *draft) readCustomers(root *node) {
 			if !d.admit(device.place()) {
 				return
 			}
+			d.onlyKeys(device, "match", "exact", "tariff", "from", "until")
 			d.readAssignment(device, d.customers[ids[i]])
+		}
+	}
+}
+
+// readUnassigned reads the times in which devices have no owner, whatever patterns match them.
+func (d *draft) readUnassigned(root *node) {
+	for _, t := range d.tables(root, "unassigned", "write each device under [[unassigned]], with double brackets") {
+		if !d.admit(t.place()) {
+			return
+		}
+		d.onlyKeys(t, "match", "exact", "from", "until")
+		patterns := len(d.patterns)
+		if d.readAssignment(t, 0); len(d.patterns) > patterns {
+			d.fault(placeOf(t, "match"), "[[unassigned]] takes one exact id; to end a pattern, give it an until")
 		}
 	}
 }
@@ -82,9 +97,12 @@ func parseMatch(text string) (string, error) {
 }
 
 func (d *draft) readAssignment(t *node, customer uint32) {
-	d.onlyKeys(t, "match", "tariff", "from", "until")
 	r, before := &d.remarks, d.faults.Count
-	match := required(r, t, "match", parseMatch)
+	isExact, parseID := optional(r, t, "exact", false, parseSwitch), parseMatch
+	if isExact {
+		parseID = parseName
+	}
+	match := required(r, t, "match", parseID)
 	d.checkList(t.place(), match)
 	g := grant{
 		customer: customer,
@@ -95,7 +113,7 @@ func (d *draft) readAssignment(t *node, customer uint32) {
 	g.tariff = optional(r, t, "tariff", d.head.Default, d.parseTariffName)
 	switch {
 	case !placed || !d.checkDates(t.place(), g):
-	case strings.ContainsAny(match, parse.Wildcards):
+	case !isExact && strings.ContainsAny(match, parse.Wildcards):
 		d.checkSpelling(t.place(), match)
 		d.checkReach(t.place(), pattern{match, g})
 		d.patterns, d.patternPlaces = append(d.patterns, pattern{match, g}), append(d.patternPlaces, t.place())
@@ -137,6 +155,7 @@ func (d *draft) addExact(at place, device string, g grant) {
 func (d *draft) sortExact() exactIndex {
 	id := func(row rowDraft) []byte { return d.ids.at(row.id) }
 	grantOf := func(row rowDraft) grant { return d.grants.list[row.grant] }
+	ownerOf := func(row rowDraft) string { return cmp.Or(quoted(d.head.Customers[grantOf(row).customer].ID), "no one") }
 	slices.SortFunc(d.rows, func(a, b rowDraft) int {
 		if order := bytes.Compare(id(a), id(b)); order != 0 {
 			return order
@@ -149,8 +168,8 @@ func (d *draft) sortExact() exactIndex {
 	for i, row := range d.rows {
 		sameDevice := i > 0 && bytes.Equal(id(row), id(longest))
 		if sameDevice && grantOf(row).from < grantOf(longest).until {
-			d.fault(row.at, "device %q goes to %q here while %s gives it to %q; end one with until where the other has from",
-				id(row), d.head.Customers[grantOf(row).customer].ID, d.name(longest.at), d.head.Customers[grantOf(longest).customer].ID)
+			d.fault(row.at, "device %q goes to %s here while %s gives it to %s; end one with until where the other has from",
+				id(row), ownerOf(row), d.name(longest.at), ownerOf(longest))
 		}
 		if !sameDevice || grantOf(row).until > grantOf(longest).until {
 			longest = row

@@ -87,18 +87,28 @@ func (d *draft) readSchedule(t *node, key string) (steps schedule) {
 const chargesHint = `it must be a list such as [{ date = 2026-04-05, text = "Router", amount = "120.00", currency = "EUR" }]`
 
 func (d *draft) readCharges(t *node) (charges []Charge) {
-	r := &d.remarks
+	lines := map[string]int32{}
 	for _, table := range d.tables(t, "charges", chargesHint) {
-		d.onlyKeys(table, "date", "text", "amount", "currency")
-		charge := Charge{
-			Date:     required(r, table, "date", d.parseInstant),
-			Text:     required(r, table, "text", parseName),
-			Amount:   required(r, table, "amount", parseAmount),
-			Currency: required(r, table, "currency", parseCurrency),
+		d.onlyKeys(table, "date", "text", "amount", "currency", "id")
+		charge := d.readCharge(table, d.parseInstant)
+		if first, taken := lines[charge.ID]; taken && charge.ID != "" {
+			d.fault(placeOf(table, "id"), "the charge on line %d has the id %q too", first, charge.ID)
 		}
-		d.checkCharge(table, charge)
-		charges = append(charges, charge)
+		lines[charge.ID], charges = table.line, append(charges, charge)
 	}
 	slices.SortStableFunc(charges, func(a, b Charge) int { return cmp.Compare(a.Date, b.Date) })
 	return charges
+}
+
+func (d *draft) readCharge(t *node, parseDate func(string) (int64, error)) Charge {
+	r := &d.remarks
+	charge := Charge{
+		Date:     required(r, t, "date", parseDate),
+		Text:     required(r, t, "text", parseName),
+		Amount:   required(r, t, "amount", parseAmount),
+		Currency: required(r, t, "currency", parseCurrency),
+		ID:       optional(r, t, "id", "", parseName),
+	}
+	d.checkCharge(t, charge)
+	return charge
 }

@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"bytes"
 	"io"
 	"strings"
 
@@ -14,34 +13,27 @@ var termsBeforeShares = []string{`fee_basis = "active"`, "prorate = false"}
 // SpellOut copies the TOML file of a catalog that was stored before fees followed the contract, and adds the keys that
 // keep its meaning to each tariff with a fee or a per. All else stays as it was typed, but that the copy is UTF-8.
 func SpellOut(out io.Writer, toml io.Reader) error {
-	text, err := io.ReadAll(decoded(toml, MaxTOMLBytes))
+	s, err := newSplicer(toml)
 	if err != nil {
 		return err
 	}
-	lineEnd := "\n"
-	if bytes.Contains(text, []byte("\r\n")) {
-		lineEnd = "\r\n"
-	}
-	var spelled []byte
-	copied := 0
 	// addBefore reports whether the pair is the one that the keys go in front of.
 	addBefore := func(pair *unstable.Node, separator string) bool {
 		key, offset := keyOf(pair)
 		if key != "fee" && key != "per" {
 			return false
 		}
-		spelled = append(append(spelled, text[copied:offset]...), strings.Join(termsBeforeShares, separator)+separator...)
-		copied = offset
+		s.replace(offset, offset, strings.Join(termsBeforeShares, separator)+separator)
 		return true
 	}
 	var parser unstable.Parser
-	parser.Reset(text)
+	parser.Reset(s.text)
 	for atTop, inTariff := true, false; parser.NextExpression(); {
 		switch key, _ := keyOf(parser.Expression()); {
 		case parser.Expression().Kind != unstable.KeyValue:
 			atTop, inTariff = false, key == "tariff"
 		case inTariff:
-			inTariff = !addBefore(parser.Expression(), lineEnd)
+			inTariff = !addBefore(parser.Expression(), "\n")
 		case atTop && key == "tariff":
 			for tariffs := parser.Expression().Value().Children(); tariffs.Next(); {
 				for pairs, added := tariffs.Node().Children(), false; !added && pairs.Next(); {
@@ -53,8 +45,7 @@ func SpellOut(out io.Writer, toml io.Reader) error {
 	if err := parser.Error(); err != nil {
 		return err
 	}
-	_, err = out.Write(append(spelled, text[copied:]...))
-	return err
+	return s.writeTo(out)
 }
 
 // keyOf returns the key of a pair or a header, and where it begins. A dotted one is returned empty.
