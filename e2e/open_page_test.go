@@ -53,9 +53,10 @@ func TestAnOpenPageKeepsUp(t *testing.T) {
 	look(t, b, "gateway-rejection")
 
 	t.Log("no amount breaks inside its number on a phone")
-	devices.Beat("large", 987_654_321_987)
-	b.Open(site + "device?id=large")
-	b.Await(".tiles", "9,875.543")
+	quick := testenv.NewGateway(t).Start()
+	testenv.Connect(t, quick.Broker).Beat("large", 987_654_321_987)
+	b.Open("http://" + quick.HTTP)
+	b.Await(".tiles > :first-child", "9,875.54321987")
 	look(t, b, "gateway-large")
 
 	t.Log("central notices too, and both recover")
