@@ -295,3 +295,11 @@ func FuzzRoutes(f *testing.F) {
 		}
 	})
 }
+
+func TestADeltaOverItsLimitIsKeptAsSentAndPassesAHigherOne(t *testing.T) {
+	const sent = `{ "device_id": "d", "timestamp": 1, "up_bytes": 6, "down_bytes": 5, "rssi": -70 }`
+	inputs, _ := routerWith(t, nil, func(m *Mapping) { m.MaxDelta = 10 }).Decode(nil, "t", sent)
+	kept := inputs[0].Control.Rejection
+	require.Equal(t, []string{"d", "its bytes are over limits.usage (10)", sent}, []string{kept.Device, kept.Cause, string(kept.Payload)})
+	require.EqualValues(t, 6, accepted(t, routerWith(t, nil, func(m *Mapping) { m.MaxDelta = 11 }).Redecode(kept)).Up)
+}
