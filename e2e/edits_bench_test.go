@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"fmt"
+	"io/fs"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -19,7 +21,7 @@ func BenchmarkAssign(b *testing.B) {
 	require.NoError(b, err)
 	testenv.Run(b, "fleet", "retire", "gw0", "--addr", central.GRPC)
 	settledBenchMonth(b, central)
-	before, moved := central.Usage(), 0
+	cpuBefore, diskBefore, moved := central.Usage().CPU, diskUseBelow(b, central.Dir), 0
 	var slowest time.Duration
 	for b.Loop() {
 		moved++
@@ -29,7 +31,20 @@ func BenchmarkAssign(b *testing.B) {
 	}
 	after := central.Usage()
 	b.ReportMetric(slowest.Seconds(), "slowest-s")
-	b.ReportMetric((after.CPU-before.CPU).Seconds()/float64(moved), "central-cpu-s/op")
-	b.ReportMetric(float64(after.Written-before.Written)/1e3/float64(moved), "written-KB/op")
+	b.ReportMetric((after.CPU-cpuBefore).Seconds()/float64(moved), "central-cpu-s/op")
+	b.ReportMetric(float64(diskUseBelow(b, central.Dir)-diskBefore)/1e3/float64(moved), "disk-KB/op")
 	b.ReportMetric(float64(after.PeakMemory)/mib, "MiB-peak")
+	began := time.Now()
+	testenv.Expect(b, 3, "--backdate", "assign", benchDevice(1), "--customer", "c998", "--from", "2025-03-01", "--addr", central.GRPC)
+	b.ReportMetric(time.Since(began).Seconds(), "refusal-s")
+}
+
+func diskUseBelow(b *testing.B, root string) (bytes int64) {
+	require.NoError(b, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() {
+			bytes += testenv.DiskUse(b, path)
+		}
+		return err
+	}))
+	return bytes
 }
