@@ -77,6 +77,10 @@ type Filter struct {
 	Charged  bool
 	// Past leaves out the entries within a frontier, and Within those outside one.
 	Past, Within Frontier
+	// Customer selects the windows that start while that customer has their device. Central turns it into Spans.
+	Customer *string
+	// Spans, unless it is nil, holds the only windows to select. Only central's stores take it, to list and to add up.
+	Spans Spans
 }
 
 // Bounds returns From and To in Unix milliseconds, far apart where they are not set.
@@ -97,7 +101,7 @@ func (f Filter) Matcher() func(*billing.Entry) bool {
 	return func(e *billing.Entry) bool {
 		return (f.Device == "" || e.Device == f.Device) && (f.Gateway == "" || e.ID.Gateway == f.Gateway) &&
 			from <= e.Window.Start && e.Window.Start < to && (!f.Charged || e.Amount != 0) &&
-			(f.Past == nil || !f.Past.Holds(e.ID)) && (f.Within == nil || f.Within.Holds(e.ID))
+			(f.Past == nil || !f.Past.Holds(e.ID)) && (f.Within == nil || f.Within.Holds(e.ID)) && f.Spans.Touches(e.Device, e.Window.Start, e.Window.Start)
 	}
 }
 

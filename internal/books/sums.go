@@ -25,6 +25,30 @@ type Span struct {
 	From, To int64
 }
 
+// Spans do not overlap, and are by device and time. The nil list stands for every window.
+type Spans []Span
+
+// Touches reports whether any start from first to last lies in a span of the device.
+func (l Spans) Touches(device string, first, last int64) bool {
+	span, found := l.next(device, first)
+	return l == nil || found && span.From <= last
+}
+
+// Covers reports whether every start from first to last lies in one span of the device.
+func (l Spans) Covers(device string, first, last int64) bool {
+	span, found := l.next(device, first)
+	return l == nil || found && span.From <= first && last < span.To
+}
+
+// next returns the device's first span that ends after an instant.
+func (l Spans) next(device string, after int64) (_ Span, found bool) {
+	i := sort.Search(len(l), func(i int) bool { return l[i].Device > device || l[i].Device == device && l[i].To > after })
+	if i == len(l) {
+		return Span{}, false
+	}
+	return l[i], l[i].Device == device
+}
+
 // AddBytes adds counts of bytes, and stops at the largest.
 func AddBytes(a, b uint64) uint64 { return a + min(b, math.MaxUint64-a) }
 

@@ -12,10 +12,9 @@ import (
 
 // List implements Store.
 func (b *Badger) List(ctx context.Context, f books.Filter, after *Key, limit int) ([]billing.Entry, error) {
-	var spans spanList
-	if f.Device != "" {
-		from, to := f.Bounds()
-		spans = spanList{{Device: f.Device, From: from, To: to}}
+	spans := spansOf(f)
+	if spans != nil && len(spans) == 0 {
+		return nil, nil
 	}
 	return b.page(ctx, f, spans, after, limit)
 }

@@ -26,9 +26,9 @@ func always(*sum) bool { return true }
 func (b *Badger) fold(ctx context.Context, f fold) error {
 	s := b.snapshot()
 	defer s.Close()
-	var wanted devices
-	if f.filter.Device != "" {
-		wanted.only = []string{f.filter.Device}
+	wanted := devices{only: spansOf(f.filter).devices()}
+	if f.filter.Spans != nil {
+		f = f.within(f.filter.Spans)
 	}
 	for _, in := range s.selections(f.filter) {
 		for level := range levels {
@@ -38,6 +38,19 @@ func (b *Badger) fold(ctx context.Context, f fold) error {
 		}
 	}
 	return nil
+}
+
+// within visits only what lies in some spans, and takes apart the sums that lie partly in one.
+func (f fold) within(spans books.Spans) fold {
+	touches := func(s *sum) bool { return spans.Touches(s.device, s.firstStart, s.lastStart) }
+	keeps := func(s *sum) bool {
+		return !touches(s) || spans.Covers(s.device, s.firstStart, s.lastStart) && f.keeps(s)
+	}
+	return fold{f.filter, keeps, func(gateway string, s *sum) {
+		if touches(s) {
+			f.visit(gateway, s)
+		}
+	}}
 }
 
 func (f *fold) nodes(ctx context.Context, s snapshot, in *selection, nodes []*node, wanted devices) error {

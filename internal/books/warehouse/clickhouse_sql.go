@@ -140,6 +140,30 @@ func (q *query) whereAfter(after *Key) {
 		device, start, q.text(after.ID.Gateway), after.ID.Epoch, after.ID.Seq))
 }
 
+// cutsPassed selects some devices, and returns an expression for how many of its device's cuts a row's start has reached.
+func (q *query) cutsPassed(devices []string, cuts [][]int64) string {
+	table := q.table(array("devices", "String", devices), array("cuts", "Array(Int64)", cuts))
+	q.where("device_id IN (SELECT arrayJoin(devices) FROM " + table + ")")
+	own := fmt.Sprintf("(SELECT cuts FROM %[1]s)[transform(device_id, (SELECT devices FROM %[1]s), (SELECT arrayEnumerate(devices) FROM %[1]s), 0)]", table)
+	return "arrayCount(cut -> cut <= " + startMillis + ", " + own + ")"
+}
+
+// whereIn selects the rows in some spans. Their starts have reached an odd number of the spans' edges.
+func (q *query) whereIn(spans spanList) {
+	if len(spans) == 0 {
+		q.where("0")
+		return
+	}
+	var edges [][]int64
+	for i, span := range spans {
+		if i == 0 || span.Device != spans[i-1].Device {
+			edges = append(edges, nil)
+		}
+		edges[len(edges)-1] = append(edges[len(edges)-1], span.From, span.To)
+	}
+	q.where("modulo(" + q.cutsPassed(spans.devices(), edges) + ", 2) = 1")
+}
+
 func filtered(f books.Filter) *query {
 	q := newQuery()
 	from, to := f.Bounds()
@@ -149,6 +173,9 @@ func filtered(f books.Filter) *query {
 	}
 	if f.Gateway != "" {
 		q.where("gateway_id = " + q.text(f.Gateway))
+	}
+	if f.Spans != nil {
+		q.whereIn(spanList(f.Spans))
 	}
 	if f.Charged {
 		q.where("amount_nanos != 0")

@@ -41,10 +41,7 @@ func (c *ClickHouse) Sums(ctx context.Context, f books.Filter, cuts func(string)
 	}
 	if split != nil {
 		q := filtered(f)
-		table := q.table(array("devices", "String", split), array("stretches", "Array(Int64)", stretches))
-		q.where("device_id IN (SELECT arrayJoin(devices) FROM " + table + ")")
-		own := fmt.Sprintf("(SELECT stretches FROM %[1]s)[transform(device_id, (SELECT devices FROM %[1]s), (SELECT arrayEnumerate(devices) FROM %[1]s), 0)]", table)
-		apart, err := c.sumsBy(ctx, q, ", arrayCount(cut -> cut <= "+startMillis+", "+own+")")
+		apart, err := c.sumsBy(ctx, q, ", "+q.cutsPassed(split, stretches))
 		if err != nil {
 			return err
 		}

@@ -102,12 +102,32 @@ func (h *history) filter() books.Filter {
 	return f
 }
 
+// spans gives some devices none, and others several.
+func (h *history) spans() books.Spans {
+	spans := books.Spans{}
+	for range h.IntN(4) {
+		device := fmt.Sprint("dev", h.IntN(historyDevices))
+		if spans.Touches(device, math.MinInt64, math.MaxInt64) {
+			continue
+		}
+		edges := slices.Sorted(slices.Values([]int64{h.instant().UnixMilli(), h.instant().UnixMilli(), h.instant().UnixMilli(), h.instant().UnixMilli()}))
+		for pair := range slices.Chunk(slices.Compact(edges), 2) {
+			spans = append(spans, books.Span{Device: device, From: pair[0], To: append(pair, 1<<60)[1]})
+		}
+		slices.SortStableFunc(spans, func(a, b books.Span) int { return cmp.Compare(a.Device, b.Device) })
+	}
+	return spans
+}
+
 func (h *history) check(t *testing.T, store warehouse.Store) {
 	f := h.filter()
 	h.checkSums(t, store, f)
 	h.checkTouched(t, store)
 	h.checkWindows(t, store)
 	f.Charged, f.Gateway = h.IntN(5) == 0, []string{"", "", "gw"}[h.IntN(3)]
+	if h.IntN(3) == 0 {
+		f.Spans = h.spans()
+	}
 	want := listed(h.entries, f)
 	require.Equal(t, asJSON(t, want), asJSON(t, list(t, store, f, 1+len(want)/(1+h.IntN(4)))), "list %+v", f)
 

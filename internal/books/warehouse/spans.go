@@ -14,18 +14,39 @@ import (
 	"github.com/meterd/meterd/internal/books"
 )
 
-// spanList holds spans that do not overlap, by device and time. The nil list stands for every window.
-type spanList []books.Span
+// spanList is [books.Spans], with what the stores need of it.
+type spanList books.Spans
 
 // from returns the spans of a device and of all later devices.
 func (l spanList) from(device string) spanList {
 	return l[sort.Search(len(l), func(i int) bool { return l[i].Device >= device }):]
 }
 
-// touches reports whether any start from first to last lies in a span of the device.
 func (l spanList) touches(device string, first, last int64) bool {
-	i := sort.Search(len(l), func(i int) bool { return l[i].Device > device || l[i].Device == device && l[i].To > first })
-	return l == nil || i < len(l) && l[i].Device == device && l[i].From <= last
+	return books.Spans(l).Touches(device, first, last)
+}
+
+// spansOf joins a filter's device and its spans.
+func spansOf(f books.Filter) spanList {
+	switch from, to := f.Bounds(); {
+	case f.Device == "":
+		return spanList(f.Spans)
+	case f.Spans == nil:
+		return spanList{{Device: f.Device, From: from, To: to}}
+	}
+	return spanList(slices.DeleteFunc(slices.Clone(f.Spans), func(span books.Span) bool { return span.Device != f.Device }))
+}
+
+// devices returns those of the spans. It is nil only for the nil list.
+func (l spanList) devices() []string {
+	if l == nil {
+		return nil
+	}
+	devices := make([]string, len(l))
+	for i, span := range l {
+		devices[i] = span.Device
+	}
+	return slices.Compact(devices)
 }
 
 // bounds returns a range that holds every start in the spans, from a key on.
