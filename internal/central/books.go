@@ -35,6 +35,9 @@ func (b centralBooks) List(ctx context.Context, f books.Filter, cursor string, l
 			return page, err
 		}
 	}
+	if f, err = owners(b).withSpans(ctx, f, after != nil); err != nil {
+		return page, err
+	}
 	page.Entries, err = b.entries.List(ctx, f, after, limit)
 	if len(page.Entries) == limit {
 		page.Cursor = encodeCursor(warehouse.KeyOf(&page.Entries[limit-1]))
@@ -42,7 +45,7 @@ func (b centralBooks) List(ctx context.Context, f books.Filter, cursor string, l
 	return page, err
 }
 
-func (b centralBooks) Since(ctx context.Context, f books.Filter, cursor string, limit int) (page books.Page, grown <-chan struct{}, _ error) {
+func (b centralBooks) Since(ctx context.Context, f books.Filter, cursor string, limit int) (page books.Page, grown <-chan struct{}, err error) {
 	seen := books.Frontier{}
 	if cursor != "" {
 		if err := decodeCursor(cursor, &seen); err != nil {
@@ -75,13 +78,20 @@ func (b centralBooks) Since(ctx context.Context, f books.Filter, cursor string, 
 			}
 		}
 	}
+	if f.Customer != nil {
+		page.Entries, err = keepOwned(b.settler.Current(), *f.Customer, page.Entries)
+	}
 	page.Cursor = encodeCursor(seen)
-	return page, grown, nil
+	return page, grown, err
 }
 
 func (b centralBooks) End() string { return encodeCursor(b.Frontier()) }
 
 func (b centralBooks) Totals(ctx context.Context, f books.Filter, by books.Grouping) ([]books.Total, error) {
+	f, err := owners(b).withSpans(ctx, f, false)
+	if err != nil {
+		return nil, err
+	}
 	return b.entries.Totals(ctx, f, by)
 }
 

@@ -20,7 +20,6 @@ import (
 	"github.com/meterd/meterd/internal/central/fleet"
 	"github.com/meterd/meterd/internal/central/months"
 	"github.com/meterd/meterd/internal/central/settling"
-	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/serve"
@@ -28,6 +27,7 @@ import (
 	"github.com/meterd/meterd/internal/serve/api"
 	"github.com/meterd/meterd/internal/serve/metrics"
 	"github.com/meterd/meterd/internal/serve/page"
+	"github.com/meterd/meterd/internal/serve/scope"
 	"github.com/meterd/meterd/internal/serve/systemd"
 	"github.com/meterd/meterd/internal/storage/disk"
 	"github.com/meterd/meterd/internal/storage/kv"
@@ -61,6 +61,7 @@ type Central struct {
 	editions   editionCache
 	devices    deviceCredentials
 	wanted     *wantedEvidence
+	listings   *listings
 	// asker is nil without [Run].
 	asker *exchange.Asker
 	// disk never measures without [Run].
@@ -94,7 +95,7 @@ func open(c *config.Config, dir string, logger *slog.Logger) (*Central, error) {
 		return nil, err
 	}
 	s := &Central{config: c, logger: logger, subjects: exchange.Subjects{Central: c.Central}, db: db, Roster: &fleet.Roster{}, wanted: newWantedEvidence(), problem: errors.New("starting"), reported: time.Now()}
-	s.disk = disk.NewGuard(c.DataDir, c.MinFree)
+	s.disk, s.listings = disk.NewGuard(c.DataDir, c.MinFree), newListings()
 	if err = s.Load(db); err == nil && c.ClickHouseURL == "" {
 		s.entries, err = warehouse.OpenBadger(filepath.Join(dir, "entries"), logger)
 	} else if err == nil {
@@ -171,10 +172,10 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 	defer stopFetches()
 
 	reader, own := centralBooks{s}, &service{Central: s}
-	shared := &api.Ledger{Books: reader, Statements: s.statements, Status: s.getStatus}
+	shared := &api.Ledger{Books: reader, Statements: s.statements, Status: s.getStatus, KnowsCustomers: true}
+	front.GRPC.Rule = scope.NewRule(owners{s})
 	console := page.Central{Server: page.Calling(front.GRPC), Fleet: pb.NewCentralServiceClient(front.GRPC), Invoices: pb.NewInvoiceServiceClient(front.GRPC)}
-	console.Rating = consoleRating{s.months, s.settler}
-	console.Catalog = func() *catalog.Catalog { return s.settler.Current().Catalog }
+	console.Rating, console.Catalog = consoleRating{s.months, s.settler, front.GRPC.Rule}, owners{s}.Catalog
 	pb.RegisterLedgerServiceServer(front.GRPC, ledgerService{shared, s.settler, s.months})
 	invoices := &invoiceService{settler: s.settler, months: s.months, tokenName: front.TokenName}
 	pb.RegisterInvoiceServiceServer(front.GRPC, invoices)

@@ -8,24 +8,32 @@ import (
 	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/charging/invoice"
 	"github.com/meterd/meterd/internal/charging/rating"
+	"github.com/meterd/meterd/internal/serve/scope"
 )
 
-// consoleRating gives the console its figures.
+// consoleRating gives the console its figures, each through the rule on who may read it.
 type consoleRating struct {
-	*months.Months
+	months  *months.Months
 	settler *settling.Settler
+	rule    *scope.Rule
 }
 
 func (r consoleRating) Documents(ctx context.Context, month string, breakdown bool) (*invoice.Month, error) {
-	return r.Invoices(ctx, months.Query{Month: month, Breakdown: breakdown, History: true})
+	return r.rule.Month(ctx, func() (*invoice.Month, error) {
+		return r.months.Invoices(ctx, months.Query{Month: month, Breakdown: breakdown, History: true})
+	})
 }
 
-func (r consoleRating) Credits(_ context.Context, device string, from, to int64) ([]rating.Credit, error) {
+func (r consoleRating) Carried(ctx context.Context, customer, month, from string) (*invoice.Carried, error) {
+	return r.rule.Carried(ctx, customer, func() (*invoice.Carried, error) { return r.months.Carried(ctx, customer, month, from) })
+}
+
+func (r consoleRating) Credits(ctx context.Context, device string, from, to int64) ([]rating.Credit, error) {
 	credits := r.settler.Current().Credits
 	if device == "" {
-		return credits.AllBetween(from, to), nil
+		return r.rule.Credits(ctx, credits.AllBetween(from, to))
 	}
-	return credits.Between(device, from, to), nil
+	return r.rule.Credits(ctx, credits.Between(device, from, to))
 }
 
 func (r consoleRating) ClosedMonths() (names []string) {

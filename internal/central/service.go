@@ -54,6 +54,10 @@ func (s *Central) status(context.Context) (*pb.GetStatusResponse, error) {
 	return &pb.GetStatusResponse{Version: serve.Version(), Role: &pb.GetStatusResponse_Central{Central: status}}, nil
 }
 
+func (s *service) GetTimeZone(context.Context, *pb.GetTimeZoneRequest) (*pb.GetTimeZoneResponse, error) {
+	return &pb.GetTimeZoneResponse{TimeZone: centralBooks{s.Central}.CatalogZone()}, nil
+}
+
 func (s *service) ListGateways(context.Context, *pb.ListGatewaysRequest) (*pb.ListGatewaysResponse, error) {
 	members, _ := s.All()
 	resp := &pb.ListGatewaysResponse{}

@@ -90,7 +90,7 @@ func (d *draft) closedWithoutCatalog(ctx context.Context, closed *books.Closing)
 // waitingFor says what keeps a month's usage from being all there.
 func (m *Months) waitingFor(month books.BillingMonth) (causes []string) {
 	if time.Now().Before(month.To) {
-		causes = append(causes, "the month's end")
+		causes = append(causes, invoice.MonthsEnd)
 	}
 	if behind := m.fleet.Completeness("", month.To).Behind; len(behind) == 1 {
 		causes = append(causes, "gateway "+behind[0])

@@ -12,6 +12,9 @@ import (
 	"github.com/meterd/meterd/internal/charging/rating"
 )
 
+// MonthsEnd is what a month waits for until it is over.
+const MonthsEnd = "the month's end"
+
 // Month is a month's invoices, and how far they can be relied on. Its JSON is how a closed one is stored.
 type Month struct {
 	books.BillingMonth

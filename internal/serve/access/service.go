@@ -23,8 +23,8 @@ type Service struct {
 	Certified bool
 	// Invite, at central, says what join files hold besides the id and the secret.
 	Invite func() (config.Invitation, error)
-	// HasCustomer, at central, reports whether the catalog has a customer.
-	HasCustomer func(id string) bool
+	// CheckCustomer, at central, says why an id is no customer's.
+	CheckCustomer func(id string) error
 	// Changed is called with the names whose credentials changed.
 	Changed func(ctx context.Context, kind Kind, names []string)
 }
@@ -101,10 +101,12 @@ func (s *Service) checkCustomer(kind Kind, names []string, req *pb.IssueCredenti
 		return fmt.Errorf("%w: only a token that is not an admin's can be a customer's", books.ErrInvalid)
 	case id == "":
 		return fmt.Errorf("%w: the customer's id is empty", books.ErrInvalid)
-	case s.HasCustomer == nil:
+	case s.CheckCustomer == nil:
 		return fmt.Errorf("%w: a gateway knows no customers; issue the token at central", books.ErrInvalid)
-	case !s.HasCustomer(id):
-		return fmt.Errorf("%w: the catalog has no customer with the id %.100q", books.ErrNotFound, id)
+	default:
+		if err := s.CheckCustomer(id); err != nil {
+			return err
+		}
 	}
 	// The new secret would go to the holder of the old one, who must not gain by a forgotten flag.
 	for _, name := range names {

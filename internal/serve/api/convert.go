@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -53,9 +54,18 @@ func Timestamp(t time.Time) *timestamppb.Timestamp {
 	return timestamppb.New(t)
 }
 
-// Filter checks and converts a filter.
+// Filter checks and converts a filter, for a reader that knows no customers.
 func Filter(f *pb.EntryFilter) (books.Filter, error) {
-	filter := books.Filter{Device: f.GetDeviceId(), Gateway: f.GetGatewayId(), Charged: f.GetCharged()}
+	filter, err := filterWithCustomer(f)
+	if err == nil && filter.Customer != nil {
+		err = fmt.Errorf("%w: only central's entries and totals can be selected by customer", books.ErrInvalid)
+	}
+	return filter, err
+}
+
+func filterWithCustomer(f *pb.EntryFilter) (books.Filter, error) {
+	f = cmp.Or(f, &pb.EntryFilter{})
+	filter := books.Filter{Device: f.GetDeviceId(), Gateway: f.GetGatewayId(), Charged: f.GetCharged(), Customer: f.CustomerId}
 	for target, given := range map[*time.Time]*timestamppb.Timestamp{&filter.From: f.GetFrom(), &filter.To: f.GetTo()} {
 		if given == nil {
 			continue

@@ -34,6 +34,15 @@ type Ledger struct {
 	Books      Books
 	Statements *books.Statements
 	Status     func(context.Context, *pb.GetStatusRequest) (*pb.GetStatusResponse, error)
+	// KnowsCustomers says that Books take a filter's customer, as central's do.
+	KnowsCustomers bool
+}
+
+func (l *Ledger) filter(f *pb.EntryFilter) (books.Filter, error) {
+	if l.KnowsCustomers {
+		return filterWithCustomer(f)
+	}
+	return Filter(f)
 }
 
 // sumsNote says what sums of entries lack under a catalog.
@@ -55,7 +64,7 @@ func (l *Ledger) GetStatus(ctx context.Context, req *pb.GetStatusRequest) (*pb.G
 
 // ListEntries implements the service.
 func (l *Ledger) ListEntries(ctx context.Context, req *pb.ListEntriesRequest) (*pb.ListEntriesResponse, error) {
-	filter, err := Filter(req.GetFilter())
+	filter, err := l.filter(req.GetFilter())
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +79,7 @@ func (l *Ledger) ListEntries(ctx context.Context, req *pb.ListEntriesRequest) (*
 
 // WatchEntries implements the service.
 func (l *Ledger) WatchEntries(req *pb.WatchEntriesRequest, stream grpc.ServerStreamingServer[pb.WatchEntriesResponse]) error {
-	filter, err := Filter(req.GetFilter())
+	filter, err := l.filter(req.GetFilter())
 	if err != nil {
 		return err
 	}
@@ -101,7 +110,7 @@ func (l *Ledger) WatchEntries(req *pb.WatchEntriesRequest, stream grpc.ServerStr
 
 // GetTotals implements the service.
 func (l *Ledger) GetTotals(ctx context.Context, req *pb.GetTotalsRequest) (*pb.GetTotalsResponse, error) {
-	filter, filterErr := Filter(req.GetFilter())
+	filter, filterErr := l.filter(req.GetFilter())
 	zone, zoneErr := books.ParseZone(req.GetTimeZone())
 	if err := cmp.Or(filterErr, zoneErr); err != nil {
 		return nil, err

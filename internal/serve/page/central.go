@@ -40,8 +40,8 @@ func ForCentral(central Central) *Site {
 		invoices: newCache[*catalog.Catalog, map[string][]document](s.loads, 1), carries: newCache[carriedKey, *invoice.Carried](s.loads, 32),
 	}
 	s.rating = central.Rating
-	show(s, "/{$}", access.Readers, "central", c.overview)
-	show(s, "/customers", access.Readers, "customers", c.customers)
+	show(s, "/{$}", access.Customers, "central", orOwnPage(c.overview))
+	show(s, "/customers", access.Customers, "customers", orOwnPage(c.customers))
 	show(s, "/customer", access.Customers, "customer", c.customer)
 	show(s, "/carried", access.Customers, "carried", c.carried)
 	showWith(s, "/invoice", access.Customers, sendInvoice, c.invoice)
@@ -49,6 +49,16 @@ func ForCentral(central Central) *Site {
 	show(s, "/device", access.Customers, "device", c.device)
 	show(s, "/gateways", access.Readers, "gateways", c.gateways)
 	return s
+}
+
+// orOwnPage shows staff a page about all customers, and sends a customer on to its own.
+func orOwnPage[T any](view func(*visit) (T, error)) func(*visit) (T, error) {
+	return func(v *visit) (none T, _ error) {
+		if v.Customer != "" {
+			return none, redirect(address("customer", "id", v.Customer, "month", v.param("month")))
+		}
+		return view(v)
+	}
 }
 
 // monthView is the head of each page about a month. Books is nil while they cannot be read.

@@ -97,7 +97,7 @@ func (c *centralSite) booksOf(v *visit, month period) (*monthBooks, error) {
 		if newest == nil {
 			b, err = c.readStatement(ctx, month)
 		} else {
-			b, err = c.readInvoices(ctx, month, newest.Customers())
+			b, err = c.readInvoices(ctx, month, filter(newest.Customers(), func(listed catalog.Customer) bool { return v.sees(listed.ID) }))
 		}
 		if err != nil {
 			return nil, err
@@ -121,7 +121,7 @@ func (c *centralSite) readStatement(ctx context.Context, month period) (*monthBo
 		b.ClosedAt = closed.AsTime()
 	} else {
 		if time.Now().Before(statement.GetPeriodEnd().AsTime()) {
-			b.WaitingFor = []string{"the month's end"}
+			b.WaitingFor = []string{invoice.MonthsEnd}
 		}
 		for i, id := range statement.GetCompleteness().GetGatewaysBehind() {
 			if i == briefRows {

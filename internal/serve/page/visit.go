@@ -64,7 +64,7 @@ func (s *Site) begin(r *http.Request) (v *visit, err error) {
 		v.Zone = c.Zone()
 		if own, _ := c.Customer(v.Customer); v.Customer != "" {
 			v.IsCentral, v.Name = true, cmp.Or(own.Name, v.Customer)
-			v.Tabs = []link{{"Invoices", "./"}, {"Devices", "devices"}, {"Alerts", "alerts"}}
+			v.Tabs = []link{{"Invoices", "customers"}, {"Devices", "devices"}, {"Alerts", "alerts"}}
 			return v, nil
 		}
 	}
