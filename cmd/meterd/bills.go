@@ -6,6 +6,8 @@ import (
 	"math"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/report"
@@ -16,6 +18,7 @@ import (
 func billsCommand() *cobra.Command {
 	c := newCommand("bills", "List entries, from a gateway or from central", config.Querying).printing()
 	selected := c.filterFlags()
+	c.customerFlag(&selected.customer, "at central, only the windows of the customer with this `id`; \"\" is the devices that no one owns")
 	follow := c.Flags().BoolP("follow", "f", false, "go on printing entries as they come")
 	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
 		filter, err := c.filter(ctx, client, selected)
@@ -42,9 +45,12 @@ func billsCommand() *cobra.Command {
 		if c.noteCompleteness(complete); w.Rows() > 0 || complete.GetPruned() {
 			return nil
 		}
-		status, err := client.GetStatus(ctx, &pb.GetStatusRequest{})
-		if err == nil {
-			c.note("no entries: " + whyEmpty(status))
+		answer, err := client.GetStatus(ctx, &pb.GetStatusRequest{})
+		if status.Code(err) == codes.PermissionDenied {
+			c.note("no entries: none of this customer's matches the filters")
+			return nil
+		} else if err == nil {
+			c.note("no entries: " + whyEmpty(answer))
 		}
 		return err
 	})

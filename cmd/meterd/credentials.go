@@ -40,6 +40,8 @@ func (k credentials) add() *cobra.Command {
 	out := c.Flags().String("out", "", "write the secret to this new file, and do not print it")
 	if k.kind == pb.CredentialKind_CREDENTIAL_KIND_TOKEN {
 		c.Flags().BoolVar(&req.Admin, "admin", false, "also allow credits, savepoints, closing a period and credentials; the first token needs this")
+		c.customerFlag(&req.CustomerId, "at central, allow only reading the invoices, devices, usage and alerts of the customer with this `id`")
+		c.MarkFlagsMutuallyExclusive("admin", "customer")
 	}
 	var join string
 	if k.kind == pb.CredentialKind_CREDENTIAL_KIND_GATEWAY {
@@ -51,6 +53,9 @@ func (k credentials) add() *cobra.Command {
 			return misuse("a join file is for one gateway")
 		} else if join != "" {
 			return c.writeJoinFile(ctx, client, names[0], join)
+		}
+		if err := checkKnowsCustomers(ctx, client, req.CustomerId); err != nil {
+			return err
 		}
 		if req.Names = names; *out == "" {
 			resp, err := client.IssueCredentials(ctx, req)

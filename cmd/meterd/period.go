@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/meterd/meterd/internal/books"
@@ -71,8 +73,13 @@ func (p *period) findZone(ctx context.Context, client *client.Client) error {
 	if p.zone != "" {
 		return nil
 	}
-	status, err := client.GetStatus(ctx, &pb.GetStatusRequest{})
-	p.zone = status.GetCatalogTimeZone()
+	answer, err := client.GetStatus(ctx, &pb.GetStatusRequest{})
+	if p.zone = answer.GetCatalogTimeZone(); status.Code(err) != codes.PermissionDenied {
+		return err
+	}
+	// A customer's token may not read the status.
+	zone, err := client.GetTimeZone(ctx, &pb.GetTimeZoneRequest{})
+	p.zone = zone.GetTimeZone()
 	return err
 }
 
@@ -106,6 +113,7 @@ type selection struct {
 	period
 	device, gateway string
 	charged         bool
+	customer        *string
 }
 
 func (c *command) filterFlags() *selection {
@@ -118,6 +126,9 @@ func (c *command) filterFlags() *selection {
 }
 
 func (c *command) filter(ctx context.Context, client *client.Client, s *selection) (*pb.EntryFilter, error) {
+	if err := checkKnowsCustomers(ctx, client, s.customer); err != nil {
+		return nil, err
+	}
 	from, to, err := c.bounds(ctx, client, &s.period)
-	return &pb.EntryFilter{DeviceId: s.device, GatewayId: s.gateway, From: from, To: to, Charged: s.charged}, err
+	return &pb.EntryFilter{DeviceId: s.device, GatewayId: s.gateway, From: from, To: to, Charged: s.charged, CustomerId: s.customer}, err
 }

@@ -16,6 +16,7 @@ import (
 func totalsCommand() *cobra.Command {
 	c := newCommand("totals", "Add entries up by device, gateway and period", config.Querying).printing()
 	req, selected := &pb.GetTotalsRequest{}, c.filterFlags()
+	c.customerFlag(&selected.customer, "at central, only the windows of the customer with this `id`; \"\" is the devices that no one owns")
 	by := c.Flags().StringSlice("by", []string{"device"}, "any of device and gateway, and one of hour, day and month")
 	c.Flags().StringVar(&selected.zone, "tz", "", "the zone of the periods and of dates, such as Asia/Shanghai (default: the catalog's, or UTC)")
 	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
