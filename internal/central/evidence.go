@@ -31,14 +31,24 @@ func (r *round) keepEvidence(p *parcel, fresh []billing.Entry) {
 	proofs, err := p.Proofs()
 	if err != nil {
 		r.logger.Warn("the evidence that came with some entries is malformed", "gateway", p.Gateway, "cause", err)
-		return
+		proofs = nil
 	}
+	came := map[uint64]bool{}
 	for _, proof := range proofs {
+		came[proof.Seq] = true
 		if len(proof.Evidence) > 0 && proof.Seq <= fresh[len(fresh)-1].ID.Seq {
 			pair := evidencePair(p.Gateway, p.Epoch, proof)
 			r.evidence, r.load = append(r.evidence, pair), r.load+len(pair.Key)+len(pair.Value)
 		}
 	}
+	// A gateway sends less than a tariff wants while it lacks the newest catalog, or if it is an earlier release.
+	var lacking []billing.EntryID
+	for i, newest := 0, r.settler.Current().Catalog; i < len(fresh); i++ {
+		if e := &fresh[i]; !came[e.ID.Seq] && newest.WantsEvidence(e) {
+			lacking = append(lacking, e.ID)
+		}
+	}
+	r.wanted.want(lacking)
 }
 
 // recall fills in the evidence that central has of some entries, and returns the ids of those that it has yet to ask about.

@@ -29,7 +29,7 @@ func BenchmarkRoaming(b *testing.B) {
 			}
 			w.open()
 			defer func() { require.NoError(b, w.central.Close()) }()
-			w.applyStandardCatalog()
+			w.applyCatalog(standardCatalog)
 			for _, id := range []string{"a", "b", "c"} {
 				w.sites = append(w.sites, newSite(b, id, billing.ByProcessing, 0))
 			}

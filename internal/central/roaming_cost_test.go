@@ -57,14 +57,14 @@ func (r *trip) cpuToCatchUp() float64 {
 
 func BenchmarkACounterThatReturnsAfter28Days(b *testing.B) {
 	r := newCalmTrip(b, &billing.Source{Name: "counter", Cumulative: true})
-	r.applyStandardCatalog()
+	r.applyCatalog(standardCatalog)
 	r.returnAfter(28 * 24 * time.Hour)
 	b.ReportMetric(r.cpuToCatchUp(), "CPU-s")
 }
 
 func BenchmarkDevicesThatTwoGatewaysAlwaysHear(b *testing.B) {
 	r := newCalmTrip(b, nil)
-	r.applyStandardCatalog()
+	r.applyCatalog(standardCatalog)
 	for range 125 {
 		r.bothHear(300)
 	}

@@ -31,7 +31,7 @@ func TestWithoutACatalogAResendIsBilledOnceAtTheGatewaysPrice(t *testing.T) {
 	require.Equal(t, netUsage{Up: 300e6, Amount: price}, netOf(r.entries(books.Filter{})))
 
 	settled := r.entries(books.Filter{})
-	r.applyStandardCatalog()
+	r.applyCatalog(standardCatalog)
 	r.catchUp()
 	require.Len(t, r.entries(books.Filter{}), len(settled), "a catalog with the same prices changes nothing")
 }
@@ -76,7 +76,7 @@ func TestCopiesThatAGatewayTakesDaysLaterAreWithdrawn(t *testing.T) {
 
 func TestAlertsAreToldOfWindowsUntilTheirEvidenceComes(t *testing.T) {
 	r := newCalmTrip(t, nil)
-	r.applyStandardCatalog()
+	r.applyCatalog(standardCatalog)
 	r.resendAtB(6, 24)
 	r.b.offline = true
 	r.wait(time.Hour)

@@ -76,14 +76,14 @@ type territory struct {
 func newTerritory(t *testing.T, seed int, clickHouse *testenv.ClickHouse, sites ...*site) *territory {
 	w := &territory{newStory(t, seed, clickHouse), sites}
 	w.Rand = rand.New(rand.NewPCG(uint64(seed), 16))
-	w.applyStandardCatalog()
+	w.applyCatalog(standardCatalog)
 	return w
 }
 
-func (w *territory) applyStandardCatalog() {
+func (w *territory) applyCatalog(toml string) {
 	w.insist(func() error {
 		application := &catalogs.Application{}
-		_, err := application.TOML.Write([]byte(standardCatalog))
+		_, err := application.TOML.Write([]byte(toml))
 		require.NoError(w.t, err)
 		_, err = w.central.months.Apply(w.t.Context(), application)
 		return err

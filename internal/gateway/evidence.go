@@ -34,8 +34,9 @@ func (o outbox) Proofs(entries []billing.Entry, size int) (proofs []exchange.Pro
 	var ids []billing.EntryID
 	// carriers holds, for each id, the index of the entry that its evidence travels with.
 	var carriers []int
+	newest, _ := o.catalogs.Newest() // Entries must go even if it cannot be read, and central asks for the evidence that it lacks.
 	for i := range entries {
-		vouchers, err := o.ledger.Vouchers(&entries[i])
+		vouchers, err := o.ledger.Vouchers(&entries[i], newest.WantsEvidence(&entries[i]))
 		if err != nil {
 			return nil, 0, err
 		}

@@ -37,7 +37,11 @@ func (l *Ledger) EvidenceOf(ids []billing.EntryID, yield func(id billing.EntryID
 
 // Vouchers returns the ids of the entries whose evidence should travel with this one: its own if its window is charged
 // or flagged by then, and also those of the window's earlier entries, if this is the entry that makes it so.
-func (l *Ledger) Vouchers(e *billing.Entry) (ids []billing.EntryID, _ error) {
+// If central wants all evidence of the window, each entry takes its own.
+func (l *Ledger) Vouchers(e *billing.Entry, wantsAll bool) (ids []billing.EntryID, _ error) {
+	if wantsAll {
+		return []billing.EntryID{e.ID}, nil
+	}
 	var earlier []billing.Entry
 	if e.Kind == billing.Adjustment {
 		for stored, err := range l.Scan(Query{Device: e.Device, Timed: true, From: e.Window.Start, To: e.Window.Start + 1}) {
