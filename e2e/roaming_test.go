@@ -203,5 +203,5 @@ func TestAFreeBillsEvidenceTravelsOnceItsWindowIsCharged(t *testing.T) {
 	r.a.Kill()
 	require.Contains(t, r.expect(0, "", "explain", "gw-a.1.1"), "billed at its own timestamp")
 	require.Contains(t, r.expect(0, "", "explain", "gw-a.1.3"), "- 0.00 for the 90000000 bytes in earlier entries\n= 0.50 CNY")
-	require.Contains(t, r.expect(0, "", "explain", "gw-a.1.2"), "gateway gw-a may have these")
+	r.expect(0, "cannot get them: gateway gw-a is offline", "explain", "gw-a.1.2")
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/report"
+	"github.com/meterd/meterd/internal/serve/api"
 	"github.com/meterd/meterd/internal/tools/client"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -24,10 +25,8 @@ func explainCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if explained.GetEvidenceLost() {
-			c.note("this entry was recovered from central, and its heartbeats went with the old disk")
-		} else if explained.GetEvidenceGone() {
-			c.note("this entry's heartbeats are no longer kept")
+		if why := api.WhyNoHeartbeats(explained); why != "" {
+			c.note(why)
 		}
 		if c.format != report.Table {
 			return c.printOne(report.Proto(explained))
@@ -42,6 +41,9 @@ func explainCommand() *cobra.Command {
 		}
 		if slices.ContainsFunc(explained.GetHeartbeats(), func(p *pb.Placement) bool { return p.GetHeartbeat().GetSource() != "" }) {
 			columns = append(columns, "heartbeat.source")
+		}
+		if slices.ContainsFunc(explained.GetHeartbeats(), func(p *pb.Placement) bool { return p.GetCentralWithdrewBytes() > 0 }) {
+			columns = append(columns, "central_withdrew_bytes", "copy_of_gateway_id")
 		}
 		columns = withWithdrawn(columns, explained.GetHeartbeats())
 		if err := printAll(c, explained.GetHeartbeats(), columns...); err != nil {

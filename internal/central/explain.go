@@ -20,9 +20,6 @@ func (s *Central) explain(ctx context.Context, text string) (*pb.ExplainEntryRes
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", books.ErrInvalid, err)
 	}
-	askGateway := func() (*pb.ExplainEntryResponse, error) {
-		return relay(ctx, s, id.Gateway, exchange.Explain, &pb.ExplainEntryRequest{Id: text}, &pb.ExplainEntryResponse{})
-	}
 	entry, window, err := s.findEntry(ctx, id)
 	switch {
 	case err != nil:
@@ -30,13 +27,15 @@ func (s *Central) explain(ctx context.Context, text string) (*pb.ExplainEntryRes
 	case entry == nil && id.Gateway == books.CentralID:
 		return nil, fmt.Errorf("%w: central has no entry %s", books.ErrNotFound, id)
 	case entry == nil:
-		return askGateway()
+		return relay(ctx, s, id.Gateway, exchange.Explain, &pb.ExplainEntryRequest{Id: text}, &pb.ExplainEntryResponse{})
 	case id.Gateway == books.CentralID:
 		return s.explainOwn(ctx, entry, window)
 	}
-	closed := []billing.Closed{{Entry: *entry}}
-	if _, err := s.recall(closed); err != nil {
-		return nil, err
+	var withdrawn withdrawals
+	if roaming.IsShared(window) {
+		if _, withdrawn, err = s.lookAround(ctx, window); err != nil {
+			return nil, err
+		}
 	}
 	var earlier uint64
 	for i := range window {
@@ -44,16 +43,8 @@ func (s *Central) explain(ctx context.Context, text string) (*pb.ExplainEntryRes
 			earlier = e.BytesAfter(earlier)
 		}
 	}
-	explained := api.Explanation(&closed[0], earlier)
-	if !explained.GetEvidenceGone() || !s.mayAnswer(id.Gateway) {
-		return explained, nil
-	}
-	if relayed, err := askGateway(); err == nil {
-		return relayed, nil
-	}
-	note := "central keeps the heartbeats of charged and flagged windows; gateway " + id.Gateway + " may have these, but gives no answer"
-	explained.Arithmetic = slices.Insert(explained.Arithmetic, 0, note)
-	return explained, nil
+	explained := api.Explanation(entry, earlier)
+	return explained, s.addHeartbeats(ctx, explained, entry, withdrawn)
 }
 
 func isBefore(a, b billing.EntryID) bool {
@@ -81,27 +72,23 @@ func (s *Central) findEntry(ctx context.Context, id billing.EntryID) (entry *bil
 
 // explainOwn explains one of central's adjustments by what every gateway heard in its window.
 func (s *Central) explainOwn(ctx context.Context, entry *billing.Entry, window []billing.Entry) (*pb.ExplainEntryResponse, error) {
-	window = slices.DeleteFunc(window, func(e billing.Entry) bool { return e.ID.Gateway == books.CentralID && !isBefore(e.ID, entry.ID) })
-	entries, err := s.settler.Nearest(ctx, entry)
+	look, withdrawn, err := s.lookAround(ctx, window)
 	if err != nil {
 		return nil, err
 	}
+	window = slices.DeleteFunc(window, func(e billing.Entry) bool { return e.ID.Gateway == books.CentralID && !isBefore(e.ID, entry.ID) })
+	entries := look.Nearest(entry)
 	if _, err := s.recall(entries); err != nil {
 		return nil, err
 	}
 	explained := &pb.ExplainEntryResponse{Entry: api.Entry(entry)}
 	for i := range entries {
 		c := &entries[i]
-		placements := api.Placements(c)
-		if c.Window.Start == entry.Window.Start {
-			explained.EvidenceGone = explained.EvidenceGone || c.Evidence == nil
-		} else {
-			for _, p := range placements {
-				p.UpBytes, p.DownBytes, p.WithdrawnUpBytes, p.WithdrawnDownBytes = 0, 0, 0, 0
-				p.Reason = "in another window, entry " + c.ID.String()
-			}
+		if c.Window.Start != entry.Window.Start {
+			explained.Heartbeats = append(explained.Heartbeats, inAnotherWindow(c)...)
+		} else if err := s.addHeartbeats(ctx, explained, &c.Entry, withdrawn); err != nil {
+			return nil, err
 		}
-		explained.Heartbeats = append(explained.Heartbeats, placements...)
 	}
 	slices.SortStableFunc(explained.Heartbeats, func(a, b *pb.Placement) int {
 		return a.GetHeartbeat().GetTimestamp().AsTime().Compare(b.GetHeartbeat().GetTimestamp().AsTime())
@@ -123,6 +110,16 @@ func (s *Central) explainOwn(ctx context.Context, entry *billing.Entry, window [
 		explained.Arithmetic = priceInWords(entry, allowances, earlierAmount, explained)
 	}
 	return explained, nil
+}
+
+// inAnotherWindow returns an entry's heartbeats without their bytes.
+func inAnotherWindow(c *billing.Closed) []*pb.Placement {
+	placements := api.Placements(c)
+	for _, p := range placements {
+		p.UpBytes, p.DownBytes, p.WithdrawnUpBytes, p.WithdrawnDownBytes = 0, 0, 0, 0
+		p.Reason = "in another window, entry " + c.ID.String()
+	}
+	return placements
 }
 
 func correctionInWords(e *billing.Entry, gateway string, entries []billing.Closed) (steps []string) {

@@ -32,7 +32,8 @@ func (s *service) ExplainEntry(ctx context.Context, req *pb.ExplainEntryRequest)
 			earlierBytes = earlier.BytesAfter(earlierBytes)
 		}
 	}
-	resp := api.Explanation(&entry.Closed, earlierBytes)
+	resp := api.Explanation(&entry.Entry, earlierBytes)
+	resp.Heartbeats, resp.EvidenceGone = api.Placements(&entry.Closed), entry.Evidence == nil && entry.Flags&billing.FlagCredit == 0
 	// Evidence that retention cannot have pruned was never on this disk.
 	resp.EvidenceLost = resp.EvidenceGone && !isOfEpoch(entry.ID, s.identity()) && !s.ledger.MayHavePrunedEvidence(entry)
 	return resp, nil

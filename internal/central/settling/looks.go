@@ -123,11 +123,8 @@ func gatewaysOf(entries []billing.Closed) []string {
 	return slices.Sorted(maps.Keys(gateways))
 }
 
-// Nearest returns the gateways' entries that say most about one of central's own, without their evidence.
-func (a *Settler) Nearest(ctx context.Context, e *billing.Entry) ([]billing.Closed, error) {
+// LookAt returns a look at an entry's window, which has read all that it needs.
+func (a *Settler) LookAt(ctx context.Context, e *billing.Entry) (*roaming.Look, error) {
 	l := roaming.NewLook(roaming.MarkFor(e), roaming.Trail{})
-	if err := a.read(ctx, a.fleet.Frontier(), l); err != nil {
-		return nil, err
-	}
-	return l.Nearest(e), nil
+	return l, a.read(ctx, a.fleet.Frontier(), l)
 }

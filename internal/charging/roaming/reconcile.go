@@ -18,21 +18,7 @@ import (
 // The entries must be all that the gateways have for a stretch of windows, in any order, with nil evidence where that is gone.
 // The stretch must reach a few heartbeats past both times, since usage at its edges cannot be judged.
 func Reconcile(entries []billing.Closed, from, to int64) (differences []billing.Entry) {
-	r := &reconciliation{from: from, to: to, accounts: map[accountKey]*account{}}
-	deltas, readings := r.read(entries)
-	standing := onStandingClocks(slices.Concat(deltas, readings))
-	for _, series := range standing {
-		keepApart(series)
-	}
-	reconcileDeltas(deltas)
-	for _, series := range bySeries(readings) {
-		r.reconcileCounter(series)
-	}
-	if len(r.unproven) > 0 {
-		estimate(r.byStart())
-	}
-	r.relieveQueues(standing)
-	for _, a := range r.byStart() {
+	for _, a := range reconcile(entries, from, to).byStart() {
 		if from <= a.Start && a.Start < to && (a.added != counter.Bytes{} || a.withdrawn != counter.Bytes{} || a.flags != 0) {
 			differences = append(differences, billing.Entry{
 				ID: billing.EntryID{Gateway: a.gateway}, Device: entries[0].Device, Window: a.Window, Kind: billing.Adjustment,
@@ -44,10 +30,30 @@ func Reconcile(entries []billing.Closed, from, to int64) (differences []billing.
 	return differences
 }
 
+func reconcile(entries []billing.Closed, from, to int64) *reconciliation {
+	r := &reconciliation{from: from, to: to, accounts: map[accountKey]*account{}}
+	deltas, readings := r.read(entries)
+	r.heartbeats = slices.Concat(deltas, readings)
+	standing := onStandingClocks(r.heartbeats)
+	for _, series := range standing {
+		keepApart(series)
+	}
+	reconcileDeltas(deltas)
+	for _, series := range bySeries(readings) {
+		r.reconcileCounter(series)
+	}
+	if len(r.unproven) > 0 {
+		estimate(r.byStart())
+	}
+	r.relieveQueues(standing)
+	return r
+}
+
 // reconciliation is the work of one call of [Reconcile].
 type reconciliation struct {
-	from, to int64
-	accounts map[accountKey]*account
+	from, to   int64
+	accounts   map[accountKey]*account
+	heartbeats []copies
 	// unproven holds the entries whose evidence is gone, or is from a release that did not say how it read counters.
 	unproven []*billing.Entry
 }
@@ -116,11 +122,14 @@ type record struct {
 	takenBack []share
 	// turn orders those that arrived in one millisecond.
 	turn int
+	// isWithdrawn says that central withdraws what stands of the shares.
+	isWithdrawn bool
 }
 
 type share struct {
 	*account
 	bytes counter.Bytes
+	part  PartID
 }
 
 func (h *record) gateway() string { return h.home.gateway }
@@ -143,6 +152,7 @@ func (h *record) standing(yield func(share) bool) {
 
 // withdraw takes back what the gateway still bills for the heartbeat, but never more than a window has left.
 func (h *record) withdraw() {
+	h.isWithdrawn = true
 	for s := range h.standing {
 		s.withdrawn = s.withdrawn.Plus(s.bytes).Least(s.billed)
 	}
@@ -181,14 +191,14 @@ func (r *reconciliation) read(entries []billing.Closed) (deltas, readings []copi
 			a.unproven, r.unproven = true, append(r.unproven, &c.Entry)
 			continue
 		}
-		for _, x := range parts {
+		for index, x := range parts {
 			key := recordKey{a.gateway, x.Key, x.Arrived}
 			h := known[key]
 			if h == nil {
 				h = &record{Part: x, home: a}
 				known[key], all = h, append(all, h)
 			}
-			h.take(&x, a)
+			h.take(&x, share{a, x.Share, PartID{c.ID, index}})
 		}
 	}
 	for _, a := range r.accounts {
@@ -226,18 +236,18 @@ func prove(parts []billing.Part, e *billing.Entry) bool {
 	return len(parts) > 0 && total == counter.Bytes{Up: e.Up, Down: e.Down} && withdrawn == counter.Bytes{Up: e.WithdrawnUp, Down: e.WithdrawnDown}
 }
 
-func (h *record) take(x *billing.Part, a *account) {
+func (h *record) take(x *billing.Part, s share) {
 	if x.Withdrawn {
-		h.takenBack = append(h.takenBack, share{a, x.Share})
+		h.takenBack = append(h.takenBack, s)
 		return
 	}
-	h.shares = append(h.shares, share{a, x.Share})
-	a.spread = a.spread || x.Metered
+	h.shares = append(h.shares, s)
+	s.spread = s.spread || x.Metered
 	if x.Rise != (billing.Rise{}) && (h.Rise == billing.Rise{} || x.Elsewhere) {
 		h.Rise = x.Rise
 	}
 	if !x.Elsewhere {
-		h.home, h.Placed, h.Live, h.ByArrival = a, x.Placed, x.Live, x.ByArrival
+		h.home, h.Placed, h.Live, h.ByArrival = s.account, x.Placed, x.Live, x.ByArrival
 	}
 }
 

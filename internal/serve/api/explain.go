@@ -10,15 +10,27 @@ import (
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
-// Explanation explains a gateway's entry, given the bytes in its window's earlier ones.
-func Explanation(c *billing.Closed, earlierBytes uint64) *pb.ExplainEntryResponse {
-	earlierAmount, _ := c.Tariff.Price(earlierBytes)
+// Explanation explains the amount of a gateway's entry, given the bytes in its window's earlier ones. It has no heartbeats yet.
+func Explanation(e *billing.Entry, earlierBytes uint64) *pb.ExplainEntryResponse {
+	earlierAmount, _ := e.Tariff.Price(earlierBytes)
 	explained := &pb.ExplainEntryResponse{
-		Entry: Entry(&c.Entry), Heartbeats: Placements(c), EvidenceGone: c.Evidence == nil && c.Flags&billing.FlagCredit == 0,
-		EarlierBytes: earlierBytes, EarlierAmount: earlierAmount.String(), Charges: Charges(c.Tariff, c.BytesAfter(earlierBytes)),
+		Entry: Entry(e), EarlierBytes: earlierBytes, EarlierAmount: earlierAmount.String(), Charges: Charges(e.Tariff, e.BytesAfter(earlierBytes)),
 	}
-	explained.Arithmetic = arithmetic(&c.Entry, explained)
+	explained.Arithmetic = arithmetic(e, explained)
 	return explained
+}
+
+// WhyNoHeartbeats says why an explanation lacks heartbeats. It is empty if that lacks none.
+func WhyNoHeartbeats(explained *pb.ExplainEntryResponse) string {
+	switch {
+	case explained.GetEvidenceOutOfReach() != "":
+		return "central has no copy of this entry's heartbeats, and cannot get them: " + explained.GetEvidenceOutOfReach()
+	case explained.GetEvidenceLost():
+		return "this entry was recovered from central, and its heartbeats went with the old disk"
+	case explained.GetEvidenceGone():
+		return "this entry's heartbeats are no longer kept"
+	}
+	return ""
 }
 
 // Placements converts an entry's evidence.

@@ -11,7 +11,7 @@ import (
 func TestAWithdrawalsArithmeticAddsUp(t *testing.T) {
 	explain := func(earlier uint64, amount billing.Money) []string {
 		e := billing.Entry{Kind: billing.Adjustment, WithdrawnUp: 70e6, Amount: amount, Tariff: new(billing.DefaultTariff())}
-		return Explanation(&billing.Closed{Entry: e}, earlier).GetArithmetic()
+		return Explanation(&e, earlier).GetArithmetic()
 	}
 	require.Equal(t, []string{
 		"70000000 bytes of earlier entries are withdrawn",

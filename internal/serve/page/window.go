@@ -1,6 +1,7 @@
 package page
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/serve/api"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -21,6 +23,8 @@ type windowView struct {
 	usage
 	Entries, Credits, Heartbeats, Details *table
 	Explained                             []explained
+	// Counted is the sum of the heartbeats' bytes, less what is withdrawn.
+	Counted int64
 	// Unexplained counts the entries past maxExplained.
 	Unexplained int
 }
@@ -82,37 +86,38 @@ func (s *Site) windowAt(v *visit, device string, start time.Time) (w windowView,
 		To: entries[0].GetWindowEnd().AsTime().In(v.Zone).Format(time.TimeOnly), usage: usageOf(convert(entries, entryFigure)),
 		Unexplained: max(len(entries)-maxExplained, 0),
 	}
+	v.subject = subject{device, w.Day}
 	w.Entries = newTable(v, "entries", entries, entryColumns).totalling(w.Charged)
 	w.Credits = s.windowCredits(v, device, start)
 	w.Details = newTable(v, "details", entries, entryDetailColumns)
 
-	var heartbeats []*pb.Placement
+	all := heartbeats{byID: map[heartbeatID]*heard{}}
 	for _, e := range entries[:len(entries)-w.Unexplained] {
 		explanation, err := s.explain(v, e.GetId())
-		heartbeats = append(heartbeats, explanation.GetHeartbeats()...)
-		w.Explained = append(w.Explained, explained{kindOf(e) + " by " + gatewayNames([]string{e.GetGatewayId()}), convert(explanation.GetArithmetic(), markThousands), lacking(explanation, err)})
+		how := explained{kindOf(e) + " by " + gatewayNames([]string{e.GetGatewayId()}), convert(explanation.GetArithmetic(), markThousands), failureToExplain(err)}
+		// Central's entries have no heartbeats of their own. Their explanations repeat the gateways'.
+		if !isCentrals(e) {
+			how.Lacking = cmp.Or(how.Lacking, api.WhyNoHeartbeats(explanation))
+			all.add(e, explanation.GetHeartbeats(), "entry "+e.GetId()+", without its heartbeats")
+		}
+		w.Explained = append(w.Explained, how)
 	}
-	w.Heartbeats = newTable(v, "heartbeats", heartbeats, []column[*pb.Placement]{
-		{"Its timestamp", "timestamp", wideTimed, func(p *pb.Placement) cell { return v.when(p.GetHeartbeat().GetTimestamp()) }},
-		{"Arrived", "arrived", timed, func(p *pb.Placement) cell { return v.when(p.GetHeartbeat().GetArrived()) }},
-		{"Why in this window", "reason", plain, func(p *pb.Placement) cell { return text(p.GetReason()) }},
-		{"Source", "source", wide, func(p *pb.Placement) cell { return text(p.GetHeartbeat().GetSource()) }},
-		{"Bytes", "bytes", numeric, func(p *pb.Placement) cell { return count(netBytes(p)) }},
-	})
+	for _, e := range entries[len(entries)-w.Unexplained:] {
+		if !isCentrals(e) {
+			all.add(e, nil, "entry "+e.GetId()+", which is left out here")
+		}
+	}
+	all.complete(w.Bytes)
+	w.Heartbeats, w.Counted = newTable(v, "heartbeats", all.rows, v.heartbeatColumns()), all.counted()
 	return w, nil
 }
 
-// lacking says why an entry's heartbeats are not shown.
-func lacking(explanation *pb.ExplainEntryResponse, err error) string {
+func failureToExplain(err error) string {
 	switch {
 	case errors.Is(err, errPending):
-		return "Asking for its heartbeats…"
+		return "asking for its arithmetic and its heartbeats"
 	case err != nil:
-		return "Its heartbeats cannot be read: " + causeOf(err)
-	case explanation.GetEvidenceLost():
-		return "Its heartbeats went with the old disk."
-	case explanation.GetEvidenceGone():
-		return "Its heartbeats are no longer kept."
+		return "it cannot be explained just now: " + causeOf(err)
 	}
 	return ""
 }
