@@ -208,5 +208,5 @@ func TestTheConsole(t *testing.T) {
 	b.Await("#alerts", "over-budget harbour")
 	look(t, b, "console-alerts")
 	b.Follow("#alerts a")
-	b.Await("#latest-alerts", "20.1 GB 200.00")
+	b.Await("#latest-alerts", "200.00 CNY, over 100.00 a month")
 }

@@ -136,7 +136,7 @@ func TestTheGatewaysPages(t *testing.T) {
 	b.Follow("nav a[href$=alerts]")
 	b.Await("#alerts", "runaway cam-big")
 	b.Open(site)
-	b.Await("#latest-alerts", "9.9 GB 98.00")
+	b.Await("#latest-alerts", "9.9 GB, over 9.5 GB a day")
 	look(t, b, "gateway")
 
 	t.Log("a wrong address gets a page")

@@ -26,7 +26,7 @@ func alertsCommand() *cobra.Command {
 	c.Flags().StringVar(&req.GatewayId, "gateway", "", "at central, ask this gateway for its own list")
 	follow := c.Flags().BoolP("follow", "f", false, "go on printing alerts as they come")
 	return c.calls(func(ctx context.Context, client *client.Client, _ []string) error {
-		w := c.rows(report.Proto(&pb.Alert{}), "alert", "device_id", "customer_id", "period_start", "at", "bytes", "amount", "id")
+		w := c.rows(report.Proto(&pb.Alert{}), "alert", "device_id", "customer_id", "period_start", "at", "bytes", "amount", "currency", "measure", "threshold", "per", "id")
 		for {
 			page, err := client.ListAlerts(ctx, req)
 			if err == nil {

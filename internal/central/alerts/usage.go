@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shopspring/decimal"
+
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/warehouse"
 	"github.com/meterd/meterd/internal/charging/alert"
@@ -36,6 +38,14 @@ type meter struct {
 	inMoney string
 }
 
+// figure is what a meter has counted.
+type figure struct {
+	bytes  int64
+	amount decimal.Decimal
+	// currency is empty if there are several.
+	currency string
+}
+
 // judgement holds one month's rating against the rules. It keeps no figures for a device past its visit.
 type judgement struct {
 	*rating.Month
@@ -43,7 +53,7 @@ type judgement struct {
 	changed   map[period]int64
 	fullPools map[fullPool]uint64
 	// shared has the figures of customers and pools, and own those of the device in hand.
-	shared, own map[meter]rating.Charge
+	shared, own map[meter]figure
 	// poolRules has the rules that cover any of a pool's devices.
 	poolRules map[*rating.Account][]*alert.Rule
 	alerts    []alert.Alert
@@ -58,7 +68,7 @@ type fullPool struct {
 }
 
 func (j *judgement) judge(ctx context.Context, store warehouse.Store, within books.Frontier) ([]alert.Alert, error) {
-	j.shared, j.own, j.poolRules = map[meter]rating.Charge{}, map[meter]rating.Charge{}, map[*rating.Account][]*alert.Rule{}
+	j.shared, j.own, j.poolRules = map[meter]figure{}, map[meter]figure{}, map[*rating.Account][]*alert.Rule{}
 	month := books.Filter{From: j.Basis.Month.From, To: j.Basis.Month.To, Within: within}
 	var edges []int64
 	for p, end := range j.changed {
@@ -109,7 +119,7 @@ func (j *judgement) countPools() {
 }
 
 // count adds a device's or a pool's charges to the figures of a rule.
-func (j *judgement) count(figures map[meter]rating.Charge, rule *alert.Rule, about alert.Subject, currency string, u *rating.Usage) {
+func (j *judgement) count(figures map[meter]figure, rule *alert.Rule, about alert.Subject, currency string, u *rating.Usage) {
 	if rule.Allowance.IsPositive() {
 		j.judgeAllowance(rule, about, u)
 		return
@@ -130,7 +140,13 @@ func (j *judgement) count(figures map[meter]rating.Charge, rule *alert.Rule, abo
 			c.Bytes = 0 // The pool's devices have added them to the customer's.
 		}
 		m.from = p.from
-		figures[m] = rating.Charge{Bytes: books.AddNetBytes(figures[m].Bytes, c.Bytes), Amount: figures[m].Amount.Add(c.Amount)}
+		sum, begun := figures[m]
+		if !begun {
+			sum.currency = currency
+		} else if sum.currency != currency {
+			sum.currency = ""
+		}
+		figures[m] = figure{books.AddNetBytes(sum.bytes, c.Bytes), sum.amount.Add(c.Amount), sum.currency}
 	}
 }
 
@@ -140,7 +156,7 @@ func (j *judgement) judgeAllowance(rule *alert.Rule, about alert.Subject, u *rat
 	if _, changed := j.changed[month]; !changed || a.Size() == 0 || a.Used == 0 {
 		return
 	}
-	used := alert.Usage{Bytes: a.Used, Amount: u.Amount, Tariff: a.Tariff.Name, Allowance: a.Size()}
+	used := alert.Usage{Bytes: a.Used, Amount: u.Amount, Currency: a.Tariff.Currency, Tariff: a.Tariff.Name, Allowance: a.Size()}
 	pool := fullPool{rule.Name, about, month.from, a.Tariff.Allowance()}
 	if !rule.IsCrossedBy(used) {
 		delete(j.fullPools, pool)
@@ -156,9 +172,9 @@ func (j *judgement) judgeAllowance(rule *alert.Rule, about alert.Subject, u *rat
 	j.alerts = append(j.alerts, rule.Raise(about, month.from, used, time.Now()))
 }
 
-func (j *judgement) raise(figures map[meter]rating.Charge) {
+func (j *judgement) raise(figures map[meter]figure) {
 	for m, sum := range figures {
-		if used := (alert.Usage{Bytes: uint64(max(sum.Bytes, 0)), Amount: sum.Amount}); m.rule.IsCrossedBy(used) {
+		if used := (alert.Usage{Bytes: uint64(max(sum.bytes, 0)), Amount: sum.amount, Currency: sum.currency}); m.rule.IsCrossedBy(used) {
 			j.alerts = append(j.alerts, m.rule.Raise(m.about, m.from, used, time.Now()))
 		}
 	}

@@ -3,6 +3,7 @@ package alert
 import (
 	"fmt"
 	"net/url"
+	"strconv"
 	"strings"
 	"time"
 
@@ -19,6 +20,37 @@ type Alert struct {
 	At          time.Time `json:"at"`
 	Bytes       uint64    `json:"bytes"`
 	Amount      string    `json:"amount"`
+	// Currency is empty for a silence, and for traffic in several. Alerts that an earlier release stored end before it.
+	Currency string  `json:"currency"`
+	Measure  Measure `json:"measure"`
+	// Threshold is a decimal: an amount, bytes, a percentage of Allowance, or seconds.
+	Threshold string `json:"threshold"`
+	// Per is "hour", "day" or "month", or empty for a silence.
+	Per       string `json:"per"`
+	Allowance uint64 `json:"allowance_bytes"`
+}
+
+// Measure is the key of a rule that says when it fires.
+type Measure string
+
+// The measures.
+const (
+	OfAmount    Measure = "amount"
+	OfBytes     Measure = "bytes"
+	OfAllowance Measure = "allowance"
+	OfSilence   Measure = "silent"
+)
+
+func (r *Rule) threshold() (Measure, string) {
+	switch {
+	case r.Bytes > 0:
+		return OfBytes, strconv.FormatUint(r.Bytes, 10)
+	case r.Amount.IsPositive():
+		return OfAmount, billing.FormatAmount(r.Amount)
+	case r.Allowance.IsPositive():
+		return OfAllowance, r.Allowance.String()
+	}
+	return OfSilence, strconv.FormatFloat(r.Silent.Seconds(), 'f', -1, 64)
 }
 
 // Subject is what an alert is about: a device if one is named, or else a customer's pool on a tariff, or else a customer.
@@ -54,9 +86,11 @@ func (u Usage) AllowanceID() string {
 func (r *Rule) Raise(about Subject, periodStart int64, used Usage, now time.Time) Alert {
 	const lastMillis = 253402300799999 // A broken clock may show a time past the year 9999, which JSON cannot.
 	start := time.UnixMilli(min(max(periodStart, 0), lastMillis)).UTC()
+	measure, threshold := r.threshold()
 	return Alert{
 		ID: r.ID() + ":" + about.String() + ":" + start.Format("20060102T150405Z") + used.AllowanceID(), Name: r.Name,
 		Device: about.Device, Customer: about.Customer, PeriodStart: start, At: now.UTC().Truncate(time.Millisecond),
-		Bytes: used.Bytes, Amount: billing.FormatAmount(used.Amount),
+		Bytes: used.Bytes, Amount: billing.FormatAmount(used.Amount), Currency: used.Currency,
+		Measure: measure, Threshold: threshold, Per: periodNames[r.Per], Allowance: used.Allowance,
 	}
 }

@@ -60,14 +60,19 @@ func (r *Rule) firesLike(other *Rule) bool {
 var Keys = []string{"name", "per", "amount", "bytes", "allowance", "silent"}
 
 var (
-	safeName = regexp.MustCompile(`^[\pL\pN][\pL\pN _.-]{0,63}$`)
-	plain    = regexp.MustCompile(`^\d{1,15}(\.\d{1,9})?$`)
-	periods  = map[string]books.Period{"hour": books.Hour, "day": books.Day, "month": books.Month}
+	safeName    = regexp.MustCompile(`^[\pL\pN][\pL\pN _.-]{0,63}$`)
+	plain       = regexp.MustCompile(`^\d{1,15}(\.\d{1,9})?$`)
+	periodNames = [...]string{books.Hour: "hour", books.Day: "day", books.Month: "month"}
 )
+
+// PeriodOf returns the period that a rule's or an alert's per names, or 0.
+func PeriodOf(per string) books.Period {
+	return books.Period(max(slices.Index(periodNames[:], strings.ToLower(per)), 0))
+}
 
 // Parse makes a rule of a table's values, as they were typed. Its name must differ from those of the earlier rules.
 func Parse(values map[string]string, devices, customers []string, earlier []Rule) (Rule, error) {
-	r := Rule{Name: values["name"], Devices: devices, Customers: customers, Per: periods[strings.ToLower(values["per"])]}
+	r := Rule{Name: values["name"], Devices: devices, Customers: customers, Per: PeriodOf(values["per"])}
 	switch {
 	case len(earlier) >= MaxRules:
 		return r, fmt.Errorf("a file may have up to %d alerts", MaxRules)
@@ -145,8 +150,9 @@ func (r *Rule) Covers(device, customer string) bool {
 
 // Usage is what a subject has used in one period.
 type Usage struct {
-	Bytes  uint64
-	Amount decimal.Decimal
+	Bytes    uint64
+	Amount   decimal.Decimal
+	Currency string
 	// Tariff and Allowance, its free bytes, are set only for a rule about an allowance.
 	Tariff    string
 	Allowance uint64

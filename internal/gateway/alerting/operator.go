@@ -99,6 +99,7 @@ func (o *operator) judgeUsage(c callback, rules *Rules, e *billing.Entry) {
 		}
 		start := added.starts[rule.Per-books.Hour]
 		if usage := used.latest(rule, added.allowance); rule.IsCrossedBy(usage) {
+			usage.Currency = e.Tariff.Currency
 			if usage.Allowance > 0 {
 				usage.EqualsBefore = o.periods.calendar.EqualsBefore(e.Device, e.Window.Start)
 			}

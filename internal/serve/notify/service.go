@@ -58,6 +58,7 @@ func (s *Service) ListAlerts(ctx context.Context, req *pb.ListAlertsRequest) (*p
 			resp.Alerts = append(resp.Alerts, &pb.Alert{
 				Id: a.ID, Alert: a.Name, DeviceId: a.Device, CustomerId: a.Customer,
 				PeriodStart: timestamppb.New(a.PeriodStart), At: timestamppb.New(a.At), Bytes: a.Bytes, Amount: a.Amount,
+				Currency: a.Currency, Measure: string(a.Measure), Threshold: a.Threshold, Per: a.Per, AllowanceBytes: a.Allowance,
 			})
 		}
 	}

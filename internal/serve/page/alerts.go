@@ -3,9 +3,14 @@ package page
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/charging/alert"
+	"github.com/meterd/meterd/internal/report"
+	"github.com/meterd/meterd/internal/serve/api"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
@@ -32,25 +37,78 @@ func (s *Site) alertTable(v *visit, of alertsOf) (*table, error) {
 		return nil, err
 	}
 	return newTable(v, "alerts", alerts, []column[*pb.Alert]{
-		{"", "id", plain, func(a *pb.Alert) cell { return text(a.GetId()) }},
-		{"Alert", "alert", plain, func(a *pb.Alert) cell { return text(a.GetAlert()) }},
-		{"About", "", plain, v.alertSubject},
-		{"", "device_id", plain, func(a *pb.Alert) cell { return text(a.GetDeviceId()) }},
-		{"", "customer_id", plain, func(a *pb.Alert) cell { return text(a.GetCustomerId()) }},
-		{"Counted from", "period_start", wideTimed, func(a *pb.Alert) cell { return v.when(a.GetPeriodStart()) }},
-		{"Raised", "at", timed, func(a *pb.Alert) cell { return v.when(a.GetAt()) }},
-		{"Traffic", "bytes", wideNumeric, func(a *pb.Alert) cell { return traffic(books.NetBytes(a.GetBytes(), 0)) }},
-		{"Amount", "amount", numeric, func(a *pb.Alert) cell { return price(moneyOf(a.GetAmount(), "")) }},
+		{"Alert", "", plain, func(a *pb.Alert) cell { return text(a.GetAlert()) }},
+		{"About", "", plain, func(a *pb.Alert) cell { return text(cmp.Or(a.GetDeviceId(), a.GetCustomerId())) }},
+		{"What happened", "", plain, func(a *pb.Alert) cell { return text(alertInWords(a)).to(v.usageLink(a)).noting(v.alertPeriod(a)) }},
+		{"Raised", "", wideTimed, func(a *pb.Alert) cell { return v.when(a.GetAt()) }},
+	}).downloadAs(func() report.Sheet {
+		return report.Messages(alerts)
 	}), nil
 }
 
-// alertSubject links to the device on the day, or to the customer in the month, that the alert's period began.
-func (v *visit) alertSubject(a *pb.Alert) cell {
-	start := a.GetPeriodStart().AsTime().In(v.Zone)
-	if device := a.GetDeviceId(); device != "" {
-		return text(device).to(address("device", "id", device, "day", start.Format(time.DateOnly)))
+// usageLink leads to the usage that an alert counted, or to the last before a silence.
+func (v *visit) usageLink(a *pb.Alert) string {
+	device, from, to := a.GetDeviceId(), a.GetPeriodStart().AsTime(), a.GetAt().AsTime()
+	if device == "" {
+		return address("customer", "id", a.GetCustomerId(), "month", from.In(v.Zone).Format(monthLayout))
 	}
-	return text(a.GetCustomerId()).to(address("customer", "id", a.GetCustomerId(), "month", start.Format(monthLayout)))
+	if alert.Measure(a.GetMeasure()) == alert.OfSilence {
+		return v.windowsUpTo(device, from) + "#minutes"
+	}
+	end, anchor := to, ""
+	switch per := alert.PeriodOf(a.GetPer()); per {
+	case books.Hour:
+		end, anchor = from.Add(time.Hour), "#minutes"
+	case books.Day, books.Month:
+		end = v.periodAt(per, from).to
+	}
+	// The usage of a gateway that was offline is older than its alert, and that of one with a fast clock is newer.
+	if to.After(end) || !to.After(from) {
+		to = end
+	}
+	return address("usage", "device", device, "from", stamp(from), "to", stamp(to)) + anchor
+}
+
+// windowsUpTo links to a device's page, on the day of a window that ends at an instant.
+func (v *visit) windowsUpTo(device string, end time.Time) string {
+	return address("device", "id", device, "day", end.Add(-time.Millisecond).In(v.Zone).Format(time.DateOnly), "to", stamp(end))
+}
+
+// lastUsage sends the visitor on to a device's page, at its last window in some time.
+func (s *Site) lastUsage(v *visit) (none struct{}, _ error) {
+	device := v.query.Get("device")
+	from, fromErr := v.instant("from")
+	to, toErr := v.instant("to")
+	if err := cmp.Or(fromErr, toErr); err != nil {
+		return none, err
+	}
+	if device == "" || from.IsZero() || to.IsZero() {
+		return none, fmt.Errorf("%w: this address needs a device, a from and a to", books.ErrInvalid)
+	}
+	hours, err := s.server.Ledger.GetTotals(v.ctx, &pb.GetTotalsRequest{
+		Filter: &pb.EntryFilter{DeviceId: device, From: api.Timestamp(from), To: api.Timestamp(to)}, Period: pb.Period_PERIOD_HOUR,
+	})
+	if err != nil {
+		return none, err
+	}
+	for _, hour := range hours.GetTotals() {
+		if start := hour.GetPeriodStart().AsTime(); start.After(from) {
+			from = start
+		}
+	}
+	v.refreshes = false // There is nothing to show meanwhile.
+	entries, err := s.listEntries(v, device, from, to)
+	if err != nil {
+		return none, err
+	}
+	if len(entries) == 0 {
+		return none, redirect(address("device", "id", device, "day", from.In(v.Zone).Format(time.DateOnly)))
+	}
+	return none, redirect(v.windowsUpTo(device, slices.MaxFunc(entries, byWindowStart).GetWindowEnd().AsTime()))
+}
+
+func byWindowStart(a, b *pb.Entry) int {
+	return a.GetWindowStart().AsTime().Compare(b.GetWindowStart().AsTime())
 }
 
 // briefAlerts is the latest few, as a part of another page. It is nil while they cannot be read.

@@ -158,7 +158,7 @@ func (d *deviceView) drawDay(v *visit, entries []*pb.Entry, windows []figure, op
 	if len(billed) == 0 {
 		return
 	}
-	last := slices.MaxFunc(billed, func(a, b *pb.Entry) int { return a.GetWindowStart().AsTime().Compare(b.GetWindowStart().AsTime()) })
+	last := slices.MaxFunc(billed, byWindowStart)
 	end := last.GetWindowEnd().AsTime()
 	length := end.Sub(last.GetWindowStart().AsTime())
 	if to.IsZero() {

@@ -63,6 +63,7 @@ func newSite(server Server, tabs ...link) *Site {
 	s.explanations = newCache[string, *pb.ExplainEntryResponse](s.loads, maxExplained)
 	s.alerts = newCache[alertsOf, []*pb.Alert](s.loads, 16)
 	show(s, "/alerts", access.Customers, "alerts", s.alertsPage)
+	show(s, "/usage", access.Customers, "pending", s.lastUsage)
 	show(s, "/window", access.Customers, "window", s.window)
 	show(s, "/entry", access.Customers, "window", s.entry)
 	s.mux.HandleFunc("GET /", func(w http.ResponseWriter, r *http.Request) {
