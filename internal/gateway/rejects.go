@@ -13,6 +13,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/parse"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 	"github.com/meterd/meterd/state"
 )
@@ -82,7 +83,11 @@ func (s *service) ListRejects(ctx context.Context, req *pb.ListRejectsRequest) (
 		return nil, fmt.Errorf("%w: bad page_token or page_size", books.ErrInvalid)
 	}
 	resp, limit, size := &pb.ListRejectsResponse{}, min(cmp.Or(int(req.GetPageSize()), rejectsPageSize), rejectsPageSize), 0
+	isSought := parse.Searching(req.GetSearch())
 	return resp, s.eachReject(ctx, after, req.GetDeviceId(), func(r *billing.Rejection) bool {
+		if !isSought(cmp.Or(r.Device, r.Topic)) {
+			return true
+		}
 		resp.Rejects, size = append(resp.Rejects, reject(r)), size+len(r.Payload)+len(r.Topic)
 		if len(resp.Rejects) == limit || size > rejectsPageBytes {
 			resp.NextPageToken = strconv.FormatUint(r.ID, 10)

@@ -47,8 +47,13 @@ func (v *visit) period(unit books.Period, param, layout string, otherwise time.T
 	if err != nil {
 		return period{}, fmt.Errorf("%w: %.40q is not a %s, such as %s", books.ErrInvalid, v.param(param), param, v.now.Format(layout))
 	}
+	return v.periodOn(unit, date), nil
+}
+
+// periodOn takes only the year, month and day of a date.
+func (v *visit) periodOn(unit books.Period, date time.Time) period {
 	// Noon exists on every day, and midnight may not.
-	return v.periodAt(unit, time.Date(date.Year(), date.Month(), date.Day(), 12, 0, 0, 0, v.Zone)), nil
+	return v.periodAt(unit, time.Date(date.Year(), date.Month(), date.Day(), 12, 0, 0, 0, v.Zone))
 }
 
 // instant reads a time from the address. It is zero if there is none.

@@ -24,11 +24,13 @@ type Central struct {
 
 type centralSite struct {
 	*Site
-	central  Central
-	months   *cache[monthKey, *monthBooks]
-	traffic  *cache[monthKey, []*pb.Total]
-	invoices *cache[*catalog.Catalog, map[string][]document]
-	carries  *cache[carriedKey, *invoice.Carried]
+	central      Central
+	months       *cache[monthKey, *monthBooks]
+	traffic      *cache[monthKey, []*pb.Total]
+	invoices     *cache[*catalog.Catalog, map[string][]document]
+	knownDevices *cache[*catalog.Catalog, []string]
+	rejects      *cache[string, fleetRejects]
+	carries      *cache[carriedKey, *invoice.Carried]
 }
 
 // ForCentral makes the console.
@@ -38,6 +40,7 @@ func ForCentral(central Central) *Site {
 	c := &centralSite{
 		Site: s, central: central, months: newCache[monthKey, *monthBooks](s.loads, 3), traffic: newCache[monthKey, []*pb.Total](s.loads, 3),
 		invoices: newCache[*catalog.Catalog, map[string][]document](s.loads, 1), carries: newCache[carriedKey, *invoice.Carried](s.loads, 32),
+		knownDevices: newCache[*catalog.Catalog, []string](s.loads, 1), rejects: newCache[string, fleetRejects](s.loads, 8),
 	}
 	s.rating = central.Rating
 	show(s, "/{$}", access.Customers, "central", orOwnPage(c.overview))
@@ -47,6 +50,7 @@ func ForCentral(central Central) *Site {
 	showWith(s, "/invoice", access.Customers, sendInvoice, c.invoice)
 	show(s, "/devices", access.Customers, "central_devices", c.devices)
 	show(s, "/device", access.Customers, "device", c.device)
+	show(s, "/search", access.Customers, "search", c.search)
 	show(s, "/gateways", access.Readers, "gateways", c.gateways)
 	return s
 }

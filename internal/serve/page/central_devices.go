@@ -7,7 +7,6 @@ import (
 
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/charging/catalog"
-	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
 // deviceCell links to a device on the month's last day, or today.
@@ -47,11 +46,11 @@ func deviceColumns(month period, withTerms, withOwner bool) []column[*deviceLine
 
 type centralDevicesView struct {
 	monthView
-	Search             string
-	Customers, Devices *table
+	Search  string
+	Devices *table
 }
 
-// devices lists a month's devices, or the devices and customers that match a search.
+// devices lists a month's devices, or those whose id holds some text.
 func (c *centralSite) devices(v *visit) (view centralDevicesView, err error) {
 	v.Title, view.Search = "Devices", v.param("q")
 	if view.Month, view.Books, err = c.readMonth(v); err != nil {
@@ -60,10 +59,7 @@ func (c *centralSite) devices(v *visit) (view centralDevicesView, err error) {
 	b := view.Books
 	found := matching(b.devices, view.Search, func(d *deviceLine) string { return d.ID })
 	view.Devices = newTable(v, "devices", found, deviceColumns(view.Month, b.HasCatalog, b.HasCatalog))
-	if view.Search != "" {
-		found := matching(b.customers, view.Search, func(c *customer) string { return c.ID + "\n" + c.Name })
-		view.Customers = newTable(v, "customers", found, customerColumns(view.Month, true))
-	} else if !b.HasCatalog {
+	if view.Search == "" && !b.HasCatalog {
 		view.Devices.Total = b.Charged
 	}
 	return view, nil
@@ -132,9 +128,9 @@ func (d *deviceView) addInvoices(v *visit, b *monthBooks, at int64) {
 
 // searchIfUnknown sends the visitor on to the search if no entry has exactly this id.
 func (c *centralSite) searchIfUnknown(v *visit, id string) error {
-	first, err := c.server.Ledger.ListEntries(v.ctx, &pb.ListEntriesRequest{Filter: &pb.EntryFilter{DeviceId: id}, PageSize: 1})
-	if err == nil && len(first.GetEntries()) == 0 {
-		return redirect(address("devices", "q", id))
+	isKnown, err := c.hasEntries(v, id)
+	if err == nil && !isKnown {
+		return v.searchFor(id)
 	}
 	return err
 }

@@ -41,6 +41,7 @@ func ForGateway(gateway Gateway) *GatewaySite {
 	show(s, "/{$}", access.Readers, "gateway", g.overview)
 	show(s, "/devices", access.Readers, "gateway_devices", g.devices)
 	show(s, "/device", access.Readers, "device", g.device)
+	show(s, "/search", access.Readers, "search", g.search)
 	show(s, "/rejected", access.Readers, "rejected", g.rejected)
 	show(s, "/rejection", access.Readers, "rejection", g.rejection)
 	show(s, "/misbehaving", access.Readers, "misbehaving", g.misbehaving)
@@ -132,7 +133,7 @@ func (g *GatewaySite) device(v *visit) (deviceView, error) {
 	open := now.GetOpen()
 	// A link to a day may be of a device that the meter has since forgotten.
 	if open == nil && len(now.GetRecentRejects()) == 0 && !v.query.Has("day") && !v.query.Has("to") {
-		return deviceView{}, redirect(address("devices", "q", id))
+		return deviceView{}, v.searchFor(id)
 	}
 	d, err := g.Site.device(v, id, open)
 	g.notePruned(v, books.Filter{From: d.Month.from, To: d.Month.to}, "Entries of this month are pruned. Its total counts them, but its days and windows may lack them.")

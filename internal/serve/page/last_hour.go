@@ -5,7 +5,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/meterd/meterd/billing"
@@ -60,15 +59,6 @@ func (g *GatewaySite) readLastHour(v *visit) (*lastHour, error) {
 		}
 		return hour, cmp.Or(entriesErr, devicesErr)
 	})
-}
-
-// matching keeps the items whose name holds what was searched for, in any case.
-func matching[T any](all []T, search string, name func(T) string) []T {
-	if search == "" {
-		return all
-	}
-	search = strings.ToLower(search)
-	return filter(all, func(item T) bool { return strings.Contains(strings.ToLower(name(item)), search) })
 }
 
 // symptom is one way in which a device's clock or counter misbehaves.
