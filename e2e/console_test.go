@@ -179,7 +179,7 @@ func TestTheConsole(t *testing.T) {
 	b.Follow(".picker button")
 	require.Equal(t, "0.51 CNY", b.Text("#day-total"))
 	require.Equal(t, "2025-03-01 10:01:00 0.50 CNY 2025-03-01 10:00:00 0.005 CNY 2025-03-01 00:00:00 0.005 CNY", b.Text("#charged td:is(:first-child, :last-child)"))
-	require.Contains(t, download(b, "charged"), "2025-03-01T10:01:00+08:00,gw-pier,2,150000000,0.50,CNY\n")
+	require.Contains(t, download(b, "charged"), ",gw-pier,cam-7,2025-03-01T02:01:00Z,2025-03-01T02:02:00Z,adjustment,60000000,0,50000000,1,0.50,CNY,")
 	b.Await("#months", "March 2025")
 	look(t, b, "console-device")
 	b.Follow("#minutes a.charged:last-of-type")

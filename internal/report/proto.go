@@ -11,7 +11,7 @@ import (
 )
 
 // amounts are the API's string fields that hold a decimal, whose minus sign starts no formula.
-var amounts = []string{"amount", "charges", "carried_over", "total", "fee", "total_before", "total_after", "difference", "quantity", "unit_price", "percent", "base", "invoiced"}
+var amounts = []string{"amount", "charges", "carried_over", "total", "fee", "total_before", "total_after", "difference", "quantity", "unit_price", "percent", "base", "invoiced", "threshold"}
 
 // Proto makes a row of every field of a message. Unlike protojson, it writes 64-bit counts as numbers.
 func Proto(message proto.Message) Row {

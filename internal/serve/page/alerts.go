@@ -41,9 +41,7 @@ func (s *Site) alertTable(v *visit, of alertsOf) (*table, error) {
 		{"About", "", plain, func(a *pb.Alert) cell { return text(cmp.Or(a.GetDeviceId(), a.GetCustomerId())) }},
 		{"What happened", "", plain, func(a *pb.Alert) cell { return text(alertInWords(a)).to(v.usageLink(a)).noting(v.alertPeriod(a)) }},
 		{"Raised", "", wideTimed, func(a *pb.Alert) cell { return v.when(a.GetAt()) }},
-	}).downloadAs(func() report.Sheet {
-		return report.Messages(alerts)
-	}), nil
+	}).downloadAs(report.Messages(alerts)), nil
 }
 
 // usageLink leads to the usage that an alert counted, or to the last before a silence.
@@ -130,6 +128,7 @@ type alertsView struct {
 func (s *Site) alertsPage(v *visit) (alertsView, error) {
 	v.Title = "Alerts"
 	of := alertsOf{v.query.Get("device"), v.query.Get("customer")}
+	v.subject = subject{cmp.Or(of.device, of.customer), v.untilToday()}
 	t, err := s.alertTable(v, of)
 	if err != nil {
 		return alertsView{}, err

@@ -1,6 +1,7 @@
 package page
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -70,6 +71,7 @@ func (c *centralSite) carried(v *visit) (view carriedView, err error) {
 		return view, err
 	}
 	id := v.query.Get("customer")
+	v.subject = subject{cmp.Or(id, unowned), view.From.Name + "-carried-to-" + view.Month.Name}
 	carried, err := c.readCarried(v, carriedKey{id, view.Month.Name, view.From.Name})
 	if err != nil {
 		return view, err

@@ -9,6 +9,7 @@ import (
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/charging/invoice"
+	"github.com/meterd/meterd/internal/report"
 	"github.com/meterd/meterd/internal/serve/access"
 	"github.com/meterd/meterd/internal/serve/api"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
@@ -31,6 +32,8 @@ type centralSite struct {
 	knownDevices *cache[*catalog.Catalog, []string]
 	rejects      *cache[string, fleetRejects]
 	carries      *cache[carriedKey, *invoice.Carried]
+	lateChanges  *cache[monthKey, []lateChanges]
+	backlogs     *cache[deviceMonth, []backlog]
 }
 
 // ForCentral makes the console.
@@ -41,6 +44,7 @@ func ForCentral(central Central) *Site {
 		Site: s, central: central, months: newCache[monthKey, *monthBooks](s.loads, 3), traffic: newCache[monthKey, []*pb.Total](s.loads, 3),
 		invoices: newCache[*catalog.Catalog, map[string][]document](s.loads, 1), carries: newCache[carriedKey, *invoice.Carried](s.loads, 32),
 		knownDevices: newCache[*catalog.Catalog, []string](s.loads, 1), rejects: newCache[string, fleetRejects](s.loads, 8),
+		lateChanges: newCache[monthKey, []lateChanges](s.loads, 16), backlogs: newCache[deviceMonth, []backlog](s.loads, 16),
 	}
 	s.rating = central.Rating
 	show(s, "/{$}", access.Customers, "central", orOwnPage(c.overview))
@@ -88,6 +92,7 @@ func (c *centralSite) overview(v *visit) (o centralView, err error) {
 	o.Books, err = c.booksOf(v, o.Month)
 	v.spare("the month's total", err)
 	if err == nil {
+		c.noteLateChanges(v, o.monthView, everyCustomer)
 		owing := filter(o.Books.customers, func(c *customer) bool { return len(c.invoices) > 0 })
 		o.Customers = newTable(v, "customers", leadersFirst(owing, len(o.Books.Charged)), customerColumns(o.Month, false)).brief(v.inMonth("customers"))
 		o.Devices = newTable(v, "devices", o.Books.devices, deviceColumns(o.Month, false, false)).brief(v.inMonth("devices"))
@@ -149,29 +154,28 @@ func (c *centralSite) fleetTable(v *visit, totals []*pb.Total) (*table, error) {
 	for _, t := range totals {
 		carried[t.GetGatewayId()] = books.AddNetBytes(carried[t.GetGatewayId()], netBytes(t))
 	}
-	name := column[*pb.FleetMember]{"Gateway", "gateway_id", plain, func(m *pb.FleetMember) cell { return text(m.GetGatewayId()) }}
+	name := column[*pb.FleetMember]{"Gateway", "", plain, func(m *pb.FleetMember) cell { return text(m.GetGatewayId()) }}
 	newTable(v, "details", members, []column[*pb.FleetMember]{
 		name,
-		{"Newest snapshot", "newest_snapshot", wideTimed, func(m *pb.FleetMember) cell { return v.when(m.GetNewestSnapshot()) }},
-		{"Epoch", "epoch", numeric, func(m *pb.FleetMember) cell { return count(m.GetEpoch()) }},
-		{"Entries", "entries", numeric, func(m *pb.FleetMember) cell { return count(m.GetEntries()) }},
-		{"Set aside", "batches_set_aside", numeric, func(m *pb.FleetMember) cell { return count(m.GetBatchesSetAside()) }},
-	})
+		{"Newest snapshot", "", wideTimed, func(m *pb.FleetMember) cell { return v.when(m.GetNewestSnapshot()) }},
+		{"Epoch", "", numeric, func(m *pb.FleetMember) cell { return count(m.GetEpoch()) }},
+		{"Entries", "", numeric, func(m *pb.FleetMember) cell { return count(m.GetEntries()) }},
+		{"Set aside", "", numeric, func(m *pb.FleetMember) cell { return count(m.GetBatchesSetAside()) }},
+	}).downloadAs(report.Messages(members))
 	return newTable(v, "gateways", members, []column[*pb.FleetMember]{
 		name,
-		{"State", "state", plain, v.gatewayState},
-		{"", "complete_until", plain, func(m *pb.FleetMember) cell { return v.when(m.GetProgressMark()) }},
-		{"Last contact", "last_contact", wide, func(m *pb.FleetMember) cell {
-			return cell{Text: ago(m.GetLastContact()), exact: v.when(m.GetLastContact()).exact}
+		{"State", "", plain, v.gatewayState},
+		{"Last contact", "", wide, func(m *pb.FleetMember) cell {
+			return cell{Text: ago(m.GetLastContact())}
 		}},
-		{"Catalog", "catalog_version", plain, func(m *pb.FleetMember) cell { return catalogCell(m.GetCatalogVersion(), newest) }},
-		{"Traffic", "bytes", wideNumeric, func(m *pb.FleetMember) cell {
+		{"Catalog", "", plain, func(m *pb.FleetMember) cell { return catalogCell(m.GetCatalogVersion(), newest) }},
+		{"Traffic", "", wideNumeric, func(m *pb.FleetMember) cell {
 			if totals == nil {
 				return cell{Text: "–"}
 			}
 			return traffic(carried[m.GetGatewayId()])
 		}},
-	}), cmp.Or(fleetErr, versionsErr)
+	}).downloadAs(report.Messages(members)), cmp.Or(fleetErr, versionsErr)
 }
 
 func urgency(m *pb.FleetMember) int {
@@ -189,15 +193,15 @@ func urgency(m *pb.FleetMember) int {
 func (v *visit) gatewayState(m *pb.FleetMember) cell {
 	switch {
 	case m.GetRetired():
-		return cell{Flags: []string{"retired"}, exact: "retired"}
+		return cell{Flags: []string{"retired"}}
 	case m.GetBehind() && m.GetProgressMark() == nil:
-		return cell{Alarm: "behind", Note: cmp.Or(m.GetProblem(), "It has not yet reported a whole window."), exact: "behind"}
+		return cell{Alarm: "behind", Note: cmp.Or(m.GetProblem(), "It has not yet reported a whole window.")}
 	case m.GetBehind():
-		return cell{Alarm: "behind", Text: "since " + v.when(m.GetProgressMark()).Text, Note: m.GetProblem(), exact: "behind"}
+		return cell{Alarm: "behind", Text: "since " + v.when(m.GetProgressMark()).Text, Note: m.GetProblem()}
 	case m.GetOutOfContact():
-		return cell{Alarm: "out of contact", Text: "since " + v.when(m.GetLastContact()).Text, Note: m.GetProblem(), exact: "out of contact"}
+		return cell{Alarm: "out of contact", Text: "since " + v.when(m.GetLastContact()).Text, Note: m.GetProblem()}
 	case m.GetProblem() != "":
-		return cell{Alarm: "problem", Note: m.GetProblem(), exact: "problem"}
+		return cell{Alarm: "problem", Note: m.GetProblem()}
 	}
 	return text("up to date")
 }
@@ -205,7 +209,7 @@ func (v *visit) gatewayState(m *pb.FleetMember) cell {
 func catalogCell(version, newest int64) cell {
 	c := count(version)
 	if newest == 0 && version == 0 {
-		return cell{exact: c.exact}
+		return cell{}
 	}
 	c.Text = "version " + c.Text
 	if version == 0 {

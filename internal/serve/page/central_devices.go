@@ -2,7 +2,6 @@ package page
 
 import (
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/meterd/meterd/internal/books"
@@ -24,23 +23,19 @@ func deviceCell(id string, isPooled bool, month period) cell {
 
 // deviceColumns has the terms of each device if withTerms is set, and its owner if withOwner is.
 func deviceColumns(month period, withTerms, withOwner bool) []column[*deviceLine] {
-	columns := []column[*deviceLine]{{"Device", "device_id", plain, func(d *deviceLine) cell { return deviceCell(d.ID, d.Pooled, month) }}}
+	columns := []column[*deviceLine]{{"Device", "", plain, func(d *deviceLine) cell { return deviceCell(d.ID, d.Pooled, month) }}}
 	if withOwner {
 		columns = append(columns,
-			column[*deviceLine]{"", "customer_id", plain, func(d *deviceLine) cell { return text(d.Customer.ID) }},
 			column[*deviceLine]{"Customer", "", wide, func(d *deviceLine) cell { return text(d.Customer.Title()).to(d.Customer.Link(month)) }})
 	}
 	if withTerms {
 		columns = append(columns,
-			column[*deviceLine]{"Tariff", "tariff", wide, func(d *deviceLine) cell { return text(d.Tariff).noting(d.Days()) }},
-			column[*deviceLine]{"Allowance", "allowance_used", wide, func(d *deviceLine) cell { return gaugeCell(d.OwnGauges()) }},
-			column[*deviceLine]{"", "fee", plain, func(d *deviceLine) cell { return price(d.FeeOwed()) }},
-			column[*deviceLine]{"", "pooled", plain, func(d *deviceLine) cell { return text(strconv.FormatBool(d.Pooled)) }})
+			column[*deviceLine]{"Tariff", "", wide, func(d *deviceLine) cell { return text(d.Tariff).noting(d.Days()) }},
+			column[*deviceLine]{"Allowance", "", wide, func(d *deviceLine) cell { return gaugeCell(d.OwnGauges()) }})
 	}
 	return append(columns, []column[*deviceLine]{
-		{"Traffic", "bytes", numeric, func(d *deviceLine) cell { return traffic(d.Bytes) }},
-		{"Amount", "amount", numeric, func(d *deviceLine) cell { return price(d.Owed()) }},
-		{"", "currency", plain, func(d *deviceLine) cell { return text(d.currency) }},
+		{"Traffic", "", numeric, func(d *deviceLine) cell { return traffic(d.Bytes) }},
+		{"Amount", "", numeric, func(d *deviceLine) cell { return price(d.Owed()) }},
 	}...)
 }
 
@@ -57,8 +52,9 @@ func (c *centralSite) devices(v *visit) (view centralDevicesView, err error) {
 		return view, err
 	}
 	b := view.Books
+	c.noteLateChanges(v, view.monthView, everyCustomer)
 	found := matching(b.devices, view.Search, func(d *deviceLine) string { return d.ID })
-	view.Devices = newTable(v, "devices", found, deviceColumns(view.Month, b.HasCatalog, b.HasCatalog))
+	view.Devices = c.deviceTable(v, view.monthView, found, deviceColumns(view.Month, b.HasCatalog, b.HasCatalog))
 	if view.Search == "" && !b.HasCatalog {
 		view.Devices.Total = b.Charged
 	}
@@ -84,6 +80,7 @@ func (c *centralSite) device(v *visit) (deviceView, error) {
 	if err != nil {
 		return d, err
 	}
+	c.noteBacklogs(v, id, d.Month)
 	// at is the end of the chosen day, as far as that has come.
 	at := max(min(d.Day.to.UnixMilli()-1, v.now.UnixMilli()), d.Day.from.UnixMilli())
 	var terms catalog.Terms
@@ -102,6 +99,7 @@ func (c *centralSite) device(v *visit) (deviceView, error) {
 	v.spare("the month's invoices", err)
 	if err == nil {
 		d.addInvoices(v, b, at)
+		c.noteLateUsage(v, id, d.Month, b)
 	}
 	return d, nil
 }

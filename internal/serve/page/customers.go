@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/charging/invoice"
 	"github.com/meterd/meterd/internal/charging/rating"
 )
 
@@ -19,30 +20,35 @@ func customerColumns(month period, isFull bool) []column[*customer] {
 	columns := []column[*customer]{
 		{"", "customer_id", plain, func(c *customer) cell { return text(c.ID) }},
 		{"Customer", "customer_name", plain, func(c *customer) cell { return text(c.Title()).to(c.Link(month)) }},
+		{"", "month", plain, func(*customer) cell { return text(month.Name) }},
 		{"Allowance", "allowance_used", plain, func(c *customer) cell { return gaugeCell(c.Gauges()) }},
 		{"Devices", "devices", wideNumeric, func(c *customer) cell { return count(c.DeviceCount()) }},
 		{"Traffic", "bytes", wideNumeric, func(c *customer) cell { return traffic(c.Bytes) }},
-		{"Amount", "total", numeric, func(c *customer) cell { return prices(c.Charged) }},
-		{"", "currency", plain, func(c *customer) cell {
-			return text(strings.Join(convert(c.Charged, func(m money) string { return m.Currency }), " "))
+		{"Amount", "total", numeric, func(c *customer) cell {
+			if len(c.Charged) == 0 {
+				return cell{Text: "–"}
+			}
+			return price(c.Charged[0])
 		}},
+		{"", "currency", plain, func(c *customer) cell { return text(c.invoice().Currency) }},
+		{"", "number", plain, func(c *customer) cell { return text(c.invoice().Number) }},
 	}
 	if !isFull {
-		columns[3].title, columns[4].title = "", ""
+		columns[4].title, columns[5].title = "", ""
 	}
 	return columns
 }
 
-func gaugeCell(gauges []gauge) cell {
-	return cell{Gauges: gauges, exact: strings.Join(convert(gauges, func(g gauge) string { return g.Percent() + " " + g.Label }), "; ")}
+// invoice is that of a row of the month's customers. It is blank if the row has none.
+func (c *customer) invoice() *invoice.Invoice {
+	if len(c.invoices) == 0 {
+		return &invoice.Invoice{}
+	}
+	return c.invoices[0]
 }
 
-// prices is a cell with an amount in each of any number of currencies.
-func prices(p purse) cell {
-	if len(p) == 0 {
-		return cell{Text: "–"}
-	}
-	return cell{Prices: p, exact: strings.Join(convert(p, money.exact), " ")}
+func gaugeCell(gauges []gauge) cell {
+	return cell{Gauges: gauges, exact: strings.Join(convert(gauges, func(g gauge) string { return g.Percent() + " " + g.Label }), "; ")}
 }
 
 type customersView struct {
@@ -54,6 +60,7 @@ func (c *centralSite) customers(v *visit) (view customersView, err error) {
 	v.Title = "Customers"
 	if view.Month, view.Books, err = c.readMonth(v); err == nil {
 		view.Customers = newTable(v, "customers", view.Books.customers, customerColumns(view.Month, true)).totalling(view.Books.Charged)
+		c.noteLateChanges(v, view.monthView, everyCustomer)
 	}
 	return view, err
 }
@@ -92,12 +99,14 @@ func (c *centralSite) customer(v *visit) (view customerView, err error) {
 		return view, fmt.Errorf("%w: the catalog has no customer with the id %.100q", books.ErrNotFound, id)
 	}
 	view.customer = cmp.Or(view.customer, &customer{})
-	v.Title = view.Title()
+	v.Title, v.subject.whose = view.Title(), cmp.Or(id, unowned)
+	c.noteLateChanges(v, view.monthView, func(customer string) bool { return customer == id })
 	lines := slices.Concat(convert(view.invoices, linesOf)...)
 	c.countBehind(v, lines)
 	view.Invoices, view.Pools = convert(view.invoices, invoiceLink), v.pools(view.customer)
 	view.Lines = newTable(v, "invoice", lines, lineColumns).totalling(view.Charged)
-	view.Devices = newTable(v, "devices", view.devices, deviceColumns(view.Month, true, false))
+	b.downloadLines(view.Lines, id)
+	view.Devices = c.deviceTable(v, view.monthView, view.devices, deviceColumns(view.Month, true, false))
 	var credits []rating.Credit
 	for _, credit := range c.readCredits(v, "", view.Month) {
 		credits = append(credits, credit.OwnedBy(cmp.Or(b.terms, c.server.Catalog()), id)...)
@@ -115,6 +124,7 @@ func (c *centralSite) customer(v *visit) (view customerView, err error) {
 			filter(b.documents, func(d document) bool { return d.Customer.ID == id }))
 		slices.SortStableFunc(all, func(a, b document) int { return strings.Compare(b.Month, a.Month) })
 		view.History = newTable(v, "invoices", all, documentColumns)
+		view.History.when = v.untilToday()
 	}
 	return view, nil
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/charging/rating"
+	"github.com/meterd/meterd/internal/report"
 	"github.com/meterd/meterd/internal/serve/api"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -101,6 +102,8 @@ func (s *Site) device(v *visit, id string, open *pb.Entry) (d deviceView, _ erro
 		return d, err
 	}
 	d.Month = v.periodAt(books.Month, d.Day.from)
+	v.subject = subject{id, d.Month.Name}
+	v.noteOwnBills()
 	entries, err := s.listEntries(v, id, d.Day.from, d.Day.to)
 	if err != nil {
 		return d, err
@@ -111,8 +114,12 @@ func (s *Site) device(v *visit, id string, open *pb.Entry) (d deviceView, _ erro
 	d.Credits = v.creditTable(convert(d.credits, standingCredit))
 	// A window that a credit made free is listed too, since a customer may ask about it.
 	charged := filter(windows, func(w figure) bool { return !w.Amount.IsZero() || slices.Contains(w.flags, "credit") })
-	d.Charged = newTable(v, "charged", newestFirst(charged), v.windowColumns(id)).totalling(usageOf(charged).Charged)
-	d.All = newTable(v, "windows", newestFirst(windows), v.windowColumns(id)).totalling(d.OfDay.Charged)
+	windowTable := func(name string, listed []figure) *table {
+		t := newTable(v, name, newestFirst(listed), v.windowColumns(id)).totalling(usageOf(listed).Charged)
+		t.when = d.Day.Name
+		return t.downloadAs(report.Entries(entriesOf(listed, entries)))
+	}
+	d.Charged, d.All = windowTable("charged", charged), windowTable("windows", windows)
 	if open.GetHeartbeats() == 0 || !d.Day.IsNow {
 		open = nil
 	}
@@ -125,25 +132,28 @@ func (s *Site) device(v *visit, id string, open *pb.Entry) (d deviceView, _ erro
 	if err == nil {
 		d.addHistory(v, past, windows)
 	}
+	if d.ByMonth != nil {
+		s.downloadTotals(v, d.ByDay, id, d.Month)
+		s.downloadTotals(v, d.ByMonth, id, period{})
+	}
 	return d, nil
 }
 
 func (v *visit) windowColumns(device string) []column[figure] {
-	gateways := column[figure]{"Gateway", "gateway_ids", wide, func(w figure) cell { return text(gatewayNames(w.gateways)) }}
+	gateways := column[figure]{"Gateway", "", wide, func(w figure) cell { return text(gatewayNames(w.gateways)) }}
 	if !v.IsCentral {
 		gateways.title = ""
 	}
-	return figureColumns(column[figure]{"Window", "window_start", plain, func(w figure) cell {
+	return figureColumns(column[figure]{"Window", "", plain, func(w figure) cell {
 		return v.moment(w.start).to(windowLink(device, w.start)).flagged(w.flags...).noting(w.creditReason)
-	}}, gateways, column[figure]{"Entries", "entries", wideNumeric, func(w figure) cell { return count(w.entries) }})
+	}}, gateways, column[figure]{"Entries", "", wideNumeric, func(w figure) cell { return count(w.entries) }})
 }
 
 // figureColumns adds a figure's traffic and charge to the first columns.
 func figureColumns(first ...column[figure]) []column[figure] {
 	return append(first, []column[figure]{
-		{"Traffic", "bytes", numeric, func(f figure) cell { return traffic(f.bytes) }},
-		{"Charged", "amount", numeric, func(f figure) cell { return price(f.money) }},
-		{"", "currency", plain, func(f figure) cell { return text(f.Currency) }},
+		{"Traffic", "", numeric, func(f figure) cell { return traffic(f.bytes) }},
+		{"Charged", "", numeric, func(f figure) cell { return price(f.money) }},
 	}...)
 }
 
@@ -238,15 +248,15 @@ func (d *deviceView) addHistory(v *visit, past history, windows []figure) {
 		}
 		return point{link: dayLink(day)}
 	})
-	d.ByDay = newTable(v, "days", newestFirst(ofMonth), figureColumns(column[figure]{"Day", "day", plain, func(f figure) cell {
+	d.ByDay = newTable(v, "days", newestFirst(ofMonth), figureColumns(column[figure]{"Day", "", plain, func(f figure) cell {
 		return text(f.start.Format(time.DateOnly)).to(dayLink(f.start))
 	}})).totalling(usageOf(ofMonth).Charged)
-	d.ByMonth = newTable(v, "months", newestFirst(months), figureColumns(column[figure]{"Month", "month", plain, func(f figure) cell {
+	d.ByMonth = newTable(v, "months", newestFirst(months), figureColumns(column[figure]{"Month", "", plain, func(f figure) cell {
 		month := v.periodAt(books.Month, f.start)
 		last := month.from
 		for _, day := range between(days, month.from, month.to) {
 			last = day.start
 		}
-		return cell{Text: month.Title, Link: dayLink(last), exact: month.Name}
+		return cell{Text: month.Title, Link: dayLink(last)}
 	}}))
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/report"
 	"github.com/meterd/meterd/internal/serve/access"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -68,6 +69,7 @@ type gatewayView struct {
 
 func (g *GatewaySite) overview(v *visit) (o gatewayView, err error) {
 	o = gatewayView{Status: v.status.GetGateway(), TryCommand: g.gateway.TryCommand(), Throughput: g.throughput.view()}
+	v.noteOwnBills()
 	o.Alerts = g.briefAlerts(v, alertsOf{})
 	rejected, err := g.readRejections(v)
 	v.spare("the rejected input", err)
@@ -83,12 +85,12 @@ func (g *GatewaySite) overview(v *visit) (o gatewayView, err error) {
 	history, err := g.server.Gateway.ListCheckpoints(v.ctx, &pb.ListCheckpointsRequest{})
 	checkpoints := newestFirst(history.GetCheckpoints())
 	o.Checkpoints = newTable(v, "checkpoints", checkpoints[:min(len(checkpoints), shownCheckpoints)], []column[*pb.Checkpoint]{
-		{"Checkpoint", "started", timed, func(c *pb.Checkpoint) cell { return v.when(c.GetStarted()).noting(c.GetFailure()) }},
-		{"Trigger", "trigger", wide, func(c *pb.Checkpoint) cell { return text(c.GetTrigger()) }},
-		{"Size", "bytes", wideNumeric, func(c *pb.Checkpoint) cell { return traffic(c.GetBytes()) }},
-		{"On the mailbox", "on_mailbox", numeric, func(c *pb.Checkpoint) cell { return text(span(c.GetOnMailbox())) }},
-		{"Off it", "off_mailbox", numeric, func(c *pb.Checkpoint) cell { return text(span(c.GetOffMailbox())) }},
-	})
+		{"Checkpoint", "", timed, func(c *pb.Checkpoint) cell { return v.when(c.GetStarted()).noting(c.GetFailure()) }},
+		{"Trigger", "", wide, func(c *pb.Checkpoint) cell { return text(c.GetTrigger()) }},
+		{"Size", "", wideNumeric, func(c *pb.Checkpoint) cell { return traffic(c.GetBytes()) }},
+		{"On the mailbox", "", numeric, func(c *pb.Checkpoint) cell { return text(span(c.GetOnMailbox())) }},
+		{"Off it", "", numeric, func(c *pb.Checkpoint) cell { return text(span(c.GetOffMailbox())) }},
+	}).downloadAs(report.Messages(history.GetCheckpoints()))
 	return o, err
 }
 
@@ -99,6 +101,7 @@ type gatewayDevicesView struct {
 
 func (g *GatewaySite) devices(v *visit) (gatewayDevicesView, error) {
 	v.Title = "Devices"
+	v.noteOwnBills()
 	hour, err := g.readLastHour(v)
 	if err != nil {
 		return gatewayDevicesView{}, err

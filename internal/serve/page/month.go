@@ -87,6 +87,7 @@ func (c *centralSite) readMonth(v *visit) (period, *monthBooks, error) {
 	if err != nil {
 		return month, nil, err
 	}
+	v.subject.when = month.Name
 	b, err := c.booksOf(v, month)
 	return month, b, err
 }

@@ -32,13 +32,14 @@ func (c *centralSite) search(v *visit) (searchView, error) {
 	if err != nil {
 		return view, err
 	}
+	v.subject = subject{"search-" + view.Search, view.Month.Name}
 	customers := matching(b.customers, view.Search, func(c *customer) string { return c.ID + "\n" + c.Name })
 	view.add("Customers", newTable(v, "customers", customers, customerColumns(view.Month, true)))
 	view.add("Invoices", c.findInvoices(v, view.Search, b))
 	devices := matching(b.devices, view.Search, func(d *deviceLine) string { return d.ID })
 	// Asking every gateway costs uplink traffic, so it is for when nothing else explains the search.
 	mayBeRejected := v.Customer == "" && len(view.Found) == 0 && !slices.ContainsFunc(devices, func(d *deviceLine) bool { return d.Bytes > 0 })
-	view.add("Devices", newTable(v, "devices", devices, deviceColumns(view.Month, b.HasCatalog, b.HasCatalog)))
+	view.add("Devices", c.deviceTable(v, monthView{view.Month, b}, devices, deviceColumns(view.Month, b.HasCatalog, b.HasCatalog)))
 	view.add("Devices with no usage in "+view.Month.Title, c.findIdle(v, view, devices))
 	if mayBeRejected {
 		c.findRejected(v, &view)

@@ -49,7 +49,7 @@ func count[N int | int64 | uint64](n N) cell {
 
 func traffic(bytes int64) cell { return cell{Text: size(bytes), exact: strconv.FormatInt(bytes, 10)} }
 
-func price(m money) cell { return prices(purse{m}) }
+func price(m money) cell { return cell{Prices: purse{m}, exact: m.exact()} }
 
 func (c cell) to(link string) cell {
 	c.Link = link
@@ -71,6 +71,7 @@ func (c cell) showsAnything() bool {
 }
 
 // column is left out of the page if it has no title or nothing to show, and out of CSV if it has no name.
+// A table that downloads as a command's rows needs no names.
 type column[T any] struct {
 	title, name, style string
 	cell               func(T) cell

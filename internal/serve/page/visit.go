@@ -27,7 +27,9 @@ type visit struct {
 	State    string
 	Problems []string
 	// Lacks says what the figures leave out.
-	Lacks     string
+	Lacks string
+	// Caveats say why the figures may differ from what is owed.
+	Caveats   []caveat
 	IsCentral bool
 	// Customer is the id of the one whose token it is. It is empty for staff.
 	Customer string

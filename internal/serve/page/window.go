@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/report"
 	"github.com/meterd/meterd/internal/serve/api"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -86,10 +87,11 @@ func (s *Site) windowAt(v *visit, device string, start time.Time) (w windowView,
 		To: entries[0].GetWindowEnd().AsTime().In(v.Zone).Format(time.TimeOnly), usage: usageOf(convert(entries, entryFigure)),
 		Unexplained: max(len(entries)-maxExplained, 0),
 	}
-	v.subject = subject{device, w.Day}
-	w.Entries = newTable(v, "entries", entries, entryColumns).totalling(w.Charged)
+	v.subject = subject{device, start.In(v.Zone).Format("2006-01-02T150405")}
+	v.noteOwnBills()
+	w.Entries = newTable(v, "entries", entries, entryColumns).totalling(w.Charged).downloadAs(report.Entries(entries))
 	w.Credits = s.windowCredits(v, device, start)
-	w.Details = newTable(v, "details", entries, entryDetailColumns)
+	w.Details = newTable(v, "details", entries, entryDetailColumns).downloadAs(report.Entries(entries))
 
 	all := heartbeats{byID: map[heartbeatID]*heard{}}
 	for _, e := range entries[:len(entries)-w.Unexplained] {
@@ -142,26 +144,23 @@ func gatewayNames(ids []string) string {
 }
 
 var entryColumns = []column[*pb.Entry]{
-	{"", "id", plain, func(e *pb.Entry) cell { return text(e.GetId()) }},
-	{"Entry", "kind", plain, func(e *pb.Entry) cell {
+	{"Entry", "", plain, func(e *pb.Entry) cell {
 		return text(kindOf(e)).noting(e.GetReason()).flagged(filter(e.GetFlags(), func(flag string) bool { return flag != "credit" })...)
 	}},
-	{"", "reason", plain, func(e *pb.Entry) cell { return text(e.GetReason()) }},
-	{"By", "gateway_id", wide, func(e *pb.Entry) cell { return text(gatewayNames([]string{e.GetGatewayId()})) }},
-	{"Tariff", "tariff", wide, func(e *pb.Entry) cell { return text(e.GetTariff()) }},
-	{"Bytes", "bytes", numeric, func(e *pb.Entry) cell { return count(netBytes(e)) }},
-	{"Amount", "amount", numeric, func(e *pb.Entry) cell { return price(moneyOf(e.GetAmount(), e.GetCurrency())) }},
-	{"", "currency", plain, func(e *pb.Entry) cell { return text(e.GetCurrency()) }},
+	{"By", "", wide, func(e *pb.Entry) cell { return text(gatewayNames([]string{e.GetGatewayId()})) }},
+	{"Tariff", "", wide, func(e *pb.Entry) cell { return text(e.GetTariff()) }},
+	{"Bytes", "", numeric, func(e *pb.Entry) cell { return count(netBytes(e)) }},
+	{"Amount", "", numeric, func(e *pb.Entry) cell { return price(moneyOf(e.GetAmount(), e.GetCurrency())) }},
 }
 
 var entryDetailColumns = []column[*pb.Entry]{
-	{"Id (gateway, epoch, number)", "id", plain, func(e *pb.Entry) cell { return text(e.GetId()).to(address("entry", "id", e.GetId())) }},
-	{"Lap", "lap", numeric, func(e *pb.Entry) cell { return count(e.GetLap()) }},
-	{"Heartbeats", "heartbeats", numeric, func(e *pb.Entry) cell { return count(e.GetHeartbeats()) }},
-	{"Up", "up_bytes", wideNumeric, func(e *pb.Entry) cell { return count(e.GetUpBytes()) }},
-	{"Down", "down_bytes", wideNumeric, func(e *pb.Entry) cell { return count(e.GetDownBytes()) }},
-	{"Billable", "billable_bytes", wideNumeric, func(e *pb.Entry) cell { return count(e.GetBillableBytes()) }},
-	{"Withdrawn", "withdrawn_bytes", wideNumeric, func(e *pb.Entry) cell {
+	{"Id (gateway, epoch, number)", "", plain, func(e *pb.Entry) cell { return text(e.GetId()).to(address("entry", "id", e.GetId())) }},
+	{"Lap", "", numeric, func(e *pb.Entry) cell { return count(e.GetLap()) }},
+	{"Heartbeats", "", numeric, func(e *pb.Entry) cell { return count(e.GetHeartbeats()) }},
+	{"Up", "", wideNumeric, func(e *pb.Entry) cell { return count(e.GetUpBytes()) }},
+	{"Down", "", wideNumeric, func(e *pb.Entry) cell { return count(e.GetDownBytes()) }},
+	{"Billable", "", wideNumeric, func(e *pb.Entry) cell { return count(e.GetBillableBytes()) }},
+	{"Withdrawn", "", wideNumeric, func(e *pb.Entry) cell {
 		return count(books.AddBytes(e.GetWithdrawnUpBytes(), e.GetWithdrawnDownBytes()))
 	}},
 }
