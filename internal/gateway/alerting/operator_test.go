@@ -67,6 +67,7 @@ func (r *rig) withdraw(device string, minute int, bytes uint64, amount billing.M
 }
 
 func (r *rig) enter(minute int, e billing.Entry) {
+	e.Tariff = new(billing.DefaultTariff())
 	e.Window = billing.Window{Start: start.Add(time.Duration(minute) * time.Minute).UnixMilli(), Length: 60_000}
 	require.NoError(r.t, r.Advance(e.Window.Ends()))
 	require.NoError(r.t, r.Process(billing.Output{Closed: &billing.Closed{Entry: e}}))
