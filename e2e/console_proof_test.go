@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"net/url"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -39,6 +40,31 @@ per = "day"
 amount = "2.00"
 `
 
+func (r *road) applyProofCatalog() {
+	r.apply(0, "applied version 1", proofCatalog)
+	type member struct {
+		Catalog int `json:"catalog_version"`
+	}
+	testenv.Until(r.t, "both gateways have the catalog", func() bool {
+		return slices.Equal(testenv.Rows[member](r.t, "fleet", "--addr", r.central.GRPC), []member{{1}, {1}})
+	})
+}
+
+// The gateway is gone before central has the entry, so central cannot have asked it.
+func TestATariffsEvidenceTravelsWithItsEntries(t *testing.T) {
+	t.Parallel()
+	r, unsent := newRoad(t, testenv.NewCentral(t)), filepath.Join(t.TempDir(), "unsent")
+	r.applyProofCatalog()
+	r.central.Stop()
+	testenv.Connect(t, r.a.Broker).Beat("meter-1", 5)
+	r.a.AwaitBytes(5)
+	testenv.Run(t, "export", "--addr", r.a.GRPC, "--out", unsent)
+	r.a.Kill()
+	r.central.Start()
+	r.expect(0, "imported 1 entries", "central", "import", unsent)
+	require.Contains(t, r.expect(0, "", "explain", "gw-a.1.1"), "billed at its own timestamp")
+}
+
 // TestTheConsoleProvesACharge runs with ClickHouse behind central.
 func TestTheConsoleProvesACharge(t *testing.T) {
 	t.Parallel()
@@ -52,13 +78,7 @@ func TestTheConsoleProvesACharge(t *testing.T) {
 		b.Type(text + testenv.Enter)
 		testenv.Until(t, "the search has led on", func() bool { return b.Eval("!window.left") == "true" })
 	}
-	r.apply(0, "applied version 1", proofCatalog)
-	type member struct {
-		Catalog int `json:"catalog_version"`
-	}
-	testenv.Until(t, "both gateways have the catalog", func() bool {
-		return slices.Equal(testenv.Rows[member](t, "fleet", "--addr", r.central.GRPC), []member{{1}, {1}})
-	})
+	r.applyProofCatalog()
 	r.pass(r.a, 240, report{3100, 240})
 	r.pass(r.b, 280, report{3100, 240}, report{3600, 40})
 	devices := testenv.Connect(t, r.a.Broker)
