@@ -22,7 +22,17 @@ func (t *Timeline[B]) arrange(r *Rules, late []B, live *Mark) []B {
 func (t *Timeline[B]) untangle(late []B, live Mark) (passed, stream []B) {
 	next, rhythm, mingled := live, t.Rhythm(), 0
 	for _, b := range slices.Backward(late) {
-		if m := b.Mark(); m.keepsDelayTo(live) && m.Stamp <= next.Stamp && !wide(next.Stamp-m.Stamp, rhythm) {
+		m, between := b.Mark(), passed[mingled:]
+		if m.keepsDelayTo(live) && m.Stamp <= next.Stamp && !wide(next.Stamp-m.Stamp, rhythm) && !leadsIntoBacklog(m, next, between, rhythm) {
+			// A live reading that was held up a little stays in the stream. Laid before it, it would make the counter fall.
+			passed = passed[:mingled]
+			for _, other := range between {
+				if o := other.Mark(); m.risesTo(o) && o.risesTo(next) {
+					stream, next = append(stream, other), o
+				} else {
+					passed = append(passed, other)
+				}
+			}
 			stream, next, mingled = append(stream, b), m, len(passed)
 		} else {
 			passed = append(passed, b)
@@ -34,6 +44,19 @@ func (t *Timeline[B]) untangle(late []B, live Mark) (passed, stream []B) {
 	slices.Reverse(passed)
 	slices.Reverse(stream)
 	return passed, stream
+}
+
+// leadsIntoBacklog reports that a reading only happens to have a live one's delay, since the clock was set back after it.
+// Those between the two, newest first, go on from it, and pass the live one's timestamp before they reach its value.
+func leadsIntoBacklog[B Beat](m, live Mark, between []B, rhythm int64) bool {
+	if len(between) == 0 {
+		return false
+	}
+	first := between[len(between)-1].Mark()
+	return m.risesTo(first) && !wide(first.Stamp-m.Stamp, rhythm) && slices.ContainsFunc(between, func(b B) bool {
+		o := b.Mark()
+		return m.risesTo(o) && o.Stamp >= live.Stamp && o.Total < live.Total
+	})
 }
 
 // liveAmongWaiting returns the index of a recent waiting heartbeat whose delay has held for a window
@@ -174,3 +197,8 @@ func leavesHole(marks []Mark, i int, span int64) bool {
 }
 
 func (m Mark) keepsDelayTo(later Mark) bool { return Delay{m.delay(), m.Boot, true}.fits(later) }
+
+// risesTo reports that another reading of the same counter is later, by its timestamp and by its value.
+func (m Mark) risesTo(later Mark) bool {
+	return m.Boot == later.Boot && m.Counter == later.Counter && m.Stamp < later.Stamp && m.Total < later.Total
+}

@@ -3,6 +3,8 @@ package timeline
 import (
 	"fmt"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 )
 
 func TestABacklogBehindLiveHeartbeatsKeepsItsOrderAcrossAStep(t *testing.T) {
@@ -67,4 +69,36 @@ func TestABacklogAcrossAStepBackIsNotSortedIntoADoubleRhythm(t *testing.T) {
 			b.Arrival = 1_450_000 + second
 		}
 	}), 10)
+}
+
+func TestLiveReadingsThatAreHeldUpStayInTheirStream(t *testing.T) {
+	reading := func(arrival, second int64) beat {
+		return beat{Arrival: 1000 * arrival, Stamp: 1000 * second, Counter: 1, Total: uint64(second)}
+	}
+	for name, held := range map[string][]beat{
+		"one": {reading(524, 520), reading(530, 530)},
+		"two": {reading(535, 520), reading(535, 530)},
+	} {
+		// A rhythm that was learnt across lost heartbeats lets the stream run on over a hole.
+		line := New[beat](0)
+		line.Strides[0] = 50_000
+		late := append([]beat{reading(500, 500), reading(501, 100), reading(502, 110), reading(510, 510)}, held...)
+		var totals []uint64
+		for _, b := range line.arrange(&rules, late, new(Mark(reading(540, 540)))) {
+			totals = append(totals, b.Total)
+		}
+		require.Equal(t, []uint64{100, 110, 500, 510, 520, 530}, totals, name)
+	}
+}
+
+func TestAQueuedReadingThatHappensToHaveTheLiveDelayStaysInItsBacklog(t *testing.T) {
+	// The clock is set back by 120 s after the backlog, which drains at 720 s.
+	line := New[beat](0)
+	line.Strides[0] = 10_000
+	var late []beat
+	for second := int64(500); second <= 710; second += 10 {
+		late = append(late, beat{Arrival: 720_000, Stamp: 1000 * second, Counter: 1, Total: uint64(second)})
+	}
+	live := Mark{Arrival: 727_000, Stamp: 607_000, Counter: 1, Total: 727}
+	require.Equal(t, late, line.arrange(&rules, late, &live))
 }
