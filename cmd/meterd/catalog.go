@@ -109,6 +109,9 @@ func catalogApplyCommand() *cobra.Command {
 		for _, loss := range resp.GetUndone() {
 			c.note(loss)
 		}
+		if skipped := resp.GetSkippedCharges(); skipped != "" {
+			c.note("no invoice will hold these charges, which are dated before the first month with invoices; date them in an open month: " + skipped)
+		}
 		switch newest := resp.GetReplacesVersion(); resp.GetOutcome() {
 		case pb.ApplyOutcome_APPLY_OUTCOME_NEEDS_VERSION:
 			return finding(fmt.Sprintf("nothing was applied; start from the file that meterd catalog show prints, or if you mean this, add --if-version %d", newest))

@@ -53,7 +53,7 @@ func (s *invoiceService) ApplyCatalog(stream grpc.ClientStreamingServer[pb.Apply
 	}
 	return stream.SendAndClose(&pb.ApplyCatalogResponse{
 		Outcome: outcomes[verdict.Outcome], Version: catalogVersion(&verdict.Version), Differences: api.Map(verdict.Differences, api.InvoiceDifference),
-		ClosedMonths: verdict.ClosedMonths, Undone: verdict.Undone, ReplacesVersion: int64(verdict.Replaces),
+		ClosedMonths: verdict.ClosedMonths, SkippedCharges: verdict.SkippedCharges, Undone: verdict.Undone, ReplacesVersion: int64(verdict.Replaces),
 	})
 }
 

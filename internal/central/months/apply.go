@@ -30,6 +30,8 @@ type Verdict struct {
 	Differences []invoice.Difference
 	// ClosedMonths would have had other invoices under it. They stay as they are until they are reissued.
 	ClosedMonths []string
+	// SkippedCharges names those that it adds too early for any invoice to hold.
+	SkippedCharges string
 	// Undone says what a file takes back, and Replaces is the version that was the newest when it came.
 	Undone   []string
 	Replaces int
@@ -97,6 +99,7 @@ func (m *Months) judge(ctx context.Context, next *catalogs.Draft, comparesOpen b
 		}
 	}
 	verdict.Outcome, verdict.Version = Applied, next.Version
+	verdict.SkippedCharges = chargesSkippedIn(m.settler.Current(), next.Catalog)
 	verdict.ClosedMonths, err = m.closedMonthsChanged(ctx, m.settler.Current(), closed, next.Catalog)
 	return verdict, err
 }

@@ -72,6 +72,7 @@ func (m *Months) drawUp(ctx context.Context, closing *books.Closing, request Clo
 	if s.Catalog == nil {
 		return objections, func() error { return d.storeSums(ctx, month) }, nil
 	}
+	objections = append(objections, chargesSkippedBy(s, month)...)
 	closing.Simulated, closed.CatalogVersion = d.simulated, s.Version()
 	var err error
 	if closed.Invoices, err = d.openMonth(ctx, month); err != nil {
