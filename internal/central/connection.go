@@ -78,8 +78,9 @@ var errOutsideNATS = errors.New("this central uses an outside NATS server, which
 func (s *Central) accessService(c *connection, registry *access.Registry, tokens *access.Tokens) *access.Service {
 	service := &access.Service{
 		Tokens: tokens, Members: access.Gateway,
-		CheckMember: func(string) error { return errOutsideNATS },
-		Invite:      func() (config.Invitation, error) { return config.Invitation{}, errOutsideNATS },
+		CheckCustomer: func(id string) error { return checkCustomer(s.settler.Current(), id) },
+		CheckMember:   func(string) error { return errOutsideNATS },
+		Invite:        func() (config.Invitation, error) { return config.Invitation{}, errOutsideNATS },
 		Changed: func(_ context.Context, kind access.Kind, names []string) {
 			if kind == access.Device {
 				s.devices.update(registry)

@@ -85,7 +85,9 @@ func (c *centralSite) device(v *visit) (deviceView, error) {
 	at := max(min(d.Day.to.UnixMilli()-1, v.now.UnixMilli()), d.Day.from.UnixMilli())
 	var terms catalog.Terms
 	if newest := c.server.Catalog(); newest != nil {
-		terms = newest.Terms(id, at)
+		if terms = newest.Terms(id, at); !v.sees(terms.Customer.ID) {
+			terms = catalog.Terms{}
+		}
 		d.Account = &deviceAccount{}
 	}
 	if d.All.Count == 0 && d.LastDay == "" && terms.Customer.ID == "" && !v.query.Has("day") {
