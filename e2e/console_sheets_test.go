@@ -190,3 +190,28 @@ func TestDownloadsAddUpAndPagesSayWhatTheyLack(t *testing.T) {
 	}
 	look(t, b, "gateway-own-bills")
 }
+
+func TestACustomerIsWarnedOfMissingUsageWithoutAGatewaysName(t *testing.T) {
+	t.Parallel()
+	admin := testenv.WriteFile(t, "token", "s3cret")
+	central := testenv.NewCentral(t, "--api-token-file", admin)
+	central.Launch()
+	central.AwaitLog("central started")
+	calling := func(args ...string) []string { return append(args, "--addr", central.GRPC, "--token-file", admin) }
+	testenv.Until(t, "central is running", func() bool { return strings.Contains(testenv.Try(t, calling("status")...).Stdout, "RUNNING") })
+	pier := newPuppet(t, central.NATS, "gw-pier")
+	pier.next.Mark = marchInShanghai.AddDate(0, 0, 29)
+	pier.send(pier.entries("007", 1))
+	testenv.Run(t, calling("catalog", "apply", testenv.WriteFile(t, "catalog.toml", sheetsCatalog))...)
+	token := testenv.Rows[struct{ Token string }](t, calling("token", "add", "own", "--customer", "0042")...)[0].Token
+	open := func(page string) string {
+		status, body := get(t, http.DefaultClient, "http://"+central.HTTP+page, func(r *http.Request) { r.SetBasicAuth("any", token) })
+		require.Equal(t, http.StatusOK, status, body)
+		require.NotContains(t, body, "gw-pier")
+		return body
+	}
+	const warning = "usage may not have reached us yet"
+	require.Contains(t, open("/device?id=007&day=2025-03-01"), warning)
+	require.NotContains(t, open("/device?id=007&day=2025-02-01"), warning)
+	require.Contains(t, open("/device?id=007&day=2025-03-01&csv=windows"), ",bill,150000000,")
+}
