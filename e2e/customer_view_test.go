@@ -132,6 +132,7 @@ func TestACustomersOwnView(t *testing.T) {
 	t.Run("every call", c.walkCalls)
 	t.Run("every page", c.walkPages)
 	t.Run("its own usage", c.readOwnUsage)
+	t.Run("in a browser", c.browse)
 	t.Run("its token", c.manageToken)
 }
 
@@ -192,6 +193,17 @@ func (c sharedCentral) readOwnUsage(t *testing.T) {
 		require.Equal(t, http.StatusOK, code, path)
 		require.Contains(t, page, shows, path)
 	}
+}
+
+func (c sharedCentral) browse(t *testing.T) {
+	b := testenv.StartBrowser(t)
+	signIn(b, "http://"+c.HTTP+"/", c.acme)
+	b.Await("#invoices", "2025-02-0001")
+	require.Equal(t, "Invoices Devices Alerts", b.Text("nav a"))
+	look(t, b, "customer-own")
+	b.Open("http://" + c.HTTP + "/device?id=moved&day=2025-02-15")
+	b.Await("#credits", "goodwill")
+	look(t, b, "customer-own-device")
 }
 
 func (c sharedCentral) manageToken(t *testing.T) {
