@@ -198,7 +198,7 @@ func (c sharedCentral) readOwnUsage(t *testing.T) {
 func (c sharedCentral) browse(t *testing.T) {
 	b := testenv.StartBrowser(t)
 	signIn(b, "http://"+c.HTTP+"/", c.acme)
-	b.Await("#invoices", "2025-02-0001")
+	b.Await("#devices", "cam-live")
 	require.Equal(t, "Invoices Devices Alerts", b.Text("nav a"))
 	look(t, b, "customer-own")
 	b.Open("http://" + c.HTTP + "/device?id=moved&day=2025-02-15")
