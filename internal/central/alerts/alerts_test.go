@@ -259,3 +259,22 @@ func TestSilenceIsJudgedByTheLastGatewayWhileThatListens(t *testing.T) {
 	r.restart()
 	r.expect()
 }
+
+func TestEachOwnerWhoCrossesALineGetsAnAlert(t *testing.T) {
+	r := newRig(t, `[[alert]]
+name = "heavy"
+per = "month"
+bytes = "120MB"
+[[customer]]
+id = "birch"
+devices = [{ match = "sold-*", from = 2026-03-10T10:05:00 }]`)
+	r.bill("a", "sold-1", 0, 130)
+	r.bill("a", "sold-2", 0, 110)
+	r.expect("heavy:sold-1:20260301T000000Z acme 130 0.30")
+	r.bill("a", "sold-1", 5, 150)
+	r.bill("a", "sold-2", 5, 150)
+	r.expect("heavy:sold-1:20260301T000000Z:2 birch 150 0.50", "heavy:sold-2:20260301T000000Z birch 150 0.50")
+	r.restart()
+	r.bill("a", "sold-1", 6, 1)
+	r.expect()
+}

@@ -44,6 +44,12 @@ type figure struct {
 	amount decimal.Decimal
 	// currency is empty if there are several.
 	currency string
+	// since is when its first charge begins.
+	since int64
+}
+
+func (f figure) usage() alert.Usage {
+	return alert.Usage{Bytes: uint64(max(f.bytes, 0)), Amount: f.amount, Currency: f.currency}
 }
 
 // judgement holds one month's rating against the rules. It keeps no figures for a device past its visit.
@@ -142,11 +148,11 @@ func (j *judgement) count(figures map[meter]figure, rule *alert.Rule, about aler
 		m.from = p.from
 		sum, begun := figures[m]
 		if !begun {
-			sum.currency = currency
+			sum.currency, sum.since = currency, c.From
 		} else if sum.currency != currency {
 			sum.currency = ""
 		}
-		figures[m] = figure{books.AddNetBytes(sum.bytes, c.Bytes), sum.amount.Add(c.Amount), sum.currency}
+		figures[m] = figure{books.AddNetBytes(sum.bytes, c.Bytes), sum.amount.Add(c.Amount), sum.currency, min(sum.since, c.From)}
 	}
 }
 
@@ -172,10 +178,25 @@ func (j *judgement) judgeAllowance(rule *alert.Rule, about alert.Subject, u *rat
 	j.alerts = append(j.alerts, rule.Raise(about, month.from, used, time.Now()))
 }
 
+// raise numbers the owners of a device who cross one line in one period, since an id does not name the owner.
 func (j *judgement) raise(figures map[meter]figure) {
+	var crossed []meter
 	for m, sum := range figures {
-		if used := (alert.Usage{Bytes: uint64(max(sum.bytes, 0)), Amount: sum.amount, Currency: sum.currency}); m.rule.IsCrossedBy(used) {
-			j.alerts = append(j.alerts, m.rule.Raise(m.about, m.from, used, time.Now()))
+		if m.rule.IsCrossedBy(sum.usage()) {
+			crossed = append(crossed, m)
 		}
+	}
+	slices.SortFunc(crossed, func(a, b meter) int { return cmp.Compare(figures[a].since, figures[b].since) })
+	owners := map[meter][]string{}
+	for _, m := range crossed {
+		used := figures[m].usage()
+		if m.about.Device != "" {
+			line := meter{rule: m.rule, from: m.from}
+			if !slices.Contains(owners[line], m.about.Customer) {
+				owners[line] = append(owners[line], m.about.Customer)
+			}
+			used.EqualsBefore = slices.Index(owners[line], m.about.Customer)
+		}
+		j.alerts = append(j.alerts, m.rule.Raise(m.about, m.from, used, time.Now()))
 	}
 }

@@ -70,12 +70,11 @@ func (s Subject) String() string {
 	return "customer=" + escape(s.Customer)
 }
 
-// AllowanceID ends the id of an alert about an allowance, so that another plan, size or owner raises another. It is empty for other usage.
-func (u Usage) AllowanceID() string {
-	if u.Allowance == 0 {
-		return ""
+// IDSuffix ends an alert's id, so that another allowance or another owner raises another.
+func (u Usage) IDSuffix() (id string) {
+	if u.Allowance > 0 {
+		id = fmt.Sprintf(":%s=%d", escape(u.Tariff), u.Allowance)
 	}
-	id := fmt.Sprintf(":%s=%d", escape(u.Tariff), u.Allowance)
 	if u.EqualsBefore > 0 {
 		id += fmt.Sprintf(":%d", u.EqualsBefore+1)
 	}
@@ -88,7 +87,7 @@ func (r *Rule) Raise(about Subject, periodStart int64, used Usage, now time.Time
 	start := time.UnixMilli(min(max(periodStart, 0), lastMillis)).UTC()
 	measure, threshold := r.threshold()
 	return Alert{
-		ID: r.ID() + ":" + about.String() + ":" + start.Format("20060102T150405Z") + used.AllowanceID(), Name: r.Name,
+		ID: r.ID() + ":" + about.String() + ":" + start.Format("20060102T150405Z") + used.IDSuffix(), Name: r.Name,
 		Device: about.Device, Customer: about.Customer, PeriodStart: start, At: now.UTC().Truncate(time.Millisecond),
 		Bytes: used.Bytes, Amount: billing.FormatAmount(used.Amount), Currency: used.Currency,
 		Measure: measure, Threshold: threshold, Per: periodNames[r.Per], Allowance: used.Allowance,

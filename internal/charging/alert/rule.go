@@ -156,7 +156,8 @@ type Usage struct {
 	// Tariff and Allowance, its free bytes, are set only for a rule about an allowance.
 	Tariff    string
 	Allowance uint64
-	// EqualsBefore counts the device's earlier owners who had the same allowance in the month.
+	// EqualsBefore counts the device's earlier owners whose alert would have the same id:
+	// those with the same allowance in the month or, under other rules, those who crossed the line in the period.
 	EqualsBefore int
 }
 

@@ -109,7 +109,7 @@ func (o *operator) judgeUsage(c callback, rules *Rules, e *billing.Entry) {
 }
 
 func (o *operator) raise(c callback, rule *alert.Rule, periodStart int64, usage alert.Usage) {
-	line := rule.ID() + usage.AllowanceID()
+	line := rule.ID() + usage.IDSuffix()
 	if latest, fired := o.raised.Get(c, line); fired && latest == periodStart {
 		return
 	}
