@@ -57,7 +57,7 @@ func (p *pass) lookAtAll(ctx context.Context, marks []roaming.Mark) error {
 
 // read gives looks at different devices all the entries that they need.
 func (a *Settler) read(ctx context.Context, within books.Frontier, looks ...*roaming.Look) error {
-	for {
+	for roamsFrom := a.Current().roamsFrom(); ; {
 		var spans []books.Span
 		for _, l := range looks {
 			spans = append(spans, l.Unread()...)
@@ -65,6 +65,10 @@ func (a *Settler) read(ctx context.Context, within books.Frontier, looks ...*roa
 		if len(spans) == 0 {
 			return nil
 		}
+		for i := range spans {
+			spans[i].From = max(spans[i].From, roamsFrom)
+		}
+		spans = slices.DeleteFunc(spans, func(span books.Span) bool { return span.From >= span.To })
 		added := map[string][]billing.Entry{}
 		err := a.Windows(ctx, spans, within, func(entries []billing.Entry) error {
 			added[entries[0].Device] = append(added[entries[0].Device], entries...)
@@ -96,7 +100,7 @@ func (p *pass) settleLooks(ctx context.Context, looks []*roaming.Look) error {
 		case slices.ContainsFunc(entries, func(c billing.Closed) bool { return c.Evidence == nil }) && l.Estimate():
 			widened = append(widened, l)
 		default:
-			if adjustments := l.Bytes(entries); l.Reconsider(entries, adjustments) {
+			if adjustments := l.Sparing(p.Current().Pruned, l.Bytes(entries)); l.Reconsider(entries, adjustments) {
 				widened = append(widened, l)
 			} else {
 				err = p.add(ctx, adjustments)

@@ -97,13 +97,14 @@ func (p *pass) markNewEntries(ctx context.Context) (marks []roaming.Mark, _ erro
 	// A device's entries come together, so its trail is read once for them.
 	var device string
 	var trail roaming.Trail
+	roamsFrom := p.Current().roamsFrom()
 	err := p.eachNew(ctx, p.within(), func(spans []books.Span, past, next books.Frontier) error {
 		isNew := books.Filter{Past: past}.Matcher()
 		marks = roaming.Join(marks)
 		return p.Windows(ctx, spans, next, func(entries []billing.Entry) (err error) {
 			for i := range entries {
 				e := &entries[i]
-				if e.ID.Gateway == books.CentralID || !isNew(e) {
+				if e.ID.Gateway == books.CentralID || !isNew(e) || e.Window.Start < roamsFrom {
 					continue
 				}
 				if e.Device != device {

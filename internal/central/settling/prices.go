@@ -139,7 +139,7 @@ func (p *pass) price(ctx context.Context, spans []books.Span) error {
 	isFound := map[rating.Credit]bool{}
 	err := p.eachWindow(ctx, s, spans, p.within(), func(rules rating.Rules, entries []billing.Entry) error {
 		for _, e := range s.Credits.Lacks(entries) {
-			if credit := rating.CreditIn(e); rules.Catalog != nil && !isFound[credit] {
+			if credit := rating.CreditIn(e); rules.Catalog != nil && !rules.Pruned && !isFound[credit] {
 				found, isFound[credit] = append(found, CreditRecord{Credit: credit, At: time.Now().UTC(), Entry: e.ID}), true
 			}
 		}
@@ -157,7 +157,7 @@ func (p *pass) price(ctx context.Context, spans []books.Span) error {
 // eachWindow visits the entries of each window start in the spans that may need an adjustment, with the rules of its era.
 func (a *Settler) eachWindow(ctx context.Context, s *State, spans []books.Span, within books.Frontier, visit func(rating.Rules, []billing.Entry) error) error {
 	for _, e := range s.eras() {
-		rules := rating.Rules{Credits: s.Credits, IgnoresRoaming: e.version == 0 && e.from < s.bytesFrom()}
+		rules := rating.Rules{Credits: s.Credits, IgnoresRoaming: e.version == 0 && e.from < s.bytesFrom(), Pruned: s.Pruned.Covers(e.from)}
 		var parts []books.Span
 		for _, whole := range spans {
 			span, in := e.clip(whole)
@@ -176,7 +176,16 @@ func (a *Settler) eachWindow(ctx context.Context, s *State, spans []books.Span, 
 				parts = append(parts, span)
 			}
 		}
-		if err := a.Windows(ctx, parts, within, func(entries []billing.Entry) error { return visit(rules, entries) }); err != nil {
+		err := a.Windows(ctx, parts, within, func(entries []billing.Entry) error {
+			if rules.Pruned { // The store may not have dropped them all yet.
+				entries = slices.DeleteFunc(slices.Clone(entries), func(e billing.Entry) bool { return s.Pruned.Holds(&e) })
+			}
+			if len(entries) == 0 {
+				return nil
+			}
+			return visit(rules, entries)
+		})
+		if err != nil {
 			return err
 		}
 	}

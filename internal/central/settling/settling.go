@@ -122,6 +122,11 @@ func (a *Settler) ChangeCatalogs(change func(catalogs.History) (catalogs.History
 	return err
 }
 
+// FollowPruning publishes what is pruned by now. The caller holds the lock, unless nothing settles yet.
+func (a *Settler) FollowPruning(pruned books.Pruned) {
+	a.publish(func(s *State) { s.Pruned = pruned })
+}
+
 // FollowClosing publishes the closed months anew. The caller holds the lock.
 func (a *Settler) FollowClosing() error {
 	closed, err := a.statements.Closings()

@@ -28,6 +28,7 @@ func recordsIn(db *kv.DB) records {
 type State struct {
 	catalogs.History
 	Closed  []books.Closing
+	Pruned  books.Pruned
 	Credits rating.Credits
 	// CreditLog is how those came about. It only grows.
 	CreditLog []CreditRecord
@@ -99,6 +100,12 @@ func (s *State) bytesFrom() int64 {
 		return s.Progress.BytesFrom
 	}
 	from, _ := s.Open().Bounds()
+	return from
+}
+
+// roamsFrom is the end of the pruned months. Roaming looks at nothing earlier, since it would take their dropped entries for a gap to fill.
+func (s *State) roamsFrom() int64 {
+	from, _ := books.Filter{From: s.Pruned.To}.Bounds()
 	return from
 }
 

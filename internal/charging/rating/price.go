@@ -24,6 +24,8 @@ type Rules struct {
 	Credits Credits
 	// IgnoresRoaming is for the months that closed before central settled roaming. It needs a nil Catalog.
 	IgnoresRoaming bool
+	// Pruned says that a window may have had earlier entries than those given.
+	Pruned bool
 }
 
 // Price returns the adjustments for all of one device's entries that have one window start.
@@ -31,10 +33,13 @@ type Rules struct {
 func (r Rules) Price(entries []billing.Entry) []billing.Entry {
 	device, start := entries[0].Device, entries[0].Window.Start
 	reason, credited := r.Credits.Reason(device, start)
+	if !credited && r.Catalog == nil && r.Pruned {
+		return nil
+	}
 	if !credited && r.Catalog == nil && (r.IgnoresRoaming || !roaming.IsShared(entries)) {
 		return r.Credits.takeBack(entries)
 	}
-	if lacked := r.Credits.Lacks(entries); !credited && len(lacked) > 0 {
+	if lacked := r.Credits.Lacks(entries); !credited && !r.Pruned && len(lacked) > 0 {
 		reason, credited = lacked[0].Reason, true
 	}
 	var owed differences
@@ -42,6 +47,8 @@ func (r Rules) Price(entries []billing.Entry) []billing.Entry {
 		for _, sharing := range roaming.Allowances(entries) {
 			owed.chargeAsBilled(sharing.Windows)
 		}
+	} else if !credited && r.Pruned {
+		owed.chargeLate(entries, r.Catalog.Terms(device, start).Tariff.Window())
 	} else if !credited {
 		tariff := r.Catalog.Terms(device, start).Tariff.Window()
 		if len(entries) == 1 && isPricedBy(&entries[0], tariff) {

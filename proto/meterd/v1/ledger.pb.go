@@ -468,10 +468,12 @@ type Completeness struct {
 	CompleteUntil *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=complete_until,json=completeUntil,proto3" json:"complete_until,omitempty"`
 	// The gateways that have not reported up to the end of what was asked for.
 	GatewaysBehind []string `protobuf:"bytes,2,rep,name=gateways_behind,json=gatewaysBehind,proto3" json:"gateways_behind,omitempty"`
-	// A gateway has pruned its oldest entries.
+	// A gateway has pruned its oldest entries, or central some of the period that was asked for.
 	Pruned bool `protobuf:"varint,3,opt,name=pruned,proto3" json:"pruned,omitempty"`
-	// These totals, or this statement, lack entries that the gateway has pruned. Without it, they count all of those.
-	LacksPruned   bool `protobuf:"varint,4,opt,name=lacks_pruned,json=lacksPruned,proto3" json:"lacks_pruned,omitempty"`
+	// These totals, or this statement, lack entries that are pruned. Without it, they count all of those.
+	LacksPruned bool `protobuf:"varint,4,opt,name=lacks_pruned,json=lacksPruned,proto3" json:"lacks_pruned,omitempty"`
+	// With pruned, at central: the closed months before this keep only their documents, and each device's sums.
+	PrunedBefore  *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=pruned_before,json=prunedBefore,proto3" json:"pruned_before,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -532,6 +534,13 @@ func (x *Completeness) GetLacksPruned() bool {
 		return x.LacksPruned
 	}
 	return false
+}
+
+func (x *Completeness) GetPrunedBefore() *timestamppb.Timestamp {
+	if x != nil {
+		return x.PrunedBefore
+	}
+	return nil
 }
 
 type GetStatusRequest struct {
@@ -1628,12 +1637,13 @@ const file_meterd_v1_ledger_proto_rawDesc = "" +
 	"\acharged\x18\x05 \x01(\bR\acharged\x12$\n" +
 	"\vcustomer_id\x18\x06 \x01(\tH\x00R\n" +
 	"customerId\x88\x01\x01B\x0e\n" +
-	"\f_customer_id\"\xb5\x01\n" +
+	"\f_customer_id\"\xf6\x01\n" +
 	"\fCompleteness\x12A\n" +
 	"\x0ecomplete_until\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\rcompleteUntil\x12'\n" +
 	"\x0fgateways_behind\x18\x02 \x03(\tR\x0egatewaysBehind\x12\x16\n" +
 	"\x06pruned\x18\x03 \x01(\bR\x06pruned\x12!\n" +
-	"\flacks_pruned\x18\x04 \x01(\bR\vlacksPruned\"1\n" +
+	"\flacks_pruned\x18\x04 \x01(\bR\vlacksPruned\x12?\n" +
+	"\rpruned_before\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\fprunedBefore\"1\n" +
 	"\x10GetStatusRequest\x12\x1d\n" +
 	"\n" +
 	"gateway_id\x18\x01 \x01(\tR\tgatewayId\"\xcd\x01\n" +
@@ -1784,40 +1794,41 @@ var file_meterd_v1_ledger_proto_depIdxs = []int32{
 	20, // 4: meterd.v1.EntryFilter.from:type_name -> google.protobuf.Timestamp
 	20, // 5: meterd.v1.EntryFilter.to:type_name -> google.protobuf.Timestamp
 	20, // 6: meterd.v1.Completeness.complete_until:type_name -> google.protobuf.Timestamp
-	21, // 7: meterd.v1.GetStatusResponse.gateway:type_name -> meterd.v1.GatewayStatus
-	22, // 8: meterd.v1.GetStatusResponse.central:type_name -> meterd.v1.CentralStatus
-	4,  // 9: meterd.v1.ListEntriesRequest.filter:type_name -> meterd.v1.EntryFilter
-	2,  // 10: meterd.v1.ListEntriesResponse.entries:type_name -> meterd.v1.Entry
-	5,  // 11: meterd.v1.ListEntriesResponse.completeness:type_name -> meterd.v1.Completeness
-	4,  // 12: meterd.v1.WatchEntriesRequest.filter:type_name -> meterd.v1.EntryFilter
-	2,  // 13: meterd.v1.WatchEntriesResponse.entries:type_name -> meterd.v1.Entry
-	4,  // 14: meterd.v1.GetTotalsRequest.filter:type_name -> meterd.v1.EntryFilter
-	1,  // 15: meterd.v1.GetTotalsRequest.period:type_name -> meterd.v1.Period
-	20, // 16: meterd.v1.Total.period_start:type_name -> google.protobuf.Timestamp
-	13, // 17: meterd.v1.GetTotalsResponse.totals:type_name -> meterd.v1.Total
-	5,  // 18: meterd.v1.GetTotalsResponse.completeness:type_name -> meterd.v1.Completeness
-	16, // 19: meterd.v1.GetStatementResponse.lines:type_name -> meterd.v1.StatementLine
-	20, // 20: meterd.v1.GetStatementResponse.period_start:type_name -> google.protobuf.Timestamp
-	20, // 21: meterd.v1.GetStatementResponse.period_end:type_name -> google.protobuf.Timestamp
-	20, // 22: meterd.v1.GetStatementResponse.closed_at:type_name -> google.protobuf.Timestamp
-	5,  // 23: meterd.v1.GetStatementResponse.completeness:type_name -> meterd.v1.Completeness
-	6,  // 24: meterd.v1.LedgerService.GetStatus:input_type -> meterd.v1.GetStatusRequest
-	8,  // 25: meterd.v1.LedgerService.ListEntries:input_type -> meterd.v1.ListEntriesRequest
-	10, // 26: meterd.v1.LedgerService.WatchEntries:input_type -> meterd.v1.WatchEntriesRequest
-	12, // 27: meterd.v1.LedgerService.GetTotals:input_type -> meterd.v1.GetTotalsRequest
-	15, // 28: meterd.v1.LedgerService.GetStatement:input_type -> meterd.v1.GetStatementRequest
-	18, // 29: meterd.v1.LedgerService.ClosePeriod:input_type -> meterd.v1.ClosePeriodRequest
-	7,  // 30: meterd.v1.LedgerService.GetStatus:output_type -> meterd.v1.GetStatusResponse
-	9,  // 31: meterd.v1.LedgerService.ListEntries:output_type -> meterd.v1.ListEntriesResponse
-	11, // 32: meterd.v1.LedgerService.WatchEntries:output_type -> meterd.v1.WatchEntriesResponse
-	14, // 33: meterd.v1.LedgerService.GetTotals:output_type -> meterd.v1.GetTotalsResponse
-	17, // 34: meterd.v1.LedgerService.GetStatement:output_type -> meterd.v1.GetStatementResponse
-	19, // 35: meterd.v1.LedgerService.ClosePeriod:output_type -> meterd.v1.ClosePeriodResponse
-	30, // [30:36] is the sub-list for method output_type
-	24, // [24:30] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	20, // 7: meterd.v1.Completeness.pruned_before:type_name -> google.protobuf.Timestamp
+	21, // 8: meterd.v1.GetStatusResponse.gateway:type_name -> meterd.v1.GatewayStatus
+	22, // 9: meterd.v1.GetStatusResponse.central:type_name -> meterd.v1.CentralStatus
+	4,  // 10: meterd.v1.ListEntriesRequest.filter:type_name -> meterd.v1.EntryFilter
+	2,  // 11: meterd.v1.ListEntriesResponse.entries:type_name -> meterd.v1.Entry
+	5,  // 12: meterd.v1.ListEntriesResponse.completeness:type_name -> meterd.v1.Completeness
+	4,  // 13: meterd.v1.WatchEntriesRequest.filter:type_name -> meterd.v1.EntryFilter
+	2,  // 14: meterd.v1.WatchEntriesResponse.entries:type_name -> meterd.v1.Entry
+	4,  // 15: meterd.v1.GetTotalsRequest.filter:type_name -> meterd.v1.EntryFilter
+	1,  // 16: meterd.v1.GetTotalsRequest.period:type_name -> meterd.v1.Period
+	20, // 17: meterd.v1.Total.period_start:type_name -> google.protobuf.Timestamp
+	13, // 18: meterd.v1.GetTotalsResponse.totals:type_name -> meterd.v1.Total
+	5,  // 19: meterd.v1.GetTotalsResponse.completeness:type_name -> meterd.v1.Completeness
+	16, // 20: meterd.v1.GetStatementResponse.lines:type_name -> meterd.v1.StatementLine
+	20, // 21: meterd.v1.GetStatementResponse.period_start:type_name -> google.protobuf.Timestamp
+	20, // 22: meterd.v1.GetStatementResponse.period_end:type_name -> google.protobuf.Timestamp
+	20, // 23: meterd.v1.GetStatementResponse.closed_at:type_name -> google.protobuf.Timestamp
+	5,  // 24: meterd.v1.GetStatementResponse.completeness:type_name -> meterd.v1.Completeness
+	6,  // 25: meterd.v1.LedgerService.GetStatus:input_type -> meterd.v1.GetStatusRequest
+	8,  // 26: meterd.v1.LedgerService.ListEntries:input_type -> meterd.v1.ListEntriesRequest
+	10, // 27: meterd.v1.LedgerService.WatchEntries:input_type -> meterd.v1.WatchEntriesRequest
+	12, // 28: meterd.v1.LedgerService.GetTotals:input_type -> meterd.v1.GetTotalsRequest
+	15, // 29: meterd.v1.LedgerService.GetStatement:input_type -> meterd.v1.GetStatementRequest
+	18, // 30: meterd.v1.LedgerService.ClosePeriod:input_type -> meterd.v1.ClosePeriodRequest
+	7,  // 31: meterd.v1.LedgerService.GetStatus:output_type -> meterd.v1.GetStatusResponse
+	9,  // 32: meterd.v1.LedgerService.ListEntries:output_type -> meterd.v1.ListEntriesResponse
+	11, // 33: meterd.v1.LedgerService.WatchEntries:output_type -> meterd.v1.WatchEntriesResponse
+	14, // 34: meterd.v1.LedgerService.GetTotals:output_type -> meterd.v1.GetTotalsResponse
+	17, // 35: meterd.v1.LedgerService.GetStatement:output_type -> meterd.v1.GetStatementResponse
+	19, // 36: meterd.v1.LedgerService.ClosePeriod:output_type -> meterd.v1.ClosePeriodResponse
+	31, // [31:37] is the sub-list for method output_type
+	25, // [25:31] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_meterd_v1_ledger_proto_init() }
