@@ -68,6 +68,7 @@ type Config struct {
 		Interval time.Duration
 		Keep     int
 	}
+	Backup        Backup
 	ClickHouseURL string
 	// Central names the central that a gateway reports to, where several share one NATS cluster.
 	Central string
@@ -85,6 +86,13 @@ type Config struct {
 
 	// sources holds where each setting that is not at its default came from.
 	sources map[string]string
+}
+
+// Backup says where and how often central backs itself up. Without a Dir it does not.
+type Backup struct {
+	Dir      string
+	Interval time.Duration
+	Keep     int
 }
 
 // Role is the kind of process that the settings are for. It chooses some defaults.
@@ -143,6 +151,7 @@ func Default(role Role) *Config {
 	c.NATS.Listen, c.NATS.Replicas = "127.0.0.1:4222", 1
 	c.Alerts.Timeout = 15 * time.Second
 	c.Snapshot.Interval, c.Snapshot.Keep = time.Hour, 3
+	c.Backup.Interval, c.Backup.Keep = day, 7
 	return c
 }
 

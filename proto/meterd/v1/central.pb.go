@@ -219,7 +219,9 @@ type FleetMember struct {
 	// It has yet to take central's latest change to the devices' credentials.
 	CredentialsBehind bool `protobuf:"varint,13,opt,name=credentials_behind,json=credentialsBehind,proto3" json:"credentials_behind,omitempty"`
 	// Nothing has come from it for 24 s. Never set for a build that sends no pulses.
-	OutOfContact  bool `protobuf:"varint,14,opt,name=out_of_contact,json=outOfContact,proto3" json:"out_of_contact,omitempty"`
+	OutOfContact bool `protobuf:"varint,14,opt,name=out_of_contact,json=outOfContact,proto3" json:"out_of_contact,omitempty"`
+	// The version of meterd that it last ran. Empty for a build that does not say.
+	Version       string `protobuf:"bytes,15,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -350,6 +352,13 @@ func (x *FleetMember) GetOutOfContact() bool {
 		return x.OutOfContact
 	}
 	return false
+}
+
+func (x *FleetMember) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
 }
 
 type ListGatewaysResponse struct {
@@ -905,7 +914,7 @@ const file_meterd_v1_central_proto_rawDesc = "" +
 	"\x12GetTimeZoneRequest\"2\n" +
 	"\x13GetTimeZoneResponse\x12\x1b\n" +
 	"\ttime_zone\x18\x01 \x01(\tR\btimeZone\"\x15\n" +
-	"\x13ListGatewaysRequest\"\xca\x04\n" +
+	"\x13ListGatewaysRequest\"\xe4\x04\n" +
 	"\vFleetMember\x12\x1d\n" +
 	"\n" +
 	"gateway_id\x18\x01 \x01(\tR\tgatewayId\x12\x14\n" +
@@ -922,7 +931,8 @@ const file_meterd_v1_central_proto_rawDesc = "" +
 	"\x0fcatalog_version\x18\v \x01(\x03R\x0ecatalogVersion\x121\n" +
 	"\x06window\x18\f \x01(\v2\x19.google.protobuf.DurationR\x06window\x12-\n" +
 	"\x12credentials_behind\x18\r \x01(\bR\x11credentialsBehind\x12$\n" +
-	"\x0eout_of_contact\x18\x0e \x01(\bR\foutOfContact\"J\n" +
+	"\x0eout_of_contact\x18\x0e \x01(\bR\foutOfContact\x12\x18\n" +
+	"\aversion\x18\x0f \x01(\tR\aversion\"J\n" +
 	"\x14ListGatewaysResponse\x122\n" +
 	"\bgateways\x18\x01 \x03(\v2\x16.meterd.v1.FleetMemberR\bgateways\"E\n" +
 	"\x13ListOverlapsRequest\x12.\n" +

@@ -888,8 +888,16 @@ type CentralStatus struct {
 	Entries              uint64 `protobuf:"varint,6,opt,name=entries,proto3" json:"entries,omitempty"`
 	BatchesSetAside      uint64 `protobuf:"varint,7,opt,name=batches_set_aside,json=batchesSetAside,proto3" json:"batches_set_aside,omitempty"`
 	GatewaysOutOfContact int32  `protobuf:"varint,8,opt,name=gateways_out_of_contact,json=gatewaysOutOfContact,proto3" json:"gateways_out_of_contact,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// Entries that settling has yet to look at.
+	UnsettledEntries uint64 `protobuf:"varint,9,opt,name=unsettled_entries,json=unsettledEntries,proto3" json:"unsettled_entries,omitempty"`
+	// Those of the problems that stop settling, and that cut central off from NATS.
+	SettlingProblem string               `protobuf:"bytes,10,opt,name=settling_problem,json=settlingProblem,proto3" json:"settling_problem,omitempty"`
+	NatsProblem     string               `protobuf:"bytes,11,opt,name=nats_problem,json=natsProblem,proto3" json:"nats_problem,omitempty"`
+	Backup          *BackupStatus        `protobuf:"bytes,12,opt,name=backup,proto3" json:"backup,omitempty"`
+	Disk            *DiskStatus          `protobuf:"bytes,13,opt,name=disk,proto3" json:"disk,omitempty"`
+	Certificates    []*CertificateStatus `protobuf:"bytes,14,rep,name=certificates,proto3" json:"certificates,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *CentralStatus) Reset() {
@@ -976,6 +984,120 @@ func (x *CentralStatus) GetGatewaysOutOfContact() int32 {
 		return x.GatewaysOutOfContact
 	}
 	return 0
+}
+
+func (x *CentralStatus) GetUnsettledEntries() uint64 {
+	if x != nil {
+		return x.UnsettledEntries
+	}
+	return 0
+}
+
+func (x *CentralStatus) GetSettlingProblem() string {
+	if x != nil {
+		return x.SettlingProblem
+	}
+	return ""
+}
+
+func (x *CentralStatus) GetNatsProblem() string {
+	if x != nil {
+		return x.NatsProblem
+	}
+	return ""
+}
+
+func (x *CentralStatus) GetBackup() *BackupStatus {
+	if x != nil {
+		return x.Backup
+	}
+	return nil
+}
+
+func (x *CentralStatus) GetDisk() *DiskStatus {
+	if x != nil {
+		return x.Disk
+	}
+	return nil
+}
+
+func (x *CentralStatus) GetCertificates() []*CertificateStatus {
+	if x != nil {
+		return x.Certificates
+	}
+	return nil
+}
+
+// BackupStatus describes the backups that central makes by itself.
+type BackupStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty if it makes none.
+	Dir string `protobuf:"bytes,1,opt,name=dir,proto3" json:"dir,omitempty"`
+	// The last one's name in dir, and its age. Unset before the first.
+	LastFile string               `protobuf:"bytes,2,opt,name=last_file,json=lastFile,proto3" json:"last_file,omitempty"`
+	Age      *durationpb.Duration `protobuf:"bytes,3,opt,name=age,proto3" json:"age,omitempty"`
+	// Why the last attempt failed, or that the last backup is too old.
+	Problem       string `protobuf:"bytes,4,opt,name=problem,proto3" json:"problem,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupStatus) Reset() {
+	*x = BackupStatus{}
+	mi := &file_meterd_v1_status_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupStatus) ProtoMessage() {}
+
+func (x *BackupStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_meterd_v1_status_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupStatus.ProtoReflect.Descriptor instead.
+func (*BackupStatus) Descriptor() ([]byte, []int) {
+	return file_meterd_v1_status_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *BackupStatus) GetDir() string {
+	if x != nil {
+		return x.Dir
+	}
+	return ""
+}
+
+func (x *BackupStatus) GetLastFile() string {
+	if x != nil {
+		return x.LastFile
+	}
+	return ""
+}
+
+func (x *BackupStatus) GetAge() *durationpb.Duration {
+	if x != nil {
+		return x.Age
+	}
+	return nil
+}
+
+func (x *BackupStatus) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
 }
 
 var File_meterd_v1_status_proto protoreflect.FileDescriptor
@@ -1067,7 +1189,7 @@ const file_meterd_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"bytes_sent\x18\x04 \x01(\x04R\tbytesSent\x12?\n" +
 	"\rlast_snapshot\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\flastSnapshot\x12\x18\n" +
-	"\aproblem\x18\x06 \x01(\tR\aproblem\"\x99\x02\n" +
+	"\aproblem\x18\x06 \x01(\tR\aproblem\"\xb2\x04\n" +
 	"\rCentralStatus\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\tR\x05state\x12\x1a\n" +
 	"\bproblems\x18\x02 \x03(\tR\bproblems\x12\x14\n" +
@@ -1076,7 +1198,19 @@ const file_meterd_v1_status_proto_rawDesc = "" +
 	"\x0fgateways_behind\x18\x05 \x01(\x05R\x0egatewaysBehind\x12\x18\n" +
 	"\aentries\x18\x06 \x01(\x04R\aentries\x12*\n" +
 	"\x11batches_set_aside\x18\a \x01(\x04R\x0fbatchesSetAside\x125\n" +
-	"\x17gateways_out_of_contact\x18\b \x01(\x05R\x14gatewaysOutOfContactB:Z8github.com/meterd/meterd/proto/meterd/v1;meterdv1b\x06proto3"
+	"\x17gateways_out_of_contact\x18\b \x01(\x05R\x14gatewaysOutOfContact\x12+\n" +
+	"\x11unsettled_entries\x18\t \x01(\x04R\x10unsettledEntries\x12)\n" +
+	"\x10settling_problem\x18\n" +
+	" \x01(\tR\x0fsettlingProblem\x12!\n" +
+	"\fnats_problem\x18\v \x01(\tR\vnatsProblem\x12/\n" +
+	"\x06backup\x18\f \x01(\v2\x17.meterd.v1.BackupStatusR\x06backup\x12)\n" +
+	"\x04disk\x18\r \x01(\v2\x15.meterd.v1.DiskStatusR\x04disk\x12@\n" +
+	"\fcertificates\x18\x0e \x03(\v2\x1c.meterd.v1.CertificateStatusR\fcertificates\"\x84\x01\n" +
+	"\fBackupStatus\x12\x10\n" +
+	"\x03dir\x18\x01 \x01(\tR\x03dir\x12\x1b\n" +
+	"\tlast_file\x18\x02 \x01(\tR\blastFile\x12+\n" +
+	"\x03age\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03age\x12\x18\n" +
+	"\aproblem\x18\x04 \x01(\tR\aproblemB:Z8github.com/meterd/meterd/proto/meterd/v1;meterdv1b\x06proto3"
 
 var (
 	file_meterd_v1_status_proto_rawDescOnce sync.Once
@@ -1090,7 +1224,7 @@ func file_meterd_v1_status_proto_rawDescGZIP() []byte {
 	return file_meterd_v1_status_proto_rawDescData
 }
 
-var file_meterd_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_meterd_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_meterd_v1_status_proto_goTypes = []any{
 	(*GatewayStatus)(nil),         // 0: meterd.v1.GatewayStatus
 	(*CertificateStatus)(nil),     // 1: meterd.v1.CertificateStatus
@@ -1102,31 +1236,36 @@ var file_meterd_v1_status_proto_goTypes = []any{
 	(*TaskStatus)(nil),            // 7: meterd.v1.TaskStatus
 	(*UplinkStatus)(nil),          // 8: meterd.v1.UplinkStatus
 	(*CentralStatus)(nil),         // 9: meterd.v1.CentralStatus
-	(*durationpb.Duration)(nil),   // 10: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
+	(*BackupStatus)(nil),          // 10: meterd.v1.BackupStatus
+	(*durationpb.Duration)(nil),   // 11: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
 }
 var file_meterd_v1_status_proto_depIdxs = []int32{
 	5,  // 0: meterd.v1.GatewayStatus.heartbeats:type_name -> meterd.v1.HeartbeatCounts
-	10, // 1: meterd.v1.GatewayStatus.window:type_name -> google.protobuf.Duration
-	10, // 2: meterd.v1.GatewayStatus.closes_in:type_name -> google.protobuf.Duration
+	11, // 1: meterd.v1.GatewayStatus.window:type_name -> google.protobuf.Duration
+	11, // 2: meterd.v1.GatewayStatus.closes_in:type_name -> google.protobuf.Duration
 	6,  // 3: meterd.v1.GatewayStatus.broker:type_name -> meterd.v1.BrokerStatus
 	7,  // 4: meterd.v1.GatewayStatus.task:type_name -> meterd.v1.TaskStatus
 	8,  // 5: meterd.v1.GatewayStatus.uplink:type_name -> meterd.v1.UplinkStatus
 	4,  // 6: meterd.v1.GatewayStatus.disk:type_name -> meterd.v1.DiskStatus
-	10, // 7: meterd.v1.GatewayStatus.lag:type_name -> google.protobuf.Duration
+	11, // 7: meterd.v1.GatewayStatus.lag:type_name -> google.protobuf.Duration
 	2,  // 8: meterd.v1.GatewayStatus.sources:type_name -> meterd.v1.SourceStatus
 	1,  // 9: meterd.v1.GatewayStatus.certificates:type_name -> meterd.v1.CertificateStatus
 	3,  // 10: meterd.v1.GatewayStatus.listener:type_name -> meterd.v1.ListenerStatus
-	11, // 11: meterd.v1.CertificateStatus.expires:type_name -> google.protobuf.Timestamp
-	10, // 12: meterd.v1.ListenerStatus.ack_time:type_name -> google.protobuf.Duration
-	10, // 13: meterd.v1.TaskStatus.back_pressure:type_name -> google.protobuf.Duration
-	10, // 14: meterd.v1.UplinkStatus.unsent_age:type_name -> google.protobuf.Duration
-	11, // 15: meterd.v1.UplinkStatus.last_snapshot:type_name -> google.protobuf.Timestamp
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	12, // 11: meterd.v1.CertificateStatus.expires:type_name -> google.protobuf.Timestamp
+	11, // 12: meterd.v1.ListenerStatus.ack_time:type_name -> google.protobuf.Duration
+	11, // 13: meterd.v1.TaskStatus.back_pressure:type_name -> google.protobuf.Duration
+	11, // 14: meterd.v1.UplinkStatus.unsent_age:type_name -> google.protobuf.Duration
+	12, // 15: meterd.v1.UplinkStatus.last_snapshot:type_name -> google.protobuf.Timestamp
+	10, // 16: meterd.v1.CentralStatus.backup:type_name -> meterd.v1.BackupStatus
+	4,  // 17: meterd.v1.CentralStatus.disk:type_name -> meterd.v1.DiskStatus
+	1,  // 18: meterd.v1.CentralStatus.certificates:type_name -> meterd.v1.CertificateStatus
+	11, // 19: meterd.v1.BackupStatus.age:type_name -> google.protobuf.Duration
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_meterd_v1_status_proto_init() }
@@ -1140,7 +1279,7 @@ func file_meterd_v1_status_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_meterd_v1_status_proto_rawDesc), len(file_meterd_v1_status_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
