@@ -17,6 +17,12 @@ import (
 	"github.com/meterd/meterd/internal/books"
 )
 
+// logName is [books.Log] of a row.
+const logName = "concat(gateway_id, '.', toString(epoch))"
+
+// partition names a month in UTC as entries_raw does, such as 202603.
+type partition string
+
 // query gathers conditions on entries_raw. Text goes as a parameter or in hexadecimal, and only numbers into the SQL.
 type query struct {
 	conditions []string
@@ -94,7 +100,7 @@ func (q *query) bound(f books.Frontier) string {
 		logs, lasts = append(logs, log), append(lasts, last)
 	}
 	table := q.table(array("logs", "String", logs), array("lasts", "UInt64", lasts))
-	return lookUp("concat(gateway_id, '.', toString(epoch))", table, "logs", "lasts", "toUInt64(0)")
+	return lookUp(logName, table, "logs", "lasts", "toUInt64(0)")
 }
 
 // grownLogs lists the logs that have entries past one frontier and within another.
@@ -164,10 +170,14 @@ func (q *query) whereIn(spans spanList) {
 	q.where("modulo(" + q.cutsPassed(spans.devices(), edges) + ", 2) = 1")
 }
 
+func inPeriod(f books.Filter) string {
+	from, to := f.Bounds()
+	return "window_start >= " + instant(from) + " AND window_start < " + instant(to)
+}
+
 func filtered(f books.Filter) *query {
 	q := newQuery()
-	from, to := f.Bounds()
-	q.where("window_start >= " + instant(from) + " AND window_start < " + instant(to))
+	q.where(inPeriod(f))
 	if f.Device != "" {
 		q.where("device_id = " + q.text(f.Device))
 	}
