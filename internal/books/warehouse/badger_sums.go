@@ -239,12 +239,12 @@ func (b *Badger) Sums(ctx context.Context, f books.Filter, cuts func(string) []i
 
 // Touched implements Store.
 func (b *Badger) Touched(ctx context.Context, past, within books.Frontier) ([]books.Span, error) {
-	touched := daySpans{}
+	touched := DaySpans{}
 	inOneDay := func(s *sum) bool { return dayOf(s.firstStart) == dayOf(s.lastStart) }
 	err := b.fold(ctx, fold{books.Filter{Past: past, Within: within}, inOneDay, func(_ string, s *sum) {
-		touched.add(s.device, s.firstStart, s.lastStart)
+		touched.Add(s.device, s.firstStart, s.lastStart)
 	}})
-	return touched.sorted(), err
+	return touched.Sorted(), err
 }
 
 // Overlaps implements Store. The sums tell which devices several gateways have billed, and only their entries are read.

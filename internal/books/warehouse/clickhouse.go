@@ -26,7 +26,6 @@ var migrations embed.FS
 type ClickHouse struct {
 	options *clickhouse.Options
 	conn    driver.Conn
-	recent  recent
 }
 
 // Login holds what is better kept out of a DSN. Each part that is set overrides the DSN's.
@@ -130,9 +129,5 @@ func (c *ClickHouse) Insert(ctx context.Context, entries []billing.Entry) error 
 	if err := appendEntries(batch, entries); err != nil {
 		return err
 	}
-	if err := batch.Send(); err != nil {
-		return err
-	}
-	c.recent.add(entries)
-	return nil
+	return batch.Send()
 }

@@ -14,22 +14,20 @@ import (
 
 // Touched implements Store.
 func (c *ClickHouse) Touched(ctx context.Context, past, within books.Frontier) ([]books.Span, error) {
-	touched := daySpans{}
-	unknown := c.recent.take(past, within, touched)
-	if grownLogs(past, unknown) == nil {
-		return touched.sorted(), nil
+	if grownLogs(past, within) == nil {
+		return nil, nil
 	}
-	q := filtered(books.Filter{Past: past, Within: unknown})
+	touched, q := DaySpans{}, filtered(books.Filter{Past: past, Within: within})
 	q.copiesHarmless = true
 	what := "device_id, min(" + startMillis + "), max(" + startMillis + ")"
 	err := c.each(ctx, q, what, fmt.Sprintf("GROUP BY device_id, intDiv(%s - (%d), %d)", startMillis, earliest, dayMillis), func(rows driver.Rows) error {
 		var device string
 		var first, last int64
 		err := rows.Scan(&device, &first, &last)
-		touched.add(device, first, last)
+		touched.Add(device, first, last)
 		return err
 	})
-	return touched.sorted(), err
+	return touched.Sorted(), err
 }
 
 // Windows implements Store.

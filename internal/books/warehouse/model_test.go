@@ -203,7 +203,6 @@ func (h *history) checkTouched(t *testing.T, store warehouse.Store) {
 	require.Equal(t, want, got)
 }
 
-// checkNothingTouched also makes a store on ClickHouse remember the entries that follow.
 func (h *history) checkNothingTouched(t *testing.T, store warehouse.Store) {
 	spans, err := store.Touched(t.Context(), nil, h.end)
 	require.NoError(t, err)

@@ -71,16 +71,16 @@ const (
 
 func dayOf(start int64) int64 { return (start - earliest) / dayMillis }
 
-// daySpans gathers a span for each device and UTC day.
-type daySpans map[deviceDay]books.Span
+// DaySpans gathers a span for each device and UTC day.
+type DaySpans map[deviceDay]books.Span
 
 type deviceDay struct {
 	device string
 	day    int64
 }
 
-// add takes a first and a last start that lie in one day.
-func (d daySpans) add(device string, first, last int64) {
+// Add takes a first and a last start that lie in one day.
+func (d DaySpans) Add(device string, first, last int64) {
 	key, span := deviceDay{device, dayOf(first)}, books.Span{Device: device, From: first, To: last + 1}
 	if known, found := d[key]; found {
 		span.From, span.To = min(span.From, known.From), max(span.To, known.To)
@@ -88,7 +88,11 @@ func (d daySpans) add(device string, first, last int64) {
 	d[key] = span
 }
 
-func (d daySpans) sorted() []books.Span {
+// AddWindow takes an entry's window.
+func (d DaySpans) AddWindow(e *billing.Entry) { d.Add(e.Device, e.Window.Start, e.Window.Start) }
+
+// Sorted returns the spans by device and time.
+func (d DaySpans) Sorted() []books.Span {
 	return slices.SortedFunc(maps.Values(d), func(a, b books.Span) int {
 		return cmp.Or(strings.Compare(a.Device, b.Device), cmp.Compare(a.From, b.From))
 	})
