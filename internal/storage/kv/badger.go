@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/dgraph-io/badger/v4"
@@ -37,10 +38,14 @@ type badgerEngine struct {
 	brake   *brake
 	// large holds the head of each key whose value is in parts.
 	large map[string]head
+	views openViews
+	// flattening is held by Reclaim. Badger must not be closed meanwhile.
+	flattening sync.Mutex
 }
 
 func openBadger(dir string, opts Options) (Engine, error) {
 	e := &badgerEngine{scratch: opts.Scratch, brake: &brake{dir: dir, holding: make(chan struct{})}}
+	e.views.txns = map[*badger.Txn]bool{}
 	if err := e.open(dir, opts); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
@@ -66,7 +71,7 @@ func (e *badgerEngine) open(dir string, opts Options) (err error) {
 	if e.db, err = startBadger(dir, opts, e.brake); err != nil {
 		return err
 	}
-	view := badgerView{e.db.NewTransaction(false)}
+	view := e.views.open(e.db)
 	if err = e.mark.check(view); err == nil {
 		err = e.findLarge(view)
 	}
@@ -242,11 +247,14 @@ func seal(pair Pair) *badger.Entry {
 	return badger.NewEntry(pair.Key, binary.BigEndian.AppendUint32(sealed, checksum(pair.Key, pair.Value)))
 }
 
-type badgerView struct{ txn *badger.Txn }
+type badgerView struct {
+	txn   *badger.Txn
+	views *openViews
+}
 
-func (e *badgerEngine) View() View { return badgerView{e.db.NewTransaction(false)} }
+func (e *badgerEngine) View() View { return e.views.open(e.db) }
 
-func (v badgerView) Close() { v.txn.Discard() }
+func (v badgerView) Close() { v.views.close(v.txn) }
 
 func (v badgerView) Version() Version { return Version(v.txn.ReadTs()) }
 
@@ -267,7 +275,7 @@ func (v badgerView) Scan(r Range) iter.Seq2[Pair, error] {
 		defer it.Close()
 		for it.Seek(r.From); it.Valid(); it.Next() {
 			pair := Pair{Key: it.Item().KeyCopy(nil)}
-			if r.Prefix == "" && (bytes.HasPrefix(pair.Key, []byte(markerPrefix)) || bytes.HasPrefix(pair.Key, []byte(largePrefix))) {
+			if r.Prefix == "" && isReserved(pair.Key) {
 				continue
 			}
 			var err error
@@ -279,6 +287,10 @@ func (v badgerView) Scan(r Range) iter.Seq2[Pair, error] {
 			}
 		}
 	}
+}
+
+func isReserved(key []byte) bool {
+	return bytes.HasPrefix(key, []byte(markerPrefix)) || bytes.HasPrefix(key, []byte(largePrefix)) || string(key) == flushKey
 }
 
 func unseal(item *badger.Item) ([]byte, error) {

@@ -82,8 +82,8 @@ func (db *DB) Wrap(layer func(Engine) Engine) { db.engine = layer(db.engine) }
 // Close flushes and unlocks the store.
 func (db *DB) Close() error {
 	db.writing.Lock()
-	defer db.writing.Unlock()
 	db.broken = fs.ErrClosed
+	db.writing.Unlock() // The engine waits for a Reclaim, which may be about to take this lock.
 	return db.engine.Close()
 }
 

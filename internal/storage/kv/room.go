@@ -89,7 +89,11 @@ func (e *badgerEngine) closeBadger() error {
 		return errLeftOpen
 	}
 	closed := make(chan error, 1)
-	go func() { closed <- e.db.Close() }()
+	go func() {
+		e.flattening.Lock()
+		defer e.flattening.Unlock()
+		closed <- e.db.Close()
+	}()
 	select {
 	case err := <-closed:
 		return err

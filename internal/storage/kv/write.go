@@ -22,15 +22,20 @@ type Pair struct{ Key, Value []byte }
 // A write that does not fit is refused, and the store goes on.
 // On a full disk, a write waits if a disk.Guard protects the store, and fails otherwise.
 func (db *DB) Write(pairs ...Pair) error {
+	if err := checkSize(pairs); err != nil {
+		return err
+	}
+	return db.write(func() error { return db.engine.Write(pairs) })
+}
+
+// write makes one change at a time, and none after one has failed.
+func (db *DB) write(change func() error) error {
 	db.writing.Lock()
 	defer db.writing.Unlock()
 	if db.broken != nil {
 		return db.broken
 	}
-	if err := checkSize(pairs); err != nil {
-		return err
-	}
-	if err := db.engine.Write(pairs); err != nil {
+	if err := change(); err != nil {
 		// After a failed sync the kernel may drop the pages and report success next time.
 		db.broken = fmt.Errorf("%w: %w", ErrBroken, err)
 	}
