@@ -17,13 +17,15 @@ import (
 	"github.com/meterd/meterd/internal/storage/wire"
 )
 
-const badgerFormat = 2
+// Format 3 has taller trees, and nodes whose entries were dropped.
+const badgerFormat = 3
 
 // The keys. Blocks that stay for good sort first and only grow at their end, so Badger seldom rewrites them.
 const (
 	lastingPrefix = "a" // node, part, number
 	nodePrefix    = "n" // node
 	tariffPrefix  = "p" // hash of its JSON
+	reclaimKey    = "r" // is there from a drop's first deletion until its disk is given back
 	youngPrefix   = "y" // node, part, number
 )
 
@@ -34,7 +36,7 @@ type Badger struct {
 	// unfinished is the run in which the last call of Log stopped, since the next call usually goes on there.
 	unfinished atomic.Pointer[runInOrder]
 
-	// writing lets one Insert run at a time, and guards lastNode.
+	// writing lets one Insert, or one step of a Drop, run at a time, and guards lastNode.
 	writing  sync.Mutex
 	lastNode uint64
 

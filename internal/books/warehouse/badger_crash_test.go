@@ -47,6 +47,15 @@ func watchWrites(t *testing.T, before func(e kv.Engine, pairs []kv.Pair) error) 
 	}
 }
 
+// cutShort ends a write as a larger batch could have been: at any pair, except between a node's record and those that it replaces.
+func (h *history) cutShort(pairs []kv.Pair) []kv.Pair {
+	kept := h.IntN(len(pairs))
+	for kept > 0 && pairs[kept].Key[0] == 'n' && pairs[kept].Value == nil && slices.ContainsFunc(pairs[:kept], func(p kv.Pair) bool { return p.Value != nil }) {
+		kept--
+	}
+	return pairs[:kept]
+}
+
 func TestInsertsSurviveAFailureAtAnyWrite(t *testing.T) {
 	warehouse.Shrink(t)
 	h, dir, failures := newHistory(5, 3000), t.TempDir(), 0
@@ -54,13 +63,8 @@ func TestInsertsSurviveAFailureAtAnyWrite(t *testing.T) {
 		if h.IntN(8) > 0 {
 			return nil
 		}
-		// A larger batch could have been cut at any pair, except between a node's record and those that it replaces.
-		kept := h.IntN(len(pairs))
-		for kept > 0 && pairs[kept].Key[0] == 'n' && pairs[kept].Value == nil && slices.ContainsFunc(pairs[:kept], func(p kv.Pair) bool { return p.Value != nil }) {
-			kept--
-		}
 		failures++
-		return errors.Join(errors.New("power cut"), engine.Write(pairs[:kept]))
+		return errors.Join(errors.New("power cut"), engine.Write(h.cutShort(pairs)))
 	})
 	reopen := func() *warehouse.Badger {
 		for {

@@ -59,18 +59,23 @@ func (c *change) tidy(log logID) (work int64, _ error) {
 	if runs, weight := dueForMerge(t.uncovered(0)); runs != nil {
 		entries, err := c.before.entries(runs...)
 		if err == nil {
-			c.putRun(log, entries, runs)
+			c.link(c.putRun(log, entries, runs), runs)
 		}
 		return weight, err
 	}
 	for level := range levels - 1 {
 		if nodes := t.uncovered(level); len(nodes) >= fanOut && !slices.ContainsFunc(nodes[:fanOut], isYoung) {
-			return fullWeight, c.putParent(t, nodes[:fanOut])
+			parent, err := c.putParent(t, nodes[:fanOut])
+			if err == nil {
+				c.link(parent, nil)
+			}
+			return fullWeight, err
 		}
 	}
 	return 0, nil
 }
 
+func isFull(n *node) bool  { return n.full }
 func isYoung(n *node) bool { return !n.full }
 
 // dueForMerge returns the oldest stretch of runs that would make a full run, or that outweighs its first run by mergeRatio.
@@ -93,7 +98,8 @@ func dueForMerge(runs []*node) ([]*node, int64) {
 	return nil, 0
 }
 
-func (c *change) putParent(t tree, children []*node) error {
+// putParent writes the blocks of a node that covers some others.
+func (c *change) putParent(t tree, children []*node) (*node, error) {
 	first := children[0]
 	parent := c.newNode(first.log, first.level+1)
 	parent.full = true
@@ -107,11 +113,10 @@ func (c *change) putParent(t tree, children []*node) error {
 	}
 	sums, err := c.before.addSums(nil, t, children)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	c.putSums(parent, sums)
-	c.link(parent, nil)
-	return nil
+	return parent, nil
 }
 
 // addSums adds the nodes' sums to a list. It stops once the list is too long to be stored.

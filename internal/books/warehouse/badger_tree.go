@@ -2,8 +2,10 @@ package warehouse
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"sort"
+	"strings"
 
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/storage/kv"
@@ -20,7 +22,8 @@ import (
 type tree [levels][]*node
 
 const (
-	levels = 3
+	// levels lets a top node cover 1.5 billion entries, so a total reads a few nodes of each level however long the log is.
+	levels = 6
 	// fanOut is how many nodes a node of the next level covers.
 	fanOut = 8
 )
@@ -28,6 +31,10 @@ const (
 type logID struct {
 	gateway string
 	epoch   uint64
+}
+
+func (l logID) compare(other logID) int {
+	return cmp.Or(strings.Compare(l.gateway, other.gateway), cmp.Compare(l.epoch, other.epoch))
 }
 
 // node describes a run or the sums above some runs. It never changes once it is stored.
@@ -100,10 +107,15 @@ func endingBefore(nodes []*node, seq uint64) int {
 	return sort.Search(len(nodes), func(i int) bool { return nodes[i].lastSeq >= seq })
 }
 
+// startingBy counts the nodes of a level that start no later than a sequence number.
+func startingBy(nodes []*node, seq uint64) int {
+	return sort.Search(len(nodes), func(i int) bool { return nodes[i].firstSeq > seq })
+}
+
 // overlapping returns the nodes of a level that hold any sequence number from first to last.
 func overlapping(nodes []*node, first, last uint64) []*node {
 	nodes = nodes[endingBefore(nodes, first):]
-	return nodes[:sort.Search(len(nodes), func(i int) bool { return nodes[i].firstSeq > last })]
+	return nodes[:startingBy(nodes, last)]
 }
 
 func (t tree) children(n *node) []*node { return overlapping(t[n.level-1], n.firstSeq, n.lastSeq) }
@@ -114,12 +126,13 @@ func (t tree) uncovered(level int) []*node {
 		return t[level]
 	}
 	lastParent := t[level+1][len(t[level+1])-1]
-	return t[level][endingBefore(t[level], lastParent.lastSeq)+1:]
+	return t[level][startingBy(t[level], lastParent.lastSeq):]
 }
 
 // selection is the part of one log that a filter selects, apart from its device and Charged.
 type selection struct {
 	tree
+	log logID
 	// The sequence numbers are inclusive bounds, and the window starts lie in [from, to).
 	firstSeq, lastSeq uint64
 	from, to          int64
@@ -130,9 +143,9 @@ func (s snapshot) selections(f books.Filter) (all []selection) {
 	from, to := f.Bounds()
 	for log, t := range s.trees {
 		name := books.Log(log.gateway, log.epoch)
-		in := selection{t, f.Past[name] + 1, t[0][len(t[0])-1].lastSeq, from, to}
+		in := selection{t, log, f.Past[name] + 1, math.MaxUint64, from, to}
 		if f.Within != nil {
-			in.lastSeq = min(in.lastSeq, f.Within[name])
+			in.lastSeq = f.Within[name]
 		}
 		if f.Past[name] < in.lastSeq && (f.Gateway == "" || f.Gateway == log.gateway) {
 			all = append(all, in)

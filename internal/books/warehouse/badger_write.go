@@ -5,7 +5,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books/entrypack"
@@ -24,9 +23,7 @@ func (b *Badger) Insert(_ context.Context, entries []billing.Entry) error {
 		inserted += weightOf(e)
 	}
 	// A fixed order of writes lets a seed replay a simulated crash.
-	logs := slices.SortedFunc(maps.Keys(byLog), func(a, b logID) int {
-		return cmp.Or(strings.Compare(a.gateway, b.gateway), cmp.Compare(a.epoch, b.epoch))
-	})
+	logs := slices.SortedFunc(maps.Keys(byLog), logID.compare)
 	if err := b.change(logs, func(c *change, log logID) error { return c.add(log, byLog[log]) }); err != nil {
 		return err
 	}
@@ -48,7 +45,6 @@ type change struct {
 // then its record in one transaction with the removal of those that it replaces, and their blocks are deleted last.
 func (b *Badger) change(logs []logID, edit func(*change, logID) error) error {
 	c := &change{store: b, before: b.snapshot(), batch: b.db.Batch(), tariffNames: map[*billing.Tariff]string{}}
-	defer c.before.Close()
 	c.trees = maps.Clone(c.before.trees)
 	var failed error
 	for _, log := range logs {
@@ -57,6 +53,7 @@ func (b *Badger) change(logs []logID, edit func(*change, logID) error) error {
 			break
 		}
 	}
+	c.before.Close()
 	if err := c.batch.Flush(); err != nil {
 		return err
 	}
@@ -82,7 +79,7 @@ func (c *change) add(log logID, entries []*billing.Entry) error {
 	for len(entries) > 0 {
 		i := endingBefore(runs, entries[0].ID.Seq)
 		if i == len(runs) {
-			c.putRun(log, entries, nil)
+			c.link(c.putRun(log, entries, nil), nil)
 			break
 		}
 		stored, err := c.before.entries(runs[i])
@@ -93,7 +90,7 @@ func (c *change) add(log logID, entries []*billing.Entry) error {
 			stored = append(stored, entries[0])
 			entries = entries[1:]
 		}
-		c.putRun(log, lastOfEachSeq(stored), runs[i:i+1])
+		c.link(c.putRun(log, lastOfEachSeq(stored), runs[i:i+1]), runs[i:i+1])
 	}
 	return nil
 }
@@ -118,8 +115,8 @@ func (c *change) newNode(log logID, level int) *node {
 	return &node{id: c.store.lastNode, log: log, level: level}
 }
 
-// putRun stores entries as one run, in place of some runs that follow each other.
-func (c *change) putRun(log logID, entries []*billing.Entry, replaced []*node) {
+// putRun writes the blocks of a run that is to replace some others.
+func (c *change) putRun(log logID, entries []*billing.Entry, replaced []*node) *node {
 	entries = sortedByKey(entries)
 	first, run := entries[0], c.newNode(log, 0)
 	run.firstDevice, run.lastDevice = first.Device, entries[len(entries)-1].Device
@@ -130,7 +127,8 @@ func (c *change) putRun(log logID, entries []*billing.Entry, replaced []*node) {
 		run.entries++
 		run.weight += weightOf(e)
 	}
-	run.full = run.weight >= fullWeight
+	// What a drop leaves of a full run stays full, since only full nodes have parents.
+	run.full = run.weight >= fullWeight || slices.ContainsFunc(replaced, isFull)
 	index, block := []string{run.firstDevice}, make([]billing.Entry, 0, min(blockSize, len(entries)))
 	for some := range slices.Chunk(entries, blockSize) {
 		block = block[:0]
@@ -142,7 +140,7 @@ func (c *change) putRun(log logID, entries []*billing.Entry, replaced []*node) {
 	}
 	c.putIndex(run, entriesPart, index)
 	c.putSums(run, sumEntries(entries))
-	c.link(run, replaced)
+	return run
 }
 
 func (c *change) putBlock(n *node, p part, data []byte) {
@@ -185,18 +183,29 @@ func (c *change) putTariff(tariff *billing.Tariff) []byte {
 	return []byte(c.tariffNames[tariff])
 }
 
-// link puts a node whose blocks are written into its tree.
+// link puts a node whose blocks are written into its tree, in place of some nodes that follow each other.
 func (c *change) link(n *node, replaced []*node) {
 	t := c.trees[n.log]
 	// The sums above a rewritten run are out of date. Deleting from the top and the end leaves each level a prefix after a crash.
 	for level := levels - 1; level > n.level; level-- {
 		valid := endingBefore(t[level], n.firstSeq)
 		for _, outdated := range slices.Backward(t[level][valid:]) {
-			c.batch.Delete(outdated.key())
-			c.replaced = append(c.replaced, outdated)
+			c.deleteNode(outdated)
 		}
 		t[level] = t[level][:valid]
 	}
+	c.trees[n.log] = t
+	c.swap(n, replaced)
+}
+
+func (c *change) deleteNode(n *node) {
+	c.batch.Delete(n.key())
+	c.replaced = append(c.replaced, n)
+}
+
+// swap is link, but leaves the levels above as they are.
+func (c *change) swap(n *node, replaced []*node) {
+	t := c.trees[n.log]
 	pairs := []kv.Pair{{Key: n.key(), Value: n.encode()}}
 	for _, old := range replaced {
 		pairs = append(pairs, kv.Pair{Key: old.key()})

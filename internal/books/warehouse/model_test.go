@@ -24,6 +24,12 @@ type history struct {
 	entries []billing.Entry
 	batches [][]billing.Entry
 	end     books.Frontier
+	// dropped, unless it is nil, picks the entries that the store no longer has.
+	dropped func(*billing.Entry) bool
+}
+
+func (h *history) listed(f books.Filter) []billing.Entry {
+	return slices.DeleteFunc(listed(h.entries, f), func(e billing.Entry) bool { return h.dropped != nil && h.dropped(&e) })
 }
 
 const (
@@ -128,7 +134,7 @@ func (h *history) check(t *testing.T, store warehouse.Store) {
 	if h.IntN(3) == 0 {
 		f.Spans = h.spans()
 	}
-	want := listed(h.entries, f)
+	want := h.listed(f)
 	require.Equal(t, asJSON(t, want), asJSON(t, list(t, store, f, 1+len(want)/(1+h.IntN(4)))), "list %+v", f)
 
 	by := books.Grouping{Device: h.IntN(2) == 0, Gateway: h.IntN(2) == 0, Period: books.Period(h.IntN(4))}
@@ -142,11 +148,11 @@ func (h *history) check(t *testing.T, store warehouse.Store) {
 	require.Equal(t, asJSON(t, wantTotals), asJSON(t, totals), "totals %+v of %+v", by, f)
 
 	after, limit := h.Uint64N(h.end["gw.1"]), 1+h.IntN(200)
-	want = listed(h.entries, books.Filter{Past: books.Frontier{"gw.1": after}, Within: books.Frontier{"gw.1": after + uint64(min(limit, 100))}})
+	want = h.listed(books.Filter{Past: books.Frontier{"gw.1": after}, Within: books.Frontier{"gw.1": after + 100}})
 	slices.SortFunc(want, func(a, b billing.Entry) int { return cmp.Compare(a.ID.Seq, b.ID.Seq) })
 	log, err := store.Log(t.Context(), billing.EntryID{Gateway: "gw", Epoch: 1, Seq: after}, after+100, limit)
 	require.NoError(t, err)
-	requireSame(t, want, log, "log")
+	require.Equal(t, asJSON(t, want[:min(len(want), limit)]), asJSON(t, log), "log")
 }
 
 func (h *history) checkSums(t *testing.T, store warehouse.Store, f books.Filter) {
@@ -158,7 +164,7 @@ func (h *history) checkSums(t *testing.T, store warehouse.Store, f books.Filter)
 		}
 	}
 	sums := map[string]books.Sum{}
-	for _, e := range listed(h.entries, f) {
+	for _, e := range h.listed(f) {
 		start := from
 		for _, cut := range cuts[e.Device] {
 			if cut <= e.Window.Start {
@@ -190,7 +196,7 @@ func (h *history) checkSums(t *testing.T, store warehouse.Store, f books.Filter)
 func (h *history) checkTouched(t *testing.T, store warehouse.Store) {
 	f := books.Filter{Past: h.frontier(), Within: h.frontier()}
 	var want []books.Span
-	for _, e := range listed(h.entries, f) {
+	for _, e := range h.listed(f) {
 		last := len(want) - 1
 		if last >= 0 && want[last].Device == e.Device && time.UnixMilli(want[last].From).UTC().YearDay() == e.Window.Begins().YearDay() {
 			want[last].To = e.Window.Start + 1
@@ -221,7 +227,7 @@ func (h *history) checkWindows(t *testing.T, store warehouse.Store) {
 			}
 		}
 	}
-	for _, e := range listed(h.entries, books.Filter{Within: within}) {
+	for _, e := range h.listed(books.Filter{Within: within}) {
 		if slices.ContainsFunc(spans, func(s books.Span) bool {
 			return s.Device == e.Device && s.From <= e.Window.Start && e.Window.Start < s.To
 		}) {
@@ -243,11 +249,9 @@ func TestTheEmbeddedStoreAnswersAsAListWould(t *testing.T) {
 	for seed := range uint64(2) {
 		h, dir := newHistory(seed, 5000), t.TempDir()
 		store := openBadger(t, dir)
-		for _, batch := range h.batches {
-			require.NoError(t, store.Insert(t.Context(), batch))
-		}
+		h.insert(t, store, h.batches)
 		nodes, orphans := store.Shape(t)
-		require.NotZero(t, nodes[len(nodes)-1], "the trees have their full height")
+		require.NotZero(t, nodes[2], "the trees have parents of parents")
 		require.Zero(t, orphans)
 		for range 2 {
 			for range 15 {

@@ -41,7 +41,7 @@ func convert(dir string, logger *slog.Logger) error {
 		return fmt.Errorf("%s is a mount point, so a converted copy cannot take its place; it is unchanged. "+
 			"Mount that disk elsewhere, move the store's files into a new directory on it, and make store/entries a symbolic link to that directory", dir)
 	}
-	logger.Info("converting the entry store to format 2; this happens once", "dir", dir)
+	logger.Info("converting the entry store to a newer format; this happens once", "dir", dir)
 	old, err := kv.Open(dir, kv.Options{Format: 1})
 	if err != nil {
 		return err
@@ -128,9 +128,7 @@ func copyRows(old *kv.DB, draft string, logger *slog.Logger) (count int64, err e
 
 func (b *Badger) count() (entries int64) {
 	for _, t := range b.trees {
-		for _, run := range t[0] {
-			entries += run.entries
-		}
+		entries += countEntries(t[0])
 	}
 	return entries
 }
