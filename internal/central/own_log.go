@@ -70,8 +70,7 @@ func (s *Central) finishIntent(ctx context.Context) error {
 		own, last := r.edit(books.CentralID), entries[len(entries)-1].ID
 		if log := own.Log(exchange.Sender{Epoch: last.Epoch}); log.Stored.Seq < last.Seq {
 			log.Stored.Seq = last.Seq
-			own.Entries += uint64(len(entries))
-			r.pending = entries
+			r.store(own, entries, packed)
 		}
 		return nil
 	})

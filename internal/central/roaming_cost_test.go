@@ -90,12 +90,18 @@ func (s *tallyingStore) Windows(ctx context.Context, spans []books.Span, within 
 	})
 }
 
-// readsToCatchUp returns how many entries settling reads until all is settled.
-func (r *trip) readsToCatchUp() int {
+// tallyReads starts settling anew, on a store that counts.
+func (r *trip) tallyReads() *tallyingStore {
 	store := &tallyingStore{Store: r.central.entries}
 	var err error
 	r.central.settler, err = settling.Open(r.central.db, centralFleet{r.central}, store, r.central.statements, slog.New(slog.DiscardHandler))
 	require.NoError(r.t, err)
+	return store
+}
+
+// readsToCatchUp returns how many entries settling reads until all is settled.
+func (r *trip) readsToCatchUp() int {
+	store := r.tallyReads()
 	r.catchUp()
 	return store.read
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/warehouse"
 	"github.com/meterd/meterd/internal/central/fleet"
+	"github.com/meterd/meterd/internal/central/settling"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/storage/kv"
@@ -23,6 +24,8 @@ type round struct {
 	*Central
 	members map[string]*fleet.Member
 	pending []billing.Entry
+	// arrivals hold the pending entries for settling, but for imported ones.
+	arrivals []settling.Arrival
 	// evidence is that of the pending entries.
 	evidence []kv.Pair
 	// load weighs the pending entries that gateways sent.
@@ -114,8 +117,17 @@ func (s *Central) inRound(ctx context.Context, apply func(*round) error) ([]addr
 	if err := batch.Flush(); err != nil {
 		return nil, err
 	}
+	s.settler.Arrived(r.arrivals)
 	s.Publish(r.members)
 	return r.receipts, nil
+}
+
+// store adds a member's new entries, which end a pack, to the round.
+func (r *round) store(m *fleet.Member, fresh []billing.Entry, pack []byte) {
+	if len(fresh) > 0 {
+		r.pending, m.Entries = append(r.pending, fresh...), m.Entries+uint64(len(fresh))
+		r.arrivals = append(r.arrivals, settling.NewArrival(fresh, pack))
+	}
 }
 
 func (r *round) insert(ctx context.Context) error {
@@ -245,7 +257,7 @@ func (r *round) follow(m *fleet.Member, p *parcel, receipt *exchange.Receipt) er
 		}
 		return nil
 	}
-	r.pending, m.Entries = append(r.pending, fresh...), m.Entries+uint64(len(fresh))
+	r.store(m, fresh, p.body)
 	r.load += loadOf(fresh)
 	r.keepEvidence(p, fresh)
 	if time.Since(m.ProblemAt) > problemLasts {

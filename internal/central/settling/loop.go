@@ -112,6 +112,7 @@ type pass struct {
 	gateways books.Frontier
 	// next is the progress that the pass will store.
 	next progress
+	news news
 	// marks are those that are left after the pass, and trails those that it has changed, by device.
 	marks  []mark
 	trails map[string]roaming.Trail
@@ -121,8 +122,8 @@ type pass struct {
 	adjustments []billing.Entry
 }
 
-// steps run in this order. They know nothing of each other: each sees the entries of those before it as any others.
-var steps = []func(*pass, context.Context) error{(*pass).settleBytes, (*pass).settlePrices}
+// steps run in this order. Each sees the entries of those before it as any others.
+var steps = []func(*pass, context.Context) error{(*pass).siftGateways, (*pass).settleBytes, (*pass).settlePrices}
 
 // Finish is [Settler.Settle] for a caller who holds the lock. It does not wait to hear from gateways after a restore.
 // It leaves out entries that come meanwhile, so that busy gateways cannot keep it from ending.
@@ -155,8 +156,10 @@ func (a *Settler) passUpTo(ctx context.Context, frontier books.Frontier) error {
 	if due, _ := a.sortOut(s.marks); len(due) == 0 && s.IsSettled(p.within()) && s.Progress.OwnersListed {
 		return nil
 	}
+	p.news = p.noNews()
 	for _, step := range steps {
 		if err := step(p, ctx); err != nil {
+			a.known = known{} // Some of it may be unchecked.
 			return err
 		}
 	}
@@ -180,28 +183,6 @@ func (p *pass) within() books.Frontier {
 }
 
 func isOwnLog(log string) bool { return strings.HasPrefix(log, books.CentralID+".") }
-
-// eachNew visits the spans that hold unsettled entries up to a frontier, some entries at a time: those past one frontier and within the next.
-func (p *pass) eachNew(ctx context.Context, upTo books.Frontier, visit func(spans []books.Span, past, next books.Frontier) error) error {
-	past := p.fleet.Bases()
-	for log, last := range p.next.Settled {
-		past[log] = max(past[log], last)
-	}
-	for {
-		next, moved := advance(past, upTo, entriesAtOnce)
-		if !moved {
-			return nil
-		}
-		spans, err := p.store.Touched(ctx, past, next)
-		if err != nil {
-			return err
-		}
-		if err := visit(spans, past, next); err != nil {
-			return err
-		}
-		past = next
-	}
-}
 
 // add queues adjustments. They show in [pass.within] only after flush.
 func (p *pass) add(ctx context.Context, adjustments []billing.Entry) error {

@@ -88,6 +88,7 @@ func (p *pass) settleBytes(ctx context.Context) error {
 	}
 	for _, device := range slices.Sorted(maps.Keys(p.trails)) {
 		t := p.trails[device]
+		p.known.noteTrail(device, t)
 		batch.Put([]byte(trailPrefix+device), wire.Ints(wire.Text(nil, t.Gateway), t.From, t.Stamp))
 	}
 	return batch.Flush()
@@ -98,7 +99,7 @@ func (p *pass) markNewEntries(ctx context.Context) (marks []roaming.Mark, _ erro
 	var device string
 	var trail roaming.Trail
 	roamsFrom := p.Current().roamsFrom()
-	err := p.eachNew(ctx, p.within(), func(spans []books.Span, past, next books.Frontier) error {
+	err := p.eachNew(ctx, p.news.toFollow, func(spans []books.Span, past, next books.Frontier) error {
 		isNew := books.Filter{Past: past}.Matcher()
 		marks = roaming.Join(marks)
 		return p.Windows(ctx, spans, next, func(entries []billing.Entry) (err error) {

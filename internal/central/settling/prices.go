@@ -3,7 +3,6 @@ package settling
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"time"
 
@@ -22,10 +21,13 @@ const (
 // settlePrices looks only where something has changed: at the windows that a new catalog prices
 // otherwise, in the open months or a reissued one, at those with new entries, and at those of credits that are new or revoked.
 func (p *pass) settlePrices(ctx context.Context) error {
-	s, upTo := p.Current(), p.within()
+	if err := p.siftOwn(); err != nil {
+		return err
+	}
+	s := p.Current()
 	if p.next.Settled == nil && s.Catalog != nil {
 		// The first catalog looks at every open window, and leaves the closed months' prices alone.
-		p.next.Settled = upTo
+		p.news, p.known = news{}, known{}
 	}
 	if err := p.listAllOwners(ctx, s); err != nil {
 		return err
@@ -38,25 +40,14 @@ func (p *pass) settlePrices(ctx context.Context) error {
 	if err := p.priceReissues(ctx, s); err != nil {
 		return err
 	}
-	err := p.eachNew(ctx, upTo, func(spans []books.Span, _, _ books.Frontier) error {
+	err := p.eachNew(ctx, p.news.toPrice, func(spans []books.Span, _, _ books.Frontier) error {
+		p.known.noteEntries(spans)
 		return cmp.Or(p.price(ctx, spans), p.listNewOwners(ctx, s, spans))
 	})
 	if err != nil {
 		return err
 	}
-	return p.priceCredits(ctx)
-}
-
-// advance moves a frontier toward another by up to some entries.
-func advance(from, to books.Frontier, entries uint64) (next books.Frontier, moved bool) {
-	next = maps.Clone(from)
-	for _, log := range slices.Sorted(maps.Keys(to)) {
-		step := min(to[log]-min(from[log], to[log]), entries)
-		next[log] += step
-		entries -= step
-		moved = moved || step > 0
-	}
-	return next, moved
+	return cmp.Or(p.listNewOwners(ctx, s, p.news.firstOfMonth), p.priceCredits(ctx))
 }
 
 func (p *pass) priceCatalog(ctx context.Context, s *State) error {

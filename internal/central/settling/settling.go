@@ -62,7 +62,9 @@ type Settler struct {
 	// urgent asks for the next pass at once.
 	urgent chan struct{}
 	// listed holds the months whose owners this process has given to the store, by device.
-	listed map[deviceMonth]bool
+	listed   map[deviceMonth]bool
+	known    known
+	arrivals arrivals
 
 	mu    sync.Mutex
 	state *State
