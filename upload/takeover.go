@@ -139,24 +139,12 @@ func (t *Takeover) Image(ctx context.Context, s exchange.Snapshot, fetched func(
 	})
 }
 
-// known returns the last entry of a log that the snapshot accounts for.
-func known(s exchange.Snapshot, log exchange.Span) uint64 {
-	switch {
-	case log.Epoch == s.Epoch:
-		return min(max(log.After, s.End), log.Last)
-	case log.Epoch < s.Epoch:
-		// It knows of an earlier epoch's entries, but for those that were imported since.
-		return max(log.After, log.Handed)
-	}
-	return log.After
-}
-
 // EntriesAfter yields, in batches, what central stored that a snapshot does not hold, and says how
 // many entries that is at most. The zero Snapshot holds nothing.
 func (t *Takeover) EntriesAfter(ctx context.Context, s exchange.Snapshot) (batches iter.Seq2[[]billing.Entry, error], count uint64) {
 	spans := slices.Clone(t.logs)
 	for i := range spans {
-		spans[i].After = known(s, spans[i])
+		spans[i].After = s.Knows(spans[i])
 		count += spans[i].Last - spans[i].After
 	}
 	return t.entries(ctx, spans), count
@@ -166,7 +154,7 @@ func (t *Takeover) EntriesAfter(ctx context.Context, s exchange.Snapshot) (batch
 func (t *Takeover) EntriesBefore(ctx context.Context, s exchange.Snapshot, limit uint64) (batches iter.Seq2[[]billing.Entry, error], count uint64) {
 	spans := slices.Clone(t.logs)
 	for i, log := range slices.Backward(spans) {
-		last := known(s, log)
+		last := s.Knows(log)
 		taken := min(last-log.After, min(limit, s.End)-count)
 		spans[i].After, spans[i].Last, count = last-taken, last, count+taken
 	}

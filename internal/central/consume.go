@@ -11,7 +11,6 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/storage/kv"
@@ -120,19 +119,17 @@ func (s *Central) CheckStore(ctx context.Context) error {
 	}
 	members, _ := s.All()
 	for _, m := range members {
-		for _, log := range m.Logs[max(0, len(m.Logs)-1):] {
-			last := billing.EntryID{Gateway: m.ID, Epoch: log.Epoch, Seq: log.Stored.Seq}
-			if last.Seq == log.Base {
-				continue
-			}
-			found, err := s.entries.Log(ctx, billing.EntryID{Gateway: m.ID, Epoch: log.Epoch, Seq: last.Seq - 1}, last.Seq, 1)
-			if err != nil {
-				return err
-			}
-			if len(found) == 0 {
-				return fmt.Errorf("%w: the %s store lacks entry %s, which central has confirmed; check clickhouse.url, "+
-					"or fill the store with meterd central restore", config.ErrInvalid, s.storeName(), last)
-			}
+		id, exists := m.Witness()
+		if !exists {
+			continue
+		}
+		witness, err := s.storedEntry(ctx, id)
+		if err != nil {
+			return err
+		}
+		if witness == nil {
+			return fmt.Errorf("%w: the %s store lacks entry %s, which central has confirmed; check clickhouse.url, "+
+				"or fill the store with meterd central restore", config.ErrInvalid, s.storeName(), id)
 		}
 	}
 	s.storeChecked.Store(true)

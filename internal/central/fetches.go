@@ -101,9 +101,7 @@ func (s *Central) fetch(ctx context.Context, gateway string, data []byte) (holdi
 		body, _ = exchange.Pack(entries)
 	default:
 		holdings = exchange.Holdings{Snapshots: m.Snapshots, Mark: m.Mark}
-		for _, log := range m.Logs {
-			holdings.Logs = append(holdings.Logs, exchange.Span{Epoch: log.Epoch, After: log.Base, Last: log.Stored.Seq, Handed: log.Handed})
-		}
+		holdings.Logs, err = s.keptSpans(ctx, m)
 	}
 	return holdings, body, err
 }

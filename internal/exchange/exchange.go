@@ -188,6 +188,18 @@ type Span struct {
 	Handed uint64 `json:"handed,omitempty"`
 }
 
+// Knows returns the last entry of a log that the snapshot accounts for.
+func (s Snapshot) Knows(log Span) uint64 {
+	switch {
+	case log.Epoch == s.Epoch:
+		return min(max(log.After, s.End), log.Last)
+	case log.Epoch < s.Epoch:
+		// It knows of an earlier epoch's entries, but for those that were imported since.
+		return max(log.After, log.Handed)
+	}
+	return log.After
+}
+
 // Holdings answers a Fetch. The body is what was asked for.
 type Holdings struct {
 	Error string `json:"error,omitempty"`

@@ -11,7 +11,7 @@ import (
 // MaxOverlaps bounds an answer of [Store.Overlaps].
 const MaxOverlaps = 10_000
 
-// Store holds entries for ever.
+// Store holds entries until they are dropped.
 type Store interface {
 	// Prepare brings the store's schema up to date. It may be called again after a failure.
 	Prepare(ctx context.Context) error
@@ -33,6 +33,9 @@ type Store interface {
 	// Overlaps returns the device windows that several gateways billed, by device and time. Central is no gateway.
 	// If the filter names a gateway, only the overlaps that involve that gateway are returned.
 	Overlaps(ctx context.Context, f books.Filter) ([]Overlap, error)
+	// Drop deletes the entries from f.From to f.To that are within f.Within, and gives their disk back. It is not atomic:
+	// until one call has succeeded, readers may see any part of those entries. Calling it again is cheap.
+	Drop(ctx context.Context, f books.Filter) error
 	Close() error
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/exchange"
 )
@@ -52,7 +53,33 @@ type Log struct {
 	Base   uint64            `json:"base"`
 	Stored exchange.Position `json:"stored"`
 	// Handed is where Stored stood when the next epoch began.
-	Handed uint64 `json:"handed,omitempty"`
+	Handed  uint64  `json:"handed,omitempty"`
+	StandIn StandIn `json:"stand_in,omitzero"`
+}
+
+// StandIn takes the place of a log's last entry, which retention has dropped, as the [Member.Witness].
+type StandIn struct {
+	// For is that last entry's number. Seq is that of an entry that was kept, or 0 if there is none.
+	For uint64 `json:"for"`
+	Seq uint64 `json:"seq"`
+}
+
+// Span returns the log's sequence numbers.
+func (l Log) Span() exchange.Span {
+	return exchange.Span{Epoch: l.Epoch, After: l.Base, Last: l.Stored.Seq, Handed: l.Handed}
+}
+
+// Witness names an entry of the current epoch that the entry store must have: the last one, if that is kept.
+func (m *Member) Witness() (_ billing.EntryID, exists bool) {
+	if len(m.Logs) == 0 {
+		return billing.EntryID{}, false
+	}
+	log := m.Logs[len(m.Logs)-1]
+	id := billing.EntryID{Gateway: m.ID, Epoch: log.Epoch, Seq: log.Stored.Seq}
+	if id.Seq == log.StandIn.For {
+		id.Seq = log.StandIn.Seq
+	}
+	return id, id.Seq > log.Base
 }
 
 // Clone returns a copy that may be changed.
