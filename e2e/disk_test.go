@@ -112,8 +112,9 @@ func TestCentralResumesAfterAFullDisk(t *testing.T) {
 				billed := len(g.Entries())
 				testenv.Until(t, "three more windows are billed", func() bool { return len(g.Entries()) > billed+300 })
 				requireSaysFull(t, central)
+				fill(t, outside+"/third") // Central may have freed enough for a small write meanwhile.
 				testenv.Expect(t, 1, "the disk is nearly full", "token", "add", "root", "--admin", "--addr", central.GRPC)
-				require.NoError(t, errors.Join(os.Remove(outside+"/first"), os.Remove(outside+"/second")))
+				require.NoError(t, errors.Join(os.Remove(outside+"/first"), os.Remove(outside+"/second"), os.Remove(outside+"/third")))
 				central.AwaitReady()
 			}
 			requireAtCentral(central, g.AwaitBytes(stop()))
