@@ -96,7 +96,8 @@ func (x *exactIndex) replace(grants map[string][]grant) {
 			rows = append(rows, exactRow{id, x.table.add(g)})
 		}
 	}
-	x.ids, x.rows = slices.Concat(x.ids, added), append(rows, rest...)
+	rows = append(rows, rest...)
+	x.ids, x.rows = slices.Concat(x.ids, added), rows
 	x.seal()
 }
 
