@@ -18,7 +18,7 @@ import (
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
-// listedMonths is how far back a customer's page lists invoices. The month picker reaches any other.
+// listedMonths is how far back a customer's page looks for open months that have no entries. The month picker reaches any other.
 const listedMonths = 24
 
 // document is an invoice or a credit note, and where it stands.
@@ -76,7 +76,7 @@ var documentColumns = []column[document]{
 	{"", "currency", plain, func(d document) cell { return text(d.Currency) }},
 }
 
-// readHistory returns the documents of the latest months, by customer.
+// readHistory returns the documents of every month, by customer.
 func (c *centralSite) readHistory(v *visit) (map[string][]document, error) {
 	return c.invoices.get(v, c.server.Catalog(), func(ctx context.Context) (map[string][]document, error) {
 		totals, err := c.server.Ledger.GetTotals(ctx, &pb.GetTotalsRequest{Period: pb.Period_PERIOD_MONTH, TimeZone: v.Zone.String()})
@@ -86,7 +86,7 @@ func (c *centralSite) readHistory(v *visit) (map[string][]document, error) {
 		nameOf := func(t *pb.Total) string { return t.GetPeriodStart().AsTime().In(v.Zone).Format(monthLayout) }
 		months := untilNow(append(convert(totals.GetTotals(), nameOf), c.central.Rating.ClosedMonths()...), time.Now().In(v.Zone))
 		byCustomer := map[string][]document{}
-		for _, month := range months[max(len(months)-listedMonths, 0):] {
+		for _, month := range months {
 			issued, err := c.central.Rating.Documents(ctx, month, false)
 			if err != nil {
 				return nil, err
