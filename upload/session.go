@@ -226,7 +226,7 @@ func (s *session) sendEntries(ctx context.Context, end uint64, mark progressMark
 func (s *session) send(ctx context.Context, m exchange.Message, body []byte) error {
 	m.Sender = exchange.Sender{Epoch: s.progress.Epoch, Instance: s.progress.Instance, Base: s.progress.Base}
 	m.Attempt, m.Previous, m.Window = s.attempt, s.sent, s.config.Window
-	m.Held, m.Pulses = s.outbox.Held(), true
+	m.Held, m.Pulses, m.Version = s.outbox.Held(), true, s.config.Version
 	if err := s.append(ctx, m, body); err != nil {
 		return err
 	}

@@ -82,6 +82,8 @@ type Config struct {
 	Window           time.Duration
 	SnapshotInterval time.Duration
 	Logger           *slog.Logger
+	// Version is that of this build, for central to show.
+	Version string
 }
 
 // Status is an uploader's account of itself.

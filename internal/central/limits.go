@@ -26,8 +26,8 @@ var errEpochs = fmt.Errorf("the gateway has used up its %d epochs; give it a new
 
 // checkHeader refuses a header that central could not store, or count on from.
 func checkHeader(m *exchange.Message) error {
-	if max(len(m.Instance), len(m.Host)) > maxName {
-		return fmt.Errorf("its header names an instance or a host of over %d bytes", maxName)
+	if max(len(m.Instance), len(m.Host), len(m.Version)) > maxName {
+		return fmt.Errorf("its header names an instance, a host or a version of over %d bytes", maxName)
 	}
 	for _, name := range m.Held {
 		if len(name) > maxName {

@@ -249,7 +249,7 @@ func (r *round) follow(m *fleet.Member, p *parcel, receipt *exchange.Receipt) er
 		return nil
 	}
 	m.Hear(time.Now(), len(fresh) > 0)
-	m.Window, m.SendsPulses, log.Host = p.Window, p.Pulses, p.Host
+	m.Window, m.SendsPulses, m.Version, log.Host = p.Window, p.Pulses, p.Version, p.Host
 	r.noteHeld(m, p.Held)
 	if verdict == exchange.Gap {
 		if m.SetAside > 0 && m.Problem != "" {

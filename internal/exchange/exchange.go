@@ -112,6 +112,8 @@ type Message struct {
 	Held map[Series]string `json:"held,omitzero"`
 	// Pulses says that the gateway calls [Link.Pulse], which earlier builds do not.
 	Pulses bool `json:"pulses,omitempty"`
+	// Version is that of the gateway's build. Earlier builds give none.
+	Version string `json:"version,omitempty"`
 	// Evidence is that of the charged and flagged windows among the entries. An earlier central skips it.
 	Evidence []byte `json:"evidence,omitempty"`
 

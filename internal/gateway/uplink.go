@@ -11,6 +11,7 @@ import (
 	"github.com/meterd/meterd/internal/books/ledger"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/exchange"
+	"github.com/meterd/meterd/internal/serve"
 	"github.com/meterd/meterd/state"
 	"github.com/meterd/meterd/upload"
 )
@@ -37,7 +38,7 @@ func (g *gateway) startUplink(ctx context.Context) error {
 		return err
 	}
 	g.uploader = upload.New(upload.Config{
-		Route: r, Progress: self.Progress,
+		Route: r, Progress: self.Progress, Version: serve.Version(),
 		Window: g.config.Billing.Window, SnapshotInterval: g.config.Snapshot.Interval, Logger: g.logger,
 	}, outbox{g})
 	g.uploading = g.start(g.uploader.Run)

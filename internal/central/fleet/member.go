@@ -31,6 +31,8 @@ type Member struct {
 	ProblemAt   time.Time     `json:"problem_at,omitzero"`
 	// retiredAt is when this process retired it.
 	retiredAt time.Time
+	// Version is that of the gateway's build, if it says.
+	Version string `json:"version,omitempty"`
 	// TakesQuestions says that the gateway's build answers central's questions.
 	TakesQuestions bool `json:"attends,omitempty"`
 	// SendsPulses says that the gateway's build does, so that their absence means something.

@@ -157,6 +157,7 @@ func (c *centralSite) fleetTable(v *visit, totals []*pb.Total) (*table, error) {
 	name := column[*pb.FleetMember]{"Gateway", "", plain, func(m *pb.FleetMember) cell { return text(m.GetGatewayId()) }}
 	newTable(v, "details", members, []column[*pb.FleetMember]{
 		name,
+		{"Version", "", wide, func(m *pb.FleetMember) cell { return text(cmp.Or(m.GetVersion(), "–")) }},
 		{"Newest snapshot", "", wideTimed, func(m *pb.FleetMember) cell { return v.when(m.GetNewestSnapshot()) }},
 		{"Epoch", "", numeric, func(m *pb.FleetMember) cell { return count(m.GetEpoch()) }},
 		{"Entries", "", numeric, func(m *pb.FleetMember) cell { return count(m.GetEntries()) }},
