@@ -82,6 +82,16 @@ groups:
         for: 15m
         labels: { severity: warning }
         annotations: { summary: "Central cannot settle prices, so invoices stay incomplete. meterd status says why." }
+      - alert: MeterdBackupFailing
+        expr: meterd_central_backup_failing == 1
+        for: 30m
+        labels: { severity: warning }
+        annotations: { summary: "Central cannot back itself up. meterd status says why." }
+      - alert: MeterdBackupTooOld
+        expr: meterd_central_backup_age_seconds > 2 * (meterd_central_backup_interval_seconds > 0)
+        for: 1h
+        labels: { severity: critical }
+        annotations: { summary: "Central has no recent backup of its catalogs, credits and invoices. Run meterd doctor --central." }
       - alert: MeterdGatewayOutOfContact
         expr: meterd_central_gateway_silent_seconds > 6 * 3600
         labels: { severity: critical }

@@ -1,6 +1,7 @@
 package central
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -39,13 +40,33 @@ func (s *service) Backup(_ *pb.BackupRequest, stream grpc.ServerStreamingServer[
 		func(out io.Writer) error { return s.backUp(stream.Context(), archive.NewWriter(out, backupKind)) })
 }
 
+// backupSource is central as package backups needs it.
+type backupSource struct{ *Central }
+
+func (s backupSource) WriteBackup(ctx context.Context, out io.Writer) error {
+	// A backup of the wrong database would look whole, and take a good one's place.
+	if err := s.CheckStore(ctx); err != nil {
+		return err
+	}
+	buffered := bufio.NewWriterSize(s.disk.Sparing(s.config.Backup.Dir, out), 1<<20)
+	if err := s.backUp(ctx, archive.NewWriter(buffered, backupKind)); err != nil {
+		return err
+	}
+	return buffered.Flush()
+}
+
+func (s backupSource) Issues() (int, <-chan struct{}) {
+	state := s.settler.Current()
+	return len(state.Closed) + books.CountReissues(state.Closed), state.Replaced
+}
+
 func (s *Central) backUp(ctx context.Context, w *archive.Writer) error {
 	s.writing.Lock()
 	view := s.db.View()
 	s.writing.Unlock()
 	defer view.Close()
 	for pair, err := range view.Scan(kv.Range{}) {
-		if err == nil {
+		if err = cmp.Or(err, ctx.Err()); err == nil {
 			err = w.Add(recordPart+string(pair.Key), pair.Value)
 		}
 		if err == nil && strings.HasPrefix(string(pair.Key), fleet.KeyPrefix) {

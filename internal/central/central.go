@@ -17,6 +17,7 @@ import (
 
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/warehouse"
+	"github.com/meterd/meterd/internal/central/backups"
 	"github.com/meterd/meterd/internal/central/fleet"
 	"github.com/meterd/meterd/internal/central/months"
 	"github.com/meterd/meterd/internal/central/settling"
@@ -57,12 +58,14 @@ type Central struct {
 	statements *books.Statements
 	settler    *settling.Settler
 	months     *months.Months
+	backups    *backups.Schedule
 	alerts     alerting
 	editions   editionCache
 	devices    deviceCredentials
 	wanted     *wantedEvidence
 	listings   *listings
-	// asker is nil without [Run].
+	// nats and asker are nil without [Run].
+	nats  *exchange.Conn
 	asker *exchange.Asker
 	// disk never measures without [Run].
 	disk *disk.Guard
@@ -106,6 +109,9 @@ func open(c *config.Config, dir string, logger *slog.Logger) (*Central, error) {
 	}
 	s.statements = books.NewStatements(centralBooks{s}, books.ClosingsIn(db))
 	if s.settler, err = settling.Open(db, centralFleet{s}, s.entries, s.statements, logger); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	if s.backups, err = backups.Open(c.Backup, db, backupSource{s}, logger); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	s.months = months.New(s.settler, db, centralFleet{s}, s.entries, s.statements, logger)
@@ -164,7 +170,7 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 		return err
 	}
 	defer conn.close()
-	s.asker = exchange.NewAsker(conn.Conn, s.subjects)
+	s.nats, s.asker = conn.Conn, exchange.NewAsker(conn.Conn, s.subjects)
 	stopFetches, err := s.serveFetches(ctx, conn.Conn.Conn)
 	if err != nil {
 		return err
@@ -195,6 +201,7 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 	loops.Go(func() error { s.followDisk(running, conn.embedded); return nil })
 	loops.Go(func() error { return s.consume(running, conn.Conn) })
 	loops.Go(func() error { return s.settler.Run(running) })
+	loops.Go(func() error { s.backups.Run(running); return nil })
 	loops.Go(func() error { s.distribute(running); return nil })
 	loops.Go(func() error { s.alerts.watch.Run(running); return nil })
 	loops.Go(func() error { s.alerts.couriers.Run(running); return nil })

@@ -72,6 +72,8 @@ func briefly(ctx context.Context, call func(context.Context) error) error {
 	return call(ctx)
 }
 
+var errStream = errors.New("set up the stream")
+
 // attach makes sure of the stream and the entry store, and starts a consumer. The stream comes first,
 // so that gateways can send while the store is down.
 func (s *Central) attach(ctx context.Context, conn *exchange.Conn, js jetstream.JetStream) (consumer jetstream.Consumer, _ error) {
@@ -90,7 +92,7 @@ func (s *Central) attach(ctx context.Context, conn *exchange.Conn, js jetstream.
 		return err
 	})
 	if err != nil {
-		return nil, fmt.Errorf("set up the stream %s; NATS needs JetStream, and nats.replicas servers: %w", name, err)
+		return nil, fmt.Errorf("%w %s; NATS needs JetStream, and nats.replicas servers: %w", errStream, name, err)
 	}
 	if err := s.CheckStore(ctx); err != nil {
 		return nil, err

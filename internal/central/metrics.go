@@ -2,6 +2,7 @@ package central
 
 import (
 	"context"
+	"math"
 	"slices"
 	"time"
 
@@ -16,6 +17,7 @@ func (s *Central) collectMetrics(_ context.Context, scrape metrics.Scrape) error
 	scrape.Certificates(s.config.Certificates())
 	scrape.Store("fleet", s.db.Levels())
 	s.alerts.couriers.Collect(scrape)
+	s.collectBackups(scrape)
 	members, _ := s.All()
 	members = slices.DeleteFunc(members, func(m *fleet.Member) bool { return m.ID == books.CentralID })
 	scrape.Flag("central_settling_stopped", "Whether central cannot settle.", s.settler.Problem() != nil)
@@ -29,4 +31,17 @@ func (s *Central) collectMetrics(_ context.Context, scrape metrics.Scrape) error
 		}
 	}
 	return nil
+}
+
+func (s *Central) collectBackups(scrape metrics.Scrape) {
+	status, age, interval := s.backups.Status(), math.Inf(1), 0.0
+	if status.File != "" {
+		age = status.Age.Seconds()
+	}
+	if s.config.Backup.Dir != "" {
+		interval = s.config.Backup.Interval.Seconds()
+	}
+	scrape.Gauge("central_backup_age_seconds", "Time since the last backup began; infinite before the first.", age)
+	scrape.Gauge("central_backup_interval_seconds", "Time between backups; 0 if central makes none.", interval)
+	scrape.Flag("central_backup_failing", "Whether the last attempt to back up failed, or a backup is overdue.", status.Problem != "")
 }

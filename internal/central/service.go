@@ -2,7 +2,9 @@ package central
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -20,16 +22,59 @@ type service struct {
 	*Central
 }
 
+// storedStatus is the part of the status that a stopped central has too.
+func (s *Central) storedStatus() *pb.CentralStatus {
+	backup := s.backups.Status()
+	status := &pb.CentralStatus{Store: s.storeName(), Backup: &pb.BackupStatus{Dir: s.config.Backup.Dir, LastFile: backup.File, Problem: backup.Problem}}
+	if backup.File != "" {
+		status.Backup.Age = durationpb.New(backup.Age.Round(time.Millisecond))
+	}
+	if problem := s.settler.Problem(); problem != nil {
+		status.SettlingProblem = problem.Error()
+	}
+	settled := s.settler.Current().Progress.Settled
+	members, _ := s.All()
+	for _, m := range members {
+		status.Entries, status.BatchesSetAside = status.Entries+m.Entries, status.BatchesSetAside+m.SetAside
+		for _, log := range m.Logs {
+			status.UnsettledEntries += log.Stored.Seq - min(log.Stored.Seq, max(log.Base, settled[books.Log(m.ID, log.Epoch)]))
+		}
+	}
+	return status
+}
+
+// natsProblem says what keeps central from its stream, or is nil.
+func (s *Central) natsProblem() error {
+	s.problemMu.Lock()
+	defer s.problemMu.Unlock()
+	switch {
+	case s.natsFailure != nil:
+		return s.natsFailure
+	case s.config.NATS.URL != "" && s.nats != nil && !s.nats.IsConnected():
+		return s.nats.Offline()
+	case errors.Is(s.problem, errStream):
+		return s.problem
+	}
+	return nil
+}
+
 func (s *Central) status(context.Context) (*pb.GetStatusResponse, error) {
-	status := &pb.CentralStatus{State: "RUNNING", Store: s.storeName()}
+	status := s.storedStatus()
+	status.State, status.Disk = "RUNNING", api.Disk(s.disk)
 	if problem := s.currentProblem(); problem != nil {
 		status.State, status.Problems = "WAITING", []string{problem.Error()}
 	}
-	if problem := s.settler.Problem(); problem != nil {
-		status.Problems = append(status.Problems, problem.Error())
+	if problem := s.natsProblem(); problem != nil {
+		status.NatsProblem = problem.Error()
+	}
+	for _, problem := range []string{status.NatsProblem, status.SettlingProblem, status.Backup.Problem} {
+		if problem != "" && !slices.Contains(status.Problems, problem) {
+			status.Problems = append(status.Problems, problem)
+		}
 	}
 	status.Problems = append(status.Problems, s.alerts.problems()...)
 	for _, c := range s.config.Certificates() {
+		status.Certificates = append(status.Certificates, api.Certificate(c))
 		if c.Problem != "" {
 			status.Problems = append(status.Problems, c.Problem)
 		}
@@ -37,7 +82,6 @@ func (s *Central) status(context.Context) (*pb.GetStatusResponse, error) {
 	members, _ := s.All()
 	status.Problems = append(status.Problems, s.cutWindows(members)...)
 	for _, m := range members {
-		status.Entries, status.BatchesSetAside = status.Entries+m.Entries, status.BatchesSetAside+m.SetAside
 		if m.Awaited() {
 			status.Gateways++
 		}
@@ -66,7 +110,7 @@ func (s *service) ListGateways(context.Context, *pb.ListGatewaysRequest) (*pb.Li
 			continue
 		}
 		resp.Gateways = append(resp.Gateways, &pb.FleetMember{
-			GatewayId: m.ID, Epoch: m.Epoch(), LastContact: api.Timestamp(s.LastHeard(m)), ProgressMark: api.Timestamp(m.Mark),
+			GatewayId: m.ID, Version: m.Version, Epoch: m.Epoch(), LastContact: api.Timestamp(s.LastHeard(m)), ProgressMark: api.Timestamp(m.Mark),
 			NewestSnapshot: api.Timestamp(m.NewestSnapshot().Taken), Entries: m.Entries, Behind: m.Behind(time.Time{}),
 			Retired: m.Retired, BatchesSetAside: m.SetAside, Problem: m.Problem, OutOfContact: s.OutOfContact(m),
 			CatalogVersion: int64(s.settler.Current().VersionOf(m.CatalogHash)), Window: durationpb.New(m.Window), CredentialsBehind: s.devices.lackedBy(m),

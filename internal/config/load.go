@@ -17,8 +17,12 @@ import (
 	"github.com/meterd/meterd/internal/parse"
 )
 
-// DefaultFile is read, if it can be, unless --config names another.
-const DefaultFile = "/etc/meterd/meterd.toml"
+const (
+	// DefaultFile is read, if it can be, unless --config names another.
+	DefaultFile = "/etc/meterd/meterd.toml"
+	// CentralFile has the settings of a packaged central.
+	CentralFile = "/etc/meterd/central.toml"
+)
 
 const (
 	variablePrefix = "METERD_"
@@ -32,7 +36,9 @@ var ErrInvalid = errors.New("bad configuration")
 type Loader struct {
 	// Role chooses the defaults.
 	Role Role
-	file *string
+	// DefaultFile is read, if it can be, unless --config names another.
+	DefaultFile string
+	file        *string
 	// given holds the flags' text, which is applied last.
 	given map[string]string
 	// keys holds the setting's key for each flag.
@@ -52,7 +58,7 @@ func (r recorder) Set(text string) error {
 
 // NewLoader adds --config and the role's settings to flags.
 func NewLoader(role Role, flags *pflag.FlagSet) *Loader {
-	l := &Loader{Role: role, given: map[string]string{}, keys: map[string]string{}}
+	l := &Loader{Role: role, DefaultFile: DefaultFile, given: map[string]string{}, keys: map[string]string{}}
 	l.file = flags.String("config", "", "settings file (default "+DefaultFile+")")
 	for _, s := range Default(role).Settings() {
 		if s.Roles&role == 0 {
@@ -112,7 +118,7 @@ func (l *Loader) Reload(running *Config) (*Config, error) {
 
 func (l *Loader) apply(c *Config) error {
 	named := cmp.Or(*l.file, os.Getenv(configVariable))
-	err := c.readFile(cmp.Or(named, DefaultFile))
+	err := c.readFile(cmp.Or(named, l.DefaultFile))
 	if err != nil && (named != "" || !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission)) {
 		return err
 	}

@@ -12,9 +12,18 @@ import (
 	"github.com/meterd/meterd/internal/parse"
 )
 
-// Warnings describes what is valid in the settings, but cannot be what was meant: each tariff that plainly can never apply.
+// Warnings describes what is valid in the settings, but cannot be what was meant.
+func (c *Config) Warnings() []string {
+	warnings := c.idleTariffs()
+	if c.Backup.Dir == "" && c.Backup != Default(Central).Backup {
+		warnings = append(warnings, "backup.interval and backup.keep have no effect without backup.dir")
+	}
+	return warnings
+}
+
+// idleTariffs describes each tariff that plainly can never apply.
 // It compares one pattern with another, so it misses a pattern that only several others cover together.
-func (c *Config) Warnings() (warnings []string) {
+func (c *Config) idleTariffs() (warnings []string) {
 	tariffs := c.Billing.Tariffs
 	applies, takenBy := make([]bool, len(tariffs)), make([][]string, len(tariffs))
 	for _, start := range turningPoints(tariffs, c.Billing.Window) {

@@ -3,21 +3,15 @@ package gateway
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"os"
-	"syscall"
 	"time"
 
 	"github.com/meterd/meterd/internal/books/ledger"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/gateway/savepoint"
+	"github.com/meterd/meterd/internal/storage/disk"
 	"github.com/meterd/meterd/internal/storage/kv"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
-
-// ErrNotOwner keeps a check from leaving files behind that the gateway could not open.
-var ErrNotOwner = errors.New("the data directory belongs to another user")
 
 // Stored is what a stopped gateway's directory says of it.
 type Stored struct {
@@ -33,12 +27,8 @@ func HasData(c *config.Config) bool { return kv.Exists(storeDir(c)) }
 
 // CheckStopped reads every record in the data directory of a gateway that is not running.
 func CheckStopped(ctx context.Context, c *config.Config) (_ Stored, err error) {
-	info, err := os.Stat(c.DataDir)
-	if err != nil {
+	if err := disk.CheckOwner(c.DataDir); err != nil {
 		return Stored{}, err
-	}
-	if stat, ok := info.Sys().(*syscall.Stat_t); ok && int(stat.Uid) != os.Geteuid() {
-		return Stored{}, fmt.Errorf("%w, number %d", ErrNotOwner, stat.Uid)
 	}
 	s, err := openExisting(c, ledgerOptions(c))
 	if err != nil {

@@ -72,8 +72,7 @@ func (g *gateway) status(ctx context.Context) (*pb.GetStatusResponse, error) {
 		},
 		Task: &pb.TaskStatus{Restarts: int32(task.Restarts), Queued: int32(task.Queued), BackPressure: durationpb.New(task.BackPressure)},
 	}
-	space := g.disk.Space()
-	s.Disk = &pb.DiskStatus{FreeBytes: space.Free, FloorBytes: space.Floor, IntakeStopped: g.disk.Problem() != nil}
+	s.Disk = api.Disk(g.disk)
 	s.ClockSteps, s.MaxDevices = g.clockSteps.Load(), g.config.Billing.MaxDevices
 	if until, _ := g.mark(ctx); !until.IsZero() {
 		s.Lag = durationpb.New(max(time.Since(until), 0))
@@ -101,7 +100,7 @@ func (g *gateway) status(ctx context.Context) (*pb.GetStatusResponse, error) {
 		problem(true, "the last reload failed, so the old settings stay in force: "+*cause)
 	}
 	for _, c := range g.config.Certificates() {
-		s.Certificates = append(s.Certificates, &pb.CertificateStatus{Setting: c.Setting, Expires: api.Timestamp(c.Expires), Problem: c.Problem})
+		s.Certificates = append(s.Certificates, api.Certificate(c))
 		problem(c.Problem != "", c.Problem)
 	}
 	if cause := g.copies.problem.Load(); cause != nil {

@@ -34,14 +34,7 @@ func (l *Ledger) Load(fill func(put func(key, value []byte)) error) error {
 }
 
 // Verify reads every record, which tests its checksum.
-func (l *Ledger) Verify(ctx context.Context) error {
-	for _, err := range l.db.Scan(kv.Range{}) {
-		if err := cmp.Or(err, ctx.Err()); err != nil {
-			return err
-		}
-	}
-	return nil
-}
+func (l *Ledger) Verify(ctx context.Context) error { return l.db.Verify(ctx) }
 
 // Levels describes the store's tree, for metrics.
 func (l *Ledger) Levels() []kv.Level { return l.db.Levels() }
