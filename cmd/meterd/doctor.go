@@ -12,11 +12,19 @@ import (
 )
 
 func doctorCommand() *cobra.Command {
-	c := newCommand("doctor", "Check a running or stopped gateway, and say what to do about each fault", config.Gateway|config.Querying).printing()
+	c := newCommand("doctor", "Check a gateway or central, running or stopped, and say what to do about each fault", config.Gateway|config.Central|config.Querying).printing()
+	central := c.Flags().Bool("central", false, "check central, even if there is a gateway too; the settings file is then "+config.CentralFile+" by default")
+	loadAs := func(role config.Role, file string) func() (*config.Config, error) {
+		return func() (_ *config.Config, err error) {
+			c.loader.Role, c.loader.DefaultFile = role, file
+			c.config, err = c.loader.Load()
+			return c.config, err
+		}
+	}
 	// Bad settings are a finding here, so they are not loaded ahead as for other commands.
 	c.RunE = func(cmd *cobra.Command, _ []string) error {
 		findings := doctor.Examine(cmd.Context(), doctor.Patient{
-			Load: func() (_ *config.Config, err error) { c.config, err = c.loader.Load(); return c.config, err },
+			Central: *central, Load: loadAs(config.Gateway, config.DefaultFile), LoadCentral: loadAs(config.Central, config.CentralFile),
 			Dial: c.dial, Now: time.Now, TimeSync: doctor.TimeSync,
 		})
 		if err := c.printFindings(findings); err != nil {

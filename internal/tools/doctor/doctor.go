@@ -1,5 +1,5 @@
-// Package doctor examines a running or stopped gateway. Each fault comes with the phase of the
-// gateway's life that it harms, its cause, and the remedy.
+// Package doctor examines a gateway or central, running or stopped. Each fault comes with the phase of the
+// server's life that it harms, its cause, and the remedy.
 package doctor
 
 import (
@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/meterd/meterd/checkpoint"
+	"github.com/meterd/meterd/internal/central"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/gateway"
 	"github.com/meterd/meterd/internal/storage/kv"
@@ -19,13 +19,31 @@ import (
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
 
-// packagedDir is where the packaged unit keeps a gateway's data.
-const packagedDir = "/var/lib/meterd"
+// role is what the checks that both servers share must know of each.
+type role struct {
+	name string
+	// packagedDir is where the packaged unit keeps its data.
+	packagedDir            string
+	ifFull, ifSyncsAreSlow string
+}
 
-// Phase is a part of a gateway's life.
+var (
+	gatewayRole = role{
+		name: "gateway", packagedDir: "/var/lib/meterd",
+		ifFull:         "free some space, or lower retention.budget; metering resumes by itself",
+		ifSyncsAreSlow: "the storage is worn or busy; replace it, and meanwhile widen the broker's in-flight window and mqtt.inflight",
+	}
+	centralRole = role{
+		name: "central", packagedDir: "/var/lib/meterd-central",
+		ifFull:         "free some space, set retention.months, or keep fewer backups on this disk; intake resumes by itself",
+		ifSyncsAreSlow: "the storage is worn or busy; move the data directory to a faster disk",
+	}
+)
+
+// Phase is a part of a server's life.
 type Phase string
 
-// The phases, in order.
+// The phases, in order. The last two are central's.
 const (
 	Configure  Phase = "configure"
 	Restore    Phase = "restore"
@@ -33,6 +51,8 @@ const (
 	Process    Phase = "process"
 	Checkpoint Phase = "checkpoint"
 	Upload     Phase = "upload"
+	Store      Phase = "store"
+	Backup     Phase = "backup"
 )
 
 // Finding is the result of one check. One that passed has no remedy, and its cause is what was seen.
@@ -45,26 +65,36 @@ type Finding struct {
 // OK reports whether the check passed.
 func (f Finding) OK() bool { return f.Remedy == "" }
 
-// Patient is how to reach the gateway and its machine.
+// Patient is how to reach the server and its machine.
 type Patient struct {
-	Load func() (*config.Config, error)
-	Dial func(addr string) (*client.Client, error)
-	Now  func() time.Time
+	// Central says that the server is known to be central.
+	Central bool
+	// Load reads the settings as a gateway does, and LoadCentral as central does.
+	Load, LoadCentral func() (*config.Config, error)
+	Dial              func(addr string) (*client.Client, error)
+	Now               func() time.Time
 	// TimeSync measures one synced write in a directory.
 	TimeSync func(dir string) (time.Duration, error)
 }
 
 type exam struct {
 	Patient
+	role     role
 	config   *config.Config
 	findings []Finding
 	// inFiles are the certificates as doctor reads them.
 	inFiles []config.Certificate
 
-	// A running gateway has a client and a status. A stopped one has what is stored.
-	client  *client.Client
+	client *client.Client
+	// callFailure is why no server gave its status.
+	callFailure error
+	version     string
+
+	// A running gateway has a status. A stopped one has what is stored.
 	running *pb.GatewayStatus
 	stored  gateway.Stored
+	// central is a running one's status. accounts is the same, or the part of it that a stopped one has stored.
+	central, accounts *pb.CentralStatus
 }
 
 // check gathers one check's faults, and reports it as passed if there are none.
@@ -79,42 +109,82 @@ func (c *check) fault(cause, remedy string) {
 	c.findings, c.faulty = append(c.findings, Finding{c.name, c.phase, cause, remedy}), true
 }
 
-// run reports whether the check passed. The check returns what it saw, or nothing if it does not apply.
-func (e *exam) run(ctx context.Context, name string, phase Phase, look func(*check, context.Context) string) bool {
+// run runs a check, which returns what it saw, or nothing if it does not apply.
+func (e *exam) run(ctx context.Context, name string, phase Phase, look func(*check, context.Context) string) {
 	c := &check{exam: e, name: name, phase: phase}
 	if seen := look(c, ctx); !c.faulty && seen != "" {
 		e.findings = append(e.findings, Finding{Check: name, Phase: phase, Cause: seen})
 	}
-	return !c.faulty
 }
 
-// Examine runs every check that applies.
+// Examine runs every check that applies. It examines central if told to, or if it finds one and no gateway.
 func Examine(ctx context.Context, patient Patient) []Finding {
-	e := &exam{Patient: patient}
-	if e.run(ctx, "config", Configure, (*check).settings); e.config == nil {
-		return e.findings
+	e := findServer(ctx, patient)
+	defer e.end()
+	switch {
+	case e.config == nil:
+	case patient.Central || e.foundCentral():
+		e.role = centralRole
+		e.examineCentral(ctx)
+	default:
+		e.examineGateway(ctx)
 	}
-	if e.run(ctx, "gateway", Open, (*check).reach); e.client != nil {
-		defer func() { _ = e.client.Close() }() // Nothing is pending on it.
-	}
-	e.run(ctx, "reload", Configure, (*check).reload)
-	e.run(ctx, "certificates", Configure, (*check).certificates)
-	e.run(ctx, "disk", Checkpoint, (*check).space)
-	e.run(ctx, "sync", Checkpoint, (*check).syncSpeed)
-	e.run(ctx, "store", Restore, (*check).store)
-	e.run(ctx, "clock", Process, (*check).clock)
-	e.run(ctx, "broker", Open, (*check).broker)
-	e.run(ctx, "heartbeats", Process, (*check).heartbeats)
-	e.run(ctx, "alerts", Process, (*check).alerts)
-	e.run(ctx, "checkpoints", Checkpoint, (*check).checkpoints)
-	e.run(ctx, "state", Process, (*check).growth)
-	e.run(ctx, "uplink", Upload, (*check).uplink)
 	return e.findings
 }
 
-func (c *check) settings(context.Context) string {
+// findServer looks where a gateway would be by the settings, and then where central would be.
+func findServer(ctx context.Context, patient Patient) *exam {
+	if patient.Central {
+		return begin(ctx, patient, centralRole, patient.LoadCentral)
+	}
+	e := begin(ctx, patient, gatewayRole, patient.Load)
+	if e.config == nil || e.answered() || e.hasGatewayData() {
+		return e
+	}
+	other := begin(ctx, patient, centralRole, patient.LoadCentral)
+	if other.config != nil && other.running == nil && (other.answered() || other.foundCentral()) {
+		e, other = other, e
+	}
+	other.end()
+	return e
+}
+
+// begin reads the settings, and asks the server that they name for its status.
+func begin(ctx context.Context, patient Patient, r role, load func() (*config.Config, error)) *exam {
+	e := &exam{Patient: patient, role: r}
+	if e.run(ctx, "config", Configure, func(c *check, _ context.Context) string { return c.settings(load) }); e.config == nil {
+		return e
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	if e.client, e.callFailure = e.Dial(e.config.Addr); e.callFailure == nil {
+		var resp *pb.GetStatusResponse
+		resp, e.callFailure = e.client.GetStatus(ctx, &pb.GetStatusRequest{})
+		e.version, e.running, e.central = resp.GetVersion(), resp.GetGateway(), resp.GetCentral()
+	}
+	return e
+}
+
+func (e *exam) end() {
+	if e.client != nil {
+		_ = e.client.Close() // Nothing is pending on it.
+	}
+}
+
+func (e *exam) answered() bool { return status.Code(e.callFailure) != codes.Unavailable }
+
+func (e *exam) hasGatewayData() bool { return gateway.HasData(e.config) && !central.HasData(e.config) }
+
+func (e *exam) foundCentral() bool {
+	if e.central != nil {
+		return e.config.Source("data_dir") != "--data-dir" || !e.hasGatewayData()
+	}
+	return e.running == nil && (e.role == centralRole && e.answered() || central.HasData(e.config))
+}
+
+func (c *check) settings(load func() (*config.Config, error)) string {
 	var err error
-	if c.config, err = c.Load(); err == nil {
+	if c.config, err = load(); err == nil {
 		c.inFiles, err = c.config.CheckFiles()
 	}
 	if err != nil {
@@ -122,81 +192,35 @@ func (c *check) settings(context.Context) string {
 		return ""
 	}
 	for _, certificate := range c.inFiles {
-		c.expiry(certificate.Setting, certificate.Expires, "renew it; the gateway takes the new files up by itself")
+		c.expiry(certificate.Setting, certificate.Expires, "renew it; meterd takes the new files up by itself")
 	}
-	if c.config.Source("data_dir") == "default" && !kv.Exists(c.config.DataDir) && kv.Exists(packagedDir) {
-		c.config.DataDir = packagedDir
+	if c.config.Source("data_dir") == "default" && !kv.Exists(c.config.DataDir) && kv.Exists(c.role.packagedDir) {
+		c.config.DataDir = c.role.packagedDir
 	}
 	return "the settings are valid"
 }
 
-func (c *check) reach(ctx context.Context) string {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	var resp *pb.GetStatusResponse
-	var err error
-	if c.client, err = c.Dial(c.config.Addr); err == nil {
-		resp, err = c.client.GetStatus(ctx, &pb.GetStatusRequest{})
+// noAnswer explains why there is no status.
+func (c *check) noAnswer() string {
+	if c.answered() {
+		c.fault(status.Convert(c.callFailure).Message(), "check --addr and --token-file")
 	}
-	c.running = resp.GetGateway()
+	return fmt.Sprintf("no %s answers at %s, so it is examined as a stopped one", c.role.name, c.config.Addr)
+}
+
+// storeRemedy gives that for a store which fails its check.
+func (c *check) storeRemedy(err error, ifDamaged string) string {
 	switch {
-	case status.Code(err) == codes.Unavailable:
-		return "no gateway answers at " + c.config.Addr + ", so it is examined as a stopped one"
-	case err != nil:
-		c.fault(status.Convert(err).Message(), "check --addr and --token-file")
-	case c.running == nil:
-		c.fault(c.config.Addr+" is central, not a gateway", "use meterd status and meterd fleet there")
-	case c.running.GetState() == "FENCED":
-		c.fenced(c.running.GetProblems()[0])
-	case c.running.GetState() != "RUNNING" || c.running.GetTask().GetRestarts() > 0:
-		c.fault(fmt.Sprintf("the task is %s, after %d restarts", c.running.GetState(), c.running.GetTask().GetRestarts()),
-			"find the cause under \"task failed\" in the log; no acknowledged heartbeat is lost meanwhile")
+	case errors.Is(err, kv.ErrLocked):
+		return "a " + c.role.name + " runs on it but does not answer; check --addr and --tls-ca, and its log"
+	case errors.Is(err, kv.ErrNewer):
+		return "use the version of meterd that wrote it, or a later one"
+	case isDamage(err):
+		return ifDamaged
 	}
-	return c.running.GetGatewayId() + " is running"
+	return "run doctor with the " + c.role.name + "'s own user and settings, as with sudo -u meterd"
 }
 
-func (c *check) reload(context.Context) string {
-	if cause := c.running.GetReloadProblem(); cause != "" {
-		c.fault("the last reload failed, so the old settings stay in force: "+cause, "correct the settings and reload again, or restart the gateway")
-	}
-	return ""
-}
-
-func (c *check) alerts(context.Context) string {
-	for _, problem := range c.running.GetAlertProblems() {
-		c.fault(problem, "mend the receiver, or correct the settings under [alerts] and restart; the alerts wait, and metering goes on")
-	}
-	return ""
-}
-
-func (c *check) fenced(cause string) {
-	c.fault(cause, "save its unsent entries with meterd export, and take it out of service; or put it back with meterd recover")
-}
-
-func (c *check) store(ctx context.Context) string {
-	var err error
-	switch {
-	case c.running != nil:
-		_, err = c.client.CheckStore(ctx, &pb.CheckStoreRequest{})
-	case !gateway.HasData(c.config):
-		c.fault("no gateway has run on "+c.config.DataDir, "name its directory with --data-dir, or start one with meterd run")
-		return ""
-	default:
-		c.stored, err = gateway.CheckStopped(ctx, c.config)
-	}
-	remedy := "stop the gateway, move its data directory away, and rebuild it with meterd recover, or from a savepoint with --restore"
-	switch {
-	case errors.Is(err, checkpoint.ErrLocked):
-		remedy = "a gateway runs on it but does not answer; check --addr and --tls-ca, and its log"
-	case errors.Is(err, checkpoint.ErrNewer):
-		remedy = "use the version of meterd that wrote it, or a later one"
-	case !errors.Is(err, checkpoint.ErrDamaged) && status.Code(err) != codes.DataLoss:
-		remedy = "run doctor with the gateway's own user and settings, as with sudo -u meterd"
-	}
-	if err != nil {
-		c.fault(status.Convert(err).Message(), remedy)
-	} else if c.stored.Fenced != "" {
-		c.fenced("this gateway is fenced: " + c.stored.Fenced)
-	}
-	return "every record passes its checksum"
+func isDamage(err error) bool {
+	return errors.Is(err, kv.ErrDamaged) || status.Code(err) == codes.DataLoss
 }

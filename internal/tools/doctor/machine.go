@@ -22,14 +22,14 @@ var unsetClock = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 
 func (c *check) space(context.Context) string {
 	space, err := disk.Measure(c.config.DataDir, c.config.MinFree)
-	if told := c.running.GetDisk(); told != nil {
+	if told := cmp.Or(c.running.GetDisk(), c.central.GetDisk()); told != nil {
 		space.Free, space.Floor = told.GetFreeBytes(), told.GetFloorBytes()
 	} else if err != nil {
 		return "" // The store's check names the directory.
 	}
 	seen := fmt.Sprintf("%s is free, and intake stops under %s", humanize.IBytes(space.Free), humanize.IBytes(space.Floor))
 	if space.Free/2 < space.Floor {
-		c.fault(seen, "free some space, or lower retention.budget; metering resumes by itself")
+		c.fault(seen, c.role.ifFull)
 	}
 	return seen
 }
@@ -55,7 +55,7 @@ func (c *check) syncSpeed(context.Context) string {
 	for i := range times {
 		var err error
 		if times[i], err = c.TimeSync(c.config.DataDir); err != nil {
-			c.fault(err.Error(), "check that the filesystem is writable, and run doctor as the gateway's own user")
+			c.fault(err.Error(), "check that the filesystem is writable, and run doctor as the "+c.role.name+"'s own user")
 			return ""
 		}
 	}
@@ -63,7 +63,7 @@ func (c *check) syncSpeed(context.Context) string {
 	median := times[len(times)/2]
 	seen := "a synced write takes " + median.Round(10*time.Microsecond).String()
 	if median > slowSync {
-		c.fault(seen, "the storage is worn or busy; replace it, and meanwhile widen the broker's in-flight window and mqtt.inflight")
+		c.fault(seen, c.role.ifSyncsAreSlow)
 	}
 	return seen
 }

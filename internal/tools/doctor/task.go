@@ -61,11 +61,7 @@ func (c *check) uplink(context.Context) string {
 	if c.running != nil || c.config.NATS.URL == "" {
 		return "none is configured"
 	}
-	options, err := c.config.NATSOptions(cmp.Or(c.stored.ID, c.config.GatewayID))
-	var conn *nats.Conn
-	if err == nil {
-		conn, err = nats.Connect(c.config.NATS.URL, options...)
-	}
+	err := c.tryNATS(cmp.Or(c.stored.ID, c.config.GatewayID))
 	if errors.Is(err, nats.ErrAuthorization) && c.config.Join != "" {
 		c.fault(c.config.JoinRefusal(), meanwhile)
 		return ""
@@ -74,6 +70,18 @@ func (c *check) uplink(context.Context) string {
 		c.fault(fmt.Sprintf("NATS is out of reach: %v; %d entries are unsent", err, c.stored.Unsent), "check the network, and the settings under [nats]")
 		return ""
 	}
-	conn.Close()
 	return fmt.Sprintf("NATS is in reach; %d entries are unsent", c.stored.Unsent)
+}
+
+// tryNATS logs in as a stopped server would.
+func (e *exam) tryNATS(name string) error {
+	options, err := e.config.NATSOptions(name)
+	if err != nil {
+		return err
+	}
+	conn, err := nats.Connect(e.config.NATS.URL, options...)
+	if err == nil {
+		conn.Close()
+	}
+	return err
 }
