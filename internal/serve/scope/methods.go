@@ -28,6 +28,8 @@ var methods = map[string]access.Scope{
 
 	pb.AlertService_ListAlerts_FullMethodName: access.Customers,
 
+	pb.CarrierService_ReconcileUsage_FullMethodName: access.Readers,
+
 	pb.CentralService_GetTimeZone_FullMethodName:   access.Customers,
 	pb.CentralService_ListGateways_FullMethodName:  access.Readers,
 	pb.CentralService_ListOverlaps_FullMethodName:  access.Readers,

@@ -31,6 +31,7 @@ type Client struct {
 	pb.AlertServiceClient
 	pb.CreditServiceClient
 	pb.CustomerServiceClient
+	pb.CarrierServiceClient
 	*grpc.ClientConn
 }
 
@@ -70,7 +71,7 @@ func (c Caller) Dial(addr string) (*Client, error) {
 	return &Client{
 		pb.NewLedgerServiceClient(conn), pb.NewGatewayServiceClient(conn), pb.NewCentralServiceClient(conn),
 		pb.NewAccessServiceClient(conn), pb.NewInvoiceServiceClient(conn), pb.NewAlertServiceClient(conn), pb.NewCreditServiceClient(conn),
-		pb.NewCustomerServiceClient(conn), conn,
+		pb.NewCustomerServiceClient(conn), pb.NewCarrierServiceClient(conn), conn,
 	}, nil
 }
 

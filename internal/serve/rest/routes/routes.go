@@ -24,6 +24,7 @@ func Register(ctx context.Context, mux *runtime.ServeMux, conn grpc.ClientConnIn
 	return errors.Join(
 		RegisterAccessServiceHandlerClient(ctx, mux, pb.NewAccessServiceClient(conn)),
 		RegisterAlertServiceHandlerClient(ctx, mux, pb.NewAlertServiceClient(conn)),
+		RegisterCarrierServiceHandlerClient(ctx, mux, pb.NewCarrierServiceClient(conn)),
 		RegisterCentralServiceHandlerClient(ctx, mux, pb.NewCentralServiceClient(conn)),
 		RegisterCreditServiceHandlerClient(ctx, mux, pb.NewCreditServiceClient(conn)),
 		RegisterCustomerServiceHandlerClient(ctx, mux, pb.NewCustomerServiceClient(conn)),
