@@ -63,3 +63,19 @@ func Price(text string) (decimal.Decimal, error) {
 	}
 	return price, nil
 }
+
+// percentage takes a decimal comma too, unless three digits follow it, as they do in a thousand.
+var percentage = regexp.MustCompile(`^(\d{1,9}(?:\.\d{1,6}|,\d\d?)?)\pZ*[%％]$`)
+
+// Percent reads a percentage. It needs the sign, since a bare 0.5 may mean a half or half a percent. Only 0 is the same either way.
+func Percent(text string) (decimal.Decimal, error) {
+	if text == "0" {
+		return decimal.Zero, nil
+	}
+	if parts := percentage.FindStringSubmatch(text); parts != nil {
+		if percent := decimal.RequireFromString(strings.Replace(parts[1], ",", ".", 1)); percent.LessThanOrEqual(decimal.NewFromInt(100)) {
+			return percent, nil
+		}
+	}
+	return decimal.Zero, errors.New(`it must be a percentage from 0 to 100 with its sign, such as "19%" or "7.7%"`)
+}

@@ -1,14 +1,11 @@
 package catalog
 
 import (
-	"io"
 	"strings"
 	"testing"
-	"testing/iotest"
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/text/transform"
 )
 
 func TestADateWithOneReadingIsRead(t *testing.T) {
@@ -64,10 +61,6 @@ YQ==,acme,="2026-03-10"`
 	require.Equal(t, want, mustRead(t, plans+acme, strings.Replace(sheet, `YQ==,acme,="2026-03-10"`, `="Yg==",acme`, 1)).Encode())
 	requireFaults(t, faultsOf(t, plans+acme, sheet), `:7: device "YQ==" goes to "acme" here while devices.csv:6`)
 	requireFaults(t, faultsOf(t, plans+acme, "device,customer,note\na,acme,=\"never closed\nb,acme,\n"), `:2: .*quote`)
-
-	inPieces, err := io.ReadAll(transform.NewReader(iotest.OneByteReader(strings.NewReader(`="a=",b=`)), &formulaCells{}))
-	require.NoError(t, err)
-	require.Equal(t, `"a=",b=`, string(inPieces))
 }
 
 func TestASheetWithoutItsHeadersIsToldWhatItHas(t *testing.T) {

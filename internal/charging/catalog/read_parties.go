@@ -3,6 +3,8 @@ package catalog
 import (
 	"cmp"
 	"slices"
+
+	"github.com/meterd/meterd/internal/parse"
 )
 
 var parseLanguage = parseChoice(map[string]Language{"en": English, "de": German, "zh": Chinese}, `"en", "de" or "zh"`)
@@ -60,7 +62,7 @@ func (d *draft) readSchedule(t *node, key string) (steps schedule) {
 	case n == nil:
 		return nil
 	case n.shape == single:
-		return schedule{{Always, required(&d.remarks, t, key, parsePercent)}}
+		return schedule{{Always, required(&d.remarks, t, key, parse.Percent)}}
 	case len(n.children) == 0:
 		d.fault(n.place(), "%s: %s", key, scheduleHint)
 		return nil
@@ -69,7 +71,7 @@ func (d *draft) readSchedule(t *node, key string) (steps schedule) {
 	for _, table := range d.tables(t, key, scheduleHint) {
 		before := d.faults.Count
 		d.onlyKeys(table, "from", "value")
-		next := step{optional(&d.remarks, table, "from", Always, d.parseInstant), required(&d.remarks, table, "value", parsePercent)}
+		next := step{optional(&d.remarks, table, "from", Always, d.parseInstant), required(&d.remarks, table, "value", parse.Percent)}
 		switch first, taken := lines[next.From]; {
 		case d.faults.Count > before:
 		case taken:

@@ -1,20 +1,14 @@
 package catalog
 
 import (
-	"bufio"
-	"bytes"
-	"encoding/csv"
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
-	"strings"
-	"unicode"
 
 	"github.com/agnivade/levenshtein"
-	"golang.org/x/text/runes"
-	"golang.org/x/text/transform"
+
+	"github.com/meterd/meterd/internal/charging/sheet"
 )
 
 // The spreadsheet's columns.
@@ -36,22 +30,9 @@ var lookalikes = map[string]int{
 	"to": untilColumn, "end": untilColumn, "enddate": untilColumn, "untildate": untilColumn, "validuntil": untilColumn, "validto": untilColumn,
 }
 
-// headerReach is how far into the file the header is sought, past titles and empty rows.
-const headerReach = 64 << 10
-
-// headerWord leaves only the letters and digits of a header, in lower case.
-func headerWord(cell string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsLetter(r) || unicode.IsDigit(r) {
-			return unicode.ToLower(r)
-		}
-		return -1
-	}, cell)
-}
-
 // columnOf returns the column that a header names, or -1.
 func columnOf(cell string) int {
-	switch word := headerWord(cell); word {
+	switch word := sheet.Word(cell); word {
 	case "deviceid":
 		return deviceColumn
 	case "customerid":
@@ -61,33 +42,15 @@ func columnOf(cell string) int {
 	}
 }
 
-func newRecords(text io.Reader, separator rune) *csv.Reader {
-	records := csv.NewReader(transform.NewReader(text, &formulaCells{}))
-	records.Comma, records.FieldsPerRecord, records.ReuseRecord = separator, -1, true
-	// With tabs between cells, trimming would swallow an empty cell.
-	records.TrimLeadingSpace = separator != '\t'
-	return records
+func needed(column int) sheet.Column {
+	return sheet.Column{Name: columnNames[column], Is: func(header string) bool { return columnOf(header) == column }}
 }
 
-// withLineFeeds mends a file whose lines end in a carriage return alone, as a Mac's spreadsheet may save it.
-func withLineFeeds(text *bufio.Reader) io.Reader {
-	if start, _ := text.Peek(headerReach); bytes.ContainsRune(start, '\n') {
-		return text
-	}
-	return transform.NewReader(text, runes.Map(func(r rune) rune {
-		if r == '\r' {
-			return '\n'
-		}
-		return r
-	}))
-}
-
-// sheet reads the rows under a header.
-type sheet struct {
+// sheetReader reads the rows under a header.
+type sheetReader struct {
 	*draft
 	// positions gives each column's place in a row, or -1.
 	positions [columnCount]int
-	width     int
 	// instants remembers dates, of which a sheet has few, and each is slow to place in a zone.
 	instants map[string]int64
 	// customerIDs gives a customer's id by its name.
@@ -97,51 +60,46 @@ type sheet struct {
 
 // readSheet returns only failures to read. What it finds wrong in the text are faults.
 func (d *draft) readSheet(file io.Reader) error {
-	text := bufio.NewReaderSize(withLineFeeds(bufio.NewReaderSize(file, headerReach)), headerReach)
-	start, err := text.Peek(headerReach)
-	if err != nil && !errors.Is(err, io.EOF) {
-		return err
+	rows, err := sheet.Open(file, []sheet.Column{needed(deviceColumn), needed(customerColumn)}, "rename the columns that hold their ids")
+	if err != nil {
+		return d.keepFault(err)
 	}
-	header, found := d.findHeader(start)
-	if !found {
-		return nil
-	}
-	linesAbove, faultsBefore, countBefore := header.line-1, d.faults.Count, d.count
-	_, _ = text.Discard(header.offset) // That much was peeked at.
-	s := &sheet{draft: d, instants: map[string]int64{}, customerIDs: map[string]string{}}
+	faultsBefore, countBefore := d.faults.Count, d.count
+	s := &sheetReader{draft: d, instants: map[string]int64{}, customerIDs: map[string]string{}}
 	for _, customer := range d.head.Customers {
 		s.customerIDs[customer.Name] = customer.ID
 	}
-	for records := newRecords(text, header.separator); ; {
-		cells, err := records.Read()
-		if malformed, ok := errors.AsType[*csv.ParseError](err); ok {
-			d.fault(sheetLine(linesAbove+malformed.StartLine), "%v", malformed.Err)
-			continue
-		} else if errors.Is(err, io.EOF) {
+	s.readHeader(sheetLine(rows.Header.Line), rows.Header.Cells)
+	for {
+		switch row, err := rows.Next(); {
+		case errors.Is(err, io.EOF):
 			if d.count == countBefore && d.faults.Count == faultsBefore {
-				d.warn(sheetLine(header.line), "the sheet has no rows under its header, so it gives no device an owner")
+				d.warn(sheetLine(rows.Header.Line), "the sheet has no rows under its header, so it gives no device an owner")
 			}
 			s.checkLongIDs()
 			return nil
-		} else if err != nil {
-			return err
-		}
-		line, _ := records.FieldPos(0)
-		at := sheetLine(linesAbove + line)
-		switch {
-		case s.width == 0:
-			s.readHeader(at, cells)
-		case !slices.ContainsFunc(cells, filled):
-		case !d.admit(at):
+		case err != nil:
+			if err := d.keepFault(err); err != nil {
+				return err
+			}
+		case !d.admit(sheetLine(row.Line)):
 			return nil
 		default:
-			s.readRow(at, cells)
+			s.readRow(row)
 		}
 	}
 }
 
-func (s *sheet) readHeader(at place, cells []string) {
-	s.width = len(cells)
+// keepFault makes a sheet's fault the draft's, and returns any other error.
+func (d *draft) keepFault(err error) error {
+	if fault, ok := errors.AsType[*sheet.Fault](err); ok {
+		d.fault(sheetLine(fault.Line), "%s", fault.Text)
+		return nil
+	}
+	return err
+}
+
+func (s *sheetReader) readHeader(at place, cells []string) {
 	for column := range s.positions {
 		s.positions[column] = slices.IndexFunc(cells, func(cell string) bool { return columnOf(cell) == column })
 	}
@@ -149,7 +107,7 @@ func (s *sheet) readHeader(at place, cells []string) {
 		switch column, meant := columnOf(cell), likelyColumn(cell); {
 		case column >= 0 && s.positions[column] != i:
 			s.fault(at, "there are two columns for %s", columnNames[column])
-		case column >= 0 || !filled(cell):
+		case column >= 0 || sheet.Trim(cell) == "":
 		case meant >= 0 && s.positions[meant] < 0:
 			s.fault(at, "unknown column %.100q; did you mean %q?", cell, columnNames[meant])
 		default:
@@ -160,7 +118,7 @@ func (s *sheet) readHeader(at place, cells []string) {
 
 // likelyColumn returns the column that an unknown header may be a slip for, or -1.
 func likelyColumn(cell string) int {
-	word := clip(headerWord(cell))
+	word := clip(sheet.Word(cell))
 	if column, known := lookalikes[word]; known {
 		return column
 	}
@@ -170,29 +128,9 @@ func likelyColumn(cell string) int {
 	return slices.IndexFunc(columnNames[:], func(name string) bool { return levenshtein.ComputeDistance(word, name) <= len(name)/3 })
 }
 
-// trim drops the spaces around a cell, also those that do not show.
-func trim(cell string) string {
-	return strings.TrimFunc(cell, func(r rune) bool { return unicode.IsSpace(r) || r == '\u200b' || r == '\ufeff' })
-}
-
-func filled(cell string) bool { return trim(cell) != "" }
-
-func (s *sheet) cell(cells []string, column int) string {
-	i := s.positions[column]
-	if i < 0 || i >= len(cells) {
-		return ""
-	}
-	text := trim(cells[i])
-	// A formula such as ="007" may itself be in quotes, where formulaCells leaves it.
-	if inner, isFormula := strings.CutPrefix(text, `="`); isFormula && strings.HasSuffix(inner, `"`) {
-		return inner[:len(inner)-1]
-	}
-	return text
-}
-
 // parseCell parses one cell of a row. It returns unset for one that is empty or at fault.
-func parseCell[T any](s *sheet, at place, cells []string, column int, unset T, parse func(string) (T, error)) T {
-	text := s.cell(cells, column)
+func parseCell[T any](s *sheetReader, row sheet.Row, column int, unset T, parse func(string) (T, error)) T {
+	at, text := sheetLine(row.Line), row.Cell(s.positions[column])
 	if text == "" {
 		if column == deviceColumn || column == customerColumn {
 			s.fault(at, "the row has no %s", columnNames[column])
@@ -207,36 +145,30 @@ func parseCell[T any](s *sheet, at place, cells []string, column int, unset T, p
 	return value
 }
 
-func (s *sheet) readRow(at place, cells []string) {
-	if len(cells) > s.width && slices.ContainsFunc(cells[s.width:], filled) {
-		s.fault(at, "the row has %d cells, and the header %d; put a cell that holds the separator in quotes", len(cells), s.width)
-		return
-	}
-	before := s.faults.Count
-	device := parseCell(s, at, cells, deviceColumn, "", parseSheetID)
+func (s *sheetReader) readRow(row sheet.Row) {
+	at, before := sheetLine(row.Line), s.faults.Count
+	device := parseCell(s, row, deviceColumn, "", parseSheetID)
 	g := grant{
-		from:  parseCell(s, at, cells, fromColumn, Always, s.parseInstant),
-		until: parseCell(s, at, cells, untilColumn, Forever, s.parseInstant),
+		from:  parseCell(s, row, fromColumn, Always, s.parseInstant),
+		until: parseCell(s, row, untilColumn, Forever, s.parseInstant),
 	}
 	placed := s.faults.Count == before
-	g.customer = parseCell(s, at, cells, customerColumn, 0, s.parseCustomerID)
-	g.tariff = parseCell(s, at, cells, tariffColumn, s.head.Default, s.parseTariffName)
+	g.customer = parseCell(s, row, customerColumn, 0, s.parseCustomerID)
+	g.tariff = parseCell(s, row, tariffColumn, s.head.Default, s.parseTariffName)
 	if placed && s.checkDates(at, g) {
 		s.checkCell(at, device)
 		s.addExact(at, device, g)
 	}
 }
 
-var scientific = regexp.MustCompile(`^\d([.,]\d+[Ee]\+?|[Ee]\+)\d+$`)
-
 func parseSheetID(text string) (string, error) {
-	if strings.ContainsAny(text, "+.,") && scientific.MatchString(text) {
-		return "", errors.New("a spreadsheet has taken this id for a number and lost its digits; format the column as text, and enter the ids again")
+	if err := sheet.CheckDigits(text); err != nil {
+		return "", err
 	}
 	return parseName(text)
 }
 
-func (s *sheet) parseCustomerID(id string) (uint32, error) {
+func (s *sheetReader) parseCustomerID(id string) (uint32, error) {
 	if _, known := s.customers[id]; !known {
 		if _, err := parseSheetID(id); err != nil {
 			return 0, err
@@ -248,7 +180,7 @@ func (s *sheet) parseCustomerID(id string) (uint32, error) {
 	return s.find(s.customers, "customer", id)
 }
 
-func (s *sheet) parseInstant(text string) (int64, error) {
+func (s *sheetReader) parseInstant(text string) (int64, error) {
 	const maxRemembered = 10_000
 	if instant, known := s.instants[text]; known {
 		return instant, nil

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/charging/sheet"
 	"github.com/meterd/meterd/internal/parse"
 )
 
@@ -248,7 +249,7 @@ func (r *resolver) readDevices(typed []string) (devices []string) {
 		r.fault(nowhere, "name at least one device")
 	}
 	for _, text := range typed {
-		device, err := parseSheetID(trim(text))
+		device, err := parseSheetID(sheet.Trim(text))
 		switch {
 		case err != nil:
 			r.fault(nowhere, "device %.100q: %v", text, err)

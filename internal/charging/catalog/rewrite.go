@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"bufio"
 	"bytes"
 	"errors"
 	"io"
@@ -9,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/pelletier/go-toml/v2/unstable"
+
+	"github.com/meterd/meterd/internal/charging/sheet"
 )
 
 // RewriteTOML copies the TOML file of an earlier catalog, with the edits that have made c of that one. Only the keys
@@ -119,14 +120,14 @@ func (r *rewriter) insertUnwritten(at int) {
 }
 
 // RewriteSheet copies the spreadsheet of an earlier catalog without the rows of the devices that edits have moved. The copy is UTF-8.
-func RewriteSheet(out io.Writer, toml io.Reader, sheet func() io.Reader, edits []*Edit) error {
-	d, err := readDraft(Files{TOML: toml, OpenSheet: func(string) (io.ReadCloser, error) { return io.NopCloser(sheet()), nil }})
+func RewriteSheet(out io.Writer, toml io.Reader, open func() io.Reader, edits []*Edit) error {
+	d, err := readDraft(Files{TOML: toml, OpenSheet: func(string) (io.ReadCloser, error) { return io.NopCloser(open()), nil }})
 	if err != nil {
 		return err
 	}
 	rows := slices.DeleteFunc(d.rows, func(row rowDraft) bool { return row.at > 0 })
 	moved, isDropped := MovedDevices(edits), false
-	lines := bufio.NewReader(withLineFeeds(bufio.NewReaderSize(decoded(sheet(), MaxSheetBytes), headerReach)))
+	lines := sheet.Lines(decoded(open(), MaxSheetBytes))
 	for number := 1; ; number++ {
 		// A row may have several lines, so it lasts until the next one begins.
 		if len(rows) > 0 && rows[0].at == sheetLine(number) {

@@ -105,7 +105,7 @@ var formulaError = regexp.MustCompile(`^#(N/A|[A-Z/0]+[!?])$`)
 func allDigits(text string) bool { return text != "" && strings.Trim(text, "0123456789") == "" }
 
 // checkCell warns of an id in a spreadsheet that no device is likely to have.
-func (s *sheet) checkCell(at place, id string) {
+func (s *sheetReader) checkCell(at place, id string) {
 	var cause string
 	switch whole, hasPoint := strings.CutSuffix(id, ".0"); {
 	case strings.Contains(id, "*"):
@@ -144,7 +144,7 @@ func (l *longIDs) add(at place, id string) {
 	}
 }
 
-func (s *sheet) checkLongIDs() {
+func (s *sheetReader) checkLongIDs() {
 	if s.longIDs.first != 0 && !s.longIDs.anyIntact {
 		s.warn(s.longIDs.first, "every long id has only zeros after %d digits, as when a spreadsheet takes ids for numbers; format the column as text, and enter them again", keptDigits)
 	}

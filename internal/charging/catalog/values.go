@@ -56,22 +56,6 @@ func parseLines(text string) (string, error) {
 	return strings.Join(lines, "\n"), nil
 }
 
-// percentage takes a decimal comma too, unless three digits follow it, as they do in a thousand.
-var percentage = regexp.MustCompile(`^(\d{1,9}(?:\.\d{1,6}|,\d\d?)?)\pZ*[%％]$`)
-
-// parsePercent needs the sign, since a bare 0.5 may mean a half or half a percent. Only 0 is the same either way.
-func parsePercent(text string) (decimal.Decimal, error) {
-	if text == "0" {
-		return decimal.Zero, nil
-	}
-	if parts := percentage.FindStringSubmatch(text); parts != nil {
-		if percent := decimal.RequireFromString(strings.Replace(parts[1], ",", ".", 1)); percent.LessThanOrEqual(decimal.NewFromInt(100)) {
-			return percent, nil
-		}
-	}
-	return decimal.Zero, errors.New(`it must be a percentage from 0 to 100 with its sign, such as "19%" or "7.7%"`)
-}
-
 // parseAmount is [parse.Price] for money that may be negative.
 func parseAmount(text string) (decimal.Decimal, error) {
 	digits, negative := strings.CutPrefix(strings.Replace(text, "\u2212", "-", 1), "-")

@@ -1,4 +1,4 @@
-package catalog
+package sheet
 
 import "golang.org/x/text/transform"
 
