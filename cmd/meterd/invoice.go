@@ -61,17 +61,17 @@ func invoiceCommand() *cobra.Command {
 			c.note(req.Month + " has no catalog, so it keeps the gateways' prices and has no customers")
 		}
 		if month.GetClosedAt() == nil {
-			c.noteWaiting(req.Month+" is not complete,", month)
+			c.noteWaiting(req.Month+" is not complete,", month.GetWaitingFor())
 		} else {
-			c.noteWaiting(req.Month+" was closed while", month)
+			c.noteWaiting(req.Month+" was closed while", month.GetWaitingFor())
 		}
 		return c.printInvoices(req, month)
 	})
 }
 
-// noteWaiting says what a month's invoices may lack, if anything.
-func (c *command) noteWaiting(lead string, month *pb.ListInvoicesResponse) {
-	if causes := month.GetWaitingFor(); len(causes) > 0 {
+// noteWaiting says what a month's figures may lack, if anything.
+func (c *command) noteWaiting(lead string, causes []string) {
+	if len(causes) > 0 {
 		c.note(lead + " waiting for " + strings.Join(causes, "; "))
 	}
 }

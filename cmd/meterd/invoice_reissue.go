@@ -25,7 +25,7 @@ func (c *command) reissue(ctx context.Context, client *client.Client, req *pb.Re
 	if len(documents.GetInvoices()) == 0 {
 		c.note("no invoice of " + req.GetMonth() + " differs, so there is no new document")
 	}
-	c.noteWaiting(req.GetMonth()+" is not complete,", documents)
+	c.noteWaiting(req.GetMonth()+" is not complete,", documents.GetWaitingFor())
 	if open := resp.GetTakenBackOn(); open != "" {
 		c.note("later invoices had carried changes for " + req.GetMonth() + "; " + open + " takes those back")
 	}

@@ -42,7 +42,7 @@ func rootCommand() *cobra.Command {
 		{"Try it:", []*cobra.Command{demoCommand(), sendCommand(), simulateCommand(), rateCommand()}},
 		{"Serve:", []*cobra.Command{runCommand(), centralCommand()}},
 		{"Bills:", []*cobra.Command{billsCommand(), totalsCommand(), statementCommand(), usageCommand(), explainCommand(), creditCommand(), rejectsCommand()}},
-		{"Customers:", []*cobra.Command{catalogCommand(), customerCommand(), assignCommand(), unassignCommand(), chargeCommand(), invoiceCommand(), alertsCommand()}},
+		{"Customers:", []*cobra.Command{catalogCommand(), customerCommand(), assignCommand(), unassignCommand(), chargeCommand(), invoiceCommand(), reconcileCommand(), alertsCommand()}},
 		{"Operate:", []*cobra.Command{statusCommand(), doctorCommand(), configCommand(), fleetCommand(), checkpointsCommand(), savepointCommand(), recoverCommand(), exportCommand()}},
 		{"Credentials:", credentialCommands()},
 	} {

@@ -54,7 +54,11 @@ func (c *command) noteStatement(req *pb.GetStatementRequest, statement *pb.GetSt
 		c.note("this statement is incomplete: it lacks entries that this gateway no longer has, and has no sums of")
 	}
 	noteUncountable(c, statement.GetLines())
-	if count := statement.GetSimulatedDevicesLeftOut(); count == 1 {
+	c.noteSimulated(statement.GetSimulatedDevicesLeftOut())
+}
+
+func (c *command) noteSimulated(count uint64) {
+	if count == 1 {
 		c.note("left out 1 simulated device; --include-simulated counts it")
 	} else if count > 1 {
 		c.note(fmt.Sprintf("left out %d simulated devices; --include-simulated counts them", count))

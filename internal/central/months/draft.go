@@ -130,13 +130,18 @@ func (d *draft) rateEntries(ctx context.Context, basis rating.Basis, past books.
 	if err != nil {
 		return nil, 0, err
 	}
-	leftOut, err := books.Simulated(slices.Collect(maps.Keys(held)), func(first string) (bool, error) {
-		return d.hasEntries(ctx, books.Filter{Device: first, From: books.RunsSince(basis.Month.From), To: basis.Month.To, Within: d.within})
-	})
+	leftOut, err := d.simulatedAmong(ctx, slices.Collect(maps.Keys(held)), basis.Month, d.within)
 	for device, sums := range held {
 		if !leftOut[device] {
 			add(device, sums)
 		}
 	}
 	return b, len(leftOut), err
+}
+
+// simulatedAmong is [books.Simulated], for devices that have entries in a month.
+func (m *Months) simulatedAmong(ctx context.Context, devices []string, month books.BillingMonth, within books.Frontier) (map[string]bool, error) {
+	return books.Simulated(devices, func(first string) (bool, error) {
+		return m.hasEntries(ctx, books.Filter{Device: first, From: books.RunsSince(month.From), To: month.To, Within: within})
+	})
 }

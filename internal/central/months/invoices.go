@@ -52,14 +52,9 @@ func (m *Months) Invoices(ctx context.Context, q Query) (*invoice.Month, error) 
 	if month, err = m.Month(q.Month, ""); err != nil {
 		return nil, err
 	}
-	if d.s.IsSettled(d.within) && d.s.Outdated() == nil {
-		d.within = d.s.Progress.Settled
-	} else if problem := m.settler.Problem(); problem != nil {
-		waitingFor = append(waitingFor, "central to settle ("+problem.Error()+")")
-	} else {
-		waitingFor = append(waitingFor, "central to settle new entries, credits or prices")
-	}
-	answer := &invoice.Month{BillingMonth: month, WaitingFor: append(waitingFor, m.settler.EvidenceAwaited(d.s, month)...)}
+	var unsettled []string
+	d.within, unsettled = m.settled(d.s, d.within, month)
+	answer := &invoice.Month{BillingMonth: month, WaitingFor: append(waitingFor, unsettled...)}
 	if len(d.s.Closed) == 0 || month.From.After(d.s.Closed[0].From) {
 		d.catalog, answer.CatalogVersion = d.s.Catalog, d.s.Version()
 	}
@@ -85,6 +80,18 @@ func (d *draft) closedWithoutCatalog(ctx context.Context, closed *books.Closing)
 	d.within, d.s = closed.Frontier, &settling.State{}
 	invoices, err := d.build(ctx, rating.Basis{Month: closed.BillingMonth, AsBilled: true, Breakdown: d.breakdown}, nil, d.simulated)
 	return &invoice.Month{BillingMonth: closed.BillingMonth, Invoices: invoices, ClosedAt: closed.At}, err
+}
+
+// settled widens a frontier to the adjustments that settle it, and says what settling a month still waits for.
+func (m *Months) settled(s *settling.State, within books.Frontier, month books.BillingMonth) (_ books.Frontier, causes []string) {
+	if s.IsSettled(within) && s.Outdated() == nil {
+		within = s.Progress.Settled
+	} else if problem := m.settler.Problem(); problem != nil {
+		causes = []string{"central to settle (" + problem.Error() + ")"}
+	} else {
+		causes = []string{"central to settle new entries, credits or prices"}
+	}
+	return within, append(causes, m.settler.EvidenceAwaited(s, month)...)
 }
 
 // waitingFor says what keeps a month's usage from being all there.
