@@ -26,14 +26,61 @@ func (c *Catalog) Assignments(device string, from, to int64) (found []Assignment
 // Listed yields each device that is assigned by its id at some time in [from, to), with those assignments as [Catalog.Assignments] has them.
 // It leaves out some devices, and patterns, which list none. What it yields is valid only until the next device, and must not be changed.
 func (c *Catalog) Listed(from, to int64, except []string) iter.Seq2[[]byte, []Assignment] {
-	return func(yield func([]byte, []Assignment) bool) {
-		// Marking rows spares a million lookups in a map, which would take a third of the time.
-		skipped := make([]bool, len(c.exact.rows))
-		for _, device := range except {
-			for row := c.exact.firstRow(device); row < len(skipped) && string(c.exact.id(row)) == device; row++ {
+	return c.listed(from, to, c.exact.rowsOf(except))
+}
+
+// ListedAlike is [Catalog.Listed] without the ids. It yields assignments with the number of devices that have them, and
+// the same ones may come again. Most of a million devices share a few thousand.
+func (c *Catalog) ListedAlike(from, to int64, except []string) iter.Seq2[[]Assignment, int64] {
+	return func(yield func([]Assignment, int64) bool) {
+		skipped, devices := c.exact.rowsOf(except), make([]int64, len(c.exact.table.list))
+		for row := range c.exact.rows {
+			// A horizon differs from one device to the next.
+			if !skipped[row] && c.horizon == nil && !c.exact.continues(row) && (row == 0 || !c.exact.continues(row-1)) {
+				devices[c.exact.rows[row].grant]++
 				skipped[row] = true
 			}
 		}
+		var found []Assignment
+		for i, count := range devices {
+			if found = c.appendGrant(found[:0], c.exact.table.list[i], from, to); count > 0 && len(found) > 0 && !yield(found, count) {
+				return
+			}
+		}
+		for _, assignments := range c.listed(from, to, skipped) {
+			if !yield(assignments, 1) {
+				return
+			}
+		}
+	}
+}
+
+// rowsOf marks some devices' rows. That spares a million lookups in a map, which would take a third of a listing's time.
+func (x *exactIndex) rowsOf(devices []string) []bool {
+	marked := make([]bool, len(x.rows))
+	for _, device := range devices {
+		for row := x.firstRow(device); row < len(marked) && string(x.id(row)) == device; row++ {
+			marked[row] = true
+		}
+	}
+	return marked
+}
+
+// continues reports whether the next row is the same device's.
+func (x *exactIndex) continues(row int) bool {
+	return row+1 < len(x.rows) && bytes.Equal(x.id(row), x.id(row+1))
+}
+
+// appendGrant adds the part of a grant that is in [from, to), if it has an owner.
+func (c *Catalog) appendGrant(found []Assignment, g grant, from, to int64) []Assignment {
+	if start, until := max(g.from, from), min(g.until, to); start < until && g.customer != 0 {
+		return append(found, Assignment{c.termsOf(g, start), start, until})
+	}
+	return found
+}
+
+func (c *Catalog) listed(from, to int64, skipped []bool) iter.Seq2[[]byte, []Assignment] {
+	return func(yield func([]byte, []Assignment) bool) {
 		var found []Assignment
 		for row := range c.exact.rows {
 			if skipped[row] {
@@ -42,10 +89,10 @@ func (c *Catalog) Listed(from, to int64, except []string) iter.Seq2[[]byte, []As
 			id, g := c.exact.id(row), c.exact.grant(row)
 			if start, until := max(g.from, from), min(g.until, to); start < until && c.horizon != nil {
 				found = append(found, c.Assignments(string(id), start, until)...)
-			} else if start < until && g.customer != 0 {
-				found = append(found, Assignment{c.termsOf(g, start), start, until})
+			} else {
+				found = c.appendGrant(found, g, from, to)
 			}
-			if len(found) == 0 || row+1 < len(c.exact.rows) && bytes.Equal(id, c.exact.id(row+1)) {
+			if len(found) == 0 || c.exact.continues(row) {
 				continue
 			}
 			if !yield(id, found) {

@@ -68,12 +68,17 @@ func (t *Total) add(u *Usage) {
 	}
 }
 
+// addShares counts some devices that have the same share.
+func (a *Account) addShares(each Share, devices int64) {
+	if each.Days > 0 {
+		a.Paying += devices
+	}
+	a.Share = Share{a.Share.Days + each.Days*devices, each.Of}
+}
+
 // add prices a part, unless its bytes go to the pool, and counts it.
 func (a *Account) add(p *Part) {
-	if p.Share.Days > 0 {
-		a.Paying++
-	}
-	a.Share = Share{a.Share.Days + p.Share.Days, p.Share.Of}
+	a.addShares(p.Share, 1)
 	p.Allowance.Share = p.Share
 	if t := p.Allowance.Tariff; t != nil && t.Pool != catalog.NoPool && a.Customer.ID != "" {
 		p.Pooled, p.Allowance, a.poolTariff = true, Allowance{}, t

@@ -9,13 +9,20 @@ import (
 // addSilent gives their shares to the devices that the catalog lists and that were not heard.
 func (m *Month) addSilent() {
 	var parts []Part
-	for id, assignments := range m.Catalog.Listed(m.Calendar.start(), m.Calendar.end(), m.heard) {
-		var device string
-		if m.Breakdown { // Only a breakdown is worth a copy of a million ids.
-			device = string(id)
+	from, to := m.Calendar.start(), m.Calendar.end()
+	if m.Breakdown {
+		for id, assignments := range m.Catalog.Listed(from, to, m.heard) {
+			parts = m.withShares(parts[:0], assignments)
+			m.addParts(string(id), parts)
 		}
+		return
+	}
+	for assignments, devices := range m.Catalog.ListedAlike(from, to, m.heard) {
 		parts = m.withShares(parts[:0], assignments)
-		m.addParts(device, parts)
+		m.addParts("", parts)
+		for i := range parts {
+			parts[i].Account.addShares(parts[i].Share, devices-1)
+		}
 	}
 }
 
