@@ -5,6 +5,7 @@ import (
 	"math/bits"
 	"slices"
 	"sort"
+	"strings"
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books/entrypack"
@@ -32,6 +33,14 @@ func (d devices) between(first, last string) bool {
 }
 
 func (d devices) has(device string) bool { return d.between(device, device) }
+
+// advance is has for devices that come in order. It forgets those that are passed.
+func (d *devices) advance(device []byte) bool {
+	for len(d.only) > 0 && d.only[0] < string(device) {
+		d.only = d.only[1:]
+	}
+	return string(device) >= d.from && (d.only == nil || len(d.only) > 0 && d.only[0] == string(device))
+}
 
 // blocksOf yields, in order, the blocks of a node's part that may hold the devices. It ends after an error.
 func blocksOf[T any](s snapshot, n *node, p part, d devices, decode func([]byte) ([]T, error)) iter.Seq2[[]T, error] {
@@ -82,8 +91,13 @@ func (s snapshot) entryBlocks(run *node, d devices) iter.Seq2[[]billing.Entry, e
 	})
 }
 
+// sumBlocks yields only the devices' sums. Each block takes the memory of the one before.
 func (s snapshot) sumBlocks(n *node, d devices) iter.Seq2[[]sum, error] {
-	return blocksOf(s, n, sumsPart, d, decodeSums)
+	var sums []sum
+	return blocksOf(s, n, sumsPart, d, func(block []byte) (_ []sum, err error) {
+		sums, err = decodeSums(sums[:0], block, &d)
+		return sums, err
+	})
 }
 
 // entries reads whole runs.
@@ -158,22 +172,34 @@ func encodeSums(sums []sum) []byte {
 	return wire.Compress(data)
 }
 
-func decodeSums(block []byte) ([]sum, error) {
+// decodeSums appends the wanted devices' sums. Most of the time of a month's invoices is spent here; see BenchmarkTenMillion.
+func decodeSums(sums []sum, block []byte, wanted *devices) ([]sum, error) {
 	data, err := wire.Expand(block)
 	if err != nil {
 		return nil, err
 	}
-	r := wire.Read(data)
-	sums, previous := make([]sum, r.Len()), &sum{}
-	for i := range sums {
-		s := &sums[i]
-		s.device, s.currency = r.Suffix(previous.device), r.Suffix(previous.currency)
-		s.firstStart, s.lastStart, s.amount = previous.firstStart+r.Int(), previous.lastStart+r.Int(), billing.Money(r.Int())
+	var (
+		r      = wire.Read(data)
+		s      sum
+		device []byte
+		// ids holds the devices end to end, which spares an allocation for each.
+		ids strings.Builder
+	)
+	for range r.Len() {
+		device, s.currency = r.SuffixOver(device), r.Suffix(s.currency)
+		s.firstStart, s.lastStart = s.firstStart+r.Int(), s.lastStart+r.Int()
+		if !wanted.advance(device) {
+			r.Skip(1 + countKinds + 1)
+			continue
+		}
+		s.amount = billing.Money(r.Int())
 		for kind := range s.counts {
 			s.counts[kind] = r.Uint()
 		}
 		r.Bits(&s.inexact)
-		previous = s
+		ids.Write(device)
+		s.device = ids.String()[ids.Len()-len(device):]
+		sums = append(sums, s)
 	}
 	return sums, r.Close()
 }

@@ -98,9 +98,6 @@ func (f *fold) sums(s snapshot, in *selection, n *node, wanted devices) (rest []
 		for len(block) > 0 {
 			sums := leadingDevice(block)
 			block = block[len(sums):]
-			if !wanted.has(sums[0].device) {
-				continue
-			}
 			if !usable(sums) {
 				rest = append(rest, sums[0].device)
 				continue
@@ -204,6 +201,8 @@ func (a *account) flush(i int) {
 // Sums implements Store.
 func (b *Badger) Sums(ctx context.Context, f books.Filter, cuts func(string) []int64, visit func(string, []books.Sum) error) error {
 	accounts, current := map[string]*account{}, &account{}
+	// inOrder mostly follows the devices' ids, as a catalog does, so the visitor's look-ups stay in the cache.
+	var inOrder []*account
 	// A log's nodes mostly list the same devices in the same order, so following next spares most look-ups.
 	find := func(device string) *account {
 		if current.device == device {
@@ -212,6 +211,7 @@ func (b *Badger) Sums(ctx context.Context, f books.Filter, cuts func(string) []i
 		if current.next == nil || current.next.device != device {
 			if accounts[device] == nil {
 				accounts[device] = &account{device: device, cuts: cuts(device)}
+				inOrder = append(inOrder, accounts[device])
 			}
 			current.next = accounts[device]
 		}
@@ -226,7 +226,7 @@ func (b *Badger) Sums(ctx context.Context, f books.Filter, cuts func(string) []i
 	if err := b.fold(ctx, fold{f, inOneStretch, func(_ string, s *sum) { find(s.device).add(from, s) }}); err != nil {
 		return err
 	}
-	for _, a := range accounts {
+	for _, a := range inOrder {
 		for i := range a.sums {
 			a.flush(i)
 		}

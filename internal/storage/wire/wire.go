@@ -169,13 +169,35 @@ func (r *Reader) Text() string { return string(r.Bytes()) }
 
 // Suffix reads what [Suffix] wrote, of up to 4 KiB. Without a limit, a few bytes could repeat a long text many times.
 func (r *Reader) Suffix(base string) string {
-	const maxLength = 4 << 10
-	shared, rest := r.Uint(), r.Bytes()
-	if shared > uint64(len(base)) || shared+uint64(len(rest)) > maxLength {
-		r.Fail()
-		return ""
-	}
+	shared, rest := r.suffix(len(base))
 	return base[:shared] + string(rest)
+}
+
+// SuffixOver is [Reader.Suffix] in the memory of its base.
+func (r *Reader) SuffixOver(base []byte) []byte {
+	shared, rest := r.suffix(len(base))
+	return append(base[:shared], rest...)
+}
+
+func (r *Reader) suffix(baseLength int) (shared uint64, rest []byte) {
+	const maxLength = 4 << 10
+	shared, rest = r.Uint(), r.Bytes()
+	if shared > uint64(baseLength) || shared+uint64(len(rest)) > maxLength {
+		r.Fail()
+		return 0, nil
+	}
+	return shared, rest
+}
+
+// Skip passes over some varints, faster than reading them would.
+func (r *Reader) Skip(count int) {
+	at := r.at
+	for ; count > 0 && at < len(r.src); at++ {
+		count -= int(^r.src[at] >> 7)
+	}
+	if r.at = at; count > 0 {
+		r.Fail()
+	}
 }
 
 // List reads a length and that many elements. An empty list is nil.
