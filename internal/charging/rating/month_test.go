@@ -141,3 +141,22 @@ func TestMoreCutsChangeNoTotal(t *testing.T) {
 		require.Equal(t, totals(whole), totals(cut))
 	}
 }
+
+func TestSilentDevicesPayTheSameWithAndWithoutABreakdown(t *testing.T) {
+	c, _, err := catalog.Read(catalog.Files{TOML: strings.NewReader(monthlyPlans + `[[customer]]
+id = "cedar"
+devices = [
+  { match = "a", tariff = "own" }, { match = "b", tariff = "own" }, { match = "c", tariff = "own" }, { match = "heard", tariff = "own" },
+  { match = "d", tariff = "own", from = 2026-03-22 }, { match = "e", tariff = "own", from = 2026-03-22 }, { match = "f", tariff = "own", from = 2026-04-01 },
+  { match = "twice", tariff = "own", until = 2026-03-03 }, { match = "twice", tariff = "own", from = 2026-03-22 },
+]`)})
+	require.NoError(t, err)
+	for _, breakdown := range []bool{false, true} {
+		m := NewMonth(Basis{Month: march(t).Month, Catalog: c, Breakdown: breakdown})
+		m.Add("heard", []books.Sum{on(5, 1)})
+		accounts := m.Accounts()
+		cedar := accounts[slices.IndexFunc(accounts, func(a *Account) bool { return a.Customer.ID == "cedar" })]
+		require.EqualValues(t, 7, cedar.Paying)
+		require.Equal(t, Share{4*31 + 2*10 + 2 + 10, 31}, cedar.Share)
+	}
+}
