@@ -39,7 +39,7 @@ func billsCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if complete.GetPruned() {
+		if !c.notePruned(complete, "their invoices, statements and totals are kept") && complete.GetPruned() {
 			c.note("this gateway no longer has its oldest entries")
 		}
 		if c.noteCompleteness(complete); w.Rows() > 0 || complete.GetPruned() {

@@ -85,6 +85,15 @@ func (c *command) entryRows() *report.Writer {
 	return c.rows(report.Entry(nil), "id", "device_id", "window_start", "kind", "up_bytes", "down_bytes", "amount", "currency", "flags")
 }
 
+// notePruned says so if central has pruned some of an answer's period, and what follows from that. It reports whether it did.
+func (c *command) notePruned(complete *pb.Completeness, consequence string) bool {
+	before := complete.GetPrunedBefore()
+	if before != nil {
+		c.note(books.DetailGone(before.AsTime()) + "; " + consequence)
+	}
+	return before != nil
+}
+
 func (c *command) noteCompleteness(complete *pb.Completeness) {
 	if behind := complete.GetGatewaysBehind(); len(behind) > 0 {
 		until := "no window is known to be complete"

@@ -50,6 +50,7 @@ func (c *command) noteStatement(req *pb.GetStatementRequest, statement *pb.GetSt
 		c.note(req.GetMonth() + " is open, so entries may still be added")
 		c.noteCompleteness(statement.GetCompleteness())
 	}
+	c.notePruned(statement.GetCompleteness(), "the statement counts them all the same")
 	if statement.GetCompleteness().GetLacksPruned() {
 		c.note("this statement is incomplete: it lacks entries that this gateway no longer has, and has no sums of")
 	}

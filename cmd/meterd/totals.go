@@ -53,7 +53,9 @@ func totalsCommand() *cobra.Command {
 			c.note("complete up to " + until.AsTime().Format(time.RFC3339))
 		}
 		c.noteCompleteness(complete)
-		if complete.GetLacksPruned() {
+		if !complete.GetLacksPruned() {
+			c.notePruned(complete, "these totals count them all the same")
+		} else if !c.notePruned(complete, "these totals lack some, since only whole months' sums are kept") {
 			c.note("these totals lack entries that this gateway has pruned; it keeps their sums by the month")
 		}
 		noteUncountable(c, resp.GetTotals())

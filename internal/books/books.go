@@ -5,6 +5,7 @@ package books
 import (
 	"context"
 	"errors"
+	"maps"
 	"strconv"
 	"time"
 
@@ -18,7 +19,7 @@ var (
 	ErrNotFound = errors.New("not found")
 )
 
-// ErrPruned comes with totals that are right except that they lack entries which a gateway has pruned.
+// ErrPruned comes with totals that are right except that they lack entries which are pruned.
 var ErrPruned = errors.New("the totals lack pruned entries")
 
 // AllowPruned parts [ErrPruned] from the errors that leave no totals.
@@ -68,6 +69,16 @@ func Log(gateway string, epoch uint64) string { return gateway + "." + strconv.F
 
 // Holds reports whether an entry is within the frontier.
 func (f Frontier) Holds(id billing.EntryID) bool { return id.Seq <= f[Log(id.Gateway, id.Epoch)] }
+
+// Join returns the frontier of the entries that either holds.
+func (f Frontier) Join(other Frontier) Frontier {
+	both := Frontier{}
+	maps.Copy(both, f)
+	for log, last := range other {
+		both[log] = max(both[log], last)
+	}
+	return both
+}
 
 // Filter selects the entries that match every field that is set.
 type Filter struct {

@@ -61,6 +61,10 @@ func (s backupSource) Issues() (int, <-chan struct{}) {
 }
 
 func (s *Central) backUp(ctx context.Context, w *archive.Writer) error {
+	if err := s.backupSlots.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer s.backupSlots.Release(1)
 	s.writing.Lock()
 	view := s.db.View()
 	s.writing.Unlock()

@@ -92,7 +92,7 @@ func (b centralBooks) Totals(ctx context.Context, f books.Filter, by books.Group
 	if err != nil {
 		return nil, err
 	}
-	return b.entries.Totals(ctx, f, by)
+	return b.kept.Totals(ctx, f, by)
 }
 
 func (b centralBooks) CatalogZone() string {

@@ -14,12 +14,14 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/books/warehouse"
 	"github.com/meterd/meterd/internal/central/backups"
 	"github.com/meterd/meterd/internal/central/fleet"
 	"github.com/meterd/meterd/internal/central/months"
+	"github.com/meterd/meterd/internal/central/retention"
 	"github.com/meterd/meterd/internal/central/settling"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/exchange"
@@ -54,11 +56,14 @@ type Central struct {
 	// db holds the members, their snapshots, evidence, catalogs, credits and the closed months.
 	db      *kv.DB
 	entries warehouse.Store
+	// kept is the entries too, but its sums count the pruned ones.
+	kept *retention.Store
 	*fleet.Roster
 	statements *books.Statements
 	settler    *settling.Settler
 	months     *months.Months
 	backups    *backups.Schedule
+	pruner     *retention.Pruner
 	alerts     alerting
 	editions   editionCache
 	devices    deviceCredentials
@@ -73,6 +78,9 @@ type Central struct {
 	// checking lets one check of the entry store run at a time, and storeChecked says that one has passed.
 	checking     sync.Mutex
 	storeChecked atomic.Bool
+
+	// backupSlots has one taken by each backup, and all by a drop, which would delete entries that a backup's records rely on.
+	backupSlots *semaphore.Weighted
 
 	// writing lets one round run at a time.
 	writing sync.Mutex
@@ -114,7 +122,13 @@ func open(c *config.Config, dir string, logger *slog.Logger) (*Central, error) {
 	if s.backups, err = backups.Open(c.Backup, db, backupSource{s}, logger); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	s.months = months.New(s.settler, db, centralFleet{s}, s.entries, s.statements, logger)
+	if s.kept, err = retention.Open(db, s.entries); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	s.backupSlots = semaphore.NewWeighted(allSlots)
+	s.settler.FollowPruning(s.kept.Pruned())
+	s.pruner = &retention.Pruner{Store: s.kept, Settler: s.settler, Months: c.Retention.Months, Drop: s.dropPruned, Logger: logger}
+	s.months = months.New(s.settler, db, centralFleet{s}, s.kept, s.statements, logger)
 	return s, nil
 }
 
@@ -178,7 +192,7 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 	defer stopFetches()
 
 	reader, own := centralBooks{s}, &service{Central: s}
-	shared := &api.Ledger{Books: reader, Statements: s.statements, Status: s.getStatus, KnowsCustomers: true}
+	shared := &api.Ledger{Books: reader, Statements: s.statements, Status: s.getStatus, KnowsCustomers: true, Pruned: s.kept.Pruned}
 	front.GRPC.Rule = scope.NewRule(owners{s})
 	console := page.Central{Server: page.Calling(front.GRPC), Fleet: pb.NewCentralServiceClient(front.GRPC), Invoices: pb.NewInvoiceServiceClient(front.GRPC)}
 	console.Rating, console.Catalog = consoleRating{s.months, s.settler, front.GRPC.Rule}, owners{s}.Catalog
@@ -203,6 +217,7 @@ func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error)
 	loops.Go(func() error { return s.consume(running, conn.Conn) })
 	loops.Go(func() error { return s.settler.Run(running) })
 	loops.Go(func() error { s.backups.Run(running); return nil })
+	loops.Go(func() error { return s.pruner.Run(running) })
 	loops.Go(func() error { s.distribute(running); return nil })
 	loops.Go(func() error { s.alerts.watch.Run(running); return nil })
 	loops.Go(func() error { s.alerts.couriers.Run(running); return nil })

@@ -3,6 +3,7 @@ package central
 import (
 	"context"
 
+	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/central/months"
 	"github.com/meterd/meterd/internal/central/settling"
 	"github.com/meterd/meterd/internal/charging/catalog"
@@ -35,6 +36,8 @@ func (r consoleRating) Credits(ctx context.Context, device string, from, to int6
 	}
 	return r.rule.Credits(ctx, credits.Between(device, from, to))
 }
+
+func (r consoleRating) Pruned() books.Pruned { return r.settler.Current().Pruned }
 
 func (r consoleRating) ClosedMonths() (names []string) {
 	for _, month := range r.settler.Current().Closed {

@@ -21,9 +21,13 @@ func (s *Central) explain(ctx context.Context, text string) (*pb.ExplainEntryRes
 		return nil, fmt.Errorf("%w: %w", books.ErrInvalid, err)
 	}
 	entry, window, err := s.findEntry(ctx, id)
-	switch {
+	switch pruned := s.kept.Pruned(); {
 	case err != nil:
 		return nil, err
+	case entry == nil && id.Seq > s.Bases()[books.Log(id.Gateway, id.Epoch)] && pruned.Within.Holds(id):
+		return nil, fmt.Errorf("%w: central no longer has entry %s: %s", books.ErrNotFound, id, books.DetailGone(pruned.To))
+	case entry != nil && entry.Kind == billing.Adjustment && pruned.Covers(entry.Window.Start):
+		return s.explainLate(ctx, entry, pruned)
 	case entry == nil && id.Gateway == books.CentralID:
 		return nil, fmt.Errorf("%w: central has no entry %s", books.ErrNotFound, id)
 	case entry == nil:
@@ -45,6 +49,16 @@ func (s *Central) explain(ctx context.Context, text string) (*pb.ExplainEntryRes
 	}
 	explained := api.Explanation(entry, earlier)
 	return explained, s.addHeartbeats(ctx, explained, entry, withdrawn)
+}
+
+// explainLate gives no working for an adjustment in a pruned month, since that starts from the window's earlier entries.
+func (s *Central) explainLate(ctx context.Context, entry *billing.Entry, pruned books.Pruned) (*pb.ExplainEntryResponse, error) {
+	steps := []string{books.DetailGone(pruned.To), fmt.Sprintf("= %s %s", entry.Amount, entry.Tariff.Currency)}
+	explained := &pb.ExplainEntryResponse{Entry: api.Entry(entry), Arithmetic: steps}
+	if entry.ID.Gateway == books.CentralID {
+		return explained, nil
+	}
+	return explained, s.addHeartbeats(ctx, explained, entry, withdrawals{})
 }
 
 func isBefore(a, b billing.EntryID) bool {

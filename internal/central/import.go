@@ -147,6 +147,11 @@ func (im *importer) take(ctx context.Context, r *round, p *parcel) error {
 			if !im.admit(&e, stored[e.Device], chained) {
 				continue
 			}
+			if admitted, err := im.admitLate(ctx, r, &e, continuesCurrent && verdict == exchange.Accepted); err != nil {
+				return err
+			} else if !admitted {
+				continue
+			}
 		}
 		if !chained {
 			// The entry needs a new id: its own belongs to another entry, or to a stretch of the log that is closed.
@@ -203,6 +208,24 @@ func (im *importer) admit(e *billing.Entry, stored []billing.Entry, chained bool
 		im.result.Skipped = append(im.result.Skipped, &pb.SkippedEntry{Entry: api.Entry(e), ConflictsWith: rival.ID.String()})
 	}
 	return rival == nil
+}
+
+// admitLate is admit for the rivals that are pruned. Their sums only tell whether the gateway had billed the device,
+// so the customer gets the doubt. inLog says that the entry's file follows the gateway's present log.
+func (im *importer) admitLate(ctx context.Context, r *round, e *billing.Entry, inLog bool) (bool, error) {
+	pruned := r.kept.Pruned()
+	if !pruned.Covers(e.Window.Start) {
+		return true, nil
+	}
+	if inLog && pruned.Holds(e) {
+		im.result.AlreadyStored++
+		return false, nil
+	}
+	had, err := r.kept.HadEntries(ctx, books.Filter{Device: e.Device, Gateway: e.ID.Gateway, From: e.Window.Begins()})
+	if had {
+		im.result.Skipped = append(im.result.Skipped, &pb.SkippedEntry{Entry: api.Entry(e), ConflictsWith: "pruned entries"})
+	}
+	return !had, err
 }
 
 func sameContent(a, b *billing.Entry) bool {

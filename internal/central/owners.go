@@ -78,10 +78,12 @@ func (o owners) devicesIn(ctx context.Context, f books.Filter) (devices []string
 	if f.Device != "" {
 		return []string{f.Device}, nil
 	}
-	totals, err := o.entries.Totals(ctx, books.Filter{From: f.From, To: f.To}, books.Grouping{Device: true})
+	totals, err := o.kept.Totals(ctx, books.Filter{From: f.From, To: f.To}, books.Grouping{Device: true})
 	for i := range totals {
 		devices = append(devices, totals[i].Device)
 	}
+	// The answer says by itself that it lacks a part of a pruned month.
+	_, err = books.AllowPruned(err)
 	return slices.Compact(devices), err
 }
 

@@ -72,6 +72,9 @@ func (s *Central) status(context.Context) (*pb.GetStatusResponse, error) {
 			status.Problems = append(status.Problems, problem)
 		}
 	}
+	if problem := s.pruner.Problem(); problem != "" {
+		status.Problems = append(status.Problems, problem)
+	}
 	status.Problems = append(status.Problems, s.alerts.problems()...)
 	for _, c := range s.config.Certificates() {
 		status.Certificates = append(status.Certificates, api.Certificate(c))

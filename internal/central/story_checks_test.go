@@ -189,9 +189,12 @@ func (s *story) checkWindows() {
 	if len(s.closed) > 0 && s.closed[0].catalog == nil {
 		from = s.closed[0].to
 	}
+	if pruned := s.central.kept.Pruned(); pruned.To.After(from) {
+		from = pruned.To
+	}
 	for w, megabytes := range s.megabytes {
 		c := s.catalogAt(w.start)
-		if c == nil || isCredited(credits, w) {
+		if c == nil || w.start.Before(from) || isCredited(credits, w) {
 			continue
 		}
 		_, name := c.owner(w.device, w.start, true)

@@ -56,6 +56,7 @@ type Config struct {
 	Retention     struct {
 		Evidence, Entries time.Duration
 		Budget, Rejects   uint64
+		Months            int
 	}
 
 	NATS struct {

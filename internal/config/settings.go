@@ -131,6 +131,7 @@ func (c *Config) Settings() []Setting {
 		{"retention.entries", Gateway, duration(&c.Retention.Entries, time.Second, 20*year), "running time that entries are kept"},
 		{"retention.budget", Gateway, size(&c.Retention.Budget, 1<<10, math.MaxInt64), "past this size bulky evidence goes first, then the oldest evidence, then the oldest entries; 1GiB on 32 bits"},
 		{"retention.rejects", Gateway, size(&c.Retention.Rejects, 1<<10, math.MaxInt64), "room for rejected input; the oldest goes first"},
+		{"retention.months", Central, whole(&c.Retention.Months, 0, 1200), "months after its end that a closed month keeps its entries and evidence; 0 is for ever"},
 		{"disk.min_free", servers, size(&c.MinFree, 0, math.MaxInt64), "intake stops under this much free space; 0 means a tenth of the disk, from 24MiB to 256MiB"},
 
 		{"nats.url", servers | Recovering, text(&c.NATS.URL, nil), "the NATS servers, separated by commas; without any, a gateway has no uplink and central runs its own"},

@@ -37,7 +37,8 @@ func (c *comparison) backdates(ctx context.Context, differences []invoice.Differ
 // unless next only takes a month back to the catalog that it keeps.
 func (m *Months) closedMonthsChanged(ctx context.Context, s *settling.State, closed []books.Closing, next *catalog.Catalog) (names []string, _ error) {
 	for _, month := range closed {
-		changed := month.CatalogVersion > 0
+		// Only a month that can be reissued is worth naming.
+		changed := month.CatalogVersion > 0 && !s.Pruned.Reaches(month.Windows())
 		for _, version := range slices.Compact([]int{s.Version(), month.CatalogVersion}) {
 			var err error
 			if changed {

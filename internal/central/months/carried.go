@@ -171,6 +171,9 @@ func (t *trace) lateUsage(ctx context.Context, devices map[string]bool) (late []
 		return rating.MergeCuts(midnights, t.owners.Cuts(device, from, to))
 	}
 	filter := books.Filter{From: t.month.From, To: t.month.To, Past: t.since.Frontier, Within: t.until.Frontier}
+	if t.s.Pruned.Reaches(filter) { // The sums of pruned entries have no days.
+		filter.Past = filter.Past.Join(t.s.Pruned.Within)
+	}
 	err = t.store.Sums(ctx, filter, cuts, func(device string, sums []books.Sum) error {
 		byDay := map[int64]int64{}
 		for _, sum := range sums {

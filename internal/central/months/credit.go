@@ -35,6 +35,9 @@ func (m *Months) Credit(ctx context.Context, credit rating.Credit, dryRun bool) 
 			return fmt.Errorf("%w: central knows no device %.100q; a credit takes one exact id, not a pattern", books.ErrInvalid, credit.Device)
 		}
 		if !s.Credits.Has(credit) {
+			if _, reaches := prunedPart(s, credit); reaches {
+				return s.Pruned.Refuse("start the credit then or later, and refund the rest with meterd charge and a negative amount")
+			}
 			done.CreditChanges, err = m.changeCredits(ctx, dryRun, settling.CreditRecord{Credit: credit, At: time.Now().UTC()})
 		}
 		kept := m.settler.Current().KeptCredits()
@@ -44,6 +47,12 @@ func (m *Months) Credit(ctx context.Context, credit rating.Credit, dryRun bool) 
 		return err
 	})
 	return done, err
+}
+
+// prunedPart cuts a credit to the pruned months. Their sums cannot be divided or priced anew, so their credits stay as they are.
+func prunedPart(s *settling.State, credit rating.Credit) (_ rating.Credit, reaches bool) {
+	credit.From, credit.To = max(credit.From, s.Pruned.From.UnixMilli()), min(credit.To, s.Pruned.To.UnixMilli())
+	return credit, credit.From < credit.To
 }
 
 func (m *Months) hasEntries(ctx context.Context, f books.Filter) (found bool, _ error) {

@@ -41,6 +41,10 @@ func (m *Months) RevokeCredits(ctx context.Context, ids []string, dryRun bool) (
 				done.Overlapping = append(done.Overlapping, k)
 			}
 		}
+		if records, err = keepingPrunedParts(s, records); err != nil {
+			return err
+		}
+		done.Overlapping = append(done.Overlapping, s.WithCredits(records...).KeptCredits()[len(kept):]...)
 		for i := 0; i < len(done.Revoked) && !dryRun; i++ {
 			done.Revoked[i].Revoked, done.Revoked[i].RevokedAt = true, now
 		}
@@ -50,6 +54,21 @@ func (m *Months) RevokeCredits(ctx context.Context, ids []string, dryRun bool) (
 		return err
 	})
 	return done, err
+}
+
+// keepingPrunedParts adds to some revocations a credit for the part that each has in the pruned months.
+func keepingPrunedParts(s *settling.State, revocations []settling.CreditRecord) ([]settling.CreditRecord, error) {
+	records := slices.Clone(revocations)
+	for _, r := range revocations {
+		part, reaches := prunedPart(s, r.Credit)
+		if reaches && part == r.Credit {
+			return nil, s.Pruned.Refuse("a credit there stays, so none was revoked; bill its amount with meterd charge")
+		}
+		if record := (settling.CreditRecord{Credit: part, At: r.At}); reaches && !s.Credits.Has(part) && !slices.Contains(records, record) {
+			records = append(records, record)
+		}
+	}
+	return records, nil
 }
 
 // standingCredits returns the credits with some ids, but for those that are revoked.

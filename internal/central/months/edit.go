@@ -32,7 +32,7 @@ func (m *Months) edit(ctx context.Context, request Editing, now time.Time) (Verd
 	if err != nil || edit == nil {
 		return Verdict{Outcome: Unchanged, Version: s.Newest(), Warnings: warnings}, err
 	}
-	if edit.Charge != nil && s.KeepsGatewayPrices(books.BillingMonth{From: time.UnixMilli(edit.Charge.Date)}) {
+	if c := edit.Charge; c != nil && (s.KeepsGatewayPrices(books.BillingMonth{From: time.UnixMilli(c.Date)}) || s.Pruned.Covers(c.Date)) {
 		return Verdict{}, fmt.Errorf("%w: no invoice could ever hold a charge of that date; date it in %s or later", books.ErrRefused, s.FirstOpenMonth())
 	}
 	next, err := s.Edit(edit, request.By)

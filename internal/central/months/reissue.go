@@ -46,6 +46,9 @@ func (m *Months) Reissue(ctx context.Context, request Reissuing) (done Reissued,
 		if closed.CatalogVersion == 0 {
 			return fmt.Errorf("%w: %s closed without a catalog, so it has no invoice to cancel; put it right with a credit, or a charge in an open month", books.ErrRefused, month.Name)
 		}
+		if s.Pruned.Reaches(closed.Windows()) {
+			return s.Pruned.Refuse(month.Name + " cannot be priced again, so put it right with meterd charge in an open month")
+		}
 		done, err = m.reissue(ctx, s, *closed, request)
 		return err
 	})

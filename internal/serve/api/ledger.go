@@ -36,6 +36,17 @@ type Ledger struct {
 	Status     func(context.Context, *pb.GetStatusRequest) (*pb.GetStatusResponse, error)
 	// KnowsCustomers says that Books take a filter's customer, as central's do.
 	KnowsCustomers bool
+	// Pruned gives the entries that central has dropped. It is nil at a gateway.
+	Pruned func() books.Pruned
+}
+
+// completeness adds whether central has pruned any of a period.
+func (l *Ledger) completeness(c books.Completeness, period books.Filter) *pb.Completeness {
+	converted := completeness(c)
+	if l.Pruned != nil && l.Pruned().Reaches(period) {
+		converted.Pruned, converted.PrunedBefore = true, Timestamp(l.Pruned().To)
+	}
+	return converted
 }
 
 func (l *Ledger) filter(f *pb.EntryFilter) (books.Filter, error) {
@@ -74,7 +85,7 @@ func (l *Ledger) ListEntries(ctx context.Context, req *pb.ListEntriesRequest) (*
 	// Completeness is judged before the page is read, so that it claims no more than the page can hold.
 	complete := l.Books.Completeness(filter.Gateway, filter.To)
 	page, err := l.Books.List(ctx, filter, req.GetPageToken(), min(cmp.Or(int(req.GetPageSize()), defaultPageSize), maxPageSize))
-	return &pb.ListEntriesResponse{Entries: Map(page.Entries, Entry), NextPageToken: page.Cursor, Completeness: completeness(complete)}, err
+	return &pb.ListEntriesResponse{Entries: Map(page.Entries, Entry), NextPageToken: page.Cursor, Completeness: l.completeness(complete, filter)}, err
 }
 
 // WatchEntries implements the service.
@@ -122,7 +133,7 @@ func (l *Ledger) GetTotals(ctx context.Context, req *pb.GetTotalsRequest) (*pb.G
 	complete := l.Books.Completeness(filter.Gateway, filter.To)
 	totals, err := l.Books.Totals(ctx, filter, by)
 	complete.LacksPruned, err = books.AllowPruned(err)
-	return &pb.GetTotalsResponse{Note: l.sumsNote(), Completeness: completeness(complete), Totals: Map(totals, func(t *books.Total) *pb.Total {
+	return &pb.GetTotalsResponse{Note: l.sumsNote(), Completeness: l.completeness(complete, filter), Totals: Map(totals, func(t *books.Total) *pb.Total {
 		total := &pb.Total{
 			DeviceId: t.Device, GatewayId: t.Gateway, Currency: t.Currency, Entries: t.Entries,
 			UpBytes: t.Up, DownBytes: t.Down, BillableBytes: t.Billable, Amount: billing.FormatAmount(t.Amount),
@@ -146,7 +157,8 @@ func (l *Ledger) GetStatement(ctx context.Context, req *pb.GetStatementRequest) 
 	complete.LacksPruned = statement.LacksPruned
 	return &pb.GetStatementResponse{
 		PeriodStart: Timestamp(statement.Month.From), PeriodEnd: Timestamp(statement.Month.To), TimeZone: statement.Month.Zone, Note: l.sumsNote(),
-		ClosedAt: Timestamp(statement.ClosedAt), Completeness: completeness(complete), SimulatedDevicesLeftOut: uint64(len(statement.Simulated)),
+		ClosedAt: Timestamp(statement.ClosedAt), Completeness: l.completeness(complete, books.Filter{From: month.From, To: month.To}),
+		SimulatedDevicesLeftOut: uint64(len(statement.Simulated)),
 		Lines: Map(statement.Lines, func(l *books.Line) *pb.StatementLine {
 			return &pb.StatementLine{
 				DeviceId: l.Device, Currency: l.Currency, UpBytes: l.Up, DownBytes: l.Down, BillableBytes: l.Billable,

@@ -70,6 +70,9 @@ func (c *centralSite) carried(v *visit) (view carriedView, err error) {
 	if view.From, err = v.period(books.Month, "from", monthLayout, view.Month.from.Add(-time.Second)); err != nil {
 		return view, err
 	}
+	if c.isPruned(view.From.from, view.From.to) {
+		v.warn("The detail of "+view.From.Title+" is gone, so the days of its late usage may be missing.", link{})
+	}
 	id := v.query.Get("customer")
 	v.subject = subject{cmp.Or(id, unowned), view.From.Name + "-carried-to-" + view.Month.Name}
 	carried, err := c.readCarried(v, carriedKey{id, view.Month.Name, view.From.Name})

@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
+	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/serve/api"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -21,6 +23,19 @@ func (v *visit) warn(text string, more link) { v.Caveats = append(v.Caveats, cav
 func (v *visit) noteOwnBills() {
 	if v.status.GetGateway().GetUplink() != nil {
 		v.warn("These are this gateway's own bills. They lack central's changes, such as credits, roaming, fees and monthly prices. Central has what is owed.", link{})
+	}
+}
+
+// detailGone is said of a month that central has pruned.
+const detailGone = "The detail of this month is gone: its days, windows and heartbeats are no longer kept. Its invoices and each device's sums are."
+
+func (s *Site) isPruned(from, to time.Time) bool {
+	return s.rating != nil && s.rating.Pruned().Reaches(books.Filter{From: from, To: to})
+}
+
+func (s *Site) noteDetailGone(v *visit, from, to time.Time) {
+	if s.isPruned(from, to) {
+		v.warn(detailGone, link{})
 	}
 }
 

@@ -81,6 +81,7 @@ func (c *centralSite) device(v *visit) (deviceView, error) {
 		return d, err
 	}
 	c.noteBacklogs(v, id, d.Month)
+	c.noteDetailGone(v, d.Month.from, d.Month.to)
 	// at is the end of the chosen day, as far as that has come.
 	at := max(min(d.Day.to.UnixMilli()-1, v.now.UnixMilli()), d.Day.from.UnixMilli())
 	var terms catalog.Terms

@@ -230,7 +230,9 @@ func (d *deviceView) addHistory(v *visit, past history, windows []figure) {
 		months = days
 	}
 	months = merge(months, func(at time.Time) time.Time { return v.startOf(books.Month, at) })
-	if past.monthsLackEntries {
+	if past.monthsLackEntries && v.IsCentral {
+		v.Lacks = "The detail of old months is gone. Where their sums cannot be divided, as at a change of owner, these months lack them."
+	} else if past.monthsLackEntries {
 		v.Lacks = "This gateway no longer has its oldest entries, and has no sums of them. Their months, days and windows lack them."
 	}
 	if len(months) == 0 {

@@ -88,6 +88,7 @@ func (c *centralSite) readMonth(v *visit) (period, *monthBooks, error) {
 		return month, nil, err
 	}
 	v.subject.when = month.Name
+	c.noteDetailGone(v, month.from, month.to)
 	b, err := c.booksOf(v, month)
 	return month, b, err
 }

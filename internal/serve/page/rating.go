@@ -3,6 +3,7 @@ package page
 import (
 	"context"
 
+	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/charging/invoice"
 	"github.com/meterd/meterd/internal/charging/rating"
@@ -18,6 +19,8 @@ type Rating interface {
 	Credits(ctx context.Context, device string, from, to int64) ([]rating.Credit, error)
 	// ClosedMonths names them, in order.
 	ClosedMonths() []string
+	// Pruned returns the entries that central has dropped.
+	Pruned() books.Pruned
 	// Catalog returns the version of that number, or nil for 0.
 	Catalog(version int) (*catalog.Catalog, error)
 }

@@ -72,7 +72,10 @@ func (s *Site) window(v *visit) (windowView, error) {
 
 func (s *Site) windowAt(v *visit, device string, start time.Time) (w windowView, _ error) {
 	entries, err := s.listEntries(v, device, start, start.Add(time.Millisecond))
-	if err == nil && len(entries) == 0 {
+	s.noteDetailGone(v, start, start.Add(time.Millisecond))
+	if err == nil && len(entries) == 0 && s.isPruned(start, start.Add(time.Millisecond)) {
+		err = fmt.Errorf("%w: the detail of this window's month is gone", books.ErrNotFound)
+	} else if err == nil && len(entries) == 0 {
 		err = fmt.Errorf("%w: %.200q has no entry for a window that starts at %s", books.ErrNotFound, device, v.Moment(start))
 	}
 	if err != nil {
