@@ -55,6 +55,9 @@ func (s *story) run(steps int) {
 	}
 	s.apply()
 	for step := range steps {
+		if step%4 == 0 {
+			s.keepSums()
+		}
 		switch step {
 		case steps / 3:
 			s.backUp()

@@ -14,6 +14,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/warehouse"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/exchange"
 	"github.com/meterd/meterd/internal/storage/kv"
@@ -184,6 +185,13 @@ func (s *story) deliver() {
 			header := exchange.Message{Sender: exchange.Sender{Gateway: gateway, Epoch: 1, Instance: "i"}, Previous: exchange.Position{}.After(log[:stored]), Mark: time.Now()}
 			return s.central.Take(s.t.Context(), []Letter{{gateway, exchange.Encode(header, body)}}, func(Letter) {})
 		})
+	}
+}
+
+// keepSums leaves the sums in ClickHouse up to date, for later steps to outrun.
+func (s *story) keepSums() {
+	if store, keepsSums := s.central.entries.(*warehouse.ClickHouse); keepsSums {
+		require.NoError(s.t, store.KeepSums(s.t.Context(), s.central.Frontier(), layoutOf(s.central.settler.Current())))
 	}
 }
 

@@ -26,6 +26,7 @@ var migrations embed.FS
 type ClickHouse struct {
 	options *clickhouse.Options
 	conn    driver.Conn
+	sums    summaries
 }
 
 // Login holds what is better kept out of a DSN. Each part that is set overrides the DSN's.
@@ -97,7 +98,7 @@ func (c *ClickHouse) Prepare(ctx context.Context) error {
 			}
 		}
 	}
-	return nil
+	return c.loadSummary(ctx)
 }
 
 // createDatabase connects without naming a database, since the server refuses a connection to a missing database.
@@ -121,6 +122,9 @@ func (c *ClickHouse) createDatabase(ctx context.Context) error {
 
 // Insert implements Store.
 func (c *ClickHouse) Insert(ctx context.Context, entries []billing.Entry) error {
+	if err := c.forgetSumsReaching(ctx, entries); err != nil {
+		return err
+	}
 	batch, err := c.conn.PrepareBatch(ctx, "INSERT INTO entries_raw ("+columnNames+")")
 	if err != nil {
 		return err

@@ -13,6 +13,11 @@ import (
 
 // Drop implements Store. It deletes by mutations, since dropping a partition would take along a late entry that had just come.
 func (c *ClickHouse) Drop(ctx context.Context, f books.Filter) error {
+	if err := c.loadSummary(ctx); err != nil {
+		return err
+	}
+	c.sums.writing.Lock()
+	defer c.sums.writing.Unlock()
 	q, logs := filtered(f), map[partition][]string{}
 	q.copiesHarmless = true
 	err := c.each(ctx, q, "DISTINCT _partition_id, "+logName, "", func(rows driver.Rows) error {
@@ -24,6 +29,9 @@ func (c *ClickHouse) Drop(ctx context.Context, f books.Filter) error {
 	if err != nil {
 		return err
 	}
+	if err := c.forgetSumsOf(ctx, f, logs); err != nil {
+		return err
+	}
 	const logsAtOnce = 500 // A mutation takes no external table, and SQL holds 256 KiB.
 	for month, all := range logs {
 		for some := range slices.Chunk(all, logsAtOnce) {
@@ -33,6 +41,21 @@ func (c *ClickHouse) Drop(ctx context.Context, f books.Filter) error {
 		}
 	}
 	return nil
+}
+
+// forgetSumsOf gives up the sums of the months that are about to lose entries, and of those that count dropped ones still.
+// The server finishes a killed central's mutation, and the next central may have summed the month meanwhile.
+func (c *ClickHouse) forgetSumsOf(ctx context.Context, f books.Filter, losing map[partition][]string) error {
+	from, to := f.Bounds()
+	q := newQuery()
+	q.where(fmt.Sprintf("%s AND first_start >= %d AND last_start < %d AND first_seq <= %s", perGateway, from, to, q.bound(f.Within)))
+	stale, err := c.texts(ctx, q, q.selectFrom("DISTINCT toString(set_id)", "meterd_sums"))
+	if err != nil {
+		return err
+	}
+	return c.commit(ctx, c.sums.get().only(func(month partition, summed summedMonth) bool {
+		return losing[month] == nil && !slices.Contains(stale, fmt.Sprint(summed.Set))
+	}))
 }
 
 // deletion returns a statement that deletes a filter's entries of some logs, and waits until they are gone.

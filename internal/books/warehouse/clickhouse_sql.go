@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/ClickHouse/clickhouse-go/v2"
 	"github.com/ClickHouse/clickhouse-go/v2/ext"
@@ -17,23 +18,47 @@ import (
 	"github.com/meterd/meterd/internal/books"
 )
 
-// logName is [books.Log] of a row.
-const logName = "concat(gateway_id, '.', toString(epoch))"
+const (
+	startMillis = "toUnixTimestamp64Milli(window_start)"
+	// logName is [books.Log] of a row.
+	logName = "concat(gateway_id, '.', toString(epoch))"
+)
 
 // partition names a month in UTC as entries_raw does, such as 202603.
 type partition string
 
-// query gathers conditions on entries_raw. Text goes as a parameter or in hexadecimal, and only numbers into the SQL.
-type query struct {
-	conditions []string
-	parameters clickhouse.Parameters
-	tables     []*ext.Table
-	// copiesHarmless skips the deduplication, for an answer that a resent entry does not change.
-	copiesHarmless bool
-	err            error
+func (p partition) windows() books.Filter {
+	first, _ := time.Parse("200601", string(p)) // The server wrote it so.
+	return books.Filter{From: first, To: first.AddDate(0, 1, 0)}
 }
 
-func newQuery() *query { return &query{parameters: clickhouse.Parameters{}} }
+// query gathers the conditions of one SELECT. Text goes as a parameter or in hexadecimal, and only numbers into the SQL.
+type query struct {
+	*attachments
+	conditions []string
+	// copiesHarmless skips the deduplication, for an answer that a resent entry does not change.
+	copiesHarmless bool
+}
+
+// attachments go with a statement, and are shared by all its SELECTs.
+type attachments struct {
+	parameters clickhouse.Parameters
+	tables     []*ext.Table
+	err        error
+}
+
+func (a *attachments) attachTo(ctx context.Context) context.Context {
+	return clickhouse.Context(ctx, clickhouse.WithParameters(a.parameters), clickhouse.WithExternalTable(a.tables...))
+}
+
+func newQuery() *query {
+	return &query{attachments: &attachments{parameters: clickhouse.Parameters{}}}
+}
+
+// branch starts another SELECT of the same statement, with the conditions so far.
+func (q *query) branch() *query {
+	return &query{q.attachments, slices.Clone(q.conditions), q.copiesHarmless}
+}
 
 // text returns an expression for s. It goes in hexadecimal, because the driver and the server
 // each unescape a parameter, differently for the two protocols.
@@ -46,9 +71,6 @@ func (q *query) text(s string) string {
 func instant(millis int64) string {
 	return fmt.Sprintf("fromUnixTimestamp64Milli(toInt64(%d), 'UTC')", min(max(millis, earliest), latest))
 }
-
-// wideSum sums a column in 128 bits, because sum(UInt64) wraps.
-func wideSum(column string) string { return "sum(toUInt128(" + column + "))" }
 
 func (q *query) where(condition string) { q.conditions = append(q.conditions, condition) }
 
@@ -146,20 +168,32 @@ func (q *query) whereAfter(after *Key) {
 		device, start, q.text(after.ID.Gateway), after.ID.Epoch, after.ID.Seq))
 }
 
-// cutsPassed selects some devices, and returns an expression for how many of its device's cuts a row's start has reached.
-func (q *query) cutsPassed(devices []string, cuts [][]int64) string {
-	table := q.table(array("devices", "String", devices), array("cuts", "Array(Int64)", cuts))
-	q.where("device_id IN (SELECT arrayJoin(devices) FROM " + table + ")")
-	own := fmt.Sprintf("(SELECT cuts FROM %[1]s)[transform(device_id, (SELECT devices FROM %[1]s), (SELECT arrayEnumerate(devices) FROM %[1]s), 0)]", table)
-	return "arrayCount(cut -> cut <= " + startMillis + ", " + own + ")"
+// isAmong returns the condition that a row's device is one of some.
+func (q *query) isAmong(devices []string) string {
+	return deviceTable(q.table(array("devices", "String", devices))).lists()
 }
 
-// whereIn selects the rows in some spans. Their starts have reached an odd number of the spans' edges.
-func (q *query) whereIn(spans spanList) {
-	if len(spans) == 0 {
-		q.where("0")
-		return
-	}
+// deviceTable names an external table with a list of devices, and perhaps one of their cuts.
+type deviceTable string
+
+func (q *query) cutsTable(devices []string, cuts [][]int64) deviceTable {
+	// transform takes no empty list, and no id holds a NUL.
+	return deviceTable(q.table(array("devices", "String", append([]string{"\x00"}, devices...)), array("cuts", "Array(Int64)", append([][]int64{{}}, cuts...))))
+}
+
+// lists returns the condition that the table has a row's device.
+func (t deviceTable) lists() string {
+	return fmt.Sprintf("(device_id IN (SELECT arrayJoin(devices) FROM %s))", t)
+}
+
+// passed returns an expression for how many of a row's device's cuts an instant has reached.
+func (t deviceTable) passed(instant string) string {
+	own := fmt.Sprintf("(SELECT cuts FROM %[1]s)[transform(device_id, (SELECT devices FROM %[1]s), (SELECT arrayEnumerate(devices) FROM %[1]s), 1)]", t)
+	return "arrayCount(cut -> cut <= " + instant + ", " + own + ")"
+}
+
+// spanEdges sends the edges of some spans as cuts. An instant in a span has reached an odd number of them.
+func (q *query) spanEdges(spans spanList) deviceTable {
 	var edges [][]int64
 	for i, span := range spans {
 		if i == 0 || span.Device != spans[i-1].Device {
@@ -167,7 +201,7 @@ func (q *query) whereIn(spans spanList) {
 		}
 		edges[len(edges)-1] = append(edges[len(edges)-1], span.From, span.To)
 	}
-	q.where("modulo(" + q.cutsPassed(spans.devices(), edges) + ", 2) = 1")
+	return q.cutsTable(spans.devices(), edges)
 }
 
 func inPeriod(f books.Filter) string {
@@ -175,8 +209,11 @@ func inPeriod(f books.Filter) string {
 	return "window_start >= " + instant(from) + " AND window_start < " + instant(to)
 }
 
-func filtered(f books.Filter) *query {
-	q := newQuery()
+func filtered(f books.Filter) *query { return newQuery().matching(f) }
+
+// matching returns a branch that selects a filter's entries.
+func (q *query) matching(f books.Filter) *query {
+	q = q.branch()
 	q.where(inPeriod(f))
 	if f.Device != "" {
 		q.where("device_id = " + q.text(f.Device))
@@ -185,7 +222,8 @@ func filtered(f books.Filter) *query {
 		q.where("gateway_id = " + q.text(f.Gateway))
 	}
 	if f.Spans != nil {
-		q.whereIn(spanList(f.Spans))
+		edges := q.spanEdges(spanList(f.Spans))
+		q.where(edges.lists() + " AND modulo(" + edges.passed(startMillis) + ", 2) = 1")
 	}
 	if f.Charged {
 		q.where("amount_nanos != 0")
@@ -202,17 +240,28 @@ func filtered(f books.Filter) *query {
 	return q
 }
 
-// each runs "SELECT what ... rest" over the deduplicated table, and scans each row.
+func (q *query) selectFrom(what, table string) string {
+	return "SELECT " + what + " FROM " + table + " WHERE " + strings.Join(q.conditions, " AND ")
+}
+
+func (q *query) selectEntries(what string) string {
+	if q.copiesHarmless {
+		return q.selectFrom(what, "entries_raw")
+	}
+	return q.selectFrom(what, "entries_raw FINAL")
+}
+
+// each runs "SELECT what ... rest" over the deduplicated entries, and scans each row.
 func (c *ClickHouse) each(ctx context.Context, q *query, what, rest string, scan func(driver.Rows) error) error {
+	return c.run(ctx, q, q.selectEntries(what)+" "+rest, scan)
+}
+
+// run scans each row of a statement.
+func (c *ClickHouse) run(ctx context.Context, q *query, sql string, scan func(driver.Rows) error) error {
 	if q.err != nil {
 		return q.err
 	}
-	table := "entries_raw FINAL"
-	if q.copiesHarmless {
-		table = "entries_raw"
-	}
-	sql := "SELECT " + what + " FROM " + table + " WHERE " + strings.Join(q.conditions, " AND ") + " " + rest
-	rows, err := c.conn.Query(clickhouse.Context(ctx, clickhouse.WithParameters(q.parameters), clickhouse.WithExternalTable(q.tables...)), sql)
+	rows, err := c.conn.Query(q.attachTo(ctx), sql)
 	if err != nil {
 		return err
 	}
@@ -230,4 +279,21 @@ func collect[T any](ctx context.Context, c *ClickHouse, q *query, what, rest str
 		return err
 	})
 	return all, err
+}
+
+// texts returns the one column of a statement.
+func (c *ClickHouse) texts(ctx context.Context, q *query, sql string) (all []string, _ error) {
+	err := c.run(ctx, q, sql, func(rows driver.Rows) error {
+		all = append(all, "")
+		return rows.Scan(&all[len(all)-1])
+	})
+	return all, err
+}
+
+// exec runs a statement that returns no rows.
+func (c *ClickHouse) exec(ctx context.Context, q *query, sql string) error {
+	if q.err != nil {
+		return q.err
+	}
+	return c.conn.Exec(q.attachTo(ctx), sql)
 }

@@ -8,9 +8,12 @@ import (
 	"github.com/meterd/meterd/internal/storage/kv"
 )
 
-// Shrink makes runs full at about 20 entries, and blocks and pages short. The test must not be parallel.
+// Shrink makes runs full at about 20 entries, and blocks, pages and lists of devices short. The test must not be parallel.
 func Shrink(t *testing.T) {
 	weight, block, embedded, clickHouse := fullWeight, blockSize, badgerPage, clickHousePage
+	devices := devicesAtOnce
+	devicesAtOnce = 5
+	t.Cleanup(func() { devicesAtOnce = devices })
 	fullWeight, blockSize, badgerPage, clickHousePage = 20*entryWeight, 4, 100, 300
 	t.Cleanup(func() { fullWeight, blockSize, badgerPage, clickHousePage = weight, block, embedded, clickHouse })
 }

@@ -116,6 +116,14 @@ func listed(entries []billing.Entry, f books.Filter) []billing.Entry {
 	return entries
 }
 
+func totalled(entries []billing.Entry, by books.Grouping) []books.Total {
+	tally := books.NewTally(by)
+	for i := range entries {
+		tally.AddEntry(&entries[i])
+	}
+	return tally.Totals()
+}
+
 // requireSame compares as JSON, in which equal decimals are equal.
 func requireSame[T billing.Entry | books.Total](t testing.TB, want, got []T, about string) {
 	t.Helper()

@@ -130,22 +130,10 @@ func (h *history) check(t *testing.T, store warehouse.Store) {
 	h.checkSums(t, store, f)
 	h.checkTouched(t, store)
 	h.checkWindows(t, store)
-	f.Charged, f.Gateway = h.IntN(5) == 0, []string{"", "", "gw"}[h.IntN(3)]
-	if h.IntN(3) == 0 {
-		f.Spans = h.spans()
-	}
+	f = h.listFilter(f)
 	want := h.listed(f)
 	require.Equal(t, asJSON(t, want), asJSON(t, list(t, store, f, 1+len(want)/(1+h.IntN(4)))), "list %+v", f)
-
-	by := books.Grouping{Device: h.IntN(2) == 0, Gateway: h.IntN(2) == 0, Period: books.Period(h.IntN(4))}
-	tally := books.NewTally(by)
-	for i := range want {
-		tally.AddEntry(&want[i])
-	}
-	wantTotals := tally.Totals()
-	totals, err := store.Totals(t.Context(), f, by)
-	require.NoError(t, err)
-	require.Equal(t, asJSON(t, wantTotals), asJSON(t, totals), "totals %+v of %+v", by, f)
+	h.checkTotals(t, store, f)
 
 	after, limit := h.Uint64N(h.end["gw.1"]), 1+h.IntN(200)
 	want = h.listed(books.Filter{Past: books.Frontier{"gw.1": after}, Within: books.Frontier{"gw.1": after + 100}})
@@ -153,6 +141,22 @@ func (h *history) check(t *testing.T, store warehouse.Store) {
 	log, err := store.Log(t.Context(), billing.EntryID{Gateway: "gw", Epoch: 1, Seq: after}, after+100, limit)
 	require.NoError(t, err)
 	require.Equal(t, asJSON(t, want[:min(len(want), limit)]), asJSON(t, log), "log")
+}
+
+// listFilter may add what only listings and totals take.
+func (h *history) listFilter(f books.Filter) books.Filter {
+	f.Charged, f.Gateway = h.IntN(5) == 0, []string{"", "", "gw"}[h.IntN(3)]
+	if h.IntN(3) == 0 {
+		f.Spans = h.spans()
+	}
+	return f
+}
+
+func (h *history) checkTotals(t *testing.T, store warehouse.Store, f books.Filter) {
+	by := books.Grouping{Device: h.IntN(2) == 0, Gateway: h.IntN(2) == 0, Period: books.Period(h.IntN(4))}
+	totals, err := store.Totals(t.Context(), f, by)
+	require.NoError(t, err)
+	require.Equal(t, asJSON(t, totalled(h.listed(f), by)), asJSON(t, totals), "totals %+v of %+v", by, f)
 }
 
 func (h *history) checkSums(t *testing.T, store warehouse.Store, f books.Filter) {

@@ -68,11 +68,7 @@ func checkTotals(t *testing.T, store warehouse.Store, entries []billing.Entry) {
 	}
 	f := books.Filter{From: spring.AddDate(0, 0, -15)}
 	for _, by := range groupings {
-		tally := books.NewTally(by)
-		for _, e := range listed(entries, f) {
-			tally.AddEntry(&e)
-		}
-		want := tally.Totals()
+		want := totalled(listed(entries, f), by)
 		got, err := store.Totals(t.Context(), f, by)
 		require.NoError(t, err)
 		requireSame(t, want, got, fmt.Sprint(by))
