@@ -84,6 +84,13 @@ func (f fleet) ask(b *testing.B, store warehouse.Store, end books.Frontier, cpu 
 	for log, last := range end {
 		minuteAgo[log] = last - uint64(f.devices/f.gateways)
 	}
+	if summed, needsAsking := store.(*warehouse.ClickHouse); needsAsking {
+		for _, within := range []books.Frontier{minuteAgo, end} {
+			before := cpu()
+			require.NoError(b, summed.KeepSums(ctx, within, cutAt(time.UTC, cuts)))
+			b.Logf("keeping sums took %v of CPU", cpu()-before)
+		}
+	}
 	measure := func(name string, want int, count func() (int, error)) {
 		b.Run(name, func(b *testing.B) {
 			before := cpu()
