@@ -43,13 +43,19 @@ func TestRowsOfTheFirstSchemaReadAsNothingWithdrawn(t *testing.T) {
 	first, err := os.ReadFile("migrations/0001_entries.sql")
 	require.NoError(t, err)
 	for statement := range strings.SplitSeq(`DROP VIEW entries;
+DROP TABLE meterd_sums;
+DROP TABLE meterd_summary;
 ALTER TABLE entries_raw DROP COLUMN withdrawn_up_bytes, DROP COLUMN withdrawn_down_bytes;
 TRUNCATE TABLE meterd_migrations;
 `+string(first)+"INSERT INTO meterd_migrations SELECT 1", ";\n") {
 		require.NoError(t, sql.Exec(t.Context(), statement))
 	}
-	require.NoError(t, store.Prepare(t.Context()))
+	store = openClickHouse(t, server.URL)
 	requireSame(t, entries, list(t, store, books.Filter{}, 10), "after the migrations")
+	require.NoError(t, store.KeepSums(t.Context(), books.Frontier{"gw.1": 1}, cutAt(time.UTC, nil)))
+	totals, err := store.Totals(t.Context(), books.Filter{}, books.Grouping{})
+	require.NoError(t, err)
+	requireSame(t, totalled(entries, books.Grouping{}), totals, "from the sums of the old rows")
 	var last []string
 	require.NoError(t, sql.QueryRow(t.Context(), `SELECT arraySlice(groupArray(name), -3) FROM
 		(SELECT name FROM system.columns WHERE database = currentDatabase() AND table = 'entries' ORDER BY position)`).Scan(&last))
