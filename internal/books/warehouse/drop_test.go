@@ -2,8 +2,13 @@ package warehouse_test
 
 import (
 	"errors"
+	"fmt"
 	"math/rand/v2"
+	"os"
+	"os/exec"
 	"slices"
+	"strconv"
+	"syscall"
 	"testing"
 	"time"
 
@@ -90,26 +95,38 @@ func TestADropSurvivesAFailureAtAnyWrite(t *testing.T) {
 	require.NoError(t, store.Close())
 }
 
-func TestADropGivesTheDiskBackWhileInsertsGoOn(t *testing.T) {
-	const perDay = 50_000
-	dir, random := t.TempDir(), rand.New(rand.NewPCG(1, 2))
+const perDay = 50_000
+
+// bulkyDay returns a day's entries, which hardly compress.
+func bulkyDay(day int) (entries []billing.Entry) {
+	random := rand.New(rand.NewPCG(uint64(day), 2))
+	for i := range perDay {
+		e := entry("gw", uint64(day*perDay+i+1), deviceID(i%100), spring.AddDate(0, 0, day).Add(time.Duration(i/100)*time.Minute))
+		e.Up, e.Down, e.Billable, e.Heartbeats = random.Uint64(), random.Uint64(), random.Uint64(), random.Uint64()
+		entries = append(entries, e)
+	}
+	return entries
+}
+
+// withEightDays returns an open store in a directory.
+func withEightDays(t *testing.T, dir string) *warehouse.Badger {
 	store := openBadger(t, dir)
-	day := func(n int) (entries []billing.Entry) {
-		for i := range perDay {
-			e := entry("gw", uint64(n*perDay+i+1), deviceID(i%100), spring.AddDate(0, 0, n).Add(time.Duration(i/100)*time.Minute))
-			e.Up, e.Down, e.Billable, e.Heartbeats = random.Uint64(), random.Uint64(), random.Uint64(), random.Uint64()
-			entries = append(entries, e)
-		}
-		return entries
+	for day := range 8 {
+		require.NoError(t, store.Insert(t.Context(), bulkyDay(day)))
 	}
-	for n := range 8 {
-		require.NoError(t, store.Insert(t.Context(), day(n)))
-	}
+	return store
+}
+
+func firstDays(count int) books.Filter {
+	return books.Filter{To: spring.AddDate(0, 0, count), Within: books.Frontier{"gw.1": 8 * perDay}}
+}
+
+func TestADropGivesTheDiskBackWhileInsertsGoOn(t *testing.T) {
+	dir := t.TempDir()
+	store := withEightDays(t, dir)
 	before, dropped := testenv.DiskUse(t, dir), make(chan error)
-	go func() {
-		dropped <- store.Drop(t.Context(), books.Filter{To: spring.AddDate(0, 0, 7), Within: books.Frontier{"gw.1": 8 * perDay}})
-	}()
-	for entries := range slices.Chunk(day(8)[:2000], 100) {
+	go func() { dropped <- store.Drop(t.Context(), firstDays(7)) }()
+	for entries := range slices.Chunk(bulkyDay(8)[:2000], 100) {
 		require.NoError(t, store.Insert(t.Context(), entries))
 	}
 	require.NoError(t, <-dropped)
@@ -118,4 +135,33 @@ func TestADropGivesTheDiskBackWhileInsertsGoOn(t *testing.T) {
 	store = openBadger(t, dir)
 	require.Len(t, list(t, store, books.Filter{}, 100_000), perDay+2000)
 	require.NoError(t, store.Close())
+}
+
+func TestADropThatIsKilledLosesNothingElse(t *testing.T) {
+	if dir := os.Getenv("DROP_DIR"); dir != "" {
+		days, _ := strconv.Atoi(os.Getenv("DROP_DAYS"))
+		store := openBadger(t, dir)
+		// The later kills fall in the compaction that gives the disk back.
+		time.AfterFunc(time.Millisecond<<days, func() { _ = syscall.Kill(os.Getpid(), syscall.SIGKILL) })
+		require.NoError(t, store.Drop(t.Context(), firstDays(days)))
+		time.Sleep(time.Minute)
+	}
+	dir := t.TempDir()
+	require.NoError(t, withEightDays(t, dir).Close())
+	before := testenv.DiskUse(t, dir)
+	for days := 1; days <= 7; days++ {
+		child := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
+		child.Env = append(os.Environ(), "DROP_DIR="+dir, fmt.Sprint("DROP_DAYS=", days))
+		require.EqualError(t, child.Run(), "signal: killed")
+	}
+	store := openBadger(t, dir)
+	require.NoError(t, store.Drop(t.Context(), firstDays(7)))
+	left := list(t, store, books.Filter{}, 100_000)
+	require.Len(t, left, perDay)
+	for i, e := range listed(bulkyDay(7), books.Filter{}) {
+		e.Tariff = left[i].Tariff
+		require.True(t, e == left[i], e.ID)
+	}
+	require.NoError(t, store.Close())
+	require.Less(t, testenv.DiskUse(t, dir), before/4)
 }
