@@ -149,7 +149,14 @@ func (s snapshot) addSums(sums []sum, t tree, nodes []*node) (_ []sum, err error
 }
 
 // sumEntries takes entries that are sorted by device.
-func sumEntries(entries []*billing.Entry) (sums []sum) {
+func sumEntries(entries []*billing.Entry) []sum {
+	devices := 0
+	for i, e := range entries {
+		if i == 0 || e.Device != entries[i-1].Device {
+			devices++
+		}
+	}
+	sums := make([]sum, 0, devices)
 	for _, e := range entries {
 		s := sumOf(e)
 		if len(s.currency) > maxCurrency {
