@@ -1,7 +1,11 @@
 package months
 
 import (
+	"bytes"
+	"cmp"
+	"encoding/json"
 	"fmt"
+	"io"
 	"slices"
 
 	"github.com/meterd/meterd/internal/books"
@@ -27,10 +31,36 @@ func (m *Months) storeDocuments(issued *invoice.Month, reissue, given int) error
 	if err := m.number(issued.Invoices, given); err != nil {
 		return err
 	}
-	if err := files.PutJSON(m.db, documentsFile(issued.Name, reissue, true), issued); err != nil {
+	whole, err := files.Build(func(w io.Writer) error { return writeByInvoice(w, issued) })
+	if err != nil {
+		return err
+	}
+	if err := files.Put(m.db, documentsFile(issued.Name, reissue, true), whole); err != nil {
 		return err
 	}
 	return files.PutJSON(m.db, documentsFile(issued.Name, reissue, false), withoutBreakdown(*issued))
+}
+
+// writeByInvoice writes a month's JSON an invoice at a time. The encoder would hold all of it, which is over 100 MB for a million devices.
+func writeByInvoice(w io.Writer, month *invoice.Month) error {
+	head, err := json.Marshal(struct {
+		*invoice.Month
+		Hidden []invoice.Invoice `json:"invoices,omitempty"`
+	}{Month: month})
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(w, `%s,"invoices":[`, bytes.TrimSuffix(head, []byte("}")))
+	for i := 0; i < len(month.Invoices) && err == nil; i++ {
+		if i > 0 {
+			_, err = io.WriteString(w, ",")
+		}
+		err = cmp.Or(err, json.NewEncoder(w).Encode(&month.Invoices[i]))
+	}
+	if err == nil {
+		_, err = io.WriteString(w, "]}\n")
+	}
+	return err
 }
 
 func withoutBreakdown(month invoice.Month) *invoice.Month {

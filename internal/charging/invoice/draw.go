@@ -54,12 +54,12 @@ func (s *set) addAccount(a *rating.Account) {
 }
 
 func appendDevices(devices []Device, a *rating.Account) []Device {
-	devices = slices.Grow(devices, len(a.Parts))
-	for i := range a.Parts {
-		p := &a.Parts[i]
+	devices = slices.Grow(devices, len(a.Items))
+	for _, item := range a.Items {
+		share := rating.Share{Days: item.Days, Of: a.Share.Of}
 		devices = append(devices, Device{
-			ID: p.Device, Tariff: a.Tariff, Bytes: p.Bytes, Pooled: p.Pooled, Amount: p.Amount,
-			Fee: p.Share.Times(a.Fee, exactPlaces), Share: p.Share, Allowance: p.Allowance.Size(),
+			ID: item.Device, Tariff: a.Tariff, Bytes: item.Bytes, Pooled: item.Pooled, Amount: item.Amount,
+			Fee: share.Times(a.Fee, exactPlaces), Share: share, Allowance: item.Allowance,
 		})
 	}
 	return devices

@@ -24,8 +24,9 @@ type Account struct {
 	Share Share
 	// From and To enclose the days that the devices pay for. If they have none, it is the whole month.
 	From, To int64
-	Parts    []Part
-	Credits  []Credit
+	// Items and Credits are the breakdown.
+	Items   []Item
+	Credits []Credit
 
 	span days
 	// own is the usage that is not pooled.
@@ -44,6 +45,19 @@ type Part struct {
 	Usage
 
 	span days
+}
+
+// Item is what a breakdown keeps of a [Part], in half the memory. Days are those of its share.
+type Item struct {
+	Device      string
+	Amount      decimal.Decimal
+	Bytes, Days int64
+	Allowance   uint64
+	Pooled      bool
+}
+
+func (p *Part) item() Item {
+	return Item{p.Device, p.Amount, p.Bytes, p.Share.Days, p.Allowance.Size(), p.Pooled}
 }
 
 // Total is what an account's usage comes to. Its amount is exact, and holds no fees.

@@ -17,7 +17,7 @@ type Basis struct {
 	Credits Credits
 	// AsBilled keeps the entries' own amounts and currencies, and adds no fee or monthly price.
 	AsBilled bool
-	// Breakdown keeps each account's parts and credits.
+	// Breakdown keeps each account's items and credits.
 	Breakdown bool
 }
 
@@ -146,7 +146,7 @@ func (m *Month) addParts(device string, parts []Part) {
 		a := p.Account
 		a.add(p)
 		if m.Breakdown {
-			a.Parts, a.Credits = append(a.Parts, *p), append(a.Credits, m.creditsOf(p)...)
+			a.Items, a.Credits = append(a.Items, p.item()), append(a.Credits, m.creditsOf(p)...)
 		}
 	}
 }
