@@ -22,6 +22,8 @@ const (
 	// Rounds are this far apart, unless a round fills up sooner. ClickHouse wants few, large inserts.
 	roundTime  = 500 * time.Millisecond
 	roundBytes = 2 << 20
+	// fetchCount bounds how far a round goes past roundBytes, since a message holds up to 1 MiB.
+	fetchCount = 16
 	// checkEvery is how often an idle central makes sure that its stream and consumer still exist.
 	checkEvery   = 2 * time.Second
 	storeTimeout = time.Minute
@@ -37,7 +39,7 @@ func (s *Central) consume(ctx context.Context, conn *exchange.Conn) error {
 	delays.InitialInterval, delays.MaxInterval = 100*time.Millisecond, 3*time.Second
 	for {
 		consumer, err := s.attach(ctx, conn, js)
-		in := &inflow{consumer: consumer, maxBytes: max(roundBytes, 2*int(conn.MaxPayload()))}
+		in := &inflow{consumer: consumer}
 		for checked := time.Now(); err == nil; {
 			s.report(nil)
 			var taken int
@@ -143,22 +145,29 @@ var errLostMessage = errors.New("the link to NATS lost a message")
 // inflow reads one consumer.
 type inflow struct {
 	consumer jetstream.Consumer
-	maxBytes int
 	// delivered counts the consumer's messages so far, and gathered is when the last round's messages were complete.
 	delivered uint64
 	gathered  time.Time
 }
 
 // gather returns the next round's messages, or none if none comes for a while.
+// It fetches by count, because each FetchBytes allocates 16 MB.
 func (in *inflow) gather() ([]jetstream.Msg, error) {
-	// An idle central waits for one message, because each FetchBytes allocates 16 MB.
-	first, err := in.read(in.consumer.Fetch(1, jetstream.FetchMaxWait(roundTime)))
-	if len(first) == 0 {
+	messages, err := in.read(in.consumer.Fetch(1, jetstream.FetchMaxWait(roundTime)))
+	if len(messages) == 0 {
 		return nil, err
 	}
-	rest, err := in.read(in.consumer.FetchBytes(in.maxBytes, jetstream.FetchMaxWait(max(roundTime-time.Since(in.gathered), roundTime/10))))
+	end := time.Now().Add(max(roundTime-time.Since(in.gathered), roundTime/10))
+	for size := 0; err == nil && size < roundBytes && time.Now().Before(end); {
+		var more []jetstream.Msg
+		more, err = in.read(in.consumer.Fetch(fetchCount, jetstream.FetchMaxWait(max(time.Until(end), roundTime/50))))
+		for _, m := range more {
+			size += len(m.Data())
+		}
+		messages = append(messages, more...)
+	}
 	in.gathered = time.Now()
-	return append(first, rest...), err
+	return messages, err
 }
 
 // read fails if a message went missing on its way here. JetStream would send it again only

@@ -160,7 +160,7 @@ func (im *importer) take(ctx context.Context, r *round, p *parcel) error {
 			e.ID.Epoch, e.ID.Seq = fleet.ImportEpoch, spare.Stored.Seq
 			im.own[e.ID] = true
 		}
-		r.pending, m.Entries = append(r.pending, e), m.Entries+1
+		r.pending, m.Entries = append(r.pending, []billing.Entry{e}), m.Entries+1
 		im.result.Imported++
 	}
 	return nil

@@ -55,7 +55,7 @@ func (p *parcel) lacksRoomIn(m *fleet.Member) bool {
 }
 
 // roundLoad bounds a round's memory and time. The size of its messages does not: an entry may pack into a few bits.
-const roundLoad = 16 << 20
+const roundLoad = 8 << 20
 
 // loadOf weighs entries, in bytes. Each month counts too, since ClickHouse syncs a part for each.
 func loadOf(entries []billing.Entry) int {

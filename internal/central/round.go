@@ -23,7 +23,8 @@ import (
 type round struct {
 	*Central
 	members map[string]*fleet.Member
-	pending []billing.Entry
+	// pending holds the entries to store, as they came. Growing one list would copy each five times.
+	pending [][]billing.Entry
 	// arrivals hold the pending entries for settling, but for imported ones.
 	arrivals []settling.Arrival
 	// evidence is that of the pending entries.
@@ -125,7 +126,7 @@ func (s *Central) inRound(ctx context.Context, apply func(*round) error) ([]addr
 // store adds a member's new entries, which end a pack, to the round.
 func (r *round) store(m *fleet.Member, fresh []billing.Entry, pack []byte) {
 	if len(fresh) > 0 {
-		r.pending, m.Entries = append(r.pending, fresh...), m.Entries+uint64(len(fresh))
+		r.pending, m.Entries = append(r.pending, fresh), m.Entries+uint64(len(fresh))
 		r.arrivals = append(r.arrivals, settling.NewArrival(fresh, pack))
 	}
 }
@@ -134,7 +135,9 @@ func (r *round) insert(ctx context.Context) error {
 	if len(r.pending) == 0 {
 		return nil
 	}
-	if err := r.entries.Insert(ctx, r.pending); err != nil {
+	entries := slices.Concat(r.pending...)
+	r.pending = nil
+	if err := r.entries.Insert(ctx, entries); err != nil {
 		return fmt.Errorf("store entries in %s: %w", r.storeName(), err)
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/entrypack"
 )
 
 // maxArrivals is the bytes of about a million entries.
@@ -24,6 +25,19 @@ func NewArrival(fresh []billing.Entry, pack []byte) Arrival {
 	first := fresh[0].ID
 	// The copy frees the rest of the message.
 	return Arrival{books.Log(first.Gateway, first.Epoch), first.Seq - 1, fresh[len(fresh)-1].ID.Seq, slices.Clone(pack)}
+}
+
+func eachEntry(arrivals []Arrival, visit func(*billing.Entry) error) error {
+	for _, arrival := range arrivals {
+		entries, err := entrypack.Decode(arrival.pack)
+		for i := len(entries) - int(arrival.last-arrival.after); err == nil && i < len(entries); i++ {
+			err = visit(&entries[i])
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Arrived spares the next pass reading entries back from the store. Call it once they are stored for good,

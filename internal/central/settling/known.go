@@ -23,8 +23,6 @@ type known struct {
 type knownDevice struct {
 	// latest is the last start among its entries, so an entry that starts later is alone in its window.
 	latest int64
-	// checked says that the store has confirmed that.
-	checked bool
 	// trail is the stored one. Most devices of a gateway share theirs.
 	trail unique.Handle[roaming.Trail]
 }

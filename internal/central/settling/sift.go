@@ -9,7 +9,6 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/entrypack"
 	"github.com/meterd/meterd/internal/books/warehouse"
 	"github.com/meterd/meterd/internal/charging/rating"
 	"github.com/meterd/meterd/internal/charging/roaming"
@@ -34,36 +33,31 @@ func (p *pass) noNews() news {
 	return news{settled: settled, unsifted: maps.Clone(settled), toFollow: warehouse.DaySpans{}, toPrice: warehouse.DaySpans{}}
 }
 
-// eachArrived visits the new entries of central's own logs or of the gateways', and leaves those without an arrival unsifted.
-func (p *pass) eachArrived(own bool, visit func(entry []billing.Entry) error) error {
+// takeArrivals returns those of central's own logs or of the gateways', and leaves the entries without one unsifted.
+func (p *pass) takeArrivals(own bool) (all []Arrival) {
 	within := p.within()
 	for _, log := range slices.Sorted(maps.Keys(within)) {
-		if isOwnLog(log) != own {
-			continue
-		}
-		var taken []Arrival
-		taken, p.news.unsifted[log] = p.arrivals.take(log, p.news.settled[log], within[log])
-		for _, arrival := range taken {
-			entries, err := entrypack.Decode(arrival.pack)
-			if err != nil {
-				return err
-			}
-			for entry := range slices.Chunk(entries[len(entries)-int(arrival.last-arrival.after):], 1) {
-				if err := visit(entry); err != nil {
-					return err
-				}
-			}
+		if isOwnLog(log) == own {
+			taken, follow := p.arrivals.take(log, p.news.settled[log], within[log])
+			all, p.news.unsifted[log] = append(all, taken...), follow
 		}
 	}
-	return nil
+	return all
+}
+
+// doubt has every window of some devices in the arrivals priced.
+func (p *pass) doubt(arrivals []Arrival, isDoubtful func(device string) bool) error {
+	return eachEntry(arrivals, func(e *billing.Entry) error {
+		if isDoubtful(e.Device) {
+			p.news.toPrice.AddWindow(e)
+		}
+		return nil
+	})
 }
 
 // siftOwn finds the windows of central's adjustments, each of which is priced with the entries that it adjusts.
 func (p *pass) siftOwn() error {
-	return p.eachArrived(true, func(entry []billing.Entry) error {
-		p.news.toPrice.AddWindow(&entry[0])
-		return nil
-	})
+	return p.doubt(p.takeArrivals(true), func(string) bool { return true })
 }
 
 // siftGateways takes the devices that it meets to have no later entries in the store, and then checks that.
@@ -72,10 +66,10 @@ func (p *pass) siftGateways(ctx context.Context) error {
 	rules := rating.Rules{Catalog: s.Catalog, Credits: s.Credits}
 	open, _ := s.Open().Bounds()
 	var met []books.Span
-	onTrust := warehouse.DaySpans{}
+	window := make([]billing.Entry, 1)
+	arrivals := p.takeArrivals(false)
 	p.known.trim()
-	err := p.eachArrived(false, func(entry []billing.Entry) error {
-		e := &entry[0]
+	err := eachEntry(arrivals, func(e *billing.Entry) error {
 		start, device := e.Window.Start, p.known.devices[e.Device]
 		if device == nil {
 			trail, err := p.trail(e.Device, roaming.FirstTrail(e.ID.Gateway))
@@ -87,10 +81,9 @@ func (p *pass) siftGateways(ctx context.Context) error {
 		if _, needsMark := device.trail.Value().Follow(e); needsMark {
 			p.news.toFollow.AddWindow(e)
 		}
-		if start <= device.latest || start < open || len(rules.Credits.Lacks(entry)) > 0 || len(rules.Price(entry)) > 0 {
+		window[0] = *e
+		if start <= device.latest || start < open || len(rules.Credits.Lacks(window)) > 0 || len(rules.Price(window)) > 0 {
 			p.news.toPrice.AddWindow(e)
-		} else if !device.checked {
-			onTrust.AddWindow(e)
 		}
 		if device.latest < utcMonths.PeriodStart(start) {
 			p.news.firstOfMonth = append(p.news.firstOfMonth, books.Span{Device: e.Device, From: start, To: start + 1})
@@ -98,19 +91,17 @@ func (p *pass) siftGateways(ctx context.Context) error {
 		device.latest = max(device.latest, start)
 		return nil
 	})
-	if err == nil {
-		err = p.checkMet(ctx, met)
+	if err != nil {
+		return err
 	}
-	for _, span := range onTrust {
-		if p.known.devices[span.Device] == nil {
-			p.news.toPrice.Add(span.Device, span.From, span.To-1)
-		}
+	if forgotten, err := p.checkMet(ctx, met); err != nil || forgotten == 0 {
+		return err
 	}
-	return err
+	return p.doubt(arrivals, func(device string) bool { return p.known.devices[device] == nil })
 }
 
 // checkMet forgets the devices that have an entry in their span which was not sifted.
-func (p *pass) checkMet(ctx context.Context, met []books.Span) error {
+func (p *pass) checkMet(ctx context.Context, met []books.Span) (forgotten int, _ error) {
 	others := p.within()
 	for log, last := range p.news.unsifted {
 		if !isOwnLog(log) {
@@ -121,17 +112,18 @@ func (p *pass) checkMet(ctx context.Context, met []books.Span) error {
 	for some := range slices.Chunk(met, spansAtOnce) {
 		from := some[0].From
 		for _, span := range some {
-			from, p.known.devices[span.Device].checked = min(from, span.From), true
+			from = min(from, span.From)
 		}
 		totals, err := p.store.Totals(ctx, books.Filter{From: time.UnixMilli(from), Within: others, Spans: some}, books.Grouping{Device: true})
 		if err != nil {
-			return err
+			return 0, err
 		}
 		for _, total := range totals {
 			delete(p.known.devices, total.Device)
 		}
+		forgotten += len(totals)
 	}
-	return nil
+	return forgotten, nil
 }
 
 // eachNew visits the spans of the unsifted entries, some entries at a time, and then some spans of the sifted ones.
