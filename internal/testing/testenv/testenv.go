@@ -26,6 +26,9 @@ const Patience = 2 * time.Minute
 // Binary is the path of the meterd that Main built.
 var Binary string
 
+// binaryVariable hands Binary to a test that runs itself again.
+const binaryVariable = "TEST_METERD_BINARY"
+
 // Root returns the path of a file in the repository.
 func Root(path ...string) string {
 	return filepath.Join(root(), filepath.Join(path...))
@@ -38,6 +41,9 @@ var root = sync.OnceValue(func() string {
 
 // Main builds meterd and runs a package's tests. Call it from TestMain.
 func Main(m *testing.M) {
+	if Binary = os.Getenv(binaryVariable); Binary != "" {
+		os.Exit(m.Run())
+	}
 	dir, err := os.MkdirTemp("", "meterd-test-")
 	if err == nil {
 		Binary = filepath.Join(dir, "meterd")
