@@ -49,10 +49,11 @@ func TestTheManualsRecipes(t *testing.T) {
 		topic, device string
 		up, down      uint64
 	}{
-		"Telegraf, line protocol":    {"telegraf/r4/net", "r4", 100, 700},
-		"Telegraf, JSON":             {"telegraf/r4/net", "r4", 100, 700},
-		"OpenWrt":                    {"openwrt/r4/net", "r4", 100, 700},
-		"LoRaWAN, from ChirpStack 4": {"application/a/device/70b3d57ed0000a01/event/up", "70b3d57ed0000a01", 24, 0},
+		"Telegraf, line protocol": {"telegraf/r4/net", "r4", 100, 700},
+		"Telegraf, JSON":          {"telegraf/r4/net", "r4", 100, 700},
+		"OpenWrt":                 {"openwrt/r4/net", "r4", 100, 700},
+		"nftables, for devices that cannot be trusted": {"nftables", "r4", 100, 700},
+		"LoRaWAN, from ChirpStack 4":                   {"application/a/device/70b3d57ed0000a01/event/up", "70b3d57ed0000a01", 24, 0},
 	}
 	require.Len(t, recipes, len(expected))
 	tenSecondsOn := strings.NewReplacer("1772359200", "1772359210", "10:00:00", "10:00:10", "5000", "5100", "9000", "9700", "5d1c0a52", "6e2d1b63")
