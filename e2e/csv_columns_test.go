@@ -52,6 +52,7 @@ func csvHeaders(t *testing.T) map[string]string {
 		"gateway add":       {"gw-2"},
 		"invoice":           {"--month", "2025-03"},
 		"invoice --devices": {"--month", "2025-03"},
+		"reconcile":         {testenv.WriteFile(t, "carrier.csv", "id,bytes"), "--month", "2025-03", "--device-column", "id", "--bytes-column", "bytes"},
 		"statement":         {"--month", "2025-03"},
 	} {
 		run(name+" at central", slices.Concat(strings.Fields(name), args, []string{"--addr", o.central.GRPC})...)
