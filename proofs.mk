@@ -1,6 +1,6 @@
 # The proofs that are too long, or need too much, for make test. docs/guarantees.md says what each shows.
 
-.PHONY: soak mutants audit month powercut fuzz flink flink-bench
+.PHONY: soak mutants audit month years powercut fuzz flink flink-bench
 
 # The soak runs SEEDS seeds from FIRST on, and lists all that fail.
 SEEDS ?= 10000
@@ -21,6 +21,9 @@ audit:
 
 month:
 	MONTH=1 go test -count 1 -timeout 1h -v -run OverAMonth ./internal/books/ledger
+
+years:
+	YEARS=1 go test -count 1 -timeout 1h -v -run OverTwoYears ./internal/central
 
 # Freezes a gateway, copies its ext4 image and restarts from the copy, behind Mosquitto and with the listener.
 # A gateway that woke during the copy would seem to lose heartbeats, so the test guards against that.
