@@ -48,6 +48,7 @@ func OpenClickHouse(dsn string, login Login) (*ClickHouse, error) {
 	}
 	options.Auth.Password = cmp.Or(login.Password, options.Auth.Password)
 	options.TLS = cmp.Or(login.TLS, options.TLS)
+	options.MaxCompressionBuffer = cmp.Or(options.MaxCompressionBuffer, 1<<20) // Each connection keeps this buffer, of 10 MiB by default.
 	settings := clickhouse.Settings{
 		"async_insert":                                0, // An insert must be on disk when it returns.
 		"max_partitions_per_insert_block":             0, // A batch over the default of 100 would fail on every retry.

@@ -128,7 +128,7 @@ func (p *pass) listNewOwners(ctx context.Context, s *State, spans []books.Span) 
 
 // listOwners takes them in the order of their months, so that each closed month's catalog is read once.
 func (p *pass) listOwners(ctx context.Context, s *State, months []deviceMonth) error {
-	const rowsAtOnce = 20_000
+	const rowsAtOnce = 10_000
 	eras := s.eras()
 	for some := range slices.Chunk(months, rowsAtOnce) {
 		rows := make([]books.Owners, len(some))
