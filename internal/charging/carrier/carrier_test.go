@@ -31,7 +31,7 @@ func TestAFileIsSummedByDeviceHoweverItWasSaved(t *testing.T) {
 	for _, file := range []string{
 		plain, utf16, "\ufeff" + plain, strings.ReplaceAll(plain, "\n", "\r"),
 		"sep=;\r\nUsage, March\r\n\r\nDATA;\"SIM\r\nID\";\r\n1.234,5;=\"007\";\r\n;;\r\n2; b ;\r\n",
-		commas + "007,\"1,234.5\"\nb,2E+00\nTotal,1236.5\n",
+		commas + "007\x00,\"1,234.5\"\nb,2E+00\nTotal,1236.5\n",
 		commas + "'007,\"1234,5\"\n" + commas + "b,2\n,1236.5\nPrinted today\n",
 		tabs + "007\t1\u202f234,5\nb\t3\nb\t−1\nb\t\nc\t-\n",
 		"day;" + semicolons + "1;007;1'234.5\nSubtotal;;1234.5\n1;b;２\n",
@@ -96,7 +96,8 @@ func TestAFileThatCannotBeReadForSureIsRefused(t *testing.T) {
 		semicolons + "a;1,5\nb;1.5\nc;1,234": `line 4: .* line 3 has "1.5" and line 2 has "1,5"`,
 		commas + "a,1,5":                     "line 2: the row has 3 cells",
 		"sim id,data,note\na,1,5,":           "line 2: .* 1,5 may be one number",
-		commas + "a,n/a":                     "line 2: data",
+		commas + "a,n/a":                     "line 2: .* must be a number",
+		commas + "\x1b[32ma,1":               "line 2: .* control characters",
 		commas + "a,NaN":                     "line 2: .* must be a number",
 		commas + "a,1.2.3":                   "line 2: .* must be a number",
 		commas + "a,1e999999999":             "line 2: .* must be a number",

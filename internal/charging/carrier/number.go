@@ -86,7 +86,7 @@ func (l Layout) readCount(cell string) (_ readings, only Mark, _ error) {
 	}
 	cell = norm.NFKC.String(cell) // This makes wide digits and no-break spaces plain.
 	text, unit := strings.TrimRightFunc(cell, unicode.IsLetter), l.Unit
-	if text != cell && text != "" {
+	if text != cell && strings.ContainsFunc(text, unicode.IsDigit) {
 		own, err := ParseUnit(cell[len(text):])
 		if err != nil {
 			return readings{}, 0, err

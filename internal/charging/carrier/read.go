@@ -9,10 +9,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/shopspring/decimal"
-	"golang.org/x/text/encoding/unicode"
+	encoding "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
 	"github.com/meterd/meterd/internal/charging/sheet"
@@ -34,7 +35,7 @@ type Layout struct {
 // A file with a [*sheet.Fault] is refused whole.
 func Read(file io.Reader, layout Layout) (_ Counts, notes []string, _ error) {
 	needed := []sheet.Column{column(layout.DeviceColumn), column(layout.BytesColumn)}
-	rows, err := sheet.Open(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), needed, "name two of them with --device-column and --bytes-column")
+	rows, err := sheet.Open(transform.NewReader(file, encoding.BOMOverride(transform.Nop)), needed, "name two of them with --device-column and --bytes-column")
 	if err != nil {
 		return nil, nil, err
 	}
@@ -148,8 +149,8 @@ var (
 
 func (r *reader) readRow(row sheet.Row) error {
 	header := r.rows.Header
-	// An export may put an apostrophe before an id, to keep a spreadsheet from taking it for a number.
-	device, text := strings.TrimPrefix(row.Cell(r.device), "'"), row.Cell(r.count)
+	// An export may put an apostrophe before an id, to keep a spreadsheet from taking it for a number, or pad it with NULs.
+	device, text := strings.TrimRight(strings.TrimPrefix(row.Cell(r.device), "'"), "\x00"), row.Cell(r.count)
 	isLabel := func(cell string) bool { return totalLabel.MatchString(sheet.Trim(cell)) }
 	switch {
 	case device == header.Cell(r.device) && text == header.Cell(r.count): // Each page may repeat the header.
@@ -187,6 +188,8 @@ func checkID(id string) error {
 		return fmt.Errorf("it is longer than %d bytes", MaxIDLength)
 	case strings.ContainsRune(id, utf8.RuneError):
 		return errors.New("it is not Unicode text; save the file as UTF-8")
+	case strings.ContainsFunc(id, unicode.IsControl):
+		return errors.New("no device has an id with control characters")
 	}
 	return sheet.CheckDigits(id)
 }
