@@ -44,7 +44,7 @@ func askOfAPrunedMonth(t *testing.T, storeFlags ...string) {
 	ask(1, gone, "credit", "--device", "cam", "--from", "2025-03-01", "--to", "2025-03-02", "--reason", "fault")
 	ask(1, gone, "invoice", "--month", "2025-03", "--reissue", "--reason", "typo")
 	ask(1, "date it in 2025-04 or later", "charge", "--customer", "acme", "--amount", "1", "--currency", "CNY", "--text", "Router", "--date", "2025-03-05")
-	for _, page := range []string{"?month=2025-03", "device?id=cam&day=2025-03-01", "window?device=cam&start=2025-03-01T00:01:00Z"} {
+	for _, page := range []string{"?month=2025-03", "gateways?month=2025-03", "devices?month=2025-03", "device?id=cam&day=2025-03-01", "window?device=cam&start=2025-03-01T00:01:00Z"} {
 		_, body := get(t, http.DefaultClient, "http://"+central.HTTP+"/"+page, nil)
 		require.Contains(t, body, "month is gone", page)
 	}

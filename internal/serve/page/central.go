@@ -97,6 +97,7 @@ func (c *centralSite) overview(v *visit) (o centralView, err error) {
 		o.Customers = newTable(v, "customers", leadersFirst(owing, len(o.Books.Charged)), customerColumns(o.Month, false)).brief(v.inMonth("customers"))
 		o.Devices = newTable(v, "devices", o.Books.devices, deviceColumns(o.Month, false, false)).brief(v.inMonth("devices"))
 	}
+	c.noteDetailGone(v, o.Month.from, o.Month.to)
 	totals, err := c.readTraffic(v, o.Month)
 	v.spare("the month's traffic", err)
 	days := convert(totals, func(t *pb.Total) figure { return figure{start: t.GetPeriodStart().AsTime(), bytes: netBytes(t)} })
@@ -132,6 +133,7 @@ func (c *centralSite) gateways(v *visit) (g gatewaysView, err error) {
 	if g.Month, err = v.month(); err != nil {
 		return g, err
 	}
+	c.noteDetailGone(v, g.Month.from, g.Month.to)
 	totals, err := c.readTraffic(v, g.Month)
 	v.spare("the month's traffic", err)
 	g.Gateways, err = c.fleetTable(v, totals)
