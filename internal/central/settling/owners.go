@@ -28,15 +28,15 @@ var utcMonths = books.Grouping{Device: true, Period: books.Month}
 
 func nextUTCMonth(start int64) int64 { return time.UnixMilli(start).UTC().AddDate(0, 1, 0).UnixMilli() }
 
-// listAllOwners lists them for every month the first time, and for the open ones after a new catalog.
-func (p *pass) listAllOwners(ctx context.Context, s *State) error {
+// listAllOwners lists them for every month the first time, and for the open ones if the catalog is newer than a version.
+func (p *pass) listAllOwners(ctx context.Context, s *State, version int) error {
 	var f books.Filter
 	if p.next.OwnersListed {
-		if p.next.Version == s.Version() {
+		if version == s.Version() {
 			return nil
 		}
 		f = s.Open()
-		if devices, areFew := fewWithNewOwners(s, p.next.Version); areFew {
+		if devices, areFew := fewWithNewOwners(s, version); areFew {
 			for _, f.Device = range devices {
 				if err := p.listOwnersIn(ctx, s, f); err != nil {
 					return err

@@ -29,13 +29,15 @@ func (p *pass) settlePrices(ctx context.Context) error {
 		// The first catalog looks at every open window, and leaves the closed months' prices alone.
 		p.news, p.known = news{}, known{}
 	}
-	if err := p.listAllOwners(ctx, s); err != nil {
-		return err
-	}
-	if p.next.Version != s.Version() {
+	// Pricing comes before the owners, since it frees the memory of the catalog before.
+	before := p.next.Version
+	if before != s.Version() {
 		if err := p.priceCatalog(ctx, s); err != nil {
 			return err
 		}
+	}
+	if err := p.listAllOwners(ctx, s, before); err != nil {
+		return err
 	}
 	if err := p.priceReissues(ctx, s); err != nil {
 		return err
