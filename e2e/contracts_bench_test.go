@@ -65,7 +65,7 @@ func BenchmarkContracts(b *testing.B) {
 	}
 	b.ReportMetric((central.Usage().CPU-before).Seconds()/float64(b.N), "central-cpu-s/op")
 	b.ReportMetric(float64(central.Usage().PeakMemory)/(1<<20), "MiB-peak")
-	testenv.Run(b, "invoice", "--month", "2025-03", "--close", "--addr", central.GRPC)
+	testenv.Run(b, "invoice", "--month", "2025-03", "--close", "--force", "--addr", central.GRPC)
 	b.ReportMetric(float64(central.Usage().PeakMemory)/(1<<20), "MiB-peak-closing")
 }
 
