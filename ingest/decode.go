@@ -1,5 +1,9 @@
 // Package ingest brings heartbeats in: [Source] receives MQTT messages, and [Router] turns their payloads into
 // input for a meter, each by the mapping of its topic. docs/payloads.md describes what is accepted.
+//
+// Over 100 bad records in one message, or fewer inside a large object, become one rejection, and the good ones are still
+// billed. A message with more records than the limit is one rejection. A heartbeat that the meter rejects is kept as it
+// was read, and not as it was sent.
 package ingest
 
 import (

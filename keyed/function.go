@@ -27,6 +27,18 @@
 //   - A checkpoint: 64 MiB of journal, and 4 MiB in a SizedSink, besides what the running checkpoint holds.
 //
 // Times have a resolution of one millisecond.
+//
+// # Subtasks
+//
+// At an aligned barrier, input stops until every subtask has run what was ahead of it. Savepoints, [Task.Checkpoint] and
+// stops are always aligned, and so are a gateway's checkpoints. With CheckpointPolicy.Unaligned, a barrier overtakes
+// queued records after waiting AlignFor. They go into the checkpoint, and are processed first after a restore.
+//
+// The watermark is the least of the sources that are not idle. One subtask's failure restarts the job.
+//
+// When the parallelism changes, keyed state and timers follow their keys. A keyless list is split evenly, or with
+// state.Union given whole to each subtask. Subtasks share any other keyless state. A callback runs alone if it uses that
+// state, calls TakeTurn, or has an empty key.
 package keyed
 
 import (

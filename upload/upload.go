@@ -1,5 +1,5 @@
 // Package upload sends a gateway's entries and snapshots to central over NATS JetStream, and fetches
-// them back for a replacement. docs/central.md describes the exchange.
+// them back for a replacement. docs/formats.md describes the exchange.
 //
 // The stream is only a buffer. An entry counts as sent once central confirms it from its own store,
 // and whatever central reports missing is sent again.

@@ -1,5 +1,5 @@
 // Package central takes every gateway's log from JetStream, stores its entries and snapshots, and
-// confirms what it has stored. docs/central.md describes the exchange.
+// confirms what it has stored. docs/formats.md describes the exchange.
 package central
 
 import (

@@ -120,8 +120,8 @@ func TestTheExampleUncommentedIsTheDefaults(t *testing.T) {
 }
 
 func TestTheManualListsEverySetting(t *testing.T) {
-	const page, head = "../../docs/settings.md", "| Key | Default | For | Meaning |\n|---|---|---|---|\n"
-	table, ofCentral := head, Default(Central).Settings()
+	const page = "../../docs/settings.md"
+	rows, ofCentral := map[Role]string{}, Default(Central).Settings()
 	for i, s := range Default(Gateway).Settings() {
 		value, meaning := s.Shown(), s.Help
 		if other := ofCentral[i].Shown(); other != value {
@@ -130,12 +130,16 @@ func TestTheManualListsEverySetting(t *testing.T) {
 		if kind := s.Value.Type(); strings.Contains(kind, "|") {
 			meaning += ": " + strings.ReplaceAll(kind, "|", ", ")
 		}
-		roles := map[Role]string{Gateway: "gateway", Central: "central", Gateway | Central: "both", 0: "commands"}[s.Roles&(Gateway|Central)]
-		table += strings.ReplaceAll(fmt.Sprintf("| `%s` | `%s` | %s | %s |\n", s.Key, value, roles, meaning), "``", "")
+		rows[s.Roles&(Gateway|Central)] += strings.ReplaceAll(fmt.Sprintf("| `%s` | `%s` | %s |\n", s.Key, value, meaning), "``", "")
+	}
+	var table string
+	titles := map[Role]string{Gateway | Central: "Both servers", Gateway: "A gateway", Central: "Central", 0: "Commands"}
+	for _, roles := range []Role{Gateway | Central, Gateway, Central, 0} {
+		table += "\n## " + titles[roles] + "\n\n| Key | Default | Meaning |\n|---|---|---|\n" + rows[roles]
 	}
 	text, err := os.ReadFile(page)
 	require.NoError(t, err)
-	before, _, _ := strings.Cut(string(text), head)
+	before, _, _ := strings.Cut(string(text), "\n## ")
 	if *update {
 		require.NoError(t, os.WriteFile(page, []byte(before+table), 0o600))
 		return

@@ -1,5 +1,5 @@
 // Package exchange is the protocol between a gateway and central: subjects, messages and the hash chain.
-// docs/central.md describes the exchange.
+// docs/formats.md describes the exchange.
 package exchange
 
 import (

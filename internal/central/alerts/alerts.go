@@ -4,6 +4,9 @@
 //
 // Settled usage leaves out credits, and the windows that wait for evidence. A rule that is new in the catalog is held
 // against the present periods, and against earlier ones only when they get new entries.
+//
+// A pool that grows fires again only after it has been under its threshold, or central has restarted. A silence fires only
+// for devices that were heard since the rule was written.
 package alerts
 
 import (

@@ -3,6 +3,13 @@
 //
 // One change or one pass of settling runs at a time. Each stores its work, and then publishes a new
 // state, so readers never wait for the lock.
+//
+// A pass runs about once a second, and looks only at windows that have a new entry, a new credit or a new price. A closed
+// month is priced by the version that it closed with. A month that closed with no catalog, or lies before the first closed
+// one, keeps the gateways' prices, but for central's own credits.
+//
+// After a restore, if ClickHouse held newer entries than the backup, central gives its gateways 30 s to report their
+// catalogs before it settles, takes a credit or closes a month.
 package settling
 
 import (

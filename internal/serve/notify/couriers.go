@@ -7,6 +7,8 @@
 //
 // On a broker, the topic channel uses MQTT 5 if it can, since under 3.1.1 a message that the ACL denies is acknowledged
 // too.
+//
+// A channel delivers at most 50 alerts a second, and a crash repeats up to 50.
 package notify
 
 import (

@@ -1,5 +1,8 @@
 // Package rest serves the gRPC API as JSON over HTTP. Each request becomes a real call, so
 // tokens, limits and errors are those of gRPC. scripts/proto generates the routes.
+//
+// A GET never changes anything. A POST is refused if the browser says that another site sent it, if it is a form, or if a
+// browser sends it under a host name that neither a token nor TLS vouches for.
 package rest
 
 import (
