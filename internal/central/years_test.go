@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -144,10 +145,23 @@ func (l *life) measure() {
 			disk += info.Size()
 		}
 	}
+	l.disk, l.heap = append(l.disk, disk), append(l.heap, heapInUse())
+}
+
+// heapInUse leaves out the buffers in which Badger builds tables. It keeps up to eight of 4 MiB
+// for each store until it is idle, and a simulated month gives it no rest.
+func heapInUse() int64 {
 	var memory runtime.MemStats
 	runtime.GC()
 	runtime.ReadMemStats(&memory)
-	l.disk, l.heap = append(l.disk, disk), append(l.heap, int64(memory.HeapAlloc))
+	inUse, records := int64(memory.HeapAlloc), make([]runtime.MemProfileRecord, 10_000)
+	count, _ := runtime.MemProfile(records, false)
+	for _, record := range records[:count] {
+		if slices.ContainsFunc(record.Stack(), func(pc uintptr) bool { return strings.Contains(runtime.FuncForPC(pc).Name(), "/z.") }) {
+			inUse -= record.InUseBytes()
+		}
+	}
+	return inUse
 }
 
 // run returns every month's invoices as they stand at the end, after a restart, and the number of entries then stored.
