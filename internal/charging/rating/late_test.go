@@ -14,6 +14,8 @@ func TestLateEntriesOfAPrunedWindow(t *testing.T) {
 		return &billing.Tariff{Name: "t", Currency: "CNY", Tiers: []billing.Tier{{Above: allowance * 1e6, PricePerMB: decimal.NewFromInt(price)}}}
 	}
 	gateways, dearer, free := tariff(100, 1), tariff(100, 2), tariff(0, 0)
+	falling := tariff(100, 3)
+	falling.Tiers = append(falling.Tiers, billing.Tier{Above: 120e6, PricePerMB: decimal.NewFromInt(2)})
 	const credit = -1
 	for name, test := range map[string]struct {
 		tariff *billing.Tariff
@@ -32,6 +34,8 @@ func TestLateEntriesOfAPrunedWindow(t *testing.T) {
 		"a withdrawal refunds nothing unknown":   {dearer, []int64{150, 120}, 0},
 		"a credit refunds only the late charges": {dearer, []int64{150, 160, credit}, 0},
 		"late usage that is taken back":          {dearer, []int64{150, 170, 160}, 20},
+		"falling tiers, far past the allowance":  {falling, []int64{150, 160}, 20},
+		"falling tiers, across the allowance":    {falling, []int64{90, 110, 115}, 45},
 		"a monthly tariff":                       {free, []int64{150, 160, 120}, 0},
 	} {
 		var entries []billing.Entry
