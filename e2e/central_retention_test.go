@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -24,6 +25,7 @@ func askOfAPrunedMonth(t *testing.T, storeFlags ...string) {
 		return testenv.Expect(t, status, text, append(args, "--addr", central.GRPC)...).Stdout
 	}
 	gateway := newPuppet(t, central.NATS, "gw")
+	gateway.next.Mark = time.Now()
 	gateway.send(gateway.entries("cam", 3))
 	ask(0, "", "catalog", "apply", testenv.WriteFile(t, "catalog.toml", `time_zone = "UTC"
 		tariff = [{ name = "standard", currency = "CNY", tiers = [{ above = "100MB", price_per_mb = "0.01" }] }]
@@ -55,4 +57,23 @@ func askOfAPrunedMonth(t *testing.T, storeFlags ...string) {
 	testenv.Run(t, "central", "restore", backup, "--data-dir", central.Dir)
 	central.Start()
 	require.Equal(t, statement, ask(0, gone, "statement", "--month", "2025-03"))
+}
+
+func TestPruningAMonthThatAnEarlierBuildClosedChangesNoInvoice(t *testing.T) {
+	t.Parallel()
+	o := &office{t: t, central: uncontractedFixtures(t).unpack("central", testenv.NewCentral(t)).Start()}
+	answers := func() (all []string) {
+		completeInvoices(o.central, "2025-04")
+		for _, month := range uncontractedMonths {
+			all = append(all, o.expect(0, "", "invoice", "--month", month, "--devices", "--format", "csv"))
+		}
+		return append(all, o.expect(0, "", "statement", "--month", "2025-03", "--format", "csv"))
+	}
+	before := answers()
+	o.central.Stop()
+	o.central.Args = append(o.central.Args, "--retention-months", "3")
+	o.central.Start()
+	testenv.Until(t, "March's entries are dropped", func() bool { return !strings.Contains(o.expect(0, "", "bills"), "new") })
+	require.Equal(t, before, answers())
+	o.requireOnlyALateWindowCarried()
 }

@@ -128,14 +128,17 @@ func TestAnUpgradeToContractsChangesNoInvoiceAndCarriesNothingOver(t *testing.T)
 	require.Equal(t, []string{"2025-03-0001 acme 25.50", "2025-03-0002 birch 2.00"}, o.totals("2025-03"))
 	require.Regexp(t, `"date":"\d{4}-`, o.expect(0, "", "invoice", "--month", "2025-03", "--format", "json"))
 	require.Empty(t, o.expect(0, "", "invoice", "--month", "2025-03", "--reissue", "--reason", "upgrade", "--format", "json"))
+	o.requireOnlyALateWindowCarried()
+}
 
-	// A late window has all of March priced again, and only that window is carried over.
-	o.gateway = newPuppet(t, o.central.NATS, "gw-2")
+// requireOnlyALateWindowCarried sends one, which has all of March priced again.
+func (o *office) requireOnlyALateWindowCarried() {
+	o.gateway = newPuppet(o.t, o.central.NATS, "gw-2")
 	o.gateway.next.Mark = time.Now()
 	o.meterOn(5, "cam")
 	var carried []invoiceLine
 	for _, v := range completeInvoices(o.central, "2025-04") {
 		carried = append(carried, slices.DeleteFunc(v.Lines, func(line invoiceLine) bool { return line.Kind != "carried_over" })...)
 	}
-	require.Equal(t, []invoiceLine{{"carried_over", "minute", "1.00", "2025-03", 0, 150 * mb}}, carried)
+	require.Equal(o.t, []invoiceLine{{"carried_over", "minute", "1.00", "2025-03", 0, 150 * mb}}, carried)
 }

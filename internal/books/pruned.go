@@ -13,6 +13,10 @@ type Pruned struct {
 	From   time.Time `json:"from"`
 	To     time.Time `json:"to"`
 	Within Frontier  `json:"within"`
+	// Closings counts the months that were closed at the last pruning. Recent has the months pruned since the last of those
+	// closed, each with the frontier at its pruning.
+	Closings int                 `json:"closings,omitempty"`
+	Recent   map[string]Frontier `json:"recent,omitempty"`
 }
 
 // Filter selects the dropped entries.

@@ -127,7 +127,7 @@ func open(c *config.Config, dir string, logger *slog.Logger) (*Central, error) {
 	}
 	s.backupSlots = semaphore.NewWeighted(allSlots)
 	s.settler.FollowPruning(s.kept.Pruned())
-	s.pruner = &retention.Pruner{Store: s.kept, Settler: s.settler, Months: c.Retention.Months, Drop: s.dropPruned, Logger: logger}
+	s.pruner = &retention.Pruner{Store: s.kept, Settler: s.settler, Fleet: s.Roster, Months: c.Retention.Months, Drop: s.dropPruned, Logger: logger}
 	s.months = months.New(s.settler, db, centralFleet{s}, s.kept, s.statements, logger)
 	return s, nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/central/fleet"
 	"github.com/meterd/meterd/internal/central/months"
 	"github.com/meterd/meterd/internal/charging/rating"
 	"github.com/meterd/meterd/internal/exchange"
@@ -107,6 +108,61 @@ func TestLateUsageInAPrunedWindowGetsNoSecondAllowanceAndAResendNothing(t *testi
 	r.a.sent = exchange.Position{}
 	r.wait(0)
 	require.Equal(t, []string{"0.5", "0.3"}, []string{r.total("2025-03"), r.total("2025-04")})
+}
+
+// sendLate has the first gateway adjust its first window by some megabytes, all past the allowance.
+func (r *trip) sendLate(megabytes int64) {
+	e := r.a.Ledger[0].Entry
+	e.ID.Seq, e.Kind, e.Amount = uint64(len(r.a.Ledger)+1), billing.Adjustment, billing.Money(megabytes*1e7)
+	e.Up, e.WithdrawnUp = uint64(max(megabytes, 0))*1e6, uint64(max(-megabytes, 0))*1e6
+	e.Billable = e.Up
+	r.a.Ledger = append(r.a.Ledger, billing.Closed{Entry: e})
+	r.catchUp()
+}
+
+func TestALateEntryOfAPrunedMonthRefundsNothingAndOffsetsLateUsage(t *testing.T) {
+	for name, catalog := range map[string]string{"by window": standardCatalog, "by month": standardCatalog + `per = "month"`} {
+		t.Run(name, func(t *testing.T) {
+			r := newKeepingTrip(t, billing.ByDevice)
+			r.applyCatalog(catalog)
+			r.at(r.a, 200)
+			r.wait(time.Hour)
+			r.closeMarch()
+			r.sendLate(-10)
+			require.NoError(t, r.central.Prune(t.Context(), july))
+			require.Equal(t, "-0.1", r.total("2025-04"), "a refund from before the pruning")
+			r.sendLate(-30)
+			require.Equal(t, "-0.1", r.total("2025-04"))
+			carried, err := r.central.months.Carried(t.Context(), "", "2025-04", "2025-03")
+			require.NoError(t, err)
+			require.Equal(t, "-0.1", carried.Lines[0].Amount.String())
+			require.EqualValues(t, -40e6, carried.Lines[0].Bytes)
+
+			_, err = r.central.months.Close(t.Context(), months.Closing{Month: "2025-04", Force: true})
+			require.NoError(t, err)
+			require.NoError(t, r.central.Prune(t.Context(), july.AddDate(0, 1, 0)))
+			r.sendLate(20)
+			require.Equal(t, "0", r.total("2025-05"), "a later pruning frees no refund")
+			r.sendLate(50)
+			require.Equal(t, "0.4", r.total("2025-05"))
+		})
+	}
+}
+
+func TestAMonthWaitsForEveryGatewayThatMayYetRepeatItsUsage(t *testing.T) {
+	r := newKeepingTrip(t, billing.ByDevice)
+	r.at(r.a, 150)
+	r.wait(time.Hour)
+	r.closeMarch()
+	behind := r.central.Member("b").Clone()
+	behind.Mark = dawn
+	r.central.Publish(map[string]*fleet.Member{"b": behind})
+	require.ErrorContains(t, r.central.Prune(t.Context(), july), "2025-03 waits for the entries of b")
+	r.send(r.b, 0, 150)
+	r.wait(time.Hour)
+	require.NoError(t, r.central.Prune(t.Context(), july))
+	require.Empty(t, r.entries(books.Filter{To: april}))
+	require.Empty(t, r.total("2025-04"), "the copy is withdrawn")
 }
 
 func TestWhatNeedsAPrunedMonthsEntriesIsRefusedAndACreditsRestCanBeRevoked(t *testing.T) {

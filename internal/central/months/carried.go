@@ -68,7 +68,7 @@ func (t *trace) run(ctx context.Context, closed []books.Closing) (*invoice.Carri
 	if err != nil {
 		return nil, err
 	}
-	carrying, err := t.carrying(closed, repricing.After)
+	carrying, err := t.carrying(ctx, closed, repricing.After)
 	if err != nil {
 		return nil, err
 	}
@@ -129,12 +129,15 @@ func (t *trace) standing(breakdown bool, months ...books.Closing) ([]invoice.Inv
 }
 
 // carrying returns invoices with the carried lines: those that were issued, or those that would be now.
-func (t *trace) carrying(closed []books.Closing, today []invoice.Invoice) ([]invoice.Invoice, error) {
+func (t *trace) carrying(ctx context.Context, closed []books.Closing, today []invoice.Invoice) ([]invoice.Invoice, error) {
 	if t.s.Closing(t.until.Name) != nil {
 		return t.standing(false, t.until)
 	}
 	carry := invoice.NewCarry()
-	err := t.carryInto(carry, closed, today)
+	if err := t.carryInto(carry, closed, today); err != nil {
+		return nil, err
+	}
+	err := (&draft{Months: t.Months, s: t.s, catalog: t.owners}).withholdRefunds(ctx, closed, carry)
 	return invoice.OfCustomer(carry.Onto(t.until.Name, nil, nil), t.customer), err
 }
 

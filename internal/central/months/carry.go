@@ -36,6 +36,9 @@ func (d *draft) carryOver(ctx context.Context) (*invoice.Carry, error) {
 			if err := d.carryFrom(ctx, closed[i:], carry); err != nil {
 				return nil, err
 			}
+			if err := d.withholdRefunds(ctx, closed[i:], carry); err != nil {
+				return nil, err
+			}
 		}
 	}
 	return carry, nil
@@ -54,6 +57,24 @@ func (d *draft) carryFrom(ctx context.Context, closed []books.Closing, carry *in
 		return err
 	}
 	return d.carryInto(carry, closed, today)
+}
+
+// withholdRefunds lets the entries that came after the first of those months was pruned refund nothing.
+// A refund that was already due at the pruning stays.
+func (d *draft) withholdRefunds(ctx context.Context, closed []books.Closing, carry *invoice.Carry) error {
+	month, pruned, due := closed[0], d.s.Pruned, invoice.NewCarry()
+	if !pruned.Reaches(month.Windows()) {
+		return nil
+	}
+	if within, isRecent := pruned.Recent[month.Name]; isRecent && pruned.Closings == len(d.s.Closed) {
+		then := *d
+		then.within = within
+		if err := then.carryFrom(ctx, closed, due); err != nil {
+			return err
+		}
+	}
+	carry.LimitRefunds(month.Name, due)
+	return nil
 }
 
 // carryInto takes today's invoices for the first of those months. If it closed without a catalog, they hold only its late entries.

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/central/fleet"
 	"github.com/meterd/meterd/internal/central/settling"
 	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/internal/wait"
@@ -26,6 +28,7 @@ const (
 type Pruner struct {
 	Store   *Store
 	Settler *settling.Settler
+	Fleet   *fleet.Roster
 	// Months is how long after its end a closed month keeps its entries. With 0 it keeps them for ever.
 	Months int
 	// Drop deletes what is left of the pruned entries and their evidence.
@@ -86,7 +89,15 @@ func (p *Pruner) Prune(ctx context.Context, now time.Time) error {
 			if err := p.Settler.Unheard(); err != nil {
 				return err
 			}
-			if err := p.Settler.Finish(ctx); err != nil || p.dropped < len(r.Months) {
+			if p.dropped < len(r.Months) {
+				return p.Settler.Finish(ctx)
+			}
+			// Only the entries can show that a late one repeats another gateway's. Settling comes after this, so it covers all that they have sent.
+			due := closed[len(r.Months)]
+			if behind := p.Fleet.Completeness("", due.To).Behind; len(behind) > 0 {
+				return fmt.Errorf("%s waits for the entries of %s; see meterd fleet, and retire a gateway that is gone", due.Name, books.SomeOf(behind))
+			}
+			if err := p.Settler.Finish(ctx); err != nil {
 				return err
 			}
 			return p.replaceNextMonth(ctx)
@@ -118,6 +129,10 @@ func (p *Pruner) replaceNextMonth(ctx context.Context) error {
 		return fmt.Errorf("%s waits for %s; see meterd fleet overlaps, and retire a gateway that is gone", due.Name, strings.Join(awaited, " and "))
 	}
 	next := record{Pruned: books.Pruned{From: s.Closed[0].From, To: due.To, Within: s.Progress.Settled}}
+	next.Recent = map[string]books.Frontier{due.Name: next.Within}
+	if next.Closings = len(s.Closed); r.Closings == next.Closings {
+		maps.Copy(next.Recent, r.Recent)
+	}
 	for i := range len(r.Months) + 1 {
 		m, past := month{BillingMonth: due}, books.Frontier(nil)
 		if i < len(r.Months) {

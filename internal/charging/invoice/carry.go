@@ -1,6 +1,7 @@
 package invoice
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/shopspring/decimal"
@@ -59,6 +60,37 @@ func (c *Carry) Late(late []Invoice) {
 			c.add(&late[i], late[i].Month, line)
 		}
 	}
+}
+
+// LimitRefunds raises a month's negative lines, until together they refund no more on any invoice than those of another carry.
+func (c *Carry) LimitRefunds(month string, limit *Carry) {
+	allowed := limit.byInvoice(month)
+	for k, lines := range c.byInvoice(month) {
+		excess := decimal.Min(decimal.Zero, netOf(allowed[k])).Sub(netOf(lines))
+		slices.SortFunc(lines, func(a, b *Line) int { return cmp.Compare(a.Tariff, b.Tariff) })
+		for _, line := range lines {
+			if withheld := decimal.Min(excess, line.Amount.Neg()); withheld.IsPositive() {
+				line.Amount, excess = line.Amount.Add(withheld), excess.Sub(withheld)
+			}
+		}
+	}
+}
+
+func (c *Carry) byInvoice(month string) map[key][]*Line {
+	lines := map[key][]*Line{}
+	for k, line := range c.lines {
+		if k.month == month {
+			lines[k.key] = append(lines[k.key], line)
+		}
+	}
+	return lines
+}
+
+func netOf(lines []*Line) (net decimal.Decimal) {
+	for _, line := range lines {
+		net = net.Add(line.Amount)
+	}
+	return net
 }
 
 // Keep takes the carried lines of a month's invoices as they are, for those that replace them.

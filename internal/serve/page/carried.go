@@ -60,6 +60,8 @@ type carriedView struct {
 type change struct {
 	line   *invoice.CarriedLine
 	device *invoice.DeviceChange
+	// isPruned says that the line's month is.
+	isPruned bool
 }
 
 func (c *centralSite) carried(v *visit) (view carriedView, err error) {
@@ -70,7 +72,8 @@ func (c *centralSite) carried(v *visit) (view carriedView, err error) {
 	if view.From, err = v.period(books.Month, "from", monthLayout, view.Month.from.Add(-time.Second)); err != nil {
 		return view, err
 	}
-	if c.isPruned(view.From.from, view.From.to) {
+	isPruned := c.isPruned(view.From.from, view.From.to)
+	if isPruned {
 		v.warn("The detail of "+view.From.Title+" is gone, so the days of its late usage may be missing.", link{})
 	}
 	id := v.query.Get("customer")
@@ -85,10 +88,10 @@ func (c *centralSite) carried(v *visit) (view carriedView, err error) {
 		line := &carried.Lines[i]
 		view.Total.add(money{line.Amount, line.Currency})
 		for i := range line.Changes {
-			changes = append(changes, change{line, &line.Changes[i]})
+			changes = append(changes, change{line: line, device: &line.Changes[i]})
 		}
 		if !line.Rest().IsZero() {
-			changes = append(changes, change{line: line})
+			changes = append(changes, change{line: line, isPruned: isPruned})
 		}
 	}
 	view.Changes = newTable(v, "changes", changes, changeColumns(view.From)).totalling(view.Total)
@@ -156,6 +159,8 @@ func (c change) rest() string {
 		return "The discount"
 	case slices.ContainsFunc(c.line.Changes, func(d invoice.DeviceChange) bool { return d.Pooled }):
 		return "The pool"
+	case c.isPruned:
+		return "Rounding, or a refund that a pruned month does not give"
 	}
 	return "Rounding"
 }
