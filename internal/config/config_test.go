@@ -66,6 +66,13 @@ func TestFaultsAreNamedInPlace(t *testing.T) {
 	require.ErrorContains(t, err, "did you mean METERD_MQTT_URL")
 }
 
+func TestBackupsGoOnlyToAPath(t *testing.T) {
+	for _, dir := range []string{"~/backups", "s3://bucket/meterd"} {
+		_, err := load(t, Central, "[backup]\ndir = '"+dir+"'")
+		require.ErrorContains(t, err, "backup.dir: it must be a folder's path", dir)
+	}
+}
+
 func TestTheTopicCarriesTheIDOnlyWhereThatIsPlain(t *testing.T) {
 	for file, want := range map[string]int{
 		"":                                 2,

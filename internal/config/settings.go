@@ -147,7 +147,7 @@ func (c *Config) Settings() []Setting {
 		{"nats.ca", servers | Recovering, text(&c.NATS.CA, nil), "CA that gateways must have certificates from, or that nats.url has its own from"},
 		{"snapshot.interval", Gateway, duration(&c.Snapshot.Interval, 100*time.Millisecond, year), "time between snapshots to central"},
 		{"snapshot.keep", Central, whole(&c.Snapshot.Keep, 1, 100), "snapshots kept for each gateway"},
-		{"backup.dir", Central, text(&c.Backup.Dir, nil), "where central backs itself up; without one it does not"},
+		{"backup.dir", Central, text(&c.Backup.Dir, localFolder), "where central backs itself up; without one it does not"},
 		{"backup.interval", Central, duration(&c.Backup.Interval, 100*time.Millisecond, year), "time between backups; a closing or a reissue also causes one"},
 		{"backup.keep", Central, whole(&c.Backup.Keep, 1, 10_000), "backups kept"},
 		{"clickhouse.url", Central, text(&c.ClickHouseURL, nil), "a ClickHouse DSN; without one central stores in its own Badger ledger"},

@@ -149,6 +149,14 @@ func notEmpty(s string) error {
 	return nil
 }
 
+// localFolder refuses what would become a folder named "~" or "s3:" in the working directory.
+func localFolder(s string) error {
+	if strings.HasPrefix(s, "~") || strings.Contains(s, "://") {
+		return errors.New("it must be a folder's path, with no ~ or URL, such as /mnt/backups")
+	}
+	return nil
+}
+
 func optional(check func(string) error) func(string) error {
 	return func(s string) error {
 		if s == "" {

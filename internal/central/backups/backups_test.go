@@ -96,6 +96,7 @@ func TestWhatIsDueAfterARestart(t *testing.T) {
 		"a clock that went back":    {func(r *rig) { r.lastTaken(time.Now().Add(365 * day)) }, true},
 		"a closing":                 {func(r *rig) { r.issues.Add(1) }, true},
 		"another folder":            {func(r *rig) { r.settings.Dir = r.t.TempDir() }, true},
+		"a file in its place":       {func(r *rig) { r.settings.Dir = testenv.WriteFile(r.t, "typo", "") }, true},
 		"a folder that was deleted": {func(r *rig) { require.NoError(r.t, os.RemoveAll(r.settings.Dir)) }, true},
 	} {
 		t.Run(name, func(t *testing.T) {

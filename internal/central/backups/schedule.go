@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -82,7 +83,7 @@ func (s *Schedule) Run(ctx context.Context) {
 // CheckLast stops counting on the last backup if the folder lacks it, or if the clock has gone back past it.
 func (s *Schedule) CheckLast() {
 	last := s.current()
-	if last.Taken.After(time.Now()) || !kv.Exists(filepath.Join(s.settings.Dir, last.File)) {
+	if _, err := os.Stat(filepath.Join(s.settings.Dir, last.File)); err != nil || last.Taken.After(time.Now()) {
 		s.advance(progress{Series: last.Series})
 	}
 }
