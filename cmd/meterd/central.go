@@ -39,7 +39,7 @@ func backupCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return api.ReceiveFile(w, stream.Recv)
+			return api.ReceiveFile(c.work.Writing(w), stream.Recv)
 		})
 	})
 }
@@ -51,7 +51,7 @@ func restoreCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		count, err := central.Restore(ctx, c.config, file, c.logger())
+		count, err := central.Restore(ctx, c.config, c.work.Reading(file), c.logger())
 		if err = cmp.Or(err, file.Close()); err == nil {
 			c.note(fmt.Sprintf("restored %d entries; gateways send again whatever came after the backup", count))
 		}
@@ -62,7 +62,7 @@ func restoreCommand() *cobra.Command {
 func importCommand() *cobra.Command {
 	c := newCommand("import FILE", "Take the entries from meterd export, and list those that may be billed already", config.QueryingCentral).printing()
 	return c.calls(func(ctx context.Context, client *client.Client, args []string) error {
-		result, err := upload(ctx, client, args[0])
+		result, err := c.upload(ctx, client, args[0])
 		if err != nil {
 			return err
 		}
@@ -78,7 +78,7 @@ func importCommand() *cobra.Command {
 	})
 }
 
-func upload(ctx context.Context, client *client.Client, path string) (*pb.ImportEntriesResponse, error) {
+func (c *command) upload(ctx context.Context, client *client.Client, path string) (*pb.ImportEntriesResponse, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -90,7 +90,7 @@ func upload(ctx context.Context, client *client.Client, path string) (*pb.Import
 	}
 	err = api.SendFile(
 		func(data []byte) error { return stream.Send(&pb.ImportEntriesRequest{Data: data}) },
-		func(w io.Writer) error { _, err := io.Copy(w, file); return err })
+		func(w io.Writer) error { _, err := io.Copy(w, c.work.Reading(file)); return err })
 	if err != nil && !errors.Is(err, io.EOF) { // At EOF, the answer holds the cause.
 		return nil, err
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/meterd/meterd/internal/mqttconn"
 	"github.com/meterd/meterd/internal/report"
 	"github.com/meterd/meterd/internal/tools/client"
+	"github.com/meterd/meterd/internal/tools/progress"
 )
 
 // command is what all commands share: settings, a format, and a way to reach a server.
@@ -23,6 +24,7 @@ type command struct {
 	loader *config.Loader
 	config *config.Config
 	format report.Format
+	work   progress.Line
 }
 
 // newCommand takes one argument for each word after the first in use, or more if that ends with dots, and the role's settings as flags.
@@ -79,6 +81,8 @@ func (c *command) outFile() *string {
 // does sets the command's work, which runs with its settings loaded.
 func (c *command) does(work func(ctx context.Context, args []string) error) *cobra.Command {
 	c.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		c.showWork()
+		defer c.work.End()
 		if c.config, err = c.loader.Load(); err == nil {
 			err = work(cmd.Context(), args)
 		}

@@ -23,6 +23,8 @@ func doctorCommand() *cobra.Command {
 	}
 	// Bad settings are a finding here, so they are not loaded ahead as for other commands.
 	c.RunE = func(cmd *cobra.Command, _ []string) error {
+		c.showWork()
+		defer c.work.End()
 		findings := doctor.Examine(cmd.Context(), doctor.Patient{
 			Central: *central, Load: loadAs(config.Gateway, config.DefaultFile), LoadCentral: loadAs(config.Central, config.CentralFile),
 			Dial: c.dial, Now: time.Now, TimeSync: doctor.TimeSync,

@@ -13,8 +13,6 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2"
-	"github.com/schollz/progressbar/v3"
-	"golang.org/x/term"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/meterd/meterd/internal/books"
@@ -47,7 +45,7 @@ func printNoted[M proto.Message](c *command, note string, messages []M, columns 
 		return report.Messages(messages).Noted(note).Write(c.OutOrStdout(), c.format)
 	}
 	err := printAll(c, messages, columns...)
-	if err == nil && len(messages) > 0 && !term.IsTerminal(int(os.Stdout.Fd())) {
+	if err == nil && len(messages) > 0 && !isTerminal(os.Stdout) {
 		_, err = fmt.Fprintf(c.OutOrStdout(), "\n%s\n", report.Printable(note))
 	}
 	return err
@@ -122,16 +120,6 @@ func noteUncountable[T byteSums](c *command, rows []T) {
 		who = strconv.Quote(id)
 	}
 	c.note(fmt.Sprintf("%d bytes means that many or more; meterd credit undoes the charges of %s", uint64(math.MaxUint64), who))
-}
-
-// progress draws a bar on a terminal. Elsewhere it writes a line now and then.
-func (c *command) progress(what string, total int64) *progressbar.ProgressBar {
-	every, end := 100*time.Millisecond, progressbar.OptionClearOnFinish()
-	if !term.IsTerminal(int(os.Stderr.Fd())) {
-		every, end = 10*time.Second, progressbar.OptionOnCompletion(func() { fmt.Fprintln(c.ErrOrStderr()) })
-	}
-	return progressbar.NewOptions64(max(total, 1), end, progressbar.OptionSetWriter(c.ErrOrStderr()),
-		progressbar.OptionSetDescription(what), progressbar.OptionShowCount(), progressbar.OptionThrottle(every))
 }
 
 // createFile makes a new file appear whole and synced, or not at all.

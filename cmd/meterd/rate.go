@@ -43,7 +43,7 @@ func rateCommand() *cobra.Command {
 			}
 		}
 		defer func() { _ = in.Close() }() // It was only read.
-		summary, err := rate.Run(ctx, in, c.config, prices, rate.Listener{
+		summary, err := rate.Run(ctx, c.work.Reading(in), c.config, prices, rate.Listener{
 			Entry:    out.take,
 			Rejected: func(line int, cause string) { c.note(fmt.Sprintf("line %d: %s", line, cause)) },
 			Warning:  func(text string) { c.note("warning: " + text) },

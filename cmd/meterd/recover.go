@@ -50,7 +50,7 @@ func exportCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return api.ReceiveFile(w, stream.Recv)
+			return api.ReceiveFile(c.work.Writing(w), stream.Recv)
 		})
 	})
 }

@@ -31,7 +31,7 @@ func createCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return api.ReceiveFile(w, stream.Recv)
+			return api.ReceiveFile(c.work.Writing(w), stream.Recv)
 		})
 	})
 }
@@ -108,6 +108,6 @@ func editCommand() *cobra.Command {
 		if loss.Forgotten > 0 {
 			c.note(fmt.Sprintf("warning: %d devices are forgotten, so a retry of their earlier heartbeats would be billed again", loss.Forgotten))
 		}
-		return createFile(*out, func(w io.Writer) error { return edit.Write(w, s) })
+		return createFile(*out, func(w io.Writer) error { return edit.Write(c.work.Writing(w), s) })
 	})
 }
