@@ -102,9 +102,8 @@
 // A doubtful reading is believed if no other reading comes for three windows, or three of the device's own intervals. If the
 // device only repeats the same value, it is believed after 15 windows.
 //
-// A minute's bill waits for the first reading past its end, or for three
-// silent windows. Usage over a long absence is billed at up to 20,000 windows a second, so that it holds up no other
-// device.
+// A minute's bill waits for the first reading past its end, or for three silent windows. Usage over a long absence is billed
+// at up to 20,000 windows a second, so that it holds up no other device.
 //
 // # Spread deltas
 //
