@@ -7,7 +7,6 @@ import (
 	"iter"
 	"slices"
 	"strconv"
-	"strings"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -31,17 +30,12 @@ func reject(r *billing.Rejection) *pb.Reject {
 // eachReject visits the kept rejections past an id, of one device if it is given, until visit returns false.
 func (s *service) eachReject(ctx context.Context, after uint64, device string, visit func(*billing.Rejection) bool) error {
 	var kept iter.Seq2[*billing.Rejection, error]
-	if err := s.peek(ctx, "", func(state.Context) { kept = s.ledger.Rejections(after) }); err != nil {
+	if err := s.peek(ctx, "", func(state.Context) { kept = s.ledger.RejectionsOf(device, after) }); err != nil {
 		return err
 	}
 	for r, err := range kept {
-		if err != nil {
+		if err != nil || !visit(r) {
 			return err
-		}
-		// Where the payload gave no id, the topic may.
-		matches := device == "" || r.Device == device || r.Device == "" && slices.Contains(strings.Split(r.Topic, "/"), device)
-		if matches && !visit(r) {
-			break
 		}
 	}
 	return nil
@@ -107,8 +101,8 @@ func (s *service) ReplayRejects(ctx context.Context, _ *pb.ReplayRejectsRequest)
 		return nil, err
 	}
 	resp, router := &pb.ReplayRejectsResponse{}, s.sources.Load().router
-	var last uint64 // Replaying may add rejections, which must not be replayed in turn.
-	if err := s.eachReject(ctx, 0, "", func(r *billing.Rejection) bool { last = r.ID; return true }); err != nil {
+	last, err := s.ledger.LastRejection() // Replaying may add rejections, which must not be replayed in turn.
+	if err != nil {
 		return nil, err
 	}
 	var before, after billing.Counts

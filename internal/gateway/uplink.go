@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -101,10 +102,12 @@ func (o outbox) End() (uint64, <-chan struct{}) {
 }
 
 func (o outbox) Entries(after uint64, limit int) (entries []billing.Entry, _ error) {
-	if pruned := o.ledger.Extent().Pruned; after < pruned {
+	extent := o.ledger.Extent()
+	if after < extent.Pruned {
 		return nil, fmt.Errorf("central lacks entries %d to %d, which are pruned here; "+
-			"stop the gateway and run meterd recover on its data directory to go on without them", after+1, pruned)
+			"stop the gateway and run meterd recover on its data directory to go on without them", after+1, extent.Pruned)
 	}
+	entries = slices.Grow(entries, int(min(uint64(limit), extent.End-min(after, extent.End))))
 	for stored, err := range o.ledger.Scan(ledger.Query{After: after}) {
 		if err != nil {
 			return nil, err

@@ -1,10 +1,13 @@
 package ledger
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"iter"
+	"math"
 	"slices"
+	"strings"
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/storage/kv"
@@ -36,13 +39,16 @@ func fullSize(stored []byte) int64 {
 	return size
 }
 
-func unpackRejection(stored []byte, into *billing.Rejection) (err error) {
+// unpackRejection returns nil if the rejection's JSON lacks some text, since decoding takes far longer than searching.
+func unpackRejection(stored, sought []byte) (r *billing.Rejection, err error) {
 	if _, frame := measureRejection(stored); frame != nil {
-		if stored, err = wire.Expand(frame); err != nil {
-			return err
-		}
+		stored, err = wire.Expand(frame)
 	}
-	return json.Unmarshal(stored, into)
+	if err != nil || !bytes.Contains(stored, sought) {
+		return nil, err
+	}
+	r = &billing.Rejection{}
+	return r, json.Unmarshal(stored, r)
 }
 
 func (l *Ledger) writeRejections(batch *kv.Batch, t *token, rejections []*billing.Rejection) error {
@@ -104,22 +110,31 @@ func (l *Ledger) deleteRejections(ids []uint64) error {
 // Rejections returns the kept rejections with an id past after, oldest first. Call it on the
 // mailbox, so that uncommitted rejections are included. Any goroutine may then range over the result.
 func (l *Ledger) Rejections(after uint64) iter.Seq2[*billing.Rejection, error] {
+	return l.RejectionsOf("", after)
+}
+
+// RejectionsOf is [Ledger.Rejections] for one device, if it is given.
+func (l *Ledger) RejectionsOf(device string, after uint64) iter.Seq2[*billing.Rejection, error] {
 	recent, replayed := slices.Clone(l.pending.rejections), map[uint64]bool{}
 	for _, id := range l.pending.replayed {
-		replayed[id] = true
+		if id > after { // A replay asks once for each page, and must not index all earlier pages again.
+			replayed[id] = true
+		}
 	}
+	quoted, _ := json.Marshal(device) // Any string has an encoding.
+	sought := quoted[1 : len(quoted)-1]
 	return func(yield func(*billing.Rejection, error) bool) {
 		offer := func(r *billing.Rejection) bool {
-			if r.ID <= after || replayed[r.ID] {
+			if r == nil || r.ID <= after || replayed[r.ID] || !isFrom(r, device) {
 				return true
 			}
 			after = r.ID
 			return yield(r, nil)
 		}
 		for pair, err := range l.db.Scan(kv.Range{Prefix: rejectPrefix, From: kv.Key(rejectPrefix, after+1)}) {
-			r := &billing.Rejection{}
+			var r *billing.Rejection
 			if err == nil {
-				err = unpackRejection(pair.Value, r)
+				r, err = unpackRejection(pair.Value, sought)
 			}
 			if err != nil {
 				yield(nil, err)
@@ -135,4 +150,20 @@ func (l *Ledger) Rejections(after uint64) iter.Seq2[*billing.Rejection, error] {
 			}
 		}
 	}
+}
+
+// isFrom also looks in the topic, where the payload gave no id.
+func isFrom(r *billing.Rejection, device string) bool {
+	return device == "" || r.Device == device || r.Device == "" && slices.Contains(strings.Split(r.Topic, "/"), device)
+}
+
+// LastRejection returns the id of the newest rejection on disk, or 0 if there is none.
+func (l *Ledger) LastRejection() (uint64, error) {
+	for pair, err := range l.db.Scan(kv.Range{Prefix: rejectPrefix, From: kv.Key(rejectPrefix, math.MaxUint64), Reverse: true, KeysOnly: true}) {
+		if err != nil {
+			return 0, err
+		}
+		return kv.Number(pair.Key), nil
+	}
+	return 0, nil
 }
