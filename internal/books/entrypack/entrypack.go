@@ -106,8 +106,17 @@ func DecodeUpTo(pack []byte, limit int) ([]billing.Entry, error) {
 	return DecodeWith(pack, limit, ParseTariff)
 }
 
+// DecodeOver is [Decode] in the memory of some old entries, if that has room.
+func DecodeOver(old []billing.Entry, pack []byte) ([]billing.Entry, error) {
+	return decode(old, pack, MaxEntries, ParseTariff)
+}
+
 // DecodeWith undoes [EncodeWith], for up to limit entries.
 func DecodeWith(pack []byte, limit int, find func(name string) (*billing.Tariff, error)) ([]billing.Entry, error) {
+	return decode([]billing.Entry{}, pack, limit, find)
+}
+
+func decode(old []billing.Entry, pack []byte, limit int, find func(name string) (*billing.Tariff, error)) ([]billing.Entry, error) {
 	version, frame := cutVersion(pack)
 	if version > len(lastColumn) {
 		return nil, fmt.Errorf("a pack was %w: version %d, and this build reads up to %d", kv.ErrNewer, version, len(lastColumn))
@@ -136,7 +145,7 @@ func DecodeWith(pack []byte, limit int, find func(name string) (*billing.Tariff,
 			return nil, err
 		}
 	}
-	entries := make([]billing.Entry, count)
+	entries := slices.Grow(old[:0], count)[:count]
 	previous := &billing.Entry{}
 	for i := range entries {
 		c.code(&entries[i], previous)

@@ -53,12 +53,8 @@ func decodeGroup(data []byte) (*group, error) {
 	return g, r.Close()
 }
 
-// cached reads and decodes a record that must exist.
-func cached[T any](from kv.Getter, cache *lru.Cache[uint64, T], key []byte, last uint64, decode func([]byte) (T, error)) (T, error) {
-	value, ok := cache.Get(last)
-	if ok {
-		return value, nil
-	}
+// readRecord reads and decodes a record that must exist.
+func readRecord[T any](from kv.Getter, key []byte, last uint64, decode func([]byte) (T, error)) (value T, _ error) {
 	data, err := from.Get(key)
 	if err == nil {
 		value, err = decode(data)
@@ -66,6 +62,15 @@ func cached[T any](from kv.Getter, cache *lru.Cache[uint64, T], key []byte, last
 	if errors.Is(err, kv.ErrNotFound) || errors.Is(err, wire.ErrMalformed) {
 		return value, kv.Damaged(fmt.Sprintf("ledger record %c%d: %v", key[0], last, err))
 	}
+	return value, err
+}
+
+// cached is readRecord through a cache.
+func cached[T any](from kv.Getter, cache *lru.Cache[uint64, T], key []byte, last uint64, decode func([]byte) (T, error)) (T, error) {
+	if value, ok := cache.Get(last); ok {
+		return value, nil
+	}
+	value, err := readRecord(from, key, last, decode)
 	if err == nil {
 		cache.Add(last, value)
 	}

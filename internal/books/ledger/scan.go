@@ -141,24 +141,31 @@ func (l *Ledger) groupsAfter(view kv.View, after, end uint64) iter.Seq2[*group, 
 
 func (l *Ledger) groupsBetween(view kv.View, q Query, end uint64) iter.Seq2[*group, error] {
 	return func(yield func(*group, error) bool) {
-		var lasts []uint64
-		for pair, err := range view.Scan(kv.Range{Prefix: windowPrefix, From: kv.Key(windowPrefix, kv.Ordered(q.From)), KeysOnly: true}) {
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			if kv.Number(pair.Key[:len(pair.Key)-8]) >= kv.Ordered(q.To) {
-				break
-			}
-			if last := kv.Number(pair.Key); q.After < last && last <= end {
-				lasts = append(lasts, last)
-			}
+		lasts, err := lastsBetween(view, q, end)
+		if err != nil {
+			yield(nil, err)
 		}
-		slices.Sort(lasts)
 		for _, last := range lasts {
 			if g, err := l.group(view, last); !yield(g, err) || err != nil {
 				return
 			}
 		}
 	}
+}
+
+// lastsBetween returns, in order, the last position of each group that a timed query selects, up to end.
+func lastsBetween(view kv.View, q Query, end uint64) (lasts []uint64, _ error) {
+	for pair, err := range view.Scan(kv.Range{Prefix: windowPrefix, From: kv.Key(windowPrefix, kv.Ordered(q.From)), KeysOnly: true}) {
+		if err != nil {
+			return nil, err
+		}
+		if kv.Number(pair.Key[:len(pair.Key)-8]) >= kv.Ordered(q.To) {
+			break
+		}
+		if last := kv.Number(pair.Key); q.After < last && last <= end {
+			lasts = append(lasts, last)
+		}
+	}
+	slices.Sort(lasts)
+	return lasts, nil
 }
