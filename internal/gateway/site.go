@@ -8,8 +8,6 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/ingest"
-	"github.com/meterd/meterd/internal/books"
-	"github.com/meterd/meterd/internal/books/ledger"
 	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/serve/page"
@@ -23,10 +21,7 @@ func (g *gateway) startSite(server page.Server) *page.GatewaySite {
 		return newest
 	}
 	site := page.ForGateway(page.Gateway{
-		Server: server, Devices: g.knownDevices, TryCommand: g.tryCommand, HasPruned: g.ledger.HasPruned,
-		EachEntry: func(ctx context.Context, f books.Filter, visit func(*billing.Entry)) error {
-			return gatewayBooks{g}.each(ctx, f, 0, func(stored *ledger.Stored) bool { visit(&stored.Entry); return true })
-		},
+		Server: server, Devices: g.knownDevices, TryCommand: g.tryCommand, HasPruned: g.ledger.HasPruned, Follow: g.ledger.Follow,
 	})
 	g.sampling = g.start(func(ctx context.Context) error {
 		defer site.Close()

@@ -1,10 +1,8 @@
 package page
 
 import (
-	"context"
-
-	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/ledger"
 	"github.com/meterd/meterd/internal/report"
 	"github.com/meterd/meterd/internal/serve/access"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
@@ -15,8 +13,8 @@ const shownCheckpoints = 8
 // Gateway is what the pages ask of a gateway.
 type Gateway struct {
 	Server
-	// EachEntry visits the entries that match, without the cost of the API's pages.
-	EachEntry func(context.Context, books.Filter, func(*billing.Entry)) error
+	// Follow returns a tail of the ledger, which keeps the sums up to date.
+	Follow func(ledger.RunningSums) *ledger.Tail
 	// HasPruned reports whether entries of a period may be pruned.
 	HasPruned func(books.Filter) (bool, error)
 	// Devices lists those that the meter knew at its last checkpoint.
@@ -30,15 +28,18 @@ type GatewaySite struct {
 	*Site
 	gateway    Gateway
 	throughput throughput
+	running    runningHour
 	lastHour   *cache[struct{}, *lastHour]
 	rejections *cache[struct{}, *rejections]
 }
 
-// ForGateway makes the site. Its throughput shows while Sample runs.
+// ForGateway makes the site, which the caller closes. Its throughput shows while Sample runs.
 func ForGateway(gateway Gateway) *GatewaySite {
 	s := newSite(gateway.Server,
 		link{"Overview", "./"}, link{"Devices", "devices"}, link{"Rejected", "rejected"}, link{"Clocks", "misbehaving"})
 	g := &GatewaySite{Site: s, gateway: gateway, lastHour: newCache[struct{}, *lastHour](s.loads, 1), rejections: newCache[struct{}, *rejections](s.loads, 1)}
+	g.running.tail = gateway.Follow(&g.running.sums)
+	go g.followLastHour()
 	show(s, "/{$}", access.Readers, "gateway", g.overview)
 	show(s, "/devices", access.Readers, "gateway_devices", g.devices)
 	show(s, "/device", access.Readers, "device", g.device)
