@@ -11,7 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 
 	"github.com/dgraph-io/badger/v4"
@@ -37,14 +36,14 @@ type badgerEngine struct {
 	scratch bool
 	brake   *brake
 	// large holds the head of each key whose value is in parts.
-	large map[string]head
-	views openViews
-	// flattening is held by Reclaim. Badger must not be closed meanwhile.
-	flattening sync.Mutex
+	large      map[string]head
+	views      openViews
+	compactors compactors
 }
 
 func openBadger(dir string, opts Options) (Engine, error) {
 	e := &badgerEngine{scratch: opts.Scratch, brake: &brake{dir: dir, holding: make(chan struct{})}}
+	e.brake.flushing = e.compactors.wake
 	e.views.txns = map[*badger.Txn]bool{}
 	if err := e.open(dir, opts); err != nil {
 		return nil, errors.Join(err, e.Close())
@@ -68,7 +67,7 @@ func (e *badgerEngine) open(dir string, opts Options) (err error) {
 	if err := settleLogs(dir); err != nil {
 		return err
 	}
-	if e.db, err = startBadger(dir, opts, e.brake); err != nil {
+	if err := e.start(dir, opts); err != nil {
 		return err
 	}
 	view := e.views.open(e.db)
@@ -79,6 +78,13 @@ func (e *badgerEngine) open(dir string, opts Options) (err error) {
 		return err
 	}
 	return e.reclaimValueLogs(opts)
+}
+
+func (e *badgerEngine) start(dir string, opts Options) (err error) {
+	if e.db, err = startBadger(dir, opts, e.brake); err == nil {
+		e.compactors.manage(e.db)
+	}
+	return err
 }
 
 func startBadger(dir string, opts Options, logger *brake) (db *badger.DB, err error) {

@@ -38,8 +38,9 @@ func (db *DB) Reclaim(ctx context.Context) error {
 }
 
 func (db *DB) flatten(e *badgerEngine) error {
-	e.flattening.Lock()
-	defer e.flattening.Unlock()
+	e.compactors.mu.Lock()
+	defer e.compactors.mu.Unlock()
+	e.compactors.run() // Badger leaves them running afterwards.
 	if err := db.write(e.flush); err != nil {
 		return err
 	}

@@ -37,6 +37,8 @@ type brake struct {
 	holding chan struct{}
 	// logReserved says that the current write-ahead log has its blocks.
 	logReserved atomic.Bool
+	// flushing is called, on a goroutine of its own, when a memtable is full.
+	flushing func()
 }
 
 func (*brake) Errorf(string, ...any)   {}
@@ -46,6 +48,7 @@ func (*brake) Infof(string, ...any)    {}
 func (b *brake) Debugf(format string, _ ...any) {
 	if strings.HasPrefix(format, logBegun) {
 		b.logReserved.Store(false)
+		go b.flushing()
 	} else if strings.HasPrefix(format, tableBuilt) {
 		b.awaitTurn()
 	}
@@ -90,8 +93,8 @@ func (e *badgerEngine) closeBadger() error {
 	}
 	closed := make(chan error, 1)
 	go func() {
-		e.flattening.Lock()
-		defer e.flattening.Unlock()
+		e.compactors.mu.Lock()
+		defer e.compactors.mu.Unlock()
 		closed <- e.db.Close()
 	}()
 	select {

@@ -49,7 +49,7 @@ func (e *badgerEngine) reclaimValueLogs(opts Options) error {
 	}
 	if err == nil {
 		e.brake.logReserved.Store(false)
-		e.db, err = startBadger(dir, opts, e.brake)
+		err = e.start(dir, opts)
 	}
 	return err
 }
