@@ -115,6 +115,11 @@ func TestAGuardedWriteUsesTheBallastAndThenWaits(t *testing.T) {
 		writeOnFullDisk := func() (free func()) {
 			guard.Check()
 			require.NotEqual(t, disk.Full, guard.Level())
+			// A flush in progress counts on the room that was measured for its write. It ends by removing its log.
+			require.Eventually(t, func() bool {
+				logs, err := filepath.Glob(filepath.Join(dir, "store", "*.mem"))
+				return err == nil && len(logs) == 1
+			}, time.Minute, time.Millisecond)
 			free = fill()
 			go func() { written <- db.Write(pair) }()
 			require.Eventually(t, func() bool { return guard.Level() == disk.Full }, time.Minute, time.Millisecond)
