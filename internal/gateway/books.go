@@ -14,10 +14,11 @@ import (
 // gatewayBooks reads the ledger. Its cursors are positions.
 type gatewayBooks struct{ g *gateway }
 
-// each visits the entries that match, past a position, until visit returns false.
+// each visits the entries that match, past a position, until visit returns false. Visit must not keep its pointer.
 func (b gatewayBooks) each(ctx context.Context, f books.Filter, after uint64, visit func(*ledger.Stored) bool) error {
-	matches := f.Matcher()
-	for stored, err := range b.g.ledger.Scan(ledger.QueryFor(f, after)) {
+	matches, q := f.Matcher(), ledger.QueryFor(f, after)
+	q.Resumed, q.Reuse = after > 0, true
+	for stored, err := range b.g.ledger.Scan(q) {
 		if err == nil && stored.Position%1024 == 0 {
 			err = ctx.Err()
 		}

@@ -108,7 +108,7 @@ func (o outbox) Entries(after uint64, limit int) (entries []billing.Entry, _ err
 			"stop the gateway and run meterd recover on its data directory to go on without them", after+1, extent.Pruned)
 	}
 	entries = slices.Grow(entries, int(min(uint64(limit), extent.End-min(after, extent.End))))
-	for stored, err := range o.ledger.Scan(ledger.Query{After: after}) {
+	for stored, err := range o.ledger.Scan(ledger.Query{After: after, Reuse: true}) {
 		if err != nil {
 			return nil, err
 		}

@@ -20,6 +20,10 @@ type Query struct {
 	Timed    bool
 	From, To int64
 	Evidence bool
+	// Resumed says that After is where an earlier page ended, so the entries that follow it are likely to be selected too.
+	Resumed bool
+	// Reuse lets the scan overwrite each Stored with the next, for a caller that keeps none.
+	Reuse bool
 }
 
 // QueryFor returns a query for at least the entries that match a filter, past a position.
@@ -52,7 +56,9 @@ func (l *Ledger) Scan(q Query) iter.Seq2[*Stored, error] {
 func (l *Ledger) scanIn(view kv.View, q Query, end uint64) iter.Seq2[*Stored, error] {
 	return func(yield func(*Stored, error) bool) {
 		groups := l.groupsAfter(view, q.After, end)
-		if q.Timed {
+		if q.Timed && q.Resumed {
+			groups = l.groupsResumed(view, q, end)
+		} else if q.Timed {
 			groups = l.groupsBetween(view, q, end)
 		}
 		for g, err := range groups {
@@ -85,6 +91,7 @@ func (l *Ledger) At(position uint64) (*Stored, error) {
 }
 
 func (l *Ledger) scanGroup(view kv.View, g *group, q Query, yield func(*Stored, error) bool) (more bool, _ error) {
+	var stored *Stored
 	for _, b := range g.blocks {
 		if b.last <= q.After || !b.mayHold(q.Device) {
 			continue
@@ -99,7 +106,10 @@ func (l *Ledger) scanGroup(view kv.View, g *group, q Query, yield func(*Stored, 
 			if position <= q.After || q.Device != "" && entries[i].Device != q.Device {
 				continue
 			}
-			stored := &Stored{billing.Closed{Entry: entries[i]}, position, g.written}
+			if stored == nil || !q.Reuse {
+				stored = new(Stored)
+			}
+			*stored = Stored{billing.Closed{Entry: entries[i]}, position, g.written}
 			if q.Evidence && evidence == nil {
 				if evidence, err = l.evidence(view, b); err != nil {
 					return false, err
@@ -147,6 +157,23 @@ func (l *Ledger) groupsBetween(view kv.View, q Query, end uint64) iter.Seq2[*gro
 		}
 		for _, last := range lasts {
 			if g, err := l.group(view, last); !yield(g, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+// groupsResumed is groupsBetween, but reads the index only once a group is outside the period.
+// The index is in the order of windows, so each page of a long period would otherwise read all of it.
+func (l *Ledger) groupsResumed(view kv.View, q Query, end uint64) iter.Seq2[*group, error] {
+	return func(yield func(*group, error) bool) {
+		for g, err := range l.groupsAfter(view, q.After, end) {
+			if err == nil && (g.start < q.From || g.start >= q.To) {
+				q.After = g.last()
+				l.groupsBetween(view, q, end)(yield)
+				return
+			}
+			if !yield(g, err) {
 				return
 			}
 		}

@@ -24,6 +24,7 @@ func (l *Ledger) Totals(ctx context.Context, f books.Filter, by books.Grouping) 
 		return nil, err
 	}
 	tally, matches, q := books.NewTally(by), f.Matcher(), QueryFor(f, deleted.Entries)
+	q.Reuse = true
 	for stored, err := range l.scanIn(view, q, end) {
 		if err == nil && stored.Position%1024 == 0 {
 			err = ctx.Err()
