@@ -37,7 +37,7 @@ func (s *story) runWithPruning(steps int) {
 	}
 	s.config.Retention.Months = 1
 	s.central.pruner.Months = 1
-	for pruned := 0; pruned < min(len(s.closed), 3); pruned++ {
+	for pruned := 0; pruned < 3 && pruned < len(s.closed); pruned++ {
 		s.prune(s.closed[pruned].to)
 		s.meterNewWindows()
 		s.check()

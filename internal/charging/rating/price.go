@@ -43,13 +43,15 @@ func (r Rules) Price(entries []billing.Entry) []billing.Entry {
 		reason, credited = lacked[0].Reason, true
 	}
 	var owed differences
-	if !credited && r.Catalog == nil {
+	switch {
+	case credited: // Nothing is owed.
+	case r.Catalog == nil:
 		for _, sharing := range roaming.Allowances(entries) {
 			owed.chargeAsBilled(sharing.Windows)
 		}
-	} else if !credited && r.Pruned {
+	case r.Pruned:
 		owed.chargeLate(entries, r.Catalog.Terms(device, start).Tariff.Window())
-	} else if !credited {
+	default:
 		tariff := r.Catalog.Terms(device, start).Tariff.Window()
 		if len(entries) == 1 && isPricedBy(&entries[0], tariff) {
 			return nil
