@@ -110,7 +110,7 @@ func BenchmarkGatewayPages(b *testing.B) {
 	benchmarkPage(b, g, "", "Busiest devices")
 	benchmarkPage(b, g, "devices?q=-5", "whose id holds")
 	benchmarkPage(b, g, "device?id="+url.QueryEscape(entry.GetDeviceId()), "By month")
-	benchmarkPage(b, g, "entry?id="+entry.GetId(), "Why in this window")
+	benchmarkPage(b, g, "entry?id="+entry.GetId(), "why in this window")
 	benchmarkPage(b, g, "rejected", "None of this is billed")
 	benchmarkPage(b, g, "misbehaving", "Clocks and counters")
 }
