@@ -109,7 +109,7 @@ func (c *command) withClient(addr string, use func(*client.Client) error) error 
 	err = cmp.Or(use(client), client.Close())
 	switch status.Code(err) {
 	case codes.Unavailable:
-		return fmt.Errorf("cannot reach meterd at %s: %s; check that it is running, the address, and --tls-ca if it has TLS", addr, status.Convert(err).Message())
+		return fmt.Errorf("cannot reach meterd at %s: %s; check that it is running, --addr (central's port is 7430 by default), and --tls-ca if it has TLS", addr, status.Convert(err).Message())
 	case codes.Unimplemented:
 		return fmt.Errorf("%s does not serve this command; it is for a gateway only, or for central only", addr)
 	}
