@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -163,8 +162,7 @@ func (f fixtures) requireFleetCentral(central *testenv.Server) {
 
 func TestEveryStoredFleetOpensWhole(t *testing.T) {
 	t.Parallel()
-	hasNoFleet := func(dir string) bool { return filepath.Base(dir) == "1" }
-	openEach(t, slices.DeleteFunc(formatDirs(t), hasNoFleet), map[string]func(fixtures){
+	openEach(t, formatDirsFrom(t, 2), map[string]func(fixtures){
 		"gateway": func(f fixtures) {
 			f.requireFleetGateway(f.unpack("fleet-gateway", testenv.NewGateway(f, withSources(f.T)...)), 400)
 		},

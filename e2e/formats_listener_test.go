@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"math/rand/v2"
-	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/meterd/meterd/internal/mqttconn"
-	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/internal/testing/testenv"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -56,8 +54,7 @@ func (f fixtures) writePruned() {
 
 func TestEveryStoredPrunedGatewayOpensWhole(t *testing.T) {
 	t.Parallel()
-	hasNone := func(dir string) bool { return !kv.Exists(filepath.Join(dir, "pruned-gateway.tar.gz")) }
-	openEach(t, slices.DeleteFunc(formatDirs(t), hasNone), map[string]func(fixtures){"gateway": func(f fixtures) {
+	openEach(t, formatDirsFrom(t, 4), map[string]func(fixtures){"gateway": func(f fixtures) {
 		g := f.unpack("pruned-gateway", testenv.NewGateway(f)).Start()
 		f.requireListing("pruned-totals.jsonl", "totals", "--addr", g.GRPC)
 		rejects, err := g.Client.ListRejects(f.Context(), &pb.ListRejectsRequest{})

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -39,7 +40,8 @@ func TestWriteFixtures(t *testing.T) {
 	dir := testenv.Root("e2e", "testdata", "formats", *newFixtures)
 	require.NoError(t, os.MkdirAll(filepath.Dir(dir), 0o755))
 	require.NoError(t, os.Mkdir(dir, 0o755))
-	for name, write := range map[string]func(fixtures){"pair": fixtures.writePair, "fleet": fixtures.writeFleet, "pruned": fixtures.writePruned} {
+	writers := map[string]func(fixtures){"pair": fixtures.writePair, "fleet": fixtures.writeFleet, "pruned": fixtures.writePruned, "office": fixtures.writeOffice}
+	for name, write := range writers {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			write(fixtures{t, dir})
@@ -141,10 +143,14 @@ func (f fixtures) requireLedger(asAdmin []string) {
 	require.Contains(f, testenv.Run(f, append([]string{"rejects"}, asAdmin...)...).Stdout, "is not JSON")
 }
 
-func formatDirs(t *testing.T) []string {
+func formatDirsFrom(t *testing.T, oldest int) []string {
 	dirs, err := filepath.Glob(testenv.Root("e2e", "testdata", "formats", "*"))
 	require.NoError(t, err)
-	return dirs
+	return slices.DeleteFunc(dirs, func(dir string) bool {
+		version, err := strconv.Atoi(filepath.Base(dir))
+		require.NoError(t, err)
+		return version < oldest
+	})
 }
 
 func openEach(t *testing.T, dirs []string, openers map[string]func(fixtures)) {
@@ -180,7 +186,7 @@ func TestEveryStoredFormatOpensWhole(t *testing.T) {
 			f.requireLedger(f.requireGateway(g, 7, `"duplicate":1`))
 		}
 	}
-	openEach(t, formatDirs(t), openers)
+	openEach(t, formatDirsFrom(t, 1), openers)
 }
 
 func fieldsOf(t *testing.T, line string) (fields map[string]json.RawMessage) {
