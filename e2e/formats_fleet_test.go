@@ -68,6 +68,7 @@ func (f fixtures) closeTrucksMonth(r *road) {
 	catalog := testenv.WriteFile(f, "catalog.toml", fleetCatalog)
 	require.NoError(f, os.WriteFile(filepath.Join(filepath.Dir(catalog), "devices.csv"), []byte(fleetSheet), 0o600))
 	r.expect(0, "applied version 1", "catalog", "apply", catalog)
+	r.b.Start() // Central needs its evidence.
 	r.awaitOverlaps("settled [] 60", "settled [] 240")
 	first := r.a.Entries()[0].GetWindowStart().AsTime()
 	r.expect(0, "", "credit", "--device", "truck", "--from", first.Format(time.RFC3339), "--to", first.Add(time.Second).Format(time.RFC3339), "--reason", "goodwill")
