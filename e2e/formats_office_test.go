@@ -3,6 +3,9 @@ package e2e
 import (
 	"slices"
 	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
 
 	"github.com/meterd/meterd/internal/testing/testenv"
 )
@@ -70,4 +73,40 @@ func (f fixtures) writeOffice() {
 	o.expect(0, "", "central", "backup", "--out", f.path("office-central.backup"), "--token-file", admin)
 	o.central.Stop()
 	f.pack("office-central", o.central)
+}
+
+func (f fixtures) requireOffice(central *testenv.Server) {
+	central.Start()
+	as := func(who string, args ...string) []string {
+		return slices.Concat(args, []string{"--addr", central.GRPC, "--token-file", f.path("office-" + who + "-token")})
+	}
+	for name, command := range officeListings {
+		f.requireListing(name, as("admin", command...)...)
+	}
+	require.Equal(f, f.read("office-catalog.toml"), testenv.Run(f, as("admin", "catalog", "show")...).Stdout)
+	require.Equal(f, officeCatalog, testenv.Run(f, as("admin", "catalog", "show", "--version", "1")...).Stdout)
+	testenv.Expect(f, 1, "before 2025-04-01T00:00:00Z is gone", as("admin", "explain", "gw-1.1.1")...)
+
+	// March's bytes are in its sums alone.
+	var metered []uint64
+	for _, month := range testenv.Rows[entry](f, as("admin", "totals", "--by", "month")...) {
+		metered = append(metered, month.Up)
+	}
+	require.Equal(f, []uint64{450 * mb, 450 * mb}, metered)
+
+	// May has only the discounted fee and its tax: nothing is carried over.
+	type document struct{ Number, Total string }
+	for month, want := range map[string]document{"2025-03": {"2025-03-0001", "4.40"}, "2025-04": {"2025-04-0003", "7.15"}, "2025-05": {"", "0.55"}} {
+		require.Equal(f, []document{want}, testenv.Rows[document](f, as("admin", "invoice", "--month", month)...))
+	}
+	require.Contains(f, testenv.Run(f, as("customer", "invoice", "--month", "2025-04")...).Stdout, "2025-04-0003")
+	testenv.Expect(f, 1, "customer", as("customer", "catalog", "show")...)
+}
+
+func TestEveryStoredOfficeOpensWhole(t *testing.T) {
+	t.Parallel()
+	openEach(t, formatDirsFrom(t, 5), map[string]func(fixtures){
+		"central": func(f fixtures) { f.requireOffice(f.unpack("office-central", testenv.NewCentral(f))) },
+		"backup":  func(f fixtures) { f.requireOffice(f.restore("office-central.backup")) },
+	})
 }
