@@ -139,6 +139,8 @@ func (p *puppet) entries(device string, count int) (entries []billing.Entry) {
 
 func (p *puppet) publish(raw []byte) {
 	p.t.Helper()
+	// Central may just have restarted, and a puppet sends nothing twice.
+	testenv.Until(p.t, "the puppet is connected", func() bool { return p.js.Conn().IsConnected() && p.js.Conn().FlushTimeout(time.Second) == nil })
 	_, err := p.js.Publish(p.t.Context(), mainCentral.Log(p.next.Gateway), raw)
 	require.NoError(p.t, err)
 }
