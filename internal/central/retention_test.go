@@ -165,6 +165,26 @@ func TestAMonthWaitsForEveryGatewayThatMayYetRepeatItsUsage(t *testing.T) {
 	require.Empty(t, r.total("2025-04"), "the copy is withdrawn")
 }
 
+func TestAClockThatJumpsAheadPrunesNothing(t *testing.T) {
+	r := newKeepingTrip(t, billing.ByDevice)
+	r.at(r.a, 150)
+	r.wait(time.Hour)
+	r.closeMarch()
+	requireKept := func(because string) { require.NotEmpty(t, r.entries(books.Filter{To: april}), because) }
+
+	r.central.pruner.Months = 1200
+	require.NoError(t, r.central.Prune(t.Context(), april.AddDate(101, 0, 0)))
+	requireKept("no month has been closed since the jump")
+
+	// March was closed long after July by central's clock, but for a gateway it is still May.
+	r.central.pruner.Months = 3
+	inMay := r.central.Member("b").Clone()
+	inMay.Mark = april.AddDate(0, 1, 0)
+	r.central.Publish(map[string]*fleet.Member{"b": inMay})
+	require.ErrorContains(t, r.central.Prune(t.Context(), july), "2025-03 waits for the entries of b up to 2025-07-01")
+	requireKept("a gateway's clock disagrees")
+}
+
 func TestWhatNeedsAPrunedMonthsEntriesIsRefusedAndACreditsRestCanBeRevoked(t *testing.T) {
 	r, ctx := newKeepingTrip(t, billing.ByProcessing), t.Context()
 	r.burst(150)

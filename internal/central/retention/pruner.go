@@ -80,8 +80,7 @@ func (p *Pruner) Prune(ctx context.Context, now time.Time) error {
 	defer p.pruning.Unlock()
 	for {
 		r, closed := p.Store.current(), p.Settler.Current().Closed
-		isDue := p.Months > 0 && len(r.Months) < len(closed) && !now.Before(keptUntil(closed[len(r.Months)].BillingMonth, p.Months))
-		if !isDue && p.dropped == len(r.Months) {
+		if !p.isDue(closed, len(r.Months), now) && p.dropped == len(r.Months) {
 			return nil
 		}
 		err := p.Settler.Exclusively(ctx, func() error {
@@ -93,9 +92,12 @@ func (p *Pruner) Prune(ctx context.Context, now time.Time) error {
 				return p.Settler.Finish(ctx)
 			}
 			// Only the entries can show that a late one repeats another gateway's. Settling comes after this, so it covers all that they have sent.
+			// The gateways' clocks must also agree that the month is old, since central's may have been wrong at the last closing.
 			due := closed[len(r.Months)]
-			if behind := p.Fleet.Completeness("", due.To).Behind; len(behind) > 0 {
-				return fmt.Errorf("%s waits for the entries of %s; see meterd fleet, and retire a gateway that is gone", due.Name, books.SomeOf(behind))
+			until := keptUntil(due.BillingMonth, p.Months)
+			if behind := p.Fleet.Completeness("", until).Behind; len(behind) > 0 {
+				return fmt.Errorf("%s waits for the entries of %s up to %s; check central's clock, see meterd fleet, and retire a gateway that is gone",
+					due.Name, books.SomeOf(behind), until.Format(time.DateOnly))
 			}
 			if err := p.Settler.Finish(ctx); err != nil {
 				return err
@@ -109,6 +111,16 @@ func (p *Pruner) Prune(ctx context.Context, now time.Time) error {
 			return err
 		}
 	}
+}
+
+// isDue reports whether the closed month after the pruned ones is old enough, both now and at the last closing.
+// So a clock that jumps ahead prunes nothing by itself.
+func (p *Pruner) isDue(closed []books.Closing, pruned int, now time.Time) bool {
+	if p.Months == 0 || pruned >= len(closed) {
+		return false
+	}
+	until := keptUntil(closed[pruned].BillingMonth, p.Months)
+	return !now.Before(until) && !closed[len(closed)-1].At.Before(until)
 }
 
 // keptUntil counts the months in the closing's own zone, in which the month ends on a first.
