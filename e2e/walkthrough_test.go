@@ -73,6 +73,7 @@ func TestTheWalkthroughEndsInItsInvoice(t *testing.T) {
 		}
 	}
 	testenv.Until(t, "the invoice is the page's", func() bool { return strings.Contains(central.follow(question), invoice) })
+	require.NotContains(t, central.follow(question), "tax law", "the page's catalog gives all that an invoice needs")
 	require.Regexp(t, `(?s)Example Networks.*2 Sample Street.*10\.00 CNY`, central.follow("cat acme.html"))
 
 	// The restart makes the gateway shake hands again.
@@ -83,4 +84,12 @@ func TestTheWalkthroughEndsInItsInvoice(t *testing.T) {
 	central.Start()
 	gateway.follow(steps[4][1])
 	central.AwaitBytes(12_000 * mb)
+}
+
+func TestTheExampleCatalogGivesTheREADMEsInvoiceWithAllThatItNeeds(t *testing.T) {
+	t.Parallel()
+	heartbeats := testenv.WriteFile(t, "in.jsonl", testenv.Heartbeat("truck-1", puppetMonth, 6000*mb))
+	run := testenv.Run(t, "rate", heartbeats, "--catalog", testenv.Root("examples", "catalog.toml"), "--invoice", "2025-03", "--format", "html")
+	require.Contains(t, run.Stdout, "10.00 CNY")
+	require.NotContains(t, run.Stderr, "tax law")
 }
