@@ -57,6 +57,13 @@ func TestDemo(t *testing.T) {
 	require.Regexp(t, `(?s)Example Networks.*Acme Cold Chain.*<h1>Invoice \d{4}-\d\d-0001<.*Due date.*Birch Haulage.*40\.00`, string(page))
 }
 
+func TestTheDemoDoesNotBeginIfItCannotWriteItsPage(t *testing.T) {
+	t.Parallel()
+	for path, cause := range map[string]string{filepath.Join(t.TempDir(), "missing", "x.html"): "no such file or directory", t.TempDir(): "is a directory"} {
+		require.Equal(t, "meterd: open "+path+": "+cause+"\n", testenv.Expect(t, 1, cause, "demo", "--out", path).Stderr)
+	}
+}
+
 func TestSimulate(t *testing.T) {
 	t.Parallel()
 	small := []string{"simulate", "--devices", "20", "--interval", "250ms", "--duration", "2s", "--seed", "7", "--bad", "0.1", "--outages", "0.5", "--skew", "1h"}
@@ -92,6 +99,10 @@ func TestBillsFollowTheContract(t *testing.T) {
 	require.Len(t, bills(t, g, "--from", "1h", "--to", time.Now().AddDate(0, 0, 2).Format(time.DateOnly)), 2)
 	require.Empty(t, bills(t, g, "--to", "1h"))
 	testenv.Expect(t, 0, "none matches", "bills", "--addr", g.GRPC, "--gateway", "other")
+	for _, command := range []string{"bills", "totals"} {
+		testenv.Expect(t, 0, `this is the gateway gw-1; only central has the entries of "_central"`, command, "--addr", g.GRPC, "--gateway", "_central")
+		require.NotContains(t, testenv.Run(t, command, "--addr", g.GRPC, "--gateway", "gw-1").Stderr, "only central")
+	}
 	testenv.Expect(t, 2, "an age such as 2h", "bills", "--addr", g.GRPC, "--from", "01/02/2026")
 	require.Contains(t, testenv.Run(t, "usage", "--addr", g.GRPC, "--device", "pump").Stdout, "Recent duplicates")
 

@@ -19,6 +19,9 @@ func demoCommand() *cobra.Command {
 	c := newCommand("demo", "Bill a small fleet through a crash and an outage, verify the bills, and invoice two customers", 0).printing()
 	out := c.Flags().String("out", "", "the file for the invoices' page, which is replaced; by default a new temporary one")
 	return c.does(func(ctx context.Context, _ []string) error {
+		if err := checkWritable(*out); err != nil {
+			return err
+		}
 		outcome, err := demo.Run(ctx, c.note)
 		if err != nil {
 			return err
@@ -50,6 +53,22 @@ func demoCommand() *cobra.Command {
 		c.note("The closed invoices are ready to print. Open " + page.String())
 		return nil
 	})
+}
+
+// checkWritable leaves the file as it is, or absent. An empty path passes.
+func checkWritable(path string) error {
+	if path == "" {
+		return nil
+	}
+	_, absent := os.Lstat(path)
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o666)
+	if err != nil {
+		return err
+	}
+	if err = file.Close(); err == nil && absent != nil {
+		err = os.Remove(path)
+	}
+	return err
 }
 
 // writeInvoicePage writes to a new temporary file if path is empty.

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -129,6 +130,18 @@ func (c *command) filter(ctx context.Context, client *client.Client, s *selectio
 	if err := checkKnowsCustomers(ctx, client, s.customer); err != nil {
 		return nil, err
 	}
+	c.noteOtherGateway(ctx, client, s.gateway)
 	from, to, err := c.bounds(ctx, client, &s.period)
 	return &pb.EntryFilter{DeviceId: s.device, GatewayId: s.gateway, From: from, To: to, Charged: s.charged, CustomerId: s.customer}, err
+}
+
+// noteOtherGateway points to central if a gateway is asked for the entries of another id.
+func (c *command) noteOtherGateway(ctx context.Context, client *client.Client, id string) {
+	if id == "" {
+		return
+	}
+	answer, _ := client.GetStatus(ctx, &pb.GetStatusRequest{}) // A customer may not ask, and the request itself meets any other failure.
+	if g := answer.GetGateway(); g != nil && g.GetGatewayId() != id {
+		c.note(fmt.Sprintf("this is the gateway %s; only central has the entries of %q, so give its address with --addr", g.GetGatewayId(), id))
+	}
 }
