@@ -32,6 +32,7 @@ func CheckStopped(ctx context.Context, c *config.Config) (_ *pb.CentralStatus, e
 }
 
 func (s gatewayService) CheckStore(ctx context.Context, _ *pb.CheckStoreRequest) (*pb.CheckStoreResponse, error) {
+	s.central.backups.LookForLast()
 	return &pb.CheckStoreResponse{}, s.central.verify(ctx)
 }
 

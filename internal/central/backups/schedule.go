@@ -50,6 +50,8 @@ type Schedule struct {
 	last progress
 	// failure is why the last attempt failed, if it did.
 	failure error
+	// lost names the backup that LookForLast did not find.
+	lost string
 }
 
 // Open reads from db when the last backup was. It leaves the folder alone, which may be on a server that is down.
@@ -83,9 +85,31 @@ func (s *Schedule) Run(ctx context.Context) {
 // CheckLast stops counting on the last backup if the folder lacks it, or if the clock has gone back past it.
 func (s *Schedule) CheckLast() {
 	last := s.current()
-	if _, err := os.Stat(filepath.Join(s.settings.Dir, last.File)); err != nil || last.Taken.After(time.Now()) {
+	if !s.holds(last.File) || last.Taken.After(time.Now()) {
 		s.advance(progress{Series: last.Series})
 	}
+}
+
+func (s *Schedule) holds(file string) bool {
+	_, err := os.Stat(filepath.Join(s.settings.Dir, file))
+	return err == nil
+}
+
+// LookForLast has the status say whether the folder still holds the last backup. It does not wait for a file server that is down.
+func (s *Schedule) LookForLast() {
+	const patience = 5 * time.Second
+	lost, found := s.current().File, make(chan bool, 1)
+	go func(file string) { found <- s.holds(file) }(lost)
+	select {
+	case isThere := <-found:
+		if isThere {
+			lost = ""
+		}
+	case <-time.After(patience):
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lost = lost
 }
 
 // awaitDue reports whether a backup fell due before ctx ended.
@@ -167,7 +191,7 @@ type Status struct {
 	// File names the last backup, and Age is the time since it began. Before the first, both are zero.
 	File string
 	Age  time.Duration
-	// Problem is why the last attempt failed, or that the last backup is too old.
+	// Problem is why the last attempt failed, or that the last backup is gone or too old.
 	Problem string
 }
 
@@ -181,9 +205,12 @@ func (s *Schedule) Status() (status Status) {
 	if s.last.File != "" {
 		status.File, status.Age = s.last.File, max(time.Since(s.last.Taken), 0)
 	}
-	if s.failure != nil {
+	switch {
+	case s.failure != nil:
 		status.Problem = strings.ToValidUTF8("the backup failed: "+s.failure.Error(), "\uFFFD") // The API takes only UTF-8.
-	} else if status.Age > max(2*s.settings.Interval, time.Minute) {
+	case s.lost != "" && s.lost == s.last.File:
+		status.Problem = s.settings.Dir + " lacks central's last backup; check that its disk is mounted, or restart central to make another"
+	case status.Age > max(2*s.settings.Interval, time.Minute):
 		status.Problem = "the last backup is overdue: it is from " + s.last.Taken.UTC().Format(time.RFC3339)
 	}
 	return status

@@ -47,6 +47,10 @@ func (c *check) centralStore(ctx context.Context) string {
 	case c.central != nil:
 		c.accounts = c.central
 		_, err = c.client.CheckStore(ctx, &pb.CheckStoreRequest{})
+		// That check also looks for the last backup, and leaves the outcome in the status.
+		if after, _ := c.client.GetStatus(ctx, &pb.GetStatusRequest{}); after.GetCentral() != nil {
+			c.central, c.accounts = after.GetCentral(), after.GetCentral()
+		}
 	case !central.HasData(c.config):
 		c.fault("no central has run on "+c.config.DataDir, "name its directory with --data-dir, or start one with meterd central")
 		return ""
