@@ -75,6 +75,38 @@ func TestCentralBacksUpEachClosingAndReissue(t *testing.T) {
 	})
 }
 
+func TestDoctorSeesThatARunningCentralsBackupsAreGone(t *testing.T) {
+	t.Parallel()
+	dir := filepath.Join(t.TempDir(), "backups")
+	central := testenv.NewCentral(t, "--backup-dir", dir).Start()
+	awaitBackup(central, 1)
+	require.NoError(t, os.Rename(dir, dir+".unmounted"))
+	require.Contains(t, testenv.Expect(t, 3, "", "doctor", "--addr", central.GRPC).Stdout, dir+" lacks central's last backup")
+	require.NoError(t, os.Rename(dir+".unmounted", dir))
+	require.NotContains(t, testenv.Run(t, "doctor", "--addr", central.GRPC).Stdout, "lacks")
+}
+
+func TestSlipsInBackingUpAndRestoringAreNamed(t *testing.T) {
+	t.Parallel()
+	central, dir := testenv.NewCentral(t, "--backup-keep", "2").Start(), t.TempDir()
+	central.AwaitLog("no effect without backup.dir")
+	inside := []string{"config", "check", "--central", "--data-dir", dir, "--backup-dir"}
+	testenv.Expect(t, 0, "backup.dir is inside the data directory", append(inside, filepath.Join(dir, "backups"))...)
+	require.NotContains(t, testenv.Run(t, append(inside, dir+"-backups")...).Stderr, "inside")
+
+	backUp, file := []string{"central", "backup", "--addr", central.GRPC, "--out"}, filepath.Join(dir, "central.backup")
+	for _, path := range []string{"", "-", dir, filepath.Join(dir, "new") + "/"} {
+		testenv.Expect(t, 2, "must name a new file", append(backUp, path)...)
+	}
+	missing := filepath.Join(dir, "missing", "central.backup")
+	testenv.Expect(t, 1, "create "+missing+": no such file", append(backUp, missing)...)
+	testenv.Run(t, append(backUp, file)...)
+
+	into := filepath.Join(dir, "restored")
+	testenv.Expect(t, 1, "is a directory", "central", "restore", dir, "--data-dir", into)
+	testenv.Expect(t, 0, "restored 0 entries to "+into, "central", "restore", file, "--data-dir", into)
+}
+
 // isWritingIn reports whether a server has a file open in a folder.
 func isWritingIn(s *testenv.Server, dir string) bool {
 	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", s.PID())) // The pattern is well formed.

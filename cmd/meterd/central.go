@@ -53,7 +53,7 @@ func restoreCommand() *cobra.Command {
 		}
 		count, err := central.Restore(ctx, c.config, c.work.Reading(file), c.logger())
 		if err = cmp.Or(err, file.Close()); err == nil {
-			c.note(fmt.Sprintf("restored %d entries; gateways send again whatever came after the backup", count))
+			c.note(fmt.Sprintf("restored %d entries to %s; gateways send again whatever came after the backup", count, c.config.DataDir))
 		}
 		return err
 	})

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -124,12 +125,15 @@ func noteUncountable[T byteSums](c *command, rows []T) {
 
 // createFile makes a new file appear whole and synced, or not at all.
 func createFile(path string, write func(io.Writer) error) error {
+	if info, err := os.Stat(path); path == "" || path == "-" || strings.HasSuffix(path, "/") || err == nil && info.IsDir() {
+		return misuse(fmt.Sprintf("%q must name a new file, not a folder or standard output", path))
+	}
 	if kv.Exists(path) {
 		return misuse(path + " exists; remove it, or choose another name")
 	}
 	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)))
 	if err != nil {
-		return err
+		return fmt.Errorf("create %s: %w", path, cmp.Or(errors.Unwrap(err), err)) // The error itself names a temporary file.
 	}
 	if err = write(file); err == nil {
 		err = cmp.Or(file.CloseAtomicallyReplace(), kv.SyncDir(filepath.Dir(path)))

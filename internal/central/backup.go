@@ -119,7 +119,7 @@ func Restore(ctx context.Context, c *config.Config, backup io.ReadSeeker, logger
 		}
 	}
 	if _, err := backup.Seek(0, io.SeekStart); err != nil {
-		return 0, err
+		return 0, fmt.Errorf("a backup is read twice, so it must be a file, not a pipe: %w", err)
 	}
 	err := kv.Build(storeDir(c), func(draft string) error {
 		s, err := open(c, draft, logger)

@@ -151,6 +151,9 @@ func (s *Central) Close() error { return errors.Join(s.entries.Close(), s.db.Clo
 func Run(ctx context.Context, c *config.Config, logger *slog.Logger) (err error) {
 	restored, unsupervised := systemd.Supervise(ctx)
 	defer unsupervised()
+	for _, warning := range c.Warnings() {
+		logger.Warn(warning)
+	}
 	// A failure ends the guard too, so that no write that waits for room holds the exit up.
 	loops, running := errgroup.WithContext(ctx)
 	guard, err := guardDisk(running, c, logger)

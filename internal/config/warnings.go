@@ -1,7 +1,9 @@
 package config
 
 import (
+	"errors"
 	"fmt"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -18,7 +20,18 @@ func (c *Config) Warnings() []string {
 	if c.Backup.Dir == "" && c.Backup != Default(Central).Backup {
 		warnings = append(warnings, "backup.interval and backup.keep have no effect without backup.dir")
 	}
+	if c.Backup.Dir != "" && isInside(c.Backup.Dir, c.DataDir) {
+		warnings = append(warnings, "backup.dir is inside the data directory, so the backups would be lost with it")
+	}
 	return warnings
+}
+
+// isInside goes by the paths alone, and follows no links.
+func isInside(path, dir string) bool {
+	path, pathErr := filepath.Abs(path)
+	dir, dirErr := filepath.Abs(dir)
+	relative, err := filepath.Rel(dir, path)
+	return errors.Join(pathErr, dirErr, err) == nil && filepath.IsLocal(relative)
 }
 
 // idleTariffs describes each tariff that plainly can never apply.

@@ -100,7 +100,10 @@ type reader struct {
 }
 
 func (r *reader) header(kind string) error {
-	line, _ := r.in.ReadSlice('\n') // A line that is cut short fails the checks below.
+	line, err := r.in.ReadSlice('\n') // A line that is cut short fails the checks below.
+	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, bufio.ErrBufferFull) {
+		return err
+	}
 	var found string
 	var version int
 	switch _, err := fmt.Sscanf(string(line), "meterd %s %d\n", &found, &version); {
