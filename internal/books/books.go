@@ -65,10 +65,17 @@ type Completeness struct {
 type Frontier map[string]uint64
 
 // Log names the entries of one gateway in one epoch.
-func Log(gateway string, epoch uint64) string { return gateway + "." + strconv.FormatUint(epoch, 10) }
+func Log(gateway string, epoch uint64) string { return string(appendLog(nil, gateway, epoch)) }
+
+func appendLog(dst []byte, gateway string, epoch uint64) []byte {
+	return strconv.AppendUint(append(append(dst, gateway...), '.'), epoch, 10)
+}
 
 // Holds reports whether an entry is within the frontier.
-func (f Frontier) Holds(id billing.EntryID) bool { return id.Seq <= f[Log(id.Gateway, id.Epoch)] }
+func (f Frontier) Holds(id billing.EntryID) bool {
+	var name [96]byte // A statement asks for each entry, so the name stays off the heap.
+	return id.Seq <= f[string(appendLog(name[:0], id.Gateway, id.Epoch))]
+}
 
 // Join returns the frontier of the entries that either holds.
 func (f Frontier) Join(other Frontier) Frontier {

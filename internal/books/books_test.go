@@ -185,3 +185,14 @@ func TestATotalNeverWraps(t *testing.T) {
 	require.EqualValues(t, int64(math.MaxInt64), AddNetBytes(NetBytes(math.MaxUint64, 5), 1))
 	require.EqualValues(t, -3, AddNetBytes(NetBytes(1, 6), 2))
 }
+
+func TestAnAmountStaysExactPastWhatOneEntryCanHold(t *testing.T) {
+	for _, amount := range []billing.Money{math.MaxInt64, math.MinInt64} {
+		tally := NewTally(Grouping{})
+		for range 3 {
+			tally.AddEntry(&billing.Entry{Amount: amount, Tariff: &billing.Tariff{}})
+		}
+		want := amount.Decimal().Add(amount.Decimal()).Add(amount.Decimal())
+		require.Equal(t, want.String(), tally.Totals()[0].Amount.String())
+	}
+}

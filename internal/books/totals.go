@@ -35,14 +35,19 @@ type Total struct {
 
 // TotalOf returns the total of one entry, whose period starts with its window.
 func TotalOf(e *billing.Entry) Total {
-	total := Total{
-		Key:     Key{e.Device, e.ID.Gateway, e.Window.Start, e.Tariff.Currency},
-		Entries: 1, Up: e.Up, Down: e.Down, Billable: e.Billable, WithdrawnUp: e.WithdrawnUp, WithdrawnDown: e.WithdrawnDown,
-	}
+	total := countsOf(e)
 	if e.Amount != 0 {
 		total.Amount = e.Amount.Decimal()
 	}
 	return total
+}
+
+// countsOf is [TotalOf] without the amount.
+func countsOf(e *billing.Entry) Total {
+	return Total{
+		Key:     Key{e.Device, e.ID.Gateway, e.Window.Start, e.Tariff.Currency},
+		Entries: 1, Up: e.Up, Down: e.Down, Billable: e.Billable, WithdrawnUp: e.WithdrawnUp, WithdrawnDown: e.WithdrawnDown,
+	}
 }
 
 // Add adds another total's figures.
@@ -58,40 +63,81 @@ func (t *Total) Add(part *Total) {
 // Tally adds up totals.
 type Tally struct {
 	by     Grouping
-	totals map[Key]*Total
+	totals map[Key]*tallied
+	// last was added to most recently.
+	last *tallied
+	// period is the start of the period that holds the instant window, once last is set.
+	window, period int64
+}
+
+type tallied struct {
+	Total
+	// pending belongs to the amount. It is added only before it would overflow, since adding decimals is slow.
+	pending billing.Money
+	// next was added to after this one. Each window has much the same devices in the same order, so it spares most look-ups.
+	next *tallied
+}
+
+func (t *tallied) settle() {
+	if t.pending != 0 {
+		t.Amount, t.pending = t.Amount.Add(t.pending.Decimal()), 0
+	}
 }
 
 // NewTally starts with no totals.
-func NewTally(by Grouping) *Tally { return &Tally{by: by, totals: map[Key]*Total{}} }
+func NewTally(by Grouping) *Tally { return &Tally{by: by, totals: map[Key]*tallied{}} }
 
 // AddEntry counts one entry.
-func (t *Tally) AddEntry(e *billing.Entry) { t.Add(TotalOf(e)) }
+func (t *Tally) AddEntry(e *billing.Entry) {
+	part := countsOf(e)
+	total := t.find(&part.Key)
+	total.Add(&part)
+	if overflows := total.pending+e.Amount < total.pending != (e.Amount < 0); overflows {
+		total.settle()
+	}
+	total.pending += e.Amount
+}
 
 // Add counts a total of a finer grouping.
-func (t *Tally) Add(part Total) {
-	key := Key{Currency: part.Currency}
+func (t *Tally) Add(part Total) { t.find(&part.Key).Add(&part) }
+
+// find returns the total that a key of a finer grouping belongs to.
+func (t *Tally) find(fine *Key) *tallied {
+	key := Key{Currency: fine.Currency}
 	if t.by.Device {
-		key.Device = part.Device
+		key.Device = fine.Device
 	}
 	if t.by.Gateway {
-		key.Gateway = part.Gateway
+		key.Gateway = fine.Gateway
 	}
 	if t.by.Period != 0 {
-		key.PeriodStart = t.by.PeriodStart(part.PeriodStart)
+		if t.last == nil || t.window != fine.PeriodStart {
+			t.window, t.period = fine.PeriodStart, t.by.PeriodStart(fine.PeriodStart)
+		}
+		key.PeriodStart = t.period
+	}
+	if t.last != nil && t.last.next != nil && t.last.next.Key == key {
+		t.last = t.last.next
+		return t.last
 	}
 	total := t.totals[key]
 	if total == nil {
-		total = &Total{Key: key}
+		total = &tallied{Total: Total{Key: key}}
 		t.totals[key] = total
 	}
-	total.Add(&part)
+	if t.last != nil {
+		t.last.next = total
+	}
+	t.last = total
+	return total
 }
 
 // Totals returns the totals in order of their keys.
 func (t *Tally) Totals() []Total {
 	totals := make([]Total, 0, len(t.totals))
 	for _, total := range t.totals {
-		totals = append(totals, *total)
+		total.settle()
+		totals = append(totals, total.Total)
 	}
 	slices.SortFunc(totals, func(a, b Total) int {
 		return cmp.Or(strings.Compare(a.Device, b.Device), strings.Compare(a.Gateway, b.Gateway),

@@ -85,6 +85,11 @@ func (l *Ledger) entries(from kv.Getter, b block) ([]billing.Entry, error) {
 	return cached(from, l.entryCache, entriesPart.key(b.last), b.last, entrypack.Decode)
 }
 
+// entriesOver decodes a block in the memory of old entries. It reads past the cache, which is for the meter's look-ups.
+func entriesOver(old []billing.Entry, from kv.Getter, b block) ([]billing.Entry, error) {
+	return readRecord(from, entriesPart.key(b.last), b.last, func(pack []byte) ([]billing.Entry, error) { return entrypack.DecodeOver(old, pack) })
+}
+
 // evidence returns one element for each of the block's entries, nil where it is pruned.
 func (l *Ledger) evidence(from kv.Getter, b block) ([]billing.Evidence, error) {
 	return cached(from, l.evidenceCache, evidencePart.key(b.last), b.last, decodeEvidence)

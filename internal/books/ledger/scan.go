@@ -22,7 +22,7 @@ type Query struct {
 	Evidence bool
 	// Resumed says that After is where an earlier page ended, so the entries that follow it are likely to be selected too.
 	Resumed bool
-	// Reuse lets the scan overwrite each Stored with the next, for a caller that keeps none.
+	// Reuse lets the scan overwrite each Stored with the next, for a caller that keeps none. It also leaves the cache of entries alone.
 	Reuse bool
 }
 
@@ -61,10 +61,11 @@ func (l *Ledger) scanIn(view kv.View, q Query, end uint64) iter.Seq2[*Stored, er
 		} else if q.Timed {
 			groups = l.groupsBetween(view, q, end)
 		}
+		var room []billing.Entry
 		for g, err := range groups {
 			more := err == nil
 			if more {
-				more, err = l.scanGroup(view, g, q, yield)
+				more, err = l.scanGroup(view, g, q, &room, yield)
 			}
 			if err != nil {
 				yield(nil, err)
@@ -90,13 +91,20 @@ func (l *Ledger) At(position uint64) (*Stored, error) {
 	return nil, nil
 }
 
-func (l *Ledger) scanGroup(view kv.View, g *group, q Query, yield func(*Stored, error) bool) (more bool, _ error) {
+// scanGroup decodes into room if the query allows reuse.
+func (l *Ledger) scanGroup(view kv.View, g *group, q Query, room *[]billing.Entry, yield func(*Stored, error) bool) (more bool, err error) {
 	var stored *Stored
 	for _, b := range g.blocks {
 		if b.last <= q.After || !b.mayHold(q.Device) {
 			continue
 		}
-		entries, err := l.entries(view, b)
+		var entries []billing.Entry
+		if q.Reuse {
+			entries, err = entriesOver(*room, view, b)
+			*room = entries
+		} else {
+			entries, err = l.entries(view, b)
+		}
 		if err != nil {
 			return false, err
 		}

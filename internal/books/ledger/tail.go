@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/meterd/meterd/billing"
-	"github.com/meterd/meterd/internal/books/entrypack"
 	"github.com/meterd/meterd/internal/storage/kv"
 )
 
@@ -64,7 +63,6 @@ func (t *Tail) MoveTo(ctx context.Context, from int64) error {
 // count reads past the caches, which are for the meter's look-ups.
 func (t *Tail) count(ctx context.Context, view kv.View, lasts []uint64, sign int64) error {
 	var entries []billing.Entry
-	decode := func(pack []byte) ([]billing.Entry, error) { return entrypack.DecodeOver(entries, pack) }
 	for _, last := range lasts {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -75,7 +73,7 @@ func (t *Tail) count(ctx context.Context, view kv.View, lasts []uint64, sign int
 		}
 		t.torn = true
 		for _, b := range g.blocks {
-			if entries, err = readRecord(view, entriesPart.key(b.last), b.last, decode); err != nil {
+			if entries, err = entriesOver(entries, view, b); err != nil {
 				return err
 			}
 			for i := range entries {
