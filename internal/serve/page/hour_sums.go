@@ -23,12 +23,18 @@ type hourSums struct {
 	// open holds the sums of pieces[at], and is empty while all are packed.
 	open []hourSum
 	at   int
+	// found is the index in open of the last key found.
+	found int
+	// lean is set once the first hour is counted. Until then a piece is not packed, since each of the hour's windows would open it again.
+	lean bool
 }
 
 // hourPiece holds sums in order, from the key first on. The first piece also takes any lower key.
 type hourPiece struct {
 	first  hourKey
 	packed []byte
+	// loose holds the sums in place of packed, until the hour's sums are lean.
+	loose []hourSum
 }
 
 // hourKey names a device's usage in one currency or, if symptom is set, its entries with that symptom.
@@ -74,6 +80,10 @@ func (h *hourSums) Count(e *billing.Entry, sign int64) {
 
 // find returns the key's sum, which is valid until the next call.
 func (h *hourSums) find(key hourKey) *hourSum {
+	if next := h.found + 1; next < len(h.open) && h.open[next].hourKey == key {
+		h.found = next
+		return &h.open[next]
+	}
 	if !h.isOpen(key) {
 		h.pack()
 		h.unpack(key)
@@ -82,6 +92,7 @@ func (h *hourSums) find(key hourKey) *hourSum {
 	if !found {
 		h.open = slices.Insert(h.open, i, hourSum{hourKey: key})
 	}
+	h.found = i
 	return &h.open[i]
 }
 
@@ -112,11 +123,27 @@ func (h *hourSums) pack() {
 		size = maxPiece/2 + 1
 	}
 	var pieces []hourPiece
-	room := h.pieces[h.at].packed[:0]
+	room := h.pieces[h.at]
 	for sums := range slices.Chunk(kept, size) {
-		pieces, room = append(pieces, packPiece(room, sums)), nil
+		if h.lean {
+			pieces = append(pieces, packPiece(room.packed[:0], sums))
+		} else {
+			pieces = append(pieces, hourPiece{first: sums[0].hourKey, loose: append(room.loose[:0], sums...)})
+		}
+		room = hourPiece{}
 	}
 	h.pieces, h.open = slices.Replace(h.pieces, h.at, h.at+1, pieces...), h.open[:0]
+}
+
+// makeLean packs every piece, now and from now on.
+func (h *hourSums) makeLean() {
+	h.pack()
+	for i, p := range h.pieces {
+		if p.loose != nil {
+			h.pieces[i] = packPiece(nil, p.loose)
+		}
+	}
+	h.lean = true
 }
 
 // all yields the sums in the order of their devices.
@@ -142,7 +169,7 @@ func packPiece(dst []byte, sums []hourSum) hourPiece {
 		dst = wire.Ints(dst, int64(s.symptom), s.entries, s.bytes.high, s.bytes.low, s.amount.high, s.amount.low, s.last, s.offset)
 		previous = s.hourKey
 	}
-	return hourPiece{sums[0].hourKey, dst}
+	return hourPiece{first: sums[0].hourKey, packed: dst}
 }
 
 func (p hourPiece) appendSums(sums []hourSum) []hourSum {
@@ -152,7 +179,7 @@ func (p hourPiece) appendSums(sums []hourSum) []hourSum {
 		r.Ints(&s.entries, &s.bytes.high, &s.bytes.low, &s.amount.high, &s.amount.low, &s.last, &s.offset)
 		sums = append(sums, s)
 	}
-	return sums
+	return append(sums, p.loose...)
 }
 
 // wideSum adds up the upper and lower 32 bits of its terms apart. So it cannot overflow, and a term can be taken out exactly.

@@ -29,6 +29,9 @@ func TestRunningSumsMatchATallyOfTheWindowsThatTheyHold(t *testing.T) {
 			windows[now] = append(windows[now], e)
 			sums.Count(&e, 1)
 		}
+		if now == minutes/2 {
+			sums.makeLean()
+		}
 		if now >= held {
 			for _, e := range windows[now-held] {
 				sums.Count(&e, -1)

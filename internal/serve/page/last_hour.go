@@ -46,6 +46,12 @@ type runningHour struct {
 	tail *ledger.Tail
 }
 
+// moveTo needs mu.
+func (r *runningHour) moveTo(ctx context.Context, from time.Time) error {
+	defer r.sums.makeLean()
+	return r.tail.MoveTo(ctx, from.UnixMilli())
+}
+
 func hourStart(status *pb.GetStatusResponse) time.Time {
 	return time.Now().Add(-time.Hour - status.GetGateway().GetWindow().AsDuration())
 }
@@ -59,7 +65,7 @@ func (g *GatewaySite) followLastHour() {
 		}
 		g.running.mu.Lock()
 		defer g.running.mu.Unlock()
-		return nil, g.running.tail.MoveTo(ctx, hourStart(status).UnixMilli())
+		return nil, g.running.moveTo(ctx, hourStart(status))
 	}
 	for pause := followEvery; wait.Sleep(g.loads.ctx, pause); {
 		// A failure needs no report here, since a visit meets it too.
@@ -75,7 +81,7 @@ func (g *GatewaySite) readLastHour(v *visit) (*lastHour, error) {
 		known, devicesErr := g.gateway.Devices()
 		g.running.mu.Lock()
 		defer g.running.mu.Unlock()
-		entriesErr := g.running.tail.MoveTo(ctx, from.UnixMilli())
+		entriesErr := g.running.moveTo(ctx, from)
 		return summarize(&g.running.sums, known), cmp.Or(entriesErr, devicesErr)
 	})
 }
