@@ -125,6 +125,19 @@ func TestAnOldBackupIsAProblem(t *testing.T) {
 	require.InDelta(t, 72, status.Age.Hours(), 1)
 }
 
+func TestAMissingBackupIsAProblemOnlyUntilItIsBack(t *testing.T) {
+	r := newRig(t)
+	require.NoError(t, r.backUp(t.Context()))
+	away := filepath.Join(t.TempDir(), "unmounted")
+	require.NoError(t, os.Rename(r.settings.Dir, away))
+	r.LookForLast()
+	for range 2 {
+		require.Contains(t, r.Status().Problem, "lacks central's last backup")
+	}
+	require.NoError(t, os.Rename(away, r.settings.Dir))
+	testenv.Until(t, "the problem ends", func() bool { return r.Status().Problem == "" })
+}
+
 func TestAFailureDeletesNothingAndIsTriedAgain(t *testing.T) {
 	r := newRig(t)
 	r.settings.Keep = 1

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/meterd/meterd/internal/config"
 	"github.com/meterd/meterd/internal/storage/kv"
@@ -45,6 +46,8 @@ type Schedule struct {
 	source   Source
 	record   kv.Record[progress]
 	logger   *slog.Logger
+	// looks keeps a file server that is down from holding a thread for each.
+	looks singleflight.Group
 
 	mu   sync.Mutex
 	last progress
@@ -85,24 +88,22 @@ func (s *Schedule) Run(ctx context.Context) {
 // CheckLast stops counting on the last backup if the folder lacks it, or if the clock has gone back past it.
 func (s *Schedule) CheckLast() {
 	last := s.current()
-	if !s.holds(last.File) || last.Taken.After(time.Now()) {
+	if _, err := os.Stat(s.pathOf(last.File)); err != nil || last.Taken.After(time.Now()) {
 		s.advance(progress{Series: last.Series})
 	}
 }
 
-func (s *Schedule) holds(file string) bool {
-	_, err := os.Stat(filepath.Join(s.settings.Dir, file))
-	return err == nil
-}
+func (s *Schedule) pathOf(file string) string { return filepath.Join(s.settings.Dir, file) }
 
 // LookForLast has the status say whether the folder still holds the last backup. It does not wait for a file server that is down.
-func (s *Schedule) LookForLast() {
-	const patience = 5 * time.Second
-	lost, found := s.current().File, make(chan bool, 1)
-	go func(file string) { found <- s.holds(file) }(lost)
+func (s *Schedule) LookForLast() { s.look(5 * time.Second) }
+
+func (s *Schedule) look(patience time.Duration) {
+	file := s.current().File
+	lost := file
 	select {
-	case isThere := <-found:
-		if isThere {
+	case found := <-s.looks.DoChan(file, func() (any, error) { return os.Stat(s.pathOf(file)) }):
+		if found.Err == nil {
 			lost = ""
 		}
 	case <-time.After(patience):
@@ -111,6 +112,9 @@ func (s *Schedule) LookForLast() {
 	defer s.mu.Unlock()
 	s.lost = lost
 }
+
+// isLost needs mu.
+func (s *Schedule) isLost() bool { return s.lost != "" && s.lost == s.last.File }
 
 // awaitDue reports whether a backup fell due before ctx ended.
 func (s *Schedule) awaitDue(ctx context.Context) bool {
@@ -201,6 +205,12 @@ func (s *Schedule) Status() (status Status) {
 		return status
 	}
 	s.mu.Lock()
+	wasLost := s.isLost()
+	s.mu.Unlock()
+	if wasLost {
+		s.look(100 * time.Millisecond) // Its disk may be back.
+	}
+	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.last.File != "" {
 		status.File, status.Age = s.last.File, max(time.Since(s.last.Taken), 0)
@@ -208,7 +218,7 @@ func (s *Schedule) Status() (status Status) {
 	switch {
 	case s.failure != nil:
 		status.Problem = strings.ToValidUTF8("the backup failed: "+s.failure.Error(), "\uFFFD") // The API takes only UTF-8.
-	case s.lost != "" && s.lost == s.last.File:
+	case s.isLost():
 		status.Problem = s.settings.Dir + " lacks central's last backup; check that its disk is mounted, or restart central to make another"
 	case status.Age > max(2*s.settings.Interval, time.Minute):
 		status.Problem = "the last backup is overdue: it is from " + s.last.Taken.UTC().Format(time.RFC3339)
