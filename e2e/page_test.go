@@ -168,7 +168,7 @@ func TestTheGatewaysPages(t *testing.T) {
 	require.Contains(t, b.Eval("getSelection()"), "Charged in the last hour")
 }
 
-func get(t *testing.T, client *http.Client, url string, edit func(*http.Request)) (status int, body string) {
+func get(t testing.TB, client *http.Client, url string, edit func(*http.Request)) (status int, body string) {
 	t.Helper()
 	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
 	require.NoError(t, err)

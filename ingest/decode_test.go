@@ -244,13 +244,28 @@ func causeOf(in billing.Input) string {
 
 // BenchmarkDecode shows what extractFlat buys, and that the default payload pays nothing for the other formats.
 func BenchmarkDecode(b *testing.B) {
-	d := decoderWith(b, func(m *Mapping) { m.IDLevel = 2 })
-	for name, payload := range map[string]string{"flat": plainPayload, "general": " " + plainPayload} {
-		b.Run(name, func(b *testing.B) {
+	byTopic := func(m *Mapping) { m.IDLevel = 2 }
+	lines := func(count int) string { return strings.Repeat(goodLine+"\n", count) }
+	for _, form := range []struct {
+		name, payload string
+		change        func(*Mapping)
+	}{
+		{"flat", plainPayload, byTopic},
+		{"general", " " + plainPayload, byTopic},
+		{"gzip", zip(b, plainPayload), gzipped},
+		{"line", lines(1), influx},
+		{"100_lines", lines(100), influx},
+		{"1000_lines", lines(1000), influx},
+		{"1000_lines_in_gzip", zip(b, lines(1000)), func(m *Mapping) { influx(m); gzipped(m) }},
+	} {
+		b.Run(form.name, func(b *testing.B) {
+			d := decoderWith(b, form.change)
 			var inputs []billing.Input
 			for b.Loop() {
-				inputs = d.Decode(inputs[:0], "devices/d/heartbeat", payload)
+				inputs = d.Decode(inputs[:0], "devices/d/heartbeat", form.payload)
 			}
+			require.Nil(b, inputs[0].Control)
+			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*len(inputs)), "ns/heartbeat")
 		})
 	}
 }
