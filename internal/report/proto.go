@@ -2,6 +2,7 @@ package report
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -49,11 +50,7 @@ func protoField(d protoreflect.FieldDescriptor, value protoreflect.Value) Field 
 	case protoreflect.BytesKind:
 		return Text(name, strings.ToValidUTF8(string(value.Bytes()), "\uFFFD"))
 	case protoreflect.EnumKind:
-		if known := d.Enum().Values().ByNumber(value.Enum()); known != nil {
-			words := string(known.Name())
-			return Text(name, strings.ToLower(words[strings.LastIndexByte(words, '_')+1:]))
-		}
-		return Text(name, value.String())
+		return enumField(name, d.Enum(), value.Enum())
 	case protoreflect.MessageKind:
 		switch m := value.Message().Interface().(type) {
 		case *timestamppb.Timestamp:
@@ -65,4 +62,14 @@ func protoField(d protoreflect.FieldDescriptor, value protoreflect.Value) Field 
 		}
 	}
 	return Field{name: name, kind: bare, value: value.String()}
+}
+
+// enumField has the last word of a value's name, or its number if this build does not know it.
+func enumField(name string, enum protoreflect.EnumDescriptor, number protoreflect.EnumNumber) Field {
+	known := enum.Values().ByNumber(number)
+	if known == nil {
+		return Text(name, strconv.Itoa(int(number)))
+	}
+	words := string(known.Name())
+	return Text(name, strings.ToLower(words[strings.LastIndexByte(words, '_')+1:]))
 }

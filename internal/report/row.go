@@ -145,8 +145,9 @@ func needsEscape(r rune) bool {
 }
 
 // flat replaces each object with its fields, and each list with its elements joined.
-func (r Row) flat() Row {
-	flat := make(Row, 0, len(r))
+func (r Row) flat() Row { return r.appendFlat(nil) }
+
+func (r Row) appendFlat(flat Row) Row {
 	for _, f := range r {
 		switch f.kind {
 		case object:

@@ -33,9 +33,6 @@ func Messages[M proto.Message](messages []M) Sheet {
 	return SheetOf(Proto(blank), messages, func(m M) Row { return Proto(m) })
 }
 
-// Entry is an entry's row.
-func Entry(e *pb.Entry) Row { return Proto(e).Without("tiers") }
-
 // Entries has a row for each entry.
 func Entries(entries []*pb.Entry) Sheet { return SheetOf(Entry(nil), entries, Entry) }
 

@@ -61,6 +61,9 @@ type Writer struct {
 	table   *tabwriter.Writer
 	rows    int
 	headed  bool
+	// flat and cells are reused for each line.
+	flat  Row
+	cells []string
 }
 
 // NewWriter prints rows like shape. A table shows only the named columns, if any are named.
@@ -99,18 +102,18 @@ func (w *Writer) head(row Row) error {
 }
 
 func (w *Writer) line(row Row, inCSV, inTable func(Field) string) error {
-	cells := make([]string, 0, len(row))
-	for _, f := range row.flat() {
+	w.flat, w.cells = row.appendFlat(w.flat[:0]), w.cells[:0]
+	for _, f := range w.flat {
 		if w.format.isCSV() {
-			cells = append(cells, inCSV(f))
+			w.cells = append(w.cells, inCSV(f))
 		} else if w.columns == nil || slices.Contains(w.columns, f.label()) {
-			cells = append(cells, inTable(f))
+			w.cells = append(w.cells, inTable(f))
 		}
 	}
 	if w.format.isCSV() {
-		return w.csv.Write(cells)
+		return w.csv.Write(w.cells)
 	}
-	_, err := io.WriteString(w.table, strings.Join(cells, "\t")+"\n")
+	_, err := io.WriteString(w.table, strings.Join(w.cells, "\t")+"\n")
 	return err
 }
 

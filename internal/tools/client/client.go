@@ -75,19 +75,29 @@ func (c Caller) Dial(addr string) (*Client, error) {
 	}, nil
 }
 
-// EachPage lists the entries that match, a page at a time.
+// EachPage lists the entries that match, a page at a time. The server reads the next page while take has this one.
 func (c *Client) EachPage(ctx context.Context, filter *pb.EntryFilter, take func(*pb.ListEntriesResponse) error) error {
-	req := &pb.ListEntriesRequest{Filter: filter, PageSize: pageSize}
-	for {
-		page, err := c.ListEntries(ctx, req)
-		if err != nil {
-			return err
-		}
-		if err := take(page); err != nil || page.GetNextPageToken() == "" {
-			return err
-		}
-		req.PageToken = page.GetNextPageToken()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	list := func(token string) (*pb.ListEntriesResponse, error) {
+		return c.ListEntries(ctx, &pb.ListEntriesRequest{Filter: filter, PageSize: pageSize, PageToken: token})
 	}
+	page, err := list("")
+	for err == nil && page.GetNextPageToken() != "" {
+		current, listed := page, make(chan struct{})
+		go func() {
+			defer close(listed)
+			page, err = list(current.GetNextPageToken())
+		}()
+		if err := take(current); err != nil {
+			return err
+		}
+		<-listed
+	}
+	if err != nil {
+		return err
+	}
+	return take(page)
 }
 
 // Follow watches until ctx ends. Once the server has answered, it resumes across restarts, and misses nothing.
