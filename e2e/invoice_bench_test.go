@@ -41,12 +41,12 @@ tiers = [{ above = "5GB", price_per_mb = "0.002" }]
 func benchDevice(i int) string { return fmt.Sprintf("8986011%013d", i) }
 
 // benchCatalog puts every second device on the monthly plan, and sells one in fifty in the middle of its usage.
-func benchCatalog(b *testing.B, fee int, sold time.Time) string {
+func benchCatalog(b *testing.B, assignments, fee int, sold time.Time) string {
 	toml, sheet := fmt.Appendf(nil, benchPlans, fee), []byte("device,customer,tariff,from,until\n")
 	for i := range benchCustomers {
 		toml = fmt.Appendf(toml, "[[customer]]\nid = 'c%d'\n", i)
 	}
-	for i := range benchAssignments {
+	for i := range assignments {
 		tariff, until := []string{"standard", "fleet"}[i%2], ""
 		if i%50 == 0 {
 			until = sold.Format(time.RFC3339)
@@ -86,17 +86,34 @@ func (o *minuteOutbox) Entries(after uint64, limit int) (entries []billing.Entry
 	return entries, nil
 }
 
+// fillCentral has all the gateways send their minutes at once.
+func fillCentral(b *testing.B, central *testenv.Server, devices, entries int) {
+	var uploads errgroup.Group
+	for gateway := range benchGateways {
+		outbox := &minuteOutbox{gateway: gateway, devices: devices / benchGateways, count: entries / benchGateways}
+		uploads.Go(func() error {
+			_, err := uploadAll(b.Context(), central.NATS, fmt.Sprint("gw", gateway), outbox)
+			return err
+		})
+	}
+	require.NoError(b, uploads.Wait())
+}
+
+// storeFlags give a central a new store of a kind.
+func storeFlags(b *testing.B, store string) []string {
+	if store == "clickhouse" {
+		return []string{"--clickhouse-url", testenv.StartClickHouse(b).URL}
+	}
+	return nil
+}
+
 // BenchmarkInvoices times all of a month's invoices, at a central with three versions of a million assignments.
 // It also reports the ingest while central settles, how long settling ran on after it, and central's peak memory over all that.
 func BenchmarkInvoices(b *testing.B) {
 	for _, store := range []string{"badger", "clickhouse"} {
 		for _, devices := range []int{3000, 100_000} {
 			b.Run(fmt.Sprint(store, "/", devices), func(b *testing.B) {
-				var flags []string
-				if store == "clickhouse" {
-					flags = []string{"--clickhouse-url", testenv.StartClickHouse(b).URL}
-				}
-				benchmarkInvoices(b, testenv.NewCentral(b, flags...).Start(), devices)
+				benchmarkInvoices(b, testenv.NewCentral(b, storeFlags(b, store)...).Start(), devices)
 			})
 		}
 	}
@@ -110,7 +127,7 @@ func benchmarkInvoices(b *testing.B, central *testenv.Server, devices int) {
 	}
 	apply := func(fee int) {
 		sold := puppetMonth.Add(time.Duration(*invoicedEntries/devices/2) * time.Minute)
-		testenv.Run(b, "catalog", "apply", benchCatalog(b, fee, sold), "--backdate", "--addr", central.GRPC)
+		testenv.Run(b, "catalog", "apply", benchCatalog(b, benchAssignments, fee, sold), "--backdate", "--addr", central.GRPC)
 	}
 	invoices := func() { require.Len(b, settledBenchMonth(b, central).GetInvoices(), benchCustomers) }
 	apply(6)
@@ -118,17 +135,7 @@ func benchmarkInvoices(b *testing.B, central *testenv.Server, devices int) {
 	peak := func(after string) { b.Logf("peak after %s: %d MiB", after, central.Usage().PeakMemory>>20) }
 	peak("two catalogs")
 	idle := central.Usage().CPU
-	ingest := timed(func() {
-		var uploads errgroup.Group
-		for gateway := range benchGateways {
-			outbox := &minuteOutbox{gateway: gateway, devices: devices / benchGateways, count: *invoicedEntries / benchGateways}
-			uploads.Go(func() error {
-				_, err := uploadAll(b.Context(), central.NATS, fmt.Sprint("gw", gateway), outbox)
-				return err
-			})
-		}
-		require.NoError(b, uploads.Wait())
-	})
+	ingest := timed(func() { fillCentral(b, central, devices, *invoicedEntries) })
 	peak("ingest")
 	for gateway := range benchGateways {
 		testenv.Run(b, "fleet", "retire", fmt.Sprint("gw", gateway), "--addr", central.GRPC)

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/meterd/meterd/internal/testing/testenv"
 	"github.com/meterd/meterd/internal/tools/simulate"
@@ -21,24 +20,30 @@ import (
 
 const pagedDevices = 100_000
 
-// benchmarkPage asks as a browser does. It reports the slowest answer, counting the first,
+// browse asks as a browser does.
+func browse(b *testing.B, s *testenv.Server, path string) string {
+	req, err := http.NewRequestWithContext(b.Context(), http.MethodGet, "http://"+s.HTTP+"/"+path, nil)
+	require.NoError(b, err)
+	req.Header.Set("Accept", "text/html")
+	resp, err := http.DefaultClient.Do(req)
+	require.NoError(b, err)
+	page, err := io.ReadAll(resp.Body)
+	require.NoError(b, errors.Join(err, resp.Body.Close()))
+	require.Equal(b, http.StatusOK, resp.StatusCode, string(page))
+	return string(page)
+}
+
+// benchmarkPage reports the slowest answer, counting the first,
 // and how long after the first visit the page had all its figures.
 func benchmarkPage(b *testing.B, s *testenv.Server, path, says string) {
 	name, _, _ := strings.Cut(path, "?")
 	b.Run(cmp.Or(name, "overview"), func(b *testing.B) {
 		var slowest time.Duration
 		visit := func() string {
-			req, err := http.NewRequestWithContext(b.Context(), http.MethodGet, "http://"+s.HTTP+"/"+path, nil)
-			require.NoError(b, err)
-			req.Header.Set("Accept", "text/html")
 			began := time.Now()
-			resp, err := http.DefaultClient.Do(req)
-			require.NoError(b, err)
-			page, err := io.ReadAll(resp.Body)
+			page := browse(b, s, path)
 			slowest = max(slowest, time.Since(began))
-			require.NoError(b, errors.Join(err, resp.Body.Close()))
-			require.Equal(b, http.StatusOK, resp.StatusCode, string(page))
-			return string(page)
+			return page
 		}
 		began, page := time.Now(), visit()
 		for strings.Contains(page, "aria-busy") {
@@ -59,21 +64,9 @@ func benchmarkPage(b *testing.B, s *testenv.Server, path, says string) {
 func BenchmarkConsolePages(b *testing.B) {
 	for _, store := range []string{"badger", "clickhouse"} {
 		b.Run(store, func(b *testing.B) {
-			var flags []string
-			if store == "clickhouse" {
-				flags = []string{"--clickhouse-url", testenv.StartClickHouse(b).URL}
-			}
-			central := testenv.NewCentral(b, flags...).Start()
-			testenv.Run(b, "catalog", "apply", benchCatalog(b, 8, puppetMonth.Add(time.Hour)), "--addr", central.GRPC)
-			var uploads errgroup.Group
-			for gateway := range benchGateways {
-				outbox := &minuteOutbox{gateway: gateway, devices: pagedDevices / benchGateways, count: *invoicedEntries / benchGateways}
-				uploads.Go(func() error {
-					_, err := uploadAll(b.Context(), central.NATS, fmt.Sprint("gw", gateway), outbox)
-					return err
-				})
-			}
-			require.NoError(b, uploads.Wait())
+			central := testenv.NewCentral(b, storeFlags(b, store)...).Start()
+			testenv.Run(b, "catalog", "apply", benchCatalog(b, benchAssignments, 8, puppetMonth.Add(time.Hour)), "--addr", central.GRPC)
+			fillCentral(b, central, pagedDevices, *invoicedEntries)
 			for isSettling := true; isSettling; {
 				month, err := central.Client.ListInvoices(b.Context(), &pb.ListInvoicesRequest{Month: "2025-03"})
 				require.NoError(b, err)
