@@ -78,7 +78,6 @@ func (m *Months) drawUp(ctx context.Context, closing *books.Closing, request Clo
 	if closed.Invoices, err = d.openMonth(ctx, month); err != nil {
 		return nil, nil, err
 	}
-	d.rated = nil // It holds the breakdown a second time.
 	invoice.Issue(closed.Invoices, closing.At.In(s.Catalog.Zone()), closed.WaitingFor)
 	unowned, err := d.unownedUsage(ctx, month, closed.Invoices)
 	return append(objections, unowned...), func() error { return cmp.Or(d.storeSums(ctx, month), m.storeDocuments(closed, 0, 0)) }, err

@@ -18,7 +18,7 @@ const (
 )
 
 // Draw returns the invoices of a rated month, by customer and currency.
-// A month at the gateways' prices has no discounts or charges.
+// A month at the gateways' prices has no discounts or charges. The accounts give their items up to the invoices.
 func Draw(month *rating.Month) []Invoice {
 	invoices := newSet(month.Month.Name, month.Catalog)
 	for _, a := range month.Accounts() {
@@ -51,6 +51,7 @@ func (s *set) addAccount(a *rating.Account) {
 		v.Lines = append(v.Lines, line)
 	}
 	v.Devices, v.Credits = appendDevices(v.Devices, a), append(v.Credits, a.Credits...)
+	a.Items = nil // A million devices would otherwise be in memory twice.
 }
 
 func appendDevices(devices []Device, a *rating.Account) []Device {
