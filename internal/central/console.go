@@ -9,6 +9,7 @@ import (
 	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/charging/invoice"
 	"github.com/meterd/meterd/internal/charging/rating"
+	"github.com/meterd/meterd/internal/serve/access"
 	"github.com/meterd/meterd/internal/serve/scope"
 )
 
@@ -20,9 +21,19 @@ type consoleRating struct {
 }
 
 func (r consoleRating) Documents(ctx context.Context, month string, breakdown bool) (*invoice.Month, error) {
-	return r.rule.Month(ctx, func() (*invoice.Month, error) {
-		return r.months.Invoices(ctx, months.Query{Month: month, Breakdown: breakdown, History: true})
-	})
+	q := months.Query{Month: month, Breakdown: breakdown, History: true}
+	if caller := access.CallerOf(ctx); !caller.SeesAll() {
+		q.Customer = &caller.Customer
+	}
+	return r.read(ctx, q)
+}
+
+func (r consoleRating) DocumentsOf(ctx context.Context, customer, month string) (*invoice.Month, error) {
+	return r.read(ctx, months.Query{Month: month, Breakdown: true, History: true, Customer: &customer})
+}
+
+func (r consoleRating) read(ctx context.Context, q months.Query) (*invoice.Month, error) {
+	return r.rule.Month(ctx, func() (*invoice.Month, error) { return r.months.Invoices(ctx, q) })
 }
 
 func (r consoleRating) Carried(ctx context.Context, customer, month, from string) (*invoice.Carried, error) {

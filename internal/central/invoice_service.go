@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 
 	"google.golang.org/grpc"
@@ -17,7 +16,6 @@ import (
 	"github.com/meterd/meterd/internal/central/months"
 	"github.com/meterd/meterd/internal/central/settling"
 	"github.com/meterd/meterd/internal/charging/catalog"
-	"github.com/meterd/meterd/internal/charging/invoice"
 	"github.com/meterd/meterd/internal/serve/api"
 	pb "github.com/meterd/meterd/proto/meterd/v1"
 )
@@ -123,12 +121,13 @@ func (s *invoiceService) ListCatalogVersions(context.Context, *pb.ListCatalogVer
 }
 
 func (s *invoiceService) ListInvoices(ctx context.Context, req *pb.ListInvoicesRequest) (*pb.ListInvoicesResponse, error) {
-	month, err := s.months.Invoices(ctx, months.Query{Month: req.GetMonth(), Simulated: req.GetIncludeSimulated(), Breakdown: req.GetDevices(), History: req.GetHistory()})
+	month, err := s.months.Invoices(ctx, months.Query{
+		Month: req.GetMonth(), Simulated: req.GetIncludeSimulated(), Breakdown: req.GetDevices(), History: req.GetHistory(), Customer: req.CustomerId,
+	})
 	if err != nil {
 		return nil, err
 	}
 	if id := req.GetCustomerId(); req.CustomerId != nil {
-		month.Invoices = slices.DeleteFunc(month.Invoices, func(v invoice.Invoice) bool { return v.Customer.ID != id })
 		if _, listed := s.settler.Current().Catalog.Customer(id); !listed && len(month.Invoices) == 0 {
 			return nil, fmt.Errorf("%w: the catalog has no customer with the id %.100q", books.ErrNotFound, id)
 		}

@@ -29,12 +29,16 @@ func (s *story) invoices(month string) *invoice.Month { return s.query(months.Qu
 // documents returns all of the ith month's, or its drafts while it is open.
 func (s *story) documents(i int) (documents []invoice.Invoice, texts []string) {
 	documents = s.query(months.Query{Month: nameOf(i), Breakdown: true, History: true}).Invoices
+	return documents, s.asJSON(documents)
+}
+
+func (s *story) asJSON(documents []invoice.Invoice) (texts []string) {
 	for _, v := range documents {
 		text, err := json.Marshal(v)
 		require.NoError(s.t, err)
 		texts = append(texts, string(text))
 	}
-	return documents, texts
+	return texts
 }
 
 // noteDocuments returns those that a closed month has gained, once it has seen that their numbers are new.
@@ -111,6 +115,7 @@ func (s *story) check() {
 			require.Equal(s.t, s.closed[i].documents, texts, "a document has changed")
 		}
 		s.checkStanding(i, documents)
+		s.checkEachCustomer(i)
 		all = append(all, documents...)
 	}
 	for i := range modelMonths {
@@ -126,6 +131,18 @@ func (s *story) check() {
 		require.Equal(s.t, s.atGatewayPrices(s.closed[i]), got, "the month that closed with no catalog")
 	}
 	s.checkWindows()
+}
+
+// checkEachCustomer holds the answers for one customer, for which central rates fewer devices, against that for all.
+func (s *story) checkEachCustomer(i int) {
+	q := months.Query{Month: nameOf(i), Breakdown: true, History: true}
+	all := s.query(q)
+	for _, customer := range append([]string{""}, modelCustomers...) {
+		q.Customer = &customer
+		want, got := all.Of(customer), s.query(q)
+		require.Equal(s.t, s.asJSON(want.Invoices), s.asJSON(got.Invoices), "%q in %s", customer, q.Month)
+		require.Len(s.t, got.Unused, len(want.Unused))
+	}
 }
 
 // checkStanding follows a month's credit notes to the invoices that stand, and checks their parties and their tax.

@@ -97,6 +97,11 @@ func GetJSON[T any](db *kv.DB, name string) (value T, _ error) {
 	if err != nil {
 		return value, err
 	}
+	return ReadJSON[T](f, name)
+}
+
+// ReadJSON decodes a file. The name is for the error.
+func ReadJSON[T any](f *File, name string) (value T, _ error) {
 	if err := json.NewDecoder(f.Reader()).Decode(&value); err != nil {
 		return value, kv.Damaged(name + ": " + err.Error())
 	}

@@ -71,7 +71,7 @@ func (m *Months) apply(ctx context.Context, application *catalogs.Application, n
 		}
 		return Verdict{Outcome: Unchanged, Version: s.Newest(), Replaces: s.Version()}, err
 	}
-	verdict, err := m.judge(ctx, next, true, s.Closed, now)
+	verdict, err := m.judge(ctx, next, nil, true, s.Closed, now)
 	if err != nil {
 		return Verdict{}, err
 	}
@@ -86,7 +86,8 @@ func (m *Months) apply(ctx context.Context, application *catalogs.Application, n
 }
 
 // judge works out what a draft would do to some closed months, and if asked to the open ones, which tells whether it is backdated.
-func (m *Months) judge(ctx context.Context, next *catalogs.Draft, comparesOpen bool, closed []books.Closing, now time.Time) (verdict Verdict, err error) {
+// The draft must leave alone the invoices of all who are not concerned.
+func (m *Months) judge(ctx context.Context, next *catalogs.Draft, concerned audience, comparesOpen bool, closed []books.Closing, now time.Time) (verdict Verdict, err error) {
 	// Settling finds the gateways' credits, which a comparison must count.
 	if (comparesOpen || len(closed) > 0) && m.settler.Current().Outdated() == nil && m.settler.Unheard() == nil {
 		if err := m.settler.Finish(ctx); err != nil {
@@ -94,13 +95,13 @@ func (m *Months) judge(ctx context.Context, next *catalogs.Draft, comparesOpen b
 		}
 	}
 	if comparesOpen {
-		if verdict.Differences, next.Backdated, err = m.compare(ctx, m.settler.Current(), next.Catalog, now); err != nil {
+		if verdict.Differences, next.Backdated, err = m.compare(ctx, m.settler.Current(), next.Catalog, concerned, now); err != nil {
 			return verdict, err
 		}
 	}
 	verdict.Outcome, verdict.Version = Applied, next.Version
 	verdict.SkippedCharges = chargesSkippedIn(m.settler.Current(), next.Catalog)
-	verdict.ClosedMonths, err = m.closedMonthsChanged(ctx, m.settler.Current(), closed, next.Catalog)
+	verdict.ClosedMonths, err = m.closedMonthsChanged(ctx, m.settler.Current(), closed, next.Catalog, concerned)
 	return verdict, err
 }
 

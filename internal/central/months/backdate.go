@@ -21,13 +21,19 @@ func (c *comparison) backdates(ctx context.Context, differences []invoice.Differ
 	for _, side := range []side{c.before, c.after} {
 		side.catalog, side.rival, side.leftOut = side.catalog.Past(present, was), next, leftOut
 	}
+	concerned := c.after.audience
 	for i, month := range c.after.months {
 		hasBegun := month.From.Before(now) || c.before.months[i].From.Before(now)
-		if !hasBegun || !slices.ContainsFunc(differences, func(d invoice.Difference) bool { return d.Month == month.Name }) {
+		inMonth := slices.DeleteFunc(slices.Clone(differences), func(d invoice.Difference) bool { return d.Month != month.Name })
+		if !hasBegun || len(inMonth) == 0 {
 			continue
 		}
-		if remaining, err := c.differencesIn(ctx, i); err != nil || len(remaining) > 0 {
-			return true, err
+		// A change to the past mostly shows on any invoice that differs, so one is tried first: the last, since no one's sorts first and is slow to rate.
+		for _, tried := range []audience{audienceOf(inMonth[len(inMonth)-1].Customer.ID), concerned} {
+			c.before.audience, c.after.audience = tried, tried
+			if remaining, err := c.differencesIn(ctx, i); err != nil || len(remaining) > 0 {
+				return true, err
+			}
 		}
 	}
 	return false, nil
@@ -35,18 +41,22 @@ func (c *comparison) backdates(ctx context.Context, differences []invoice.Differ
 
 // closedMonthsChanged names those of some closed months whose invoices would be others under next than under the newest catalog,
 // unless next only takes a month back to the catalog that it keeps.
-func (m *Months) closedMonthsChanged(ctx context.Context, s *settling.State, closed []books.Closing, next *catalog.Catalog) (names []string, _ error) {
+func (m *Months) closedMonthsChanged(ctx context.Context, s *settling.State, closed []books.Closing, next *catalog.Catalog, concerned audience) (names []string, _ error) {
 	for _, month := range closed {
 		// Only a month that can be reissued is worth naming.
-		changed := month.CatalogVersion > 0 && !s.Pruned.Reaches(month.Windows())
-		for _, version := range slices.Compact([]int{s.Version(), month.CatalogVersion}) {
-			var err error
-			if changed {
-				changed, err = m.differsFromVersion(ctx, s, month, next, version)
+		if month.CatalogVersion == 0 || s.Pruned.Reaches(month.Windows()) {
+			continue
+		}
+		changed, err := m.differsFromVersion(ctx, s, month, next, s.Version(), concerned)
+		if changed && err == nil && month.CatalogVersion != s.Version() {
+			changed, err = m.differsFromVersion(ctx, s, month, next, month.CatalogVersion, concerned)
+			// The versions in between may have changed anyone's invoices.
+			if !changed && err == nil && concerned != nil {
+				changed, err = m.differsFromVersion(ctx, s, month, next, month.CatalogVersion, nil)
 			}
-			if err != nil {
-				return nil, err
-			}
+		}
+		if err != nil {
+			return nil, err
 		}
 		if changed {
 			names = append(names, month.Name)
@@ -55,16 +65,16 @@ func (m *Months) closedMonthsChanged(ctx context.Context, s *settling.State, clo
 	return names, nil
 }
 
-func (m *Months) differsFromVersion(ctx context.Context, s *settling.State, month books.Closing, next *catalog.Catalog, version int) (bool, error) {
+func (m *Months) differsFromVersion(ctx context.Context, s *settling.State, month books.Closing, next *catalog.Catalog, version int, of audience) (bool, error) {
 	other, err := s.CatalogOf(version)
 	from, to := month.Windows().Bounds()
 	if err != nil || other.Fingerprint(from, to) == next.Fingerprint(from, to) {
 		return false, err
 	}
-	before, err := m.invoicesUnder(ctx, s, month, other, false)
+	before, err := m.invoicesUnder(ctx, s, month, other, of, false)
 	if err != nil {
 		return false, err
 	}
-	after, err := m.invoicesUnder(ctx, s, month, next, false)
+	after, err := m.invoicesUnder(ctx, s, month, next, of, false)
 	return !slices.EqualFunc(before, after, func(a, b invoice.Invoice) bool { return a.Same(&b) }), err
 }

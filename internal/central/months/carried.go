@@ -115,7 +115,7 @@ func (t *trace) reprice(ctx context.Context) (r invoice.Repricing, err error) {
 // draftAt knows the entries and the credits that a closing did.
 func (t *trace) draftAt(closing books.Closing) *draft {
 	then := &settling.State{History: t.s.History}
-	return &draft{Months: t.Months, s: then.WithCredits(t.s.CreditLog[:closing.Credits]...), within: closing.Frontier}
+	return &draft{Months: t.Months, s: then.WithCredits(t.s.CreditLog[:closing.Credits]...), within: closing.Frontier, audience: audienceOf(t.customer)}
 }
 
 func (t *trace) priceAt(ctx context.Context, closing books.Closing) ([]invoice.Invoice, error) {
@@ -124,8 +124,7 @@ func (t *trace) priceAt(ctx context.Context, closing books.Closing) ([]invoice.I
 }
 
 func (t *trace) standing(breakdown bool, months ...books.Closing) ([]invoice.Invoice, error) {
-	standing, err := t.standingIn(months, breakdown)
-	return invoice.OfCustomer(standing, t.customer), err
+	return t.standingIn(months, audienceOf(t.customer), breakdown)
 }
 
 // carrying returns invoices with the carried lines: those that were issued, or those that would be now.
@@ -133,11 +132,11 @@ func (t *trace) carrying(ctx context.Context, closed []books.Closing, today []in
 	if t.s.Closing(t.until.Name) != nil {
 		return t.standing(false, t.until)
 	}
-	carry := invoice.NewCarry()
-	if err := t.carryInto(carry, closed, today); err != nil {
+	carry, d := invoice.NewCarry(), &draft{Months: t.Months, s: t.s, catalog: t.owners, audience: audienceOf(t.customer)}
+	if err := d.carryInto(carry, closed, today); err != nil {
 		return nil, err
 	}
-	err := (&draft{Months: t.Months, s: t.s, catalog: t.owners}).withholdRefunds(ctx, closed, carry)
+	err := d.withholdRefunds(ctx, closed, carry)
 	return invoice.OfCustomer(carry.Onto(t.until.Name, nil, nil), t.customer), err
 }
 

@@ -78,12 +78,12 @@ func (d *draft) withholdRefunds(ctx context.Context, closed []books.Closing, car
 }
 
 // carryInto takes today's invoices for the first of those months. If it closed without a catalog, they hold only its late entries.
-func (m *Months) carryInto(carry *invoice.Carry, closed []books.Closing, today []invoice.Invoice) error {
+func (d *draft) carryInto(carry *invoice.Carry, closed []books.Closing, today []invoice.Invoice) error {
 	if closed[0].CatalogVersion == 0 {
 		carry.Late(today)
 		return nil
 	}
-	invoiced, err := m.standingIn(closed, false)
+	invoiced, err := d.standingIn(closed, d.audience, false)
 	carry.Repriced(closed[0].Name, today, invoiced)
 	return err
 }
@@ -100,7 +100,7 @@ func (d *draft) rateAgain(ctx context.Context, month books.Closing, breakdown bo
 // rateClosed draws up a closed month from its stored sums and all that has come since, with no carried lines.
 func (d *draft) rateClosed(ctx context.Context, month books.Closing, basis rating.Basis) (_ []invoice.Invoice, err error) {
 	// A catalog that is being tried out on the open months has no say in this one.
-	plain := &draft{Months: d.Months, s: d.s, within: d.within, unwritten: d.unwritten}
+	plain := &draft{Months: d.Months, s: d.s, within: d.within, unwritten: d.unwritten, audience: d.audience}
 	var past books.Frontier
 	if month.HasSums {
 		past = month.Frontier

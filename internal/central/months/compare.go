@@ -23,13 +23,13 @@ type side struct {
 	months []books.BillingMonth
 }
 
-// compare returns how the open invoices would differ under another catalog, and whether that changes time that has passed.
+// compare returns how an audience's open invoices would differ under another catalog, and whether that changes time that has passed.
 // The first catalog changes no invoice, since there is none.
-func (m *Months) compare(ctx context.Context, s *settling.State, next *catalog.Catalog, now time.Time) (_ []invoice.Difference, backdates bool, _ error) {
+func (m *Months) compare(ctx context.Context, s *settling.State, next *catalog.Catalog, concerned audience, now time.Time) (_ []invoice.Difference, backdates bool, _ error) {
 	within := m.fleet.Frontier()
 	c := comparison{
-		before: side{draft: &draft{Months: m, s: s, within: within, catalog: s.Catalog, rival: next}},
-		after:  side{draft: &draft{Months: m, s: s, within: within, catalog: next, rival: s.Catalog}},
+		before: side{draft: &draft{Months: m, s: s, within: within, catalog: s.Catalog, rival: next, audience: concerned}},
+		after:  side{draft: &draft{Months: m, s: s, within: within, catalog: next, rival: s.Catalog, audience: concerned}},
 	}
 	if err := c.findMonths(ctx, slices.Concat(owingMonths(s, s.Catalog, now), owingMonths(s, next, now))...); err != nil {
 		return nil, false, err
@@ -103,7 +103,8 @@ func (c *comparison) settleInMemory(ctx context.Context) error {
 			side.unwritten[month.Name] = side.newTally(month)
 		}
 	}
-	spans, err := m.settler.Repriced(ctx, s.Open(), c.after.within, s.Catalog, c.after.catalog)
+	_, open := c.after.audience.narrow(c.after.catalog, s.Open())
+	spans, err := m.settler.Repriced(ctx, open, c.after.within, s.Catalog, c.after.catalog)
 	if err != nil {
 		return err
 	}

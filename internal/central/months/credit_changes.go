@@ -69,10 +69,16 @@ func (m *Months) creditDifferences(ctx context.Context, records []settling.Credi
 	if err := c.findMonths(ctx); err != nil {
 		return nil, err
 	}
+	var owners []string
 	tally := func(month books.BillingMonth, version int) error {
 		pricedBy, err := s.CatalogOf(version)
 		if err != nil {
 			return err
+		}
+		for _, r := range records {
+			if from, to := max(r.From, month.From.UnixMilli()), min(r.To, month.To.UnixMilli()); from < to {
+				owners = append(owners, pricedBy.Owners(r.Device, from, to)...)
+			}
 		}
 		t := (&draft{s: c.after.s, catalog: pricedBy}).newTally(month)
 		for i := range planned {
@@ -97,7 +103,7 @@ func (m *Months) creditDifferences(ctx context.Context, records []settling.Credi
 			return nil, err
 		}
 	}
-	c.before.months = c.after.months
+	c.before.months, c.before.audience, c.after.audience = c.after.months, audienceOf(owners...), audienceOf(owners...)
 	return c.differences(ctx)
 }
 

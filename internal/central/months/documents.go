@@ -1,15 +1,18 @@
 package months
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
 
 	"github.com/meterd/meterd/internal/books"
 	"github.com/meterd/meterd/internal/central/files"
+	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/charging/invoice"
 )
 
@@ -63,6 +66,43 @@ func writeByInvoice(w io.Writer, month *invoice.Month) error {
 	return err
 }
 
+// readDocuments does not decode the lines that [writeByInvoice] gave to others' invoices, which takes seconds for a million devices.
+// The first line holds the month's own fields, and in other files all else too.
+func (m *Months) readDocuments(name string, of audience) (*invoice.Month, error) {
+	file, err := files.Get(m.db, name)
+	if err == nil && of != nil {
+		lines := bufio.NewReader(file.Reader())
+		file, err = files.Build(func(w io.Writer) error { return copyLinesOf(w, lines, of) })
+	}
+	if err != nil {
+		return nil, err
+	}
+	month, err := files.ReadJSON[*invoice.Month](file, name)
+	if err == nil {
+		month.Invoices = of.keep(month.Invoices)
+	}
+	return month, err
+}
+
+func copyLinesOf(w io.Writer, lines *bufio.Reader, of audience) error {
+	for {
+		line, err := lines.ReadBytes('\n')
+		if err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
+		var customer catalog.Customer
+		rest, isInvoice := bytes.CutPrefix(line, []byte(`,{"customer":`))
+		if !isInvoice || json.NewDecoder(bytes.NewReader(rest)).Decode(&customer) != nil || of.has(customer.ID) {
+			if _, err := w.Write(line); err != nil {
+				return err
+			}
+		}
+		if err != nil {
+			return nil
+		}
+	}
+}
+
 func withoutBreakdown(month invoice.Month) *invoice.Month {
 	month.Invoices = slices.Clone(month.Invoices)
 	for i := range month.Invoices {
@@ -71,12 +111,12 @@ func withoutBreakdown(month invoice.Month) *invoice.Month {
 	return &month
 }
 
-// history returns every document of a month that closed with a catalog, in the order of issue.
+// history returns an audience's documents of a month that closed with a catalog, in the order of issue.
 // The month's own fields are those of its last reissue.
-func (m *Months) history(closed books.Closing, breakdown bool) (month *invoice.Month, err error) {
+func (m *Months) history(closed books.Closing, of audience, breakdown bool) (month *invoice.Month, err error) {
 	var documents []invoice.Invoice
 	for reissue := range len(closed.Reissues) + 1 {
-		if month, err = files.GetJSON[*invoice.Month](m.db, documentsFile(closed.Name, reissue, breakdown)); err != nil {
+		if month, err = m.readDocuments(documentsFile(closed.Name, reissue, breakdown), of); err != nil {
 			return nil, err
 		}
 		if err := dateOlderInvoices(month); err != nil {
@@ -89,9 +129,9 @@ func (m *Months) history(closed books.Closing, breakdown bool) (month *invoice.M
 }
 
 // standingIn returns the invoices of some closed months that no credit note cancels, month by month.
-func (m *Months) standingIn(closed []books.Closing, breakdown bool) (standing []invoice.Invoice, _ error) {
+func (m *Months) standingIn(closed []books.Closing, of audience, breakdown bool) (standing []invoice.Invoice, _ error) {
 	for _, month := range closed {
-		history, err := m.history(month, breakdown)
+		history, err := m.history(month, of, breakdown)
 		if err != nil {
 			return nil, err
 		}

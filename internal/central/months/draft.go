@@ -21,6 +21,7 @@ type draft struct {
 	// catalog is that of the open months. It is nil for the time before the first.
 	catalog              *catalog.Catalog
 	simulated, breakdown bool
+	audience             audience
 	// rated is the last open month drawn up, and simulatedLeftOut counts the devices that it lacks.
 	rated            *rating.Month
 	simulatedLeftOut int
@@ -44,13 +45,13 @@ func (d *draft) openMonth(ctx context.Context, month books.BillingMonth) (_ []in
 	}
 	invoices := invoice.Draw(d.rated)
 	if len(d.s.Closed) == 0 || !month.From.Equal(d.s.Open().From) {
-		return invoices, nil
+		return d.audience.keep(invoices), nil
 	}
 	carry, err := d.carryOver(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return carry.Onto(month.Name, invoices, d.catalog), nil
+	return d.audience.keep(carry.Onto(month.Name, invoices, d.catalog)), nil
 }
 
 func (d *draft) cuts(b *rating.Month) func(device string) []int64 {
@@ -110,6 +111,8 @@ func (d *draft) build(ctx context.Context, basis rating.Basis, past books.Fronti
 }
 
 func (d *draft) rateEntries(ctx context.Context, basis rating.Basis, past books.Frontier, simulated bool) (_ *rating.Month, simulatedLeftOut int, _ error) {
+	filter := books.Filter{From: basis.Month.From, To: basis.Month.To, Past: past, Within: d.within}
+	basis.Catalog, filter = d.audience.narrow(basis.Catalog, filter)
 	b := d.rate(basis)
 	add := func(device string, sums []books.Sum) {
 		if d.leftOut != nil {
@@ -119,11 +122,12 @@ func (d *draft) rateEntries(ctx context.Context, basis rating.Basis, past books.
 	}
 	// held are the devices whose ids look simulated, until it is known whether they are.
 	held := map[string][]books.Sum{}
-	filter := books.Filter{From: basis.Month.From, To: basis.Month.To, Past: past, Within: d.within}
 	err := d.sums(ctx, filter, b, func(device string, sums []books.Sum) {
-		if simulated || books.FirstOfRun(device) == "" {
+		switch {
+		case !d.audience.needs(device, basis.Catalog, basis.Month):
+		case simulated || books.FirstOfRun(device) == "":
 			add(device, sums)
-		} else {
+		default:
 			held[device] = slices.Clone(sums)
 		}
 	})

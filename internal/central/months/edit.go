@@ -22,7 +22,7 @@ func (m *Months) Edit(ctx context.Context, request Editing) (Verdict, error) {
 	return m.inTurn(ctx, func(now time.Time) (Verdict, error) { return m.edit(ctx, request, now) })
 }
 
-// edit rates a month only where the answer depends on it, since that takes seconds for a million devices.
+// edit rates only the months and the customers that the answer depends on, since a million devices take seconds.
 func (m *Months) edit(ctx context.Context, request Editing, now time.Time) (Verdict, error) {
 	if err := m.requireNewestCatalog(); err != nil {
 		return Verdict{}, err
@@ -42,7 +42,7 @@ func (m *Months) edit(ctx context.Context, request Editing, now time.Time) (Verd
 	next.Backdated = s.Catalog.MayBackdate(edit, now.UnixMilli())
 	comparesOpen := request.DryRun || next.Backdated && !request.Backdate
 	closed := slices.DeleteFunc(slices.Clone(s.Closed), func(month books.Closing) bool { return month.To.UnixMilli() <= edit.Since() })
-	verdict, err := m.judge(ctx, next, comparesOpen, closed, now)
+	verdict, err := m.judge(ctx, next, audienceOf(s.Catalog.Concerned(edit, next.Catalog)...), comparesOpen, closed, now)
 	if err != nil {
 		return Verdict{}, err
 	}

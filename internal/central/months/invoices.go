@@ -2,6 +2,7 @@ package months
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/meterd/meterd/internal/books"
@@ -17,6 +18,15 @@ type Query struct {
 	Simulated, Breakdown bool
 	// History asks for every document of a closed month, and not only the invoices that stand.
 	History bool
+	// Customer, if set, asks only for that customer's. The empty id is no one.
+	Customer *string
+}
+
+func (q Query) audience() audience {
+	if q.Customer == nil {
+		return nil
+	}
+	return audienceOf(*q.Customer)
 }
 
 // Month reads a month as statements have it, except that an open one is by default in the catalog's zone.
@@ -39,7 +49,7 @@ func (m *Months) Invoices(ctx context.Context, q Query) (*invoice.Month, error) 
 	}
 	// The gateways are judged first, so that the answer claims no more than its entries show.
 	waitingFor := m.waitingFor(month)
-	d := &draft{Months: m, s: m.settler.Current(), within: m.fleet.Frontier(), simulated: q.Simulated, breakdown: q.Breakdown}
+	d := &draft{Months: m, s: m.settler.Current(), within: m.fleet.Frontier(), simulated: q.Simulated, breakdown: q.Breakdown, audience: q.audience()}
 	if d.s.Closing(month.Name) == nil {
 		d.s = m.settler.Await(ctx, d.within)
 	}
@@ -62,13 +72,13 @@ func (m *Months) Invoices(ctx context.Context, q Query) (*invoice.Month, error) 
 		return nil, err
 	}
 	if answer.SimulatedLeftOut = d.simulatedLeftOut; q.Breakdown {
-		answer.Unused = invoice.UnusedIn(d.rated)
+		answer.Unused = slices.DeleteFunc(invoice.UnusedIn(d.rated), func(u invoice.Unused) bool { return !d.audience.has(u.Customer.ID) })
 	}
 	return answer, nil
 }
 
 func (m *Months) closedMonth(closed books.Closing, q Query) (*invoice.Month, error) {
-	month, err := m.history(closed, q.Breakdown)
+	month, err := m.history(closed, q.audience(), q.Breakdown)
 	if err == nil && !q.History {
 		month.Invoices = invoice.Standing(month.Invoices)
 	}
@@ -79,7 +89,7 @@ func (d *draft) closedWithoutCatalog(ctx context.Context, closed *books.Closing)
 	// Later credits must not change the month.
 	d.within, d.s = closed.Frontier, &settling.State{}
 	invoices, err := d.build(ctx, rating.Basis{Month: closed.BillingMonth, AsBilled: true, Breakdown: d.breakdown}, nil, d.simulated)
-	return &invoice.Month{BillingMonth: closed.BillingMonth, Invoices: invoices, ClosedAt: closed.At}, err
+	return &invoice.Month{BillingMonth: closed.BillingMonth, Invoices: d.audience.keep(invoices), ClosedAt: closed.At}, err
 }
 
 // settled widens a frontier to the adjustments that settle it, and says what settling a month still waits for.

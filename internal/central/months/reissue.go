@@ -60,11 +60,11 @@ func (m *Months) Reissue(ctx context.Context, request Reissuing) (done Reissued,
 
 func (m *Months) reissue(ctx context.Context, s *settling.State, month books.Closing, request Reissuing) (done Reissued, _ error) {
 	waitingFor := append(m.waitingFor(month.BillingMonth), m.settler.EvidenceAwaited(s, month.BillingMonth)...)
-	history, err := m.history(month, false)
+	history, err := m.history(month, nil, false)
 	if err != nil {
 		return done, err
 	}
-	today, err := m.invoicesUnder(ctx, s, month, s.Catalog, true)
+	today, err := m.invoicesUnder(ctx, s, month, s.Catalog, nil, true)
 	if err != nil {
 		return done, err
 	}
@@ -110,7 +110,7 @@ func (m *Months) keepReissue(s *settling.State, month books.Closing, issued *inv
 // takenBackOn names the first open month, unless the later closed invoices together carry nothing for a month.
 func (m *Months) takenBackOn(s *settling.State, month books.Closing) (string, error) {
 	at := slices.IndexFunc(s.Closed, func(c books.Closing) bool { return c.Name == month.Name })
-	later, err := m.standingIn(s.Closed[at+1:], false)
+	later, err := m.standingIn(s.Closed[at+1:], nil, false)
 	if err != nil {
 		return "", err
 	}
@@ -123,13 +123,14 @@ func (m *Months) takenBackOn(s *settling.State, month books.Closing) (string, er
 
 // invoicesUnder returns a closed month's invoices as they would be under any catalog, with the carried lines that they have.
 // It stores nothing. The state must be settled.
-func (m *Months) invoicesUnder(ctx context.Context, s *settling.State, month books.Closing, c *catalog.Catalog, breakdown bool) ([]invoice.Invoice, error) {
+func (m *Months) invoicesUnder(ctx context.Context, s *settling.State, month books.Closing, c *catalog.Catalog, of audience, breakdown bool) ([]invoice.Invoice, error) {
 	kept, err := s.CatalogOf(month.CatalogVersion)
 	if err != nil {
 		return nil, err
 	}
-	d := &draft{Months: m, s: s, within: s.Progress.Settled, catalog: c}
-	spans, err := m.settler.Repriced(ctx, month.Windows(), d.within, kept, c)
+	d := &draft{Months: m, s: s, within: s.Progress.Settled, catalog: c, audience: of}
+	_, windows := of.narrow(c, month.Windows())
+	spans, err := m.settler.Repriced(ctx, windows, d.within, kept, c)
 	if err != nil {
 		return nil, err
 	}
@@ -145,8 +146,8 @@ func (m *Months) invoicesUnder(ctx context.Context, s *settling.State, month boo
 	if err != nil {
 		return nil, err
 	}
-	standing, err := m.standingIn([]books.Closing{month}, false)
+	standing, err := m.standingIn([]books.Closing{month}, of, false)
 	carry := invoice.NewCarry()
 	carry.Keep(standing)
-	return carry.Onto(month.Name, own, c), err
+	return of.keep(carry.Onto(month.Name, own, c)), err
 }

@@ -67,7 +67,7 @@ func (d *draft) newlyUnowned(month books.Closing, today []invoice.Invoice) (stri
 	if len(unownedBytes(today)) == 0 {
 		return "", nil
 	}
-	standing, err := d.standingIn([]books.Closing{month}, true)
+	standing, err := d.standingIn([]books.Closing{month}, audienceOf(""), true)
 	if err != nil {
 		return "", err
 	}

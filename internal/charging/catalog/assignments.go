@@ -26,24 +26,23 @@ func (c *Catalog) Assignments(device string, from, to int64) (found []Assignment
 // Listed yields each device that is assigned by its id at some time in [from, to), with those assignments as [Catalog.Assignments] has them.
 // It leaves out some devices, and patterns, which list none. What it yields is valid only until the next device, and must not be changed.
 func (c *Catalog) Listed(from, to int64, except []string) iter.Seq2[[]byte, []Assignment] {
-	return c.listed(from, to, c.exact.rowsOf(except))
+	return c.listed(from, to, c.skippedRows(except))
 }
 
 // ListedAlike is [Catalog.Listed] without the ids. It yields assignments with the number of devices that have them, and
 // the same ones may come again. Most of a million devices share a few thousand.
 func (c *Catalog) ListedAlike(from, to int64, except []string) iter.Seq2[[]Assignment, int64] {
 	return func(yield func([]Assignment, int64) bool) {
-		skipped, devices := c.exact.rowsOf(except), make([]int64, len(c.exact.table.list))
+		skipped, devices := c.skippedRows(except), make([]int64, len(c.exact.table.list))
 		for row := range c.exact.rows {
-			// A horizon differs from one device to the next.
-			if !skipped[row] && c.horizon == nil && !c.exact.continues(row) && (row == 0 || !c.exact.continues(row-1)) {
+			if !skipped[row] && !c.exact.continues(row) && (row == 0 || !c.exact.continues(row-1)) && c.horizon.onlyEnds(&c.exact, row, from, to) {
 				devices[c.exact.rows[row].grant]++
 				skipped[row] = true
 			}
 		}
 		var found []Assignment
 		for i, count := range devices {
-			if found = c.appendGrant(found[:0], c.exact.table.list[i], from, to); count > 0 && len(found) > 0 && !yield(found, count) {
+			if found = c.appendGrant(found[:0], c.exact.table.list[i], from, c.horizon.clip(to)); count > 0 && len(found) > 0 && !yield(found, count) {
 				return
 			}
 		}
@@ -55,15 +54,21 @@ func (c *Catalog) ListedAlike(from, to int64, except []string) iter.Seq2[[]Assig
 	}
 }
 
-// rowsOf marks some devices' rows. That spares a million lookups in a map, which would take a third of a listing's time.
-func (x *exactIndex) rowsOf(devices []string) []bool {
-	marked := make([]bool, len(x.rows))
+// skippedRows marks the rows that a listing leaves out. That spares a million lookups in a map, which would take a third of its time.
+func (c *Catalog) skippedRows(except []string) []bool {
+	skipped := make([]bool, len(c.exact.rows))
+	copy(skipped, c.unlisted)
+	c.exact.mark(skipped, except, true)
+	return skipped
+}
+
+// mark sets the marks of some devices' rows.
+func (x *exactIndex) mark(marks []bool, devices []string, value bool) {
 	for _, device := range devices {
-		for row := x.firstRow(device); row < len(marked) && string(x.id(row)) == device; row++ {
-			marked[row] = true
+		for row := x.firstRow(device); row < len(marks) && string(x.id(row)) == device; row++ {
+			marks[row] = value
 		}
 	}
-	return marked
 }
 
 // continues reports whether the next row is the same device's.

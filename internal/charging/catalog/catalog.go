@@ -64,6 +64,8 @@ type Catalog struct {
 	patterns patternIndex
 	// horizon is set only by [Catalog.Past].
 	horizon *horizon
+	// unlisted marks the exact rows that listings leave out. Only [Catalog.Narrowed] sets it.
+	unlisted []bool
 }
 
 // Zone is where months and days begin.

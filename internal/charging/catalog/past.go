@@ -38,3 +38,29 @@ func (h *horizon) cuts(device string, from, to int64) []int64 {
 	}
 	return append(h.owned.Cuts(device, from, to), h.at)
 }
+
+// onlyEnds reports that [horizon.clip] is all that the horizon does to a row's assignment in [from, to).
+func (h *horizon) onlyEnds(x *exactIndex, row int, from, to int64) bool {
+	if h == nil {
+		return true
+	}
+	g := x.grant(row)
+	start, until := max(g.from, from), min(g.until, h.clip(to))
+	if start >= until {
+		return true
+	}
+	for owned := range h.owned.exact.grants(string(x.id(row))) {
+		if owned.customer != 0 && owned.from <= start && until <= owned.until {
+			return true
+		}
+	}
+	return false
+}
+
+// clip ends a period at the horizon.
+func (h *horizon) clip(to int64) int64 {
+	if h == nil {
+		return to
+	}
+	return min(to, h.at)
+}

@@ -113,10 +113,8 @@ func untilNow(months []string, now time.Time) []string {
 
 // invoice returns the page of one document, with all its devices, as meterd invoice writes it.
 func (c *centralSite) invoice(v *visit) ([]byte, error) {
-	number, month := v.param("number"), v.param("month")
-	isAsked := func(d invoice.Invoice) bool {
-		return d.Customer.ID == v.query.Get("customer") && d.Currency == v.param("currency")
-	}
+	number, month, customer := v.param("number"), v.param("month"), v.query.Get("customer")
+	isAsked := func(d invoice.Invoice) bool { return d.Currency == v.param("currency") }
 	if number != "" {
 		// A number starts with its month.
 		month, isAsked = number[:min(len(number), len(monthLayout))], func(d invoice.Invoice) bool { return d.Number == number }
@@ -125,7 +123,18 @@ func (c *centralSite) invoice(v *visit) ([]byte, error) {
 	if _, err := time.Parse(monthLayout, month); err != nil || c.server.Catalog() == nil {
 		return nil, missing
 	}
-	issued, err := c.central.Rating.Documents(v.ctx, month, true)
+	if number != "" {
+		all, err := c.central.Rating.Documents(v.ctx, month, false)
+		if err != nil {
+			return nil, err
+		}
+		i := slices.IndexFunc(all.Invoices, isAsked)
+		if i < 0 {
+			return nil, missing
+		}
+		customer = all.Invoices[i].Customer.ID
+	}
+	issued, err := c.central.Rating.DocumentsOf(v.ctx, customer, month)
 	if err != nil {
 		return nil, err
 	}

@@ -13,6 +13,8 @@ import (
 type Rating interface {
 	// Documents returns every invoice and credit note of a month, in the order of issue, or its drafts while it is open.
 	Documents(ctx context.Context, month string, breakdown bool) (*invoice.Month, error)
+	// DocumentsOf is Documents for one customer, with the breakdown.
+	DocumentsOf(ctx context.Context, customer, month string) (*invoice.Month, error)
 	// Carried returns what is behind the lines that a customer's invoices of one month carry over from another.
 	Carried(ctx context.Context, customer, month, from string) (*invoice.Carried, error)
 	// Credits returns those that stand, cut to [from, to). Without a device, it returns every device's.
