@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/meterd/meterd/internal/storage/kv"
 	"github.com/meterd/meterd/internal/wait"
 )
 
@@ -21,11 +22,12 @@ const (
 	busyLook = 50 * time.Millisecond
 )
 
-// Keep is KeepMemory, and also fits the cores in use to the load, unless GOMAXPROCS is set.
+// Keep is KeepMemory, and also limits what compactions map. It fits the cores in use to the load, unless GOMAXPROCS is set.
 func Keep(ctx context.Context) {
 	if os.Getenv("GOMAXPROCS") == "" {
 		go fitCores(ctx, ownCPUTime)
 	}
+	kv.BetweenTables(limitCompactions())
 	KeepMemory(ctx)
 }
 

@@ -1,6 +1,7 @@
 package kv
 
 import (
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -38,6 +39,17 @@ func TestCompactorsRestUntilThereIsANewTable(t *testing.T) {
 	require.NoError(t, db.Close())
 	c.wake()
 	require.True(t, c.isResting(), "a closed store starts none")
+}
+
+func TestCompactionsPauseBetweenTables(t *testing.T) {
+	var paused atomic.Bool
+	BetweenTables(func() { paused.Store(true) })
+	t.Cleanup(func() { betweenTables.Store(nil) })
+	db := opened(t, t.TempDir())
+	require.NoError(t, db.Write(Pair{[]byte("k"), []byte("v")}))
+	require.NoError(t, db.Reclaim(t.Context()))
+	require.NoError(t, db.Close())
+	require.True(t, paused.Load())
 }
 
 func (c *compactors) isResting() bool {

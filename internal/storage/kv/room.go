@@ -29,6 +29,11 @@ const (
 // tableTurn is shared by all stores, since they share the disk.
 var tableTurn sync.Mutex
 
+var betweenTables atomic.Pointer[func()]
+
+// BetweenTables has the compactions of all stores call pause before each table that they write. Several may call at once.
+func BetweenTables(pause func()) { betweenTables.Store(&pause) }
+
 // brake holds compactions back while the disk is full, where their mapped writes would be a SIGBUS.
 // It is Badger's logger, because a compaction calls nothing else of ours.
 type brake struct {
@@ -50,6 +55,9 @@ func (b *brake) Debugf(format string, _ ...any) {
 		b.logReserved.Store(false)
 		go b.flushing()
 	} else if strings.HasPrefix(format, tableBuilt) {
+		if pause := betweenTables.Load(); pause != nil {
+			(*pause)()
+		}
 		b.awaitTurn()
 	}
 }
