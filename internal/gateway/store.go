@@ -10,6 +10,9 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/checkpoint"
@@ -133,7 +136,7 @@ func openOrCreate(c *config.Config, logger *slog.Logger, observe func(billing.Ou
 		return nil, err
 	}
 	options := ledgerOptions(c)
-	options.Observe = observe
+	options.Observe, options.Checking = observe, logSlowCheck(logger)
 	s, err := openExisting(c, options)
 	if err != nil {
 		return nil, err
@@ -142,6 +145,17 @@ func openOrCreate(c *config.Config, logger *slog.Logger, observe func(billing.Ou
 		return nil, errors.Join(err, s.close())
 	}
 	return s, nil
+}
+
+// logSlowCheck shows how far the check of a large ledger has got, every two seconds.
+func logSlowCheck(logger *slog.Logger) func(table, tables int) {
+	due := rate.NewLimiter(rate.Every(2*time.Second), 1)
+	due.Allow() // A quick check says nothing.
+	return func(table, tables int) {
+		if due.Allow() {
+			logger.Info("checking the ledger for damage", "table", table, "of", tables)
+		}
+	}
 }
 
 func openExisting(c *config.Config, options ledger.Options) (*store, error) {

@@ -65,6 +65,8 @@ type Options struct {
 	PackAfter int
 	// Observe, if set, sees each output as the meter emits it.
 	Observe func(billing.Output)
+	// Checking is that of [kv.Options].
+	Checking func(table, tables int)
 }
 
 // token is where the ledger stood at a barrier.
@@ -129,7 +131,7 @@ type Ledger struct {
 
 // Open opens or creates the ledger in dir. It shows nothing until it is restored.
 func Open(dir string, options Options) (*Ledger, error) {
-	db, err := kv.Open(dir, kv.Options{Format: format})
+	db, err := kv.Open(dir, kv.Options{Format: format, Checking: options.Checking})
 	if err != nil {
 		return nil, err
 	}

@@ -117,7 +117,7 @@ func startBadger(dir string, opts Options, logger *brake) (db *badger.DB, err er
 		settings.BaseLevelSize = transientLevelSize
 	}
 	settings = fitWordSize(settings)
-	if err = checkTables(settings); err == nil {
+	if err = checkTables(settings, opts.Checking); err == nil {
 		db, err = badger.Open(settings)
 	}
 	if err != nil && !errors.Is(err, fs.ErrPermission) && !isResourceError(err) {

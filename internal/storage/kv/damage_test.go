@@ -42,6 +42,37 @@ func TestAnyFlipOrCutOfATableIsRefused(t *testing.T) {
 	}
 }
 
+func TestEachOfManyTablesIsChecked(t *testing.T) {
+	dir := t.TempDir()
+	db, err := Open(dir, testOptions)
+	require.NoError(t, err)
+	value := noise(1, 250<<10)
+	for n := range uint64(20 * tableReaders) {
+		require.NoError(t, db.Write(Pair{Key("k", n), value}))
+	}
+	require.NoError(t, db.Close())
+	tables, err := filepath.Glob(dir + "/*.sst")
+	require.NoError(t, err)
+	require.Greater(t, len(tables), tableReaders)
+	for _, path := range tables {
+		whole, err := os.ReadFile(path)
+		require.NoError(t, err)
+		whole[len(whole)/2] ^= 1
+		require.NoError(t, os.WriteFile(path, whole, 0o600))
+		_, err = Open(dir, testOptions)
+		require.ErrorContains(t, err, filepath.Base(path)+" fails its checksum")
+		whole[len(whole)/2] ^= 1
+		require.NoError(t, os.WriteFile(path, whole, 0o600))
+	}
+
+	options, reported := testOptions, make([]int, len(tables))
+	options.Checking = func(table, of int) { reported[table-1] = of }
+	db, err = Open(dir, options)
+	require.NoError(t, err)
+	require.NoError(t, db.Close())
+	require.Equal(t, slices.Repeat([]int{len(tables)}, len(tables)), reported)
+}
+
 func TestLosingTheFirstWritesIsRefused(t *testing.T) {
 	dir, image := closed(t, 50), t.TempDir()
 	db, err := Open(dir, testOptions)

@@ -42,6 +42,8 @@ type Options struct {
 	Scratch bool
 	// Transient is for a store whose writes are mostly deleted within minutes. It keeps them on one level, so they are seldom rewritten.
 	Transient bool
+	// Checking, if set, is told of each table that Open checks. Several goroutines call it.
+	Checking func(table, tables int)
 }
 
 // Engine is what a store runs on.

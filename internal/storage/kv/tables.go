@@ -6,20 +6,27 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
+	"sync/atomic"
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/fb"
 	"github.com/dgraph-io/badger/v4/pb"
 	"github.com/dgraph-io/badger/v4/table"
 	"github.com/dgraph-io/badger/v4/y"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 )
 
+// tableReaders keep the disk busy while tables are checked.
+const tableReaders = 4
+
 // checkTables verifies every table that Badger's manifest lists. Badger's own check trusts a table's
 // lengths first, and on wrong ones it panics or exits from a goroutine of its own.
-func checkTables(settings badger.Options) error {
+func checkTables(settings badger.Options, progress func(table, tables int)) error {
 	file, err := os.Open(filepath.Join(settings.Dir, badger.ManifestFilename))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // The mark has vouched that the store is new.
@@ -32,15 +39,33 @@ func checkTables(settings badger.Options) error {
 	if err != nil {
 		return fmt.Errorf("its MANIFEST file: %w", err)
 	}
-	var data bytes.Buffer
-	for id := range manifest.Tables {
-		name := table.IDToFilename(id)
-		if err := readInto(&data, filepath.Join(settings.Dir, name)); err != nil {
-			return err
-		}
-		if !isWholeTable(data.Bytes()) {
-			return fmt.Errorf("table %s fails its checksum", name)
-		}
+	ids := slices.Sorted(maps.Keys(manifest.Tables))
+	var readers errgroup.Group
+	var begun atomic.Int64
+	for range tableReaders {
+		readers.Go(func() error {
+			defer begun.Store(int64(len(ids))) // After a failure, the others stop too.
+			var data bytes.Buffer
+			for n := int(begun.Add(1)); n <= len(ids); n = int(begun.Add(1)) {
+				if progress != nil {
+					progress(n, len(ids))
+				}
+				if err := checkTable(&data, settings.Dir, table.IDToFilename(ids[n-1])); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	return readers.Wait()
+}
+
+func checkTable(data *bytes.Buffer, dir, name string) error {
+	if err := readInto(data, filepath.Join(dir, name)); err != nil {
+		return err
+	}
+	if !isWholeTable(data.Bytes()) {
+		return fmt.Errorf("table %s fails its checksum", name)
 	}
 	return nil
 }
