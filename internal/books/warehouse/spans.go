@@ -14,6 +14,19 @@ import (
 	"github.com/meterd/meterd/internal/books"
 )
 
+// FewDevices is how many a store is asked for by name. For more, reading all is quicker.
+const FewDevices = 20_000
+
+// Among returns a filter for only some devices, which must be in order.
+func Among(f books.Filter, devices []string) books.Filter {
+	from, to := f.Bounds()
+	f.Spans = make(books.Spans, len(devices))
+	for i, device := range devices {
+		f.Spans[i] = books.Span{Device: device, From: from, To: to}
+	}
+	return f
+}
+
 // spanList is [books.Spans], with what the stores need of it.
 type spanList books.Spans
 

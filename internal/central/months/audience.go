@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/warehouse"
 	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/charging/invoice"
 )
@@ -27,21 +28,14 @@ func (a audience) keep(invoices []invoice.Invoice) []invoice.Invoice {
 	return slices.DeleteFunc(invoices, func(v invoice.Invoice) bool { return !a.has(v.Customer.ID) })
 }
 
-// maxSpans is how many devices a store is asked for by name. For more, reading all is quicker.
-const maxSpans = 20_000
-
 // narrow returns a catalog and a filter that leave out most of the devices of others. The catalog may be nil.
 func (a audience) narrow(c *catalog.Catalog, f books.Filter) (*catalog.Catalog, books.Filter) {
 	if a == nil || c == nil {
 		return c, f
 	}
 	c, devices := c.Narrowed(a)
-	if devices != nil && len(devices) <= maxSpans {
-		from, to := f.Bounds()
-		f.Spans = make(books.Spans, len(devices))
-		for i, device := range devices {
-			f.Spans[i] = books.Span{Device: device, From: from, To: to}
-		}
+	if devices != nil && len(devices) <= warehouse.FewDevices {
+		f = warehouse.Among(f, devices)
 	}
 	return c, f
 }

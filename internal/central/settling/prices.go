@@ -8,6 +8,7 @@ import (
 
 	"github.com/meterd/meterd/billing"
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/books/warehouse"
 	"github.com/meterd/meterd/internal/charging/catalog"
 	"github.com/meterd/meterd/internal/charging/rating"
 )
@@ -85,6 +86,14 @@ func (p *pass) changedSpans(ctx context.Context, s *State) (spans []books.Span, 
 func (a *Settler) Repriced(ctx context.Context, period books.Filter, within books.Frontier, before, after *catalog.Catalog) (spans []books.Span, _ error) {
 	period.Within = within
 	from, to := period.Bounds()
+	// Most changes reprice few devices or none, so the store need not list them all.
+	if devices, listed := after.RepricedDevices(before, warehouse.FewDevices); listed {
+		devices = slices.DeleteFunc(devices, func(device string) bool { return !period.Spans.Touches(device, from, to-1) })
+		if len(devices) == 0 {
+			return nil, nil
+		}
+		period = warehouse.Among(period, devices)
+	}
 	err := a.store.Sums(ctx, period, books.NoCuts, func(device string, _ []books.Sum) error {
 		spans = append(spans, rating.Repriced(books.Span{Device: device, From: from, To: to}, before, after)...)
 		return nil
