@@ -18,7 +18,36 @@ const (
 	sumsLast     = 30 * time.Second
 	// summingRest keeps summing to a sixth of the time, under a flood of entries too.
 	summingRest = 5
+	// A flood that leaves this many entries unsummed ends the rest when it stops, since each question would read them all.
+	unsummedBacklog = 500_000
 )
+
+// summingPace says when sums are renewed.
+type summingPace struct {
+	// The last summing had these entries and this layout.
+	entries   uint64
+	version   string
+	ended     time.Time
+	restUntil time.Time
+	// seen counts the entries when isDue was last asked.
+	seen uint64
+}
+
+// isDue is asked every second.
+func (p *summingPace) isDue(now time.Time, entries uint64, version string) bool {
+	isFlooded := entries >= p.seen+manyUnsummed
+	p.seen = entries
+	if now.Before(p.restUntil) {
+		return !isFlooded && entries >= p.entries+unsummedBacklog
+	}
+	return entries >= p.entries+manyUnsummed || version != p.version || now.Sub(p.ended) >= sumsLast
+}
+
+// summed notes a summing for which isDue was last asked.
+func (p *summingPace) summed(began, ended time.Time, version string) {
+	p.entries, p.version, p.ended = p.seen, version, ended
+	p.restUntil = ended.Add(min(summingRest*ended.Sub(began), 2*sumsLast))
+}
 
 // keepSums renews the sums in ClickHouse until ctx ends. The embedded store keeps its own as it inserts.
 func (s *Central) keepSums(ctx context.Context) {
@@ -26,14 +55,11 @@ func (s *Central) keepSums(ctx context.Context) {
 	if !needsThem {
 		return
 	}
-	var entries uint64
-	var version string
-	var ended time.Time
+	var pace summingPace
 	var failure error
-	for rest := time.Duration(0); wait.Sleep(ctx, max(rest, time.Second)); {
-		count, current := s.entryCount(), layoutOf(s.settler.Current()).Version
-		isDue := count >= entries+manyUnsummed || current != version || time.Since(ended) >= sumsLast
-		if rest = 0; !isDue || !s.storeChecked.Load() {
+	for wait.Sleep(ctx, time.Second) {
+		version := layoutOf(s.settler.Current()).Version
+		if !pace.isDue(time.Now(), s.entryCount(), version) || !s.storeChecked.Load() {
 			continue
 		}
 		// Invoices and alerts ask for the settled entries, and sums that reach past those would not serve them.
@@ -44,8 +70,8 @@ func (s *Central) keepSums(ctx context.Context) {
 		if err != nil && failure == nil && ctx.Err() == nil {
 			s.logger.Warn("not keeping sums, so invoices and totals slow down; retrying", "cause", err)
 		}
-		entries, version, ended, failure = count, current, time.Now(), err
-		rest = min(summingRest*ended.Sub(began), 2*sumsLast)
+		failure = err
+		pace.summed(began, time.Now(), version)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -30,4 +31,24 @@ func TestCentralSumsItsEntriesInClickHouseAndFollowsACatalog(t *testing.T) {
 	awaitSums("gw")
 	applyPrice(t, s, "0.01")
 	awaitSums("_central")
+}
+
+func TestSummingRestsUnderAFloodButNotAfterIt(t *testing.T) {
+	// secondsUntilDue follows a summing of ten seconds, after which entries come for a while.
+	secondsUntilDue := func(perSecond uint64, lasting int) (seconds int) {
+		var pace summingPace
+		now, entries := time.Now(), uint64(0)
+		pace.summed(now.Add(-10*time.Second), now, "v")
+		for isDue := false; !isDue; seconds++ {
+			if seconds < lasting {
+				entries += perSecond
+			}
+			now = now.Add(time.Second)
+			isDue = pace.isDue(now, entries, "v")
+		}
+		return seconds
+	}
+	require.Equal(t, 50, secondsUntilDue(100_000, 100), "the flood goes on")
+	require.Equal(t, 11, secondsUntilDue(100_000, 10), "the flood has stopped")
+	require.Equal(t, 50, secondsUntilDue(100_000, 1), "a minute's bills are no backlog")
 }
