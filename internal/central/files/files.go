@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"io"
+	"math"
 	"slices"
 
 	"github.com/meterd/meterd/internal/storage/kv"
@@ -92,18 +93,35 @@ func PutJSON[T any](db *kv.DB, name string, value T) error {
 }
 
 // GetJSON reads what [PutJSON] stored.
-func GetJSON[T any](db *kv.DB, name string) (value T, _ error) {
+func GetJSON[T any](db *kv.DB, name string) (T, error) { return GetSomeJSON[T](db, name, nil) }
+
+// GetSomeJSON is [GetJSON] without the lines that skip picks, which spares decoding them. A nil skip picks none.
+func GetSomeJSON[T any](db *kv.DB, name string, skip func(line []byte) bool) (value T, _ error) {
 	f, err := Get(db, name)
+	if err == nil && skip != nil {
+		f, err = f.without(skip)
+	}
 	if err != nil {
 		return value, err
 	}
-	return ReadJSON[T](f, name)
-}
-
-// ReadJSON decodes a file. The name is for the error.
-func ReadJSON[T any](f *File, name string) (value T, _ error) {
 	if err := json.NewDecoder(f.Reader()).Decode(&value); err != nil {
 		return value, kv.Damaged(name + ": " + err.Error())
 	}
 	return value, nil
+}
+
+func (f *File) without(skip func(line []byte) bool) (*File, error) {
+	return Build(func(w io.Writer) error {
+		lines := bufio.NewScanner(f.Reader())
+		lines.Buffer(nil, math.MaxInt)
+		for lines.Scan() {
+			if skip(lines.Bytes()) {
+				continue
+			}
+			if _, err := w.Write(lines.Bytes()); err != nil {
+				return err
+			}
+		}
+		return lines.Err()
+	})
 }

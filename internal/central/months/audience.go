@@ -28,6 +28,14 @@ func (a audience) keep(invoices []invoice.Invoice) []invoice.Invoice {
 	return slices.DeleteFunc(invoices, func(v invoice.Invoice) bool { return !a.has(v.Customer.ID) })
 }
 
+// skipping returns a test for the lines of a file that are about others, or nil if there are no others.
+func (a audience) skipping(isOthers func(line []byte) bool) func(line []byte) bool {
+	if a == nil {
+		return nil
+	}
+	return isOthers
+}
+
 // narrow returns a catalog and a filter that leave out most of the devices of others. The catalog may be nil.
 func (a audience) narrow(c *catalog.Catalog, f books.Filter) (*catalog.Catalog, books.Filter) {
 	if a == nil || c == nil {

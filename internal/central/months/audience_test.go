@@ -8,7 +8,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/meterd/meterd/internal/books"
+	"github.com/meterd/meterd/internal/central/files"
 	"github.com/meterd/meterd/internal/charging/catalog"
+	"github.com/meterd/meterd/internal/charging/rating"
 )
 
 const tangled = `time_zone = "UTC"
@@ -74,4 +76,26 @@ func TestOneCustomersInvoiceReadsOnlyItsDevices(t *testing.T) {
 	require.Equal(t, books.Spans{}, spans("gone"))
 	require.Nil(t, spans("birch", "cedar"), "a pattern may match any device")
 	require.Nil(t, spans(""), "so may no one have any")
+}
+
+func TestOneCustomersClosedMonthDecodesOnlyItsSums(t *testing.T) {
+	r := newRigWithoutCatalog(t)
+	r.applyAt(day(time.June, 15), tangled, false)
+	r.use(day(time.May, 2), 150, "a", "b", "c1", `c"2`, "sold", "stray")
+	_, err := r.months.Close(t.Context(), Closing{Month: "2024-05", Force: true})
+	require.NoError(t, err)
+	s := r.months.settler.Current()
+	stored := func(of audience) map[string][]books.Sum {
+		d := &draft{Months: r.months, s: s, audience: of}
+		sums, err := d.storedSums(t.Context(), s.Closed[0], rating.Basis{Month: s.Closed[0].BillingMonth, Catalog: s.Catalog})
+		require.NoError(t, err)
+		return sums
+	}
+	all, cedars := stored(nil), stored(audienceOf("cedar"))
+	require.Len(t, all, 6)
+	require.Subset(t, cedars, map[string][]books.Sum{"c1": all["c1"], `c"2`: all[`c"2`]})
+	require.LessOrEqual(t, len(cedars), 3, "the first line is always read")
+
+	require.NoError(t, files.PutJSON(r.db, sumsFile("2024-05"), map[string]deviceSums{"a": {Sums: all["a"]}, "c1": {Sums: all["c1"]}}))
+	require.Equal(t, all["c1"], stored(audienceOf("cedar"))["c1"], "earlier releases wrote one line")
 }

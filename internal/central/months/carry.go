@@ -104,7 +104,7 @@ func (d *draft) rateClosed(ctx context.Context, month books.Closing, basis ratin
 	var past books.Frontier
 	if month.HasSums {
 		past = month.Frontier
-		if plain.stored, err = d.storedSums(ctx, month, plain.rate(basis).Cuts); err != nil {
+		if plain.stored, err = plain.storedSums(ctx, month, basis); err != nil {
 			return nil, err
 		}
 	}

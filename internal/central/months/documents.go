@@ -1,11 +1,9 @@
 package months
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -69,38 +67,15 @@ func writeByInvoice(w io.Writer, month *invoice.Month) error {
 // readDocuments does not decode the lines that [writeByInvoice] gave to others' invoices, which takes seconds for a million devices.
 // The first line holds the month's own fields, and in other files all else too.
 func (m *Months) readDocuments(name string, of audience) (*invoice.Month, error) {
-	file, err := files.Get(m.db, name)
-	if err == nil && of != nil {
-		lines := bufio.NewReader(file.Reader())
-		file, err = files.Build(func(w io.Writer) error { return copyLinesOf(w, lines, of) })
-	}
-	if err != nil {
-		return nil, err
-	}
-	month, err := files.ReadJSON[*invoice.Month](file, name)
+	month, err := files.GetSomeJSON[*invoice.Month](m.db, name, of.skipping(func(line []byte) bool {
+		var customer catalog.Customer
+		rest, isInvoice := bytes.CutPrefix(line, []byte(`,{"customer":`))
+		return isInvoice && json.NewDecoder(bytes.NewReader(rest)).Decode(&customer) == nil && !of.has(customer.ID)
+	}))
 	if err == nil {
 		month.Invoices = of.keep(month.Invoices)
 	}
 	return month, err
-}
-
-func copyLinesOf(w io.Writer, lines *bufio.Reader, of audience) error {
-	for {
-		line, err := lines.ReadBytes('\n')
-		if err != nil && !errors.Is(err, io.EOF) {
-			return err
-		}
-		var customer catalog.Customer
-		rest, isInvoice := bytes.CutPrefix(line, []byte(`,{"customer":`))
-		if !isInvoice || json.NewDecoder(bytes.NewReader(rest)).Decode(&customer) != nil || of.has(customer.ID) {
-			if _, err := w.Write(line); err != nil {
-				return err
-			}
-		}
-		if err != nil {
-			return nil
-		}
-	}
 }
 
 func withoutBreakdown(month invoice.Month) *invoice.Month {
