@@ -1,10 +1,10 @@
 package kv
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -45,7 +45,7 @@ func checkTables(settings badger.Options, progress func(table, tables int)) erro
 	for range tableReaders {
 		readers.Go(func() error {
 			defer begun.Store(int64(len(ids))) // After a failure, the others stop too.
-			var data bytes.Buffer
+			var data []byte
 			for n := int(begun.Add(1)); n <= len(ids); n = int(begun.Add(1)) {
 				if progress != nil {
 					progress(n, len(ids))
@@ -60,24 +60,27 @@ func checkTables(settings badger.Options, progress func(table, tables int)) erro
 	return readers.Wait()
 }
 
-func checkTable(data *bytes.Buffer, dir, name string) error {
+func checkTable(data *[]byte, dir, name string) error {
 	if err := readInto(data, filepath.Join(dir, name)); err != nil {
 		return err
 	}
-	if !isWholeTable(data.Bytes()) {
+	if !isWholeTable(*data) {
 		return fmt.Errorf("table %s fails its checksum", name)
 	}
 	return nil
 }
 
 // readInto reuses the buffer, since a store has thousands of tables.
-func readInto(data *bytes.Buffer, path string) error {
+func readInto(data *[]byte, path string) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	data.Reset()
-	_, err = data.ReadFrom(file)
+	info, err := file.Stat()
+	if err == nil {
+		*data = slices.Grow((*data)[:0], int(info.Size()))[:info.Size()]
+		_, err = io.ReadFull(file, *data)
+	}
 	return errors.Join(err, file.Close())
 }
 
