@@ -65,7 +65,9 @@ func BenchmarkContracts(b *testing.B) {
 	}
 	b.ReportMetric((central.Usage().CPU-before).Seconds()/float64(b.N), "central-cpu-s/op")
 	b.ReportMetric(float64(central.Usage().PeakMemory)/(1<<20), "MiB-peak")
+	before = central.Usage().CPU
 	testenv.Run(b, "invoice", "--month", "2025-03", "--close", "--force", "--addr", central.GRPC)
+	b.ReportMetric((central.Usage().CPU - before).Seconds(), "central-cpu-s-closing")
 	b.ReportMetric(float64(central.Usage().PeakMemory)/(1<<20), "MiB-peak-closing")
 }
 
