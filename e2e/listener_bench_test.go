@@ -27,7 +27,7 @@ import (
 )
 
 var (
-	steadySpan   = flag.Duration("listener-span", 2*time.Minute, "how long a steady fleet is measured; only whole minutes count the closing of windows fairly")
+	steadySpan   = flag.Duration("listener-span", time.Minute, "how long a steady fleet is measured; only whole minutes count the closing of windows fairly")
 	listenerSize = flag.Float64("listener-scale", 1, "multiplies the listener benchmarks' numbers of devices")
 )
 
