@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"context"
 	"maps"
 	"testing"
 
@@ -63,4 +64,26 @@ func TestADamagedImageLeavesTheStoreEmpty(t *testing.T) {
 	require.ErrorIs(t, to.Install(image), ErrDamaged)
 	require.NoError(t, to.reopen())
 	assert.True(t, to.empty())
+}
+
+func TestAnInstalledImageAndAFailedCommitAreCollectedWithoutReopening(t *testing.T) {
+	from, to := newStoreRig(t), newStoreRig(t)
+	from.append("1", "2", "3")
+	from.commit(noiseRows(1, 5, chunkSize))
+	pinned, err := from.Pin()
+	require.NoError(t, err)
+	defer pinned.Release()
+	require.NoError(t, to.Install(pinned))
+	to.append("1", "2")
+	canceled, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err = to.Commit(canceled, noiseRows(2, 5, chunkSize).snapshot(true, 5), 2)
+	require.ErrorIs(t, err, context.Canceled)
+
+	_, err = to.Commit(t.Context(), noiseRows(3, 1, 100).snapshot(true, 1), 1)
+	require.NoError(t, err)
+	chunks, _ := to.stored(chunkPrefix)
+	assert.Equal(t, 1, chunks)
+	batches, _ := to.stored(journalPrefix)
+	assert.Equal(t, 1, batches, "the second is not in the checkpoint")
 }

@@ -291,6 +291,7 @@ func TestChunksOfTheFirstFormatAreReadUntilTheyAreReplaced(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, r.db.Write(kv.Pair{Key: chunkKey(id)}, kv.Pair{Key: []byte(chunkPrefixV1 + id), Value: chunk}))
 	}
+	require.NoError(t, r.reopen())
 	r.commit(noiseRows(2, 1, 100))
 	r.verify()
 	for seed := range byte(maxStaleFactor) {
@@ -299,6 +300,21 @@ func TestChunksOfTheFirstFormatAreReadUntilTheyAreReplaced(t *testing.T) {
 	r.verify()
 	old, _ := r.stored(chunkPrefixV1)
 	require.Zero(t, old)
+}
+
+func TestWhatACrashLeftUndeletedGoesWithTheNextCheckpoint(t *testing.T) {
+	r := newStoreRig(t)
+	r.append("1", "2", "3")
+	r.commit(noiseRows(1, 10, 100))
+	unused := chunkKey(identify([]byte("unused")))
+	require.NoError(t, r.db.Write(kv.Pair{Key: unused, Value: []byte("unused")}, kv.Pair{Key: kv.Key(journalPrefix, 2), Value: []byte("2")}))
+	require.NoError(t, r.reopen())
+	r.commit(noiseRows(2, 1, 100))
+	r.verify()
+	batches, _ := r.stored(journalPrefix)
+	require.Zero(t, batches)
+	_, err := r.db.Get(unused)
+	require.ErrorIs(t, err, kv.ErrNotFound)
 }
 
 func TestAMissingJournalBatchIsDamage(t *testing.T) {
