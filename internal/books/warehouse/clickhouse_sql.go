@@ -192,6 +192,13 @@ func (t deviceTable) passed(instant string) string {
 	return "arrayCount(cut -> cut <= " + instant + ", " + own + ")"
 }
 
+// picksOnlyDevices reports that a filter has spans, and that each covers its whole period.
+// Their edges then need not be sent, which for thousands of devices takes longer than reading them.
+func picksOnlyDevices(f books.Filter) bool {
+	from, to := f.Bounds()
+	return f.Spans != nil && !slices.ContainsFunc(f.Spans, func(span books.Span) bool { return span.From > from || span.To < to })
+}
+
 // spanEdges sends the edges of some spans as cuts. An instant in a span has reached an odd number of them.
 func (q *query) spanEdges(spans spanList) deviceTable {
 	var edges [][]int64
@@ -221,7 +228,9 @@ func (q *query) matching(f books.Filter) *query {
 	if f.Gateway != "" {
 		q.where("gateway_id = " + q.text(f.Gateway))
 	}
-	if f.Spans != nil {
+	if picksOnlyDevices(f) {
+		q.where(q.isAmong(spanList(f.Spans).devices()))
+	} else if f.Spans != nil {
 		edges := q.spanEdges(spanList(f.Spans))
 		q.where(edges.lists() + " AND modulo(" + edges.passed(startMillis) + ", 2) = 1")
 	}

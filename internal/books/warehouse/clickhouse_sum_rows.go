@@ -99,7 +99,9 @@ func (q *query) selectSums(kept *summary, f books.Filter, of grain) string {
 		q.where("first_seq <= " + within)
 		whole += " AND last_seq <= " + within
 	}
-	if f.Spans != nil {
+	if picksOnlyDevices(f) {
+		q.where(q.isAmong(spanList(f.Spans).devices()))
+	} else if f.Spans != nil {
 		edges := q.spanEdges(spanList(f.Spans))
 		first, last := edges.passed("first_start"), edges.passed("last_start")
 		q.where(fmt.Sprintf("%s AND (modulo(%s, 2) = 1 OR %[2]s != %s)", edges.lists(), first, last))

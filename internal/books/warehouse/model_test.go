@@ -128,6 +128,9 @@ func (h *history) spans() books.Spans {
 func (h *history) check(t *testing.T, store warehouse.Store) {
 	f := h.filter()
 	h.checkSums(t, store, f)
+	few := warehouse.Among(f, slices.DeleteFunc([]string{"absent", "dev0", "dev10", "dev2"}, func(string) bool { return h.IntN(2) == 0 }))
+	h.checkSums(t, store, few)
+	h.checkTotals(t, store, few)
 	h.checkTouched(t, store)
 	h.checkWindows(t, store)
 	f = h.listFilter(f)
