@@ -86,7 +86,7 @@ func (m *Months) apply(ctx context.Context, application *catalogs.Application, n
 }
 
 // judge works out what a draft would do to some closed months, and if asked to the open ones, which tells whether it is backdated.
-// The draft must leave alone the invoices of all who are not concerned.
+// Only the concerned customers are rated, so they must include all whose invoices the draft can change.
 func (m *Months) judge(ctx context.Context, next *catalogs.Draft, concerned audience, comparesOpen bool, closed []books.Closing, now time.Time) (verdict Verdict, err error) {
 	// Settling finds the gateways' credits, which a comparison must count.
 	if (comparesOpen || len(closed) > 0) && m.settler.Current().Outdated() == nil && m.settler.Unheard() == nil {

@@ -28,7 +28,8 @@ func (c *comparison) backdates(ctx context.Context, differences []invoice.Differ
 		if !hasBegun || len(inMonth) == 0 {
 			continue
 		}
-		// A change to the past mostly shows on any invoice that differs, so one is tried first: the last, since no one's sorts first and is slow to rate.
+		// One customer whose invoice differs is usually enough to show a change to the past, so one is tried before all.
+		// It is the last, because the first may be the unowned devices, which are slow to rate.
 		for _, tried := range []audience{audienceOf(inMonth[len(inMonth)-1].Customer.ID), concerned} {
 			c.before.audience, c.after.audience = tried, tried
 			if remaining, err := c.differencesIn(ctx, i); err != nil || len(remaining) > 0 {

@@ -39,7 +39,7 @@ func (h *horizon) cuts(device string, from, to int64) []int64 {
 	return append(h.owned.Cuts(device, from, to), h.at)
 }
 
-// onlyEnds reports that [horizon.clip] is all that the horizon does to a row's assignment in [from, to).
+// onlyEnds reports that the horizon hides no part of a row's assignment in [from, to), except from its own instant on.
 func (h *horizon) onlyEnds(x *exactIndex, row int, from, to int64) bool {
 	if h == nil {
 		return true
