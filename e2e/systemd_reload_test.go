@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"regexp"
 	"strings"
 	"syscall"
@@ -17,6 +18,10 @@ import (
 // /bin/kill comes from procps, which a minimal system lacks.
 func TestUnitsNeedNothingButAShell(t *testing.T) {
 	t.Parallel()
+	// Under nohup a child would ignore SIGHUP too, unless this process handles it.
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
 	reloads := 0
 	for _, name := range []string{"meterd.service", "meterd-central.service"} {
 		unit, err := os.ReadFile(testenv.Root("deploy", "systemd", name))
