@@ -93,7 +93,7 @@ func benchmarkCentralCommands(b *testing.B, store string, devices int) {
 	}
 
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0) // A benchmark's log is cut to ten lines.
-	defer table.Flush()
+	defer func() { require.NoError(b, table.Flush()) }()
 	timed := func(name string, step func()) {
 		began := time.Now()
 		step()
