@@ -117,6 +117,12 @@ func TestTheConsoleLeadsFromEachFigureToItsProof(t *testing.T) {
 	b.Open(site + "device?id=cam-1&day=2025-03-05")
 	require.Equal(t, "300 MB allowance", b.Text("#minutes .key.limit"))
 
+	t.Log("traffic is not said to come from silent devices, though they have contracts")
+	b.Open(site + "?month=2025-03")
+	require.Contains(t, b.Text(".tiles"), "from 124 devices")
+	b.Open(site + "customer?id=metro&month=2025-03")
+	require.Contains(t, b.Text(".tiles"), "from 2 devices")
+
 	t.Log("customers are ranked within each currency")
 	b.Open(site + "customers?month=2025-03")
 	require.Equal(t, "Metro Kiosks 15.35 EUR Cold Chain 2.00 EUR Harbour Cameras 1,000 JPY Cold Chain 5 JPY Orchard –", b.Text("#customers td:is(:first-child, :last-child)"))

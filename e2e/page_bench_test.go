@@ -76,7 +76,7 @@ func BenchmarkConsolePages(b *testing.B) {
 			benchmarkPage(b, central, "?month=2025-03", "from 100,000 devices")
 			benchmarkPage(b, central, "customers?month=2025-03", "of 1,000")
 			benchmarkPage(b, central, "customer?month=2025-03&id=c1", "All invoices")
-			benchmarkPage(b, central, "devices?month=2025-03&q=00005", "Matches for")
+			benchmarkPage(b, central, "devices?month=2025-03&q=00005", "whose id holds")
 			benchmarkPage(b, central, "device?day=2025-03-01&id="+device, "By month")
 			benchmarkPage(b, central, "window?start=2025-03-01T00:00:00Z&device="+device, "Charged for this window")
 			benchmarkPage(b, central, "gateways?month=2025-03", "gw9")

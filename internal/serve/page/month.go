@@ -26,8 +26,8 @@ type monthBooks struct {
 	customers []*customer
 	// devices has the busiest first.
 	devices []*deviceLine
-	// DeviceCount is of distinct devices. One that changed owner or tariff has several lines.
-	DeviceCount int
+	// Senders counts the devices that have traffic.
+	Senders int
 
 	// The rest is unset on a statement.
 
@@ -53,6 +53,14 @@ func (c *customer) Title() string { return cmp.Or(c.Name, c.ID, "Devices that no
 // DeviceCount is of distinct devices.
 func (c *customer) DeviceCount() int { return countDevices(c.devices) }
 
+// Senders counts the devices that have traffic.
+func (c *customer) Senders() int { return countSenders(c.devices) }
+
+func countSenders(lines []*deviceLine) int {
+	return countDevices(filter(lines, func(d *deviceLine) bool { return d.Bytes != 0 }))
+}
+
+// countDevices counts distinct ids, since a device that changed owner or tariff has several lines.
 func countDevices(lines []*deviceLine) int {
 	ids := make(map[string]struct{}, len(lines))
 	for _, line := range lines {
@@ -111,7 +119,7 @@ func (c *centralSite) booksOf(v *visit, month period) (*monthBooks, error) {
 				owner.devices, owner.Bytes = append(owner.devices, d), books.AddNetBytes(owner.Bytes, d.Bytes)
 			}
 		}
-		b.DeviceCount = countDevices(b.devices)
+		b.Senders = countSenders(b.devices)
 		return b, nil
 	})
 }
